@@ -1,0 +1,34 @@
+add_library(boxwright_options INTERFACE)
+# A fused multiply-add rounds once where eager rounds twice, so only an explicit MulAdd may fuse.
+target_compile_options(boxwright_options INTERFACE -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
+                                                   -ffp-contract=off -fno-math-errno)
+if(BOXWRIGHT_WERROR)
+  target_compile_options(boxwright_options INTERFACE -Werror)
+endif()
+
+# Makes src/<name> a library. Its include path holds only its own folder and those that it USES, so an include
+# against the pipeline's direction does not compile. Layers that are not HOT trade speed for build time and size.
+function(boxwright_layer name)
+  cmake_parse_arguments(LAYER "HOT" "" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  if(NOT sources)
+    add_library(boxwright_${name} INTERFACE)
+    set(root ${PROJECT_BINARY_DIR}/layers/${name})
+    file(MAKE_DIRECTORY ${root})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${root}/${name} SYMBOLIC)
+    target_include_directories(boxwright_${name} INTERFACE ${root})
+    return()
+  endif()
+  add_library(boxwright_${name} STATIC ${sources})
+
+  set(root ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${root}/${name} SYMBOLIC)
+  target_include_directories(boxwright_${name} PUBLIC ${root})
+
+  list(TRANSFORM LAYER_USES PREPEND boxwright_)
+  target_link_libraries(boxwright_${name} PUBLIC boxwright_options ${LAYER_USES} ${LAYER_LINKS})
+  if(NOT LAYER_HOT)
+    target_compile_options(boxwright_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+endfunction()

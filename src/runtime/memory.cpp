@@ -1,0 +1,112 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "ir/error.h"
+
+namespace boxwright {
+namespace {
+
+constexpr int64_t kMappedFrom = int64_t{256} << 10;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kCheckedFrom = int64_t{64} << 20;
+
+/// The number after the word `label` in a file, or the file's first word if `label` is empty.
+std::optional<int64_t> read_number(const char* path, const std::string& label = "") {
+  std::ifstream file(path);
+  for (std::string word; !label.empty() && file >> word && word != label;) {
+  }
+  int64_t value = 0;
+  return file >> value ? std::optional(value) : std::nullopt;
+}
+
+/// Linux grants more than it has and kills the process that touches it, so ask what is really left.
+int64_t bytes_available() {
+  int64_t available = std::numeric_limits<int64_t>::max() / 2;
+  if (const auto memory = read_number("/proc/meminfo", "MemAvailable:")) {
+    available = (*memory + read_number("/proc/meminfo", "SwapFree:").value_or(0)) * 1024;
+  }
+  if (const auto limit = read_number("/sys/fs/cgroup/memory.max")) {
+    available = std::min(available, *limit - read_number("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
+  } else if (const auto v1_limit = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes")) {
+    const int64_t used = read_number("/sys/fs/cgroup/memory/memory.stat", "total_rss").value_or(0);
+    available = std::min(available, *v1_limit - used);
+  }
+  return available;
+}
+
+int64_t mapped_size(int64_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }
+
+std::byte* map_pages(int64_t bytes, Block::Use use) {
+  // Only aligned ranges get huge pages: map extra, then trim both ends.
+  const int64_t slack = use == Block::Use::dense && bytes >= kHugePage ? kHugePage : 0;
+  void* mapping = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  auto* start = static_cast<std::byte*>(mapping);
+  if (slack == 0) return start;
+
+  const auto address = reinterpret_cast<intptr_t>(start);
+  const int64_t head = round_up(address, kHugePage) - address;
+  if (head > 0) munmap(start, head);
+  munmap(start + head + bytes, slack - head);
+#ifdef MADV_HUGEPAGE
+  madvise(start + head, bytes, MADV_HUGEPAGE);
+#endif
+  return start + head;
+}
+
+}  // namespace
+
+Block::Block(int64_t bytes, Use use) : size_(bytes) {
+  ensure(bytes >= 0, "memory: asked for ", bytes, " bytes");
+  if (bytes >= kCheckedFrom) {
+    const int64_t available = bytes_available();
+    if (bytes > available) {
+      fail(ErrorKind::memory, "out of memory: cannot allocate ", bytes >> 20, " MiB, with ", available >> 20,
+           " MiB available");
+    }
+  }
+  if (bytes >= kMappedFrom) {
+    data_ = map_pages(mapped_size(bytes), use);
+  } else {
+    const int64_t padded = round_up(std::max<int64_t>(bytes, 1), kCacheLine);
+    data_ = static_cast<std::byte*>(std::aligned_alloc(kCacheLine, padded));
+    if (data_) std::memset(data_, 0, padded);
+  }
+  if (!data_) fail(ErrorKind::memory, "out of memory: the system refused to allocate ", bytes, " bytes");
+}
+
+Block::Block(Block&& other) noexcept
+    : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+
+Block& Block::operator=(Block&& other) noexcept {
+  std::swap(data_, other.data_);
+  std::swap(size_, other.size_);
+  return *this;
+}
+
+Block::~Block() {
+  if (size_ >= kMappedFrom) {
+    munmap(data_, mapped_size(size_));
+  } else {
+    std::free(data_);
+  }
+}
+
+void Block::reserve(int64_t bytes) {
+  if (data_ && bytes <= size_) return;
+  *this = Block();  // The old and the new block never count together.
+  *this = Block(bytes);
+}
+
+}  // namespace boxwright
