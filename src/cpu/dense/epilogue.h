@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace boxwright::cpu {
+
+enum class Activation : uint8_t { none, hard_swish, silu };
+
+/// What a dense kernel does to each sum before it stores it:
+///
+///     out = activation(clamp(sum + bias[channel] + residual[same element as out], low, high))
+///
+/// NaN passes through the clamp, as in torch.relu. The residual is given beside the output, whose shape it has.
+struct Epilogue {
+  const float* bias = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  Activation activation = Activation::none;
+};
+
+}  // namespace boxwright::cpu
