@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "cpu/kernels/images.h"
+#include "runtime/workers.h"
+
+namespace boxwright::cpu {
+
+struct FeatureLevel {
+  const float* data = nullptr;  // [batch, size.h, size.w, channels]
+  Plane size;
+  double spatial_scale = 1;
+};
+
+struct RoiAlign {
+  std::span<const FeatureLevel> levels;
+  int64_t batch = 0;
+  int64_t channels = 0;
+  Plane pooled;
+  int64_t sampling_ratio = 0;  // Samples along each side of a bin; if not positive, one for each pixel.
+  bool aligned = false;
+};
+
+/// Pools [count, 5] RoIs (image, x1, y1, x2, y2) into [count, pooled.h, pooled.w, channels].
+///
+/// `roi_levels` picks the level of each RoI; if it is null, all use the first. A RoI gives zeros if its level does not
+/// exist or a coordinate is not finite. One that names no image of the batch is an input error.
+void roi_align(const RoiAlign& align, const float* rois, const int64_t* roi_levels, int64_t count, float* output,
+               Workers& workers);
+
+}  // namespace boxwright::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "ir/number.h"
+#include "loops/loop.h"
+#include "runtime/workers.h"
+
+namespace boxwright::cpu {
+
+namespace vm {
+struct Bytecode;
+}
+
+/// A loop as register bytecode, run over tiles on precompiled SIMD micro-kernels. Immutable: threads may share it.
+class CompiledLoop {
+ public:
+  /// float16 and bfloat16 values are unsupported.
+  explicit CompiledLoop(const loops::Loop& loop);
+
+  /// `output` may be an input that is loaded only at the address being stored; otherwise they must not overlap.
+  void run(std::span<const Number> arguments, std::span<const void* const> inputs, void* output,
+           Workers& workers) const;
+
+ private:
+  std::shared_ptr<const vm::Bytecode> code_;
+};
+
+}  // namespace boxwright::cpu
