@@ -1,0 +1,123 @@
+"""What it means for two runs of a detector to agree.
+
+Rounding can swap two detections with nearly equal scores, or push one across a threshold, so results are not
+compared row by row. Each expected detection is paired with a found one that has its label, place and score.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+Detections = Mapping[str, Tensor]
+
+# Beyond these, two rows are different detections.
+_PAIRING_PIXELS = 1.0
+_PAIRING_SCORE = 0.02
+_PIXELS_PER_UNIT_OF_SCORE = 50
+
+# What float32 rounding may do to a pair.
+_BOX_TOLERANCE = 0.05
+_SCORE_TOLERANCE = 1e-3
+_MASK_TOLERANCE = 0.01
+_KEYPOINT_TOLERANCE = 1.5
+_KEYPOINT_SCORE_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The comparison of one image's detections. Errors are those of the worst pair, with boxes in pixels."""
+
+    expected: int
+    found: int
+    matched: int
+    box_error: float = 0.0
+    score_error: float = 0.0
+    masks_off: int = 0
+    keypoints_off: int = 0
+    in_order: bool = True
+
+    @property
+    def misses(self) -> int:
+        """Detections that are lost, invented, or paired but wrong in their mask or keypoints."""
+        unpaired = max(self.expected, self.found) - self.matched
+        return unpaired + max(self.masks_off, self.keypoints_off)
+
+    def holds(self) -> bool:
+        """Whether rounding explains the difference. It can tip a near tie, so one miss in fifty is allowed."""
+        allowed_misses = max(1, self.expected // 50) if self.expected >= 5 else 0
+        close = self.box_error <= _BOX_TOLERANCE and self.score_error <= _SCORE_TOLERANCE
+        return close and self.in_order and self.misses <= allowed_misses
+
+
+def all_hold(results: Sequence[Agreement]) -> bool:
+    """Whether every image holds and at most two in five have a miss: near ties are rare, and bugs are not."""
+    with_misses = sum(1 for result in results if result.misses > 0)
+    return with_misses <= 0.4 * len(results) and all(result.holds() for result in results)
+
+
+def compare(expected: Detections, found: Detections) -> Agreement:
+    """Compare two of torchvision's results for one image. Raises AssertionError if their forms differ."""
+    _require_same_form(expected, found)
+    expected_count, found_count = len(expected["scores"]), len(found["scores"])
+    if expected_count == 0 or found_count == 0:
+        return Agreement(expected_count, found_count, matched=0)
+
+    box_errors = (expected["boxes"].unsqueeze(1) - found["boxes"]).abs().amax(dim=2).float()
+    score_errors = (expected["scores"].unsqueeze(1) - found["scores"]).abs().float()
+    same_label = expected["labels"].unsqueeze(1) == found["labels"]
+    pairs = _pair_greedily(
+        distances=box_errors + _PIXELS_PER_UNIT_OF_SCORE * score_errors,
+        allowed=same_label & (box_errors < _PAIRING_PIXELS) & (score_errors < _PAIRING_SCORE),
+    )
+
+    def pairs_beyond(tolerance: float, key: str) -> int:
+        if key not in expected:
+            return 0
+        # Counting the pairs within the tolerance puts NaN on the wrong side.
+        within = sum(bool((expected[key][row] - found[key][column]).abs().max() <= tolerance) for row, column in pairs)
+        return len(pairs) - within
+
+    return Agreement(
+        expected_count,
+        found_count,
+        matched=len(pairs),
+        box_error=max((box_errors[pair].item() for pair in pairs), default=0.0),
+        score_error=max((score_errors[pair].item() for pair in pairs), default=0.0),
+        masks_off=pairs_beyond(_MASK_TOLERANCE, "masks"),
+        keypoints_off=max(
+            pairs_beyond(_KEYPOINT_TOLERANCE, "keypoints"), pairs_beyond(_KEYPOINT_SCORE_TOLERANCE, "keypoints_scores")
+        ),
+        in_order=_is_best_first(found) or not _is_best_first(expected),
+    )
+
+
+def _require_same_form(expected: Detections, found: Detections) -> None:
+    if set(expected) != set(found):
+        raise AssertionError(f"expected the keys {sorted(expected)}, but found {sorted(found)}")
+    for key, reference in expected.items():
+        shape = (len(found["scores"]), *reference.shape[1:])
+        if found[key].dtype != reference.dtype or found[key].shape != shape:
+            raise AssertionError(
+                f"{key}: expected {reference.dtype} {shape}, but found {found[key].dtype} {tuple(found[key].shape)}"
+            )
+
+
+def _pair_greedily(distances: Tensor, allowed: Tensor) -> list[tuple[int, int]]:
+    """Give each row in turn its nearest allowed column that is still free."""
+    pairs = []
+    free = torch.ones(distances.shape[1], dtype=torch.bool)
+    for row in range(len(distances)):
+        candidates = (allowed[row] & free).nonzero().flatten()
+        if len(candidates):
+            column = int(candidates[distances[row, candidates].argmin()])
+            free[column] = False
+            pairs.append((row, column))
+    return pairs
+
+
+def _is_best_first(detections: Detections) -> bool:
+    return bool((detections["scores"].diff() <= 0).all())
