@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(boxwright_tests ${sources})
 target_include_directories(boxwright_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
