@@ -1,0 +1,93 @@
+// How an address moves as the flattened iteration space is walked in row-major order.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace boxwright::cpu::vm {
+
+struct Axis {
+  int64_t extent = 1;
+  int64_t stride = 0;
+};
+
+/// Elements [begin, begin + count) of the flattened iteration space.
+struct Range {
+  int64_t begin = 0;
+  int64_t count = 0;
+};
+
+/// Each address merges axes on its own, so a dense operand is one long run however its neighbours are laid out.
+struct Walk {
+  int64_t offset = 0;
+  std::span<const Axis> axes;  // Innermost first, and at least two.
+
+  /// The offset at which `range` starts, if its elements are adjacent in memory.
+  std::optional<int64_t> dense_start(Range range) const {
+    const Axis inner = axes[0];
+    if (inner.stride != 1 || range.count > inner.extent) return std::nullopt;
+    if (range.begin + range.count <= inner.extent) return offset + range.begin;
+    if (range.begin % inner.extent + range.count > inner.extent) return std::nullopt;
+    int64_t start = offset;
+    for (const Axis axis : axes) {
+      start += range.begin % axis.extent * axis.stride;
+      range.begin /= axis.extent;
+    }
+    return start;
+  }
+
+  /// Calls action(i, offset) for the i-th element of `range`, in order.
+  template <class Action>
+  void visit(Range range, Action action) const {
+    std::array<int64_t, kMaxAxes> position;
+    position[0] = position[1] = 0;
+    int64_t start = offset;
+    for (int64_t d = 0, rest = range.begin; d < std::ssize(axes); ++d) {
+      position[d] = rest % axes[d].extent;
+      rest /= axes[d].extent;
+      start += position[d] * axes[d].stride;
+    }
+    for (int64_t done = 0;;) {
+      const int64_t left = range.count - done;
+      const Axis columns{std::min(left, axes[0].extent - position[0]), axes[0].stride};
+      Axis rows{columns.extent == axes[0].extent ? axes[1].extent - position[1] : 1, axes[1].stride};
+      if (rows.extent * columns.extent > left) rows.extent = left / columns.extent;
+      visit_block(done, start, rows, columns, action);
+      done += rows.extent * columns.extent;
+      if (done == range.count) return;
+
+      start += rows.extent * rows.stride - position[0] * columns.stride;
+      position[0] = 0;
+      position[1] += rows.extent;
+      for (size_t d = 1; position[d] == axes[d].extent; ++d) {
+        start += axes[d + 1].stride - axes[d].extent * axes[d].stride;
+        position[d] = 0;
+        ++position[d + 1];
+      }
+    }
+  }
+
+ private:
+  static constexpr int kMaxAxes = 64;  // Axes of extent 1 are dropped, and the element count fits in 63 bits.
+
+  /// Constants for the common cases let the compiler unroll short rows and vectorise long ones.
+  template <class Action>
+  static void visit_block(int64_t first, int64_t start, Axis rows, Axis columns, Action action) {
+    const auto nest = [&](int64_t width, int64_t stride) __attribute__((always_inline)) {
+      for (int64_t r = 0; r < rows.extent; ++r) {
+        for (int64_t c = 0; c < width; ++c) action(first + r * width + c, start + r * rows.stride + c * stride);
+      }
+    };
+    if (columns.extent == 2) return nest(2, columns.stride);
+    if (columns.extent == 3) return nest(3, columns.stride);
+    if (columns.extent == 4) return nest(4, columns.stride);
+    if (columns.stride == 0) return nest(columns.extent, 0);
+    if (columns.stride == 1) return nest(columns.extent, 1);
+    nest(columns.extent, columns.stride);
+  }
+};
+
+}  // namespace boxwright::cpu::vm
