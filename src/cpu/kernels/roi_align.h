@@ -26,7 +26,8 @@ struct RoiAlign {
 /// Pools [count, 5] RoIs (image, x1, y1, x2, y2) into [count, pooled.h, pooled.w, channels].
 ///
 /// `roi_levels` picks the level of each RoI; if it is null, all use the first. A RoI gives zeros if its level does not
-/// exist or a coordinate is not finite. One that names no image of the batch is an input error.
+/// exist, its size is not finite, or an adaptive bin would span over 2^24 pixels. One that names no image of the batch
+/// is an input error.
 void roi_align(const RoiAlign& align, const float* rois, const int64_t* roi_levels, int64_t count, float* output,
                Workers& workers);
 
