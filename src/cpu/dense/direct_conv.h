@@ -1,0 +1,21 @@
+// Convolution as a matrix product whose rows point into the input, so that no window is copied.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "cpu/dense/packed_conv.h"
+
+namespace boxwright::cpu {
+
+void direct_conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue,
+                 Workers& workers);
+
+/// The scratch memory that `convolve_pixels` needs.
+int64_t pixel_scratch_bytes(const PackedConv& packed, const ConvPhase& phase, int64_t pixels);
+
+/// Computes `columns` of `groups` for any set of pixels of one phase. A depthwise layer counts as one group.
+void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span<const Cell> pixels, Range groups,
+                     Range columns, const Epilogue& epilogue, std::byte* scratch);
+
+}  // namespace boxwright::cpu

@@ -1,0 +1,96 @@
+#include "cpu/dense/matmul.h"
+
+#include "cpu/dense/gemm.h"
+
+namespace boxwright::cpu {
+
+struct PackedMatrix {
+  Block memory;
+  Panels panels;
+};
+
+namespace {
+
+constexpr int64_t kPackedRowsPerTask = 4096;
+
+// A task of `batched_matmul` packs this much of its right operand at a time.
+constexpr int64_t kSlabDepth = 512;
+constexpr int64_t kSlabColumns = 128;
+constexpr int64_t kMinBatchedWork = int64_t{1} << 16;
+
+const float* advance(const float* optional, int64_t offset) { return optional ? optional + offset : nullptr; }
+
+/// Multiplies `block` by `columns` of the dense k x n matrix `b`.
+void multiply_unpacked(const RowBlock& block, const float* b, const MatmulShape& shape, Range columns,
+                       const Epilogue& epilogue, const StripKernels& kernels, float* slab) {
+  for (int64_t column = columns.begin; column < columns.end; column += kSlabColumns) {
+    for (int64_t row = 0; row == 0 || row < shape.k; row += kSlabDepth) {
+      const Panels panels{&kernels, slab, std::min(kSlabDepth, shape.k - row),
+                          std::min(kSlabColumns, columns.end - column)};
+      for (int64_t first = 0; first < panels.columns && shape.k > 0; first += kernels.panel_width) {
+        panels.fill(first, {0, panels.depth}, b + row * shape.n + column, shape.n, 1);
+      }
+      multiply_block(block, panels, {0, panels.columns},
+                     {.epilogue = row + kSlabDepth >= shape.k ? &epilogue : nullptr,
+                      .accumulate = row > 0,
+                      .source_offset = row,
+                      .target_offset = column});
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const PackedMatrix> pack_matrix(const float* b, int64_t k, int64_t n, int64_t row_stride,
+                                                int64_t col_stride, Workers& workers) {
+  auto packed = std::make_shared<PackedMatrix>();
+  Panels& panels = packed->panels;
+  panels = {&strip_kernels(), nullptr, k, n};
+  packed->memory = Block(panels.floats() * int64_t{sizeof(float)});
+  panels.data = packed->memory.as<float>();
+
+  const int64_t parts = ceil_div(k, kPackedRowsPerTask);
+  workers.for_each(panels.count() * parts, [&](int64_t task, int) {
+    const Range rows = part_of(k, 1, parts, task % parts);
+    panels.fill(task / parts * panels.kernels->panel_width, rows, b + rows.begin * row_stride, row_stride, col_stride);
+  });
+  return packed;
+}
+
+int64_t packed_bytes(const PackedMatrix& packed) { return packed.memory.size(); }
+
+void matmul(const float* a, const PackedMatrix& b, float* out, int64_t m, const Epilogue& epilogue, Workers& workers,
+            const float* residual) {
+  const int64_t k = b.panels.depth;
+  const int64_t n = b.panels.columns;
+  const ProductSplit split(m, b.panels, workers.size());
+  workers.for_each(split.tasks(), [&](int64_t task, int) {
+    const Range rows = split.rows(task);
+    MatrixRows pointers;
+    RowBlock block = pointers.block(rows.size());
+    block.point_at(a + rows.begin * k, k, out + rows.begin * n, advance(residual, rows.begin * n), n);
+    multiply_block(block, b.panels, split.columns(task), {.epilogue = &epilogue});
+  });
+}
+
+void batched_matmul(const float* a, const float* b, float* out, const MatmulShape& shape, const Epilogue& epilogue,
+                    Workers& workers, const float* residual) {
+  const StripKernels& kernels = strip_kernels();
+  const ProductSplit split(shape.m, {&kernels, nullptr, shape.k, shape.n}, workers.size(), shape.batch);
+  const int64_t grain = kMinBatchedWork / (shape.m * (shape.k + 1) * shape.n + kCacheLine);
+  workers.for_ranges(shape.batch * split.tasks(), grain, [&](int64_t begin, int64_t end, int worker) {
+    auto* slab = workers.scratch<float>(worker, kSlabDepth * kSlabColumns);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t item = task / split.tasks();
+      const Range rows = split.rows(task % split.tasks());
+      const int64_t row = item * shape.m + rows.begin;
+      MatrixRows pointers;
+      RowBlock block = pointers.block(rows.size());
+      block.point_at(a + row * shape.k, shape.k, out + row * shape.n, advance(residual, row * shape.n), shape.n);
+      multiply_unpacked(block, b + item * shape.k * shape.n, shape, split.columns(task % split.tasks()), epilogue,
+                        kernels, slab);
+    }
+  });
+}
+
+}  // namespace boxwright::cpu

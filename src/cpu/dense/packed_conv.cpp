@@ -1,0 +1,135 @@
+#include "cpu/dense/packed_conv.h"
+
+#include <algorithm>
+
+#include "cpu/dense/winograd_transforms.h"
+#include "ir/error.h"
+
+namespace boxwright::cpu {
+namespace {
+
+std::vector<PhaseAxis> phases_along(const ConvAxis& axis, bool transposed) {
+  ensure(axis.kernel > 0 && axis.stride > 0 && axis.dilation > 0 && axis.padding >= 0 && axis.output_padding >= 0,
+         "conv: expected a positive kernel, stride and dilation, and no negative padding");
+  if (!transposed) {
+    PhaseAxis phase{.input_step = axis.stride};
+    for (int64_t tap = 0; tap < axis.kernel; ++tap) phase.taps.push_back({tap, tap * axis.dilation - axis.padding});
+    return {phase};
+  }
+  std::vector<PhaseAxis> phases;
+  for (int64_t first = 0; first < axis.stride; ++first) {
+    PhaseAxis& phase = phases.emplace_back(PhaseAxis{.first = first, .step = axis.stride});
+    for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+      const int64_t distance = first + axis.padding - tap * axis.dilation;
+      if (distance % axis.stride == 0) phase.taps.push_back({tap, distance / axis.stride});
+    }
+  }
+  return phases;
+}
+
+/// Calls visit(position among the phase's taps, position in the kernel) for each tap.
+template <class Visit>
+void for_each_tap(const ConvPhase& phase, const ConvParams& params, const Visit& visit) {
+  int64_t tap = 0;
+  for (const auto& y : phase.y.taps) {
+    for (const auto& x : phase.x.taps) visit(tap++, y.index * params.x.kernel + x.index);
+  }
+}
+
+void pack_depthwise(const ConvPhase& phase, const ConvParams& params, const float* weight) {
+  const int64_t area = params.y.kernel * params.x.kernel;
+  const int64_t stride = round_up(params.groups, phase.panels.kernels->lanes);
+  for_each_tap(phase, params, [&](int64_t tap, int64_t position) {
+    for (int64_t c = 0; c < params.groups; ++c) phase.panels.data[tap * stride + c] = weight[c * area + position];
+  });
+}
+
+void pack_groups(const ConvPhase& phase, const ConvParams& params, const float* weight, Workers& workers) {
+  const int64_t area = params.y.kernel * params.x.kernel;
+  const int64_t inputs = params.in_channels / params.groups;
+  const int64_t outputs = params.out_channels / params.groups;
+  const int64_t input_stride = params.transposed ? outputs * area : area;
+  const int64_t output_stride = params.transposed ? area : inputs * area;
+  if (phase.panels.floats() == 0) return;
+  workers.for_each(params.groups * phase.panels.count(), [&](int64_t task, int) {
+    const int64_t group = task / phase.panels.count();
+    const int64_t column = task % phase.panels.count() * phase.panels.kernels->panel_width;
+    Panels panels = phase.panels;
+    panels.data += group * panels.floats();
+    for_each_tap(phase, params, [&](int64_t tap, int64_t position) {
+      panels.fill(column, {tap * inputs, (tap + 1) * inputs}, weight + group * inputs * outputs * area + position,
+                  input_stride, output_stride);
+    });
+  });
+}
+
+}  // namespace
+
+std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const float* weight, Workers& workers) {
+  ensure(params.groups > 0 && params.in_channels % params.groups == 0 && params.out_channels % params.groups == 0,
+         "conv: ", params.groups, " groups do not divide ", params.in_channels, " and ", params.out_channels,
+         " channels");
+  auto packed = std::make_shared<PackedConv>();
+  packed->params = params;
+  packed->depthwise = params.groups == params.in_channels && params.groups == params.out_channels;
+  packed->winograd_forms = winograd_forms();
+
+  const StripKernels& kernels = strip_kernels();
+  const int64_t groups = packed->depthwise ? 1 : params.groups;
+  const std::vector<PhaseAxis> columns = phases_along(params.x, params.transposed);
+  int64_t floats = 0;
+  for (const PhaseAxis& y : phases_along(params.y, params.transposed)) {
+    for (const PhaseAxis& x : columns) {
+      ConvPhase& phase = packed->phases.emplace_back(ConvPhase{y, x});
+      phase.panels = {&kernels, nullptr, phase.taps() * params.in_channels / params.groups,
+                      params.out_channels / groups};
+      floats += groups * phase.panels.floats();
+    }
+  }
+  packed->weights = Block(floats * int64_t{sizeof(float)});
+  const int64_t longest_row = std::max(params.in_channels * params.x.kernel, params.out_channels) + kernels.lanes;
+  packed->zeros = Block(longest_row * int64_t{sizeof(float)}, Block::Use::sparse);
+
+  auto* data = packed->weights.as<float>();
+  for (ConvPhase& phase : packed->phases) {
+    phase.panels.data = data;
+    data += groups * phase.panels.floats();
+    if (packed->depthwise) {
+      pack_depthwise(phase, params, weight);
+    } else {
+      pack_groups(phase, params, weight, workers);
+    }
+  }
+  return packed;
+}
+
+int64_t packed_bytes(const PackedConv& packed) { return packed.weights.size() + packed.zeros.size(); }
+
+CellGrid::CellGrid(const ConvParams& params, std::span<const ConvImage> images, Axis y, Axis x) {
+  const auto cells = [](int64_t size, Axis axis) {
+    return ceil_div(std::max<int64_t>(size - axis.first, 0), axis.step);
+  };
+  for (const ConvImage& image : images) {
+    const Entry entry{&image, count_, cells(params.output_height(image.h), y), cells(params.output_width(image.w), x)};
+    count_ += image.n * entry.rows * entry.columns;
+    if (count_ > entry.first) entries_.push_back(entry);
+  }
+}
+
+void CellGrid::list(Range range, Cell* cells) const {
+  auto entry = std::ranges::upper_bound(entries_.begin(), entries_.end(), range.begin, {}, &Entry::first);
+  --entry;
+  const int64_t line = (range.begin - entry->first) / entry->columns;
+  Cell cell{entry->image, line / entry->rows, line % entry->rows, (range.begin - entry->first) % entry->columns};
+  for (int64_t i = 0; i < range.size(); ++i) {
+    if (cell.item == cell.image->n) cell = {(++entry)->image};
+    cells[i] = cell;
+    if (++cell.column < entry->columns) continue;
+    cell.column = 0;
+    if (++cell.row < entry->rows) continue;
+    cell.row = 0;
+    ++cell.item;
+  }
+}
+
+}  // namespace boxwright::cpu

@@ -1,0 +1,83 @@
+// What the convolution algorithms share: the packed weights, and the walk over the outputs of a call.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "cpu/dense/conv.h"
+#include "cpu/dense/gemm.h"
+
+namespace boxwright::cpu {
+
+struct WinogradForm;
+
+/// Along one axis, output `first + i * step` reads input `i * input_step + tap.offset` for each tap.
+struct PhaseAxis {
+  struct Tap {
+    int64_t index;  // In the kernel.
+    int64_t offset;
+  };
+
+  int64_t first = 0;
+  int64_t step = 1;
+  int64_t input_step = 1;
+  std::vector<Tap> taps;
+};
+
+/// Outputs that use the same taps. A plain convolution has one phase, and a transposed one has stride x stride.
+struct ConvPhase {
+  PhaseAxis y;
+  PhaseAxis x;
+  /// Of the first group, whose rows run over [tap y][tap x][input channel]; the other groups follow it. Depthwise,
+  /// there is one row for each tap, with all channels in it.
+  Panels panels;
+
+  int64_t taps() const { return static_cast<int64_t>(y.taps.size() * x.taps.size()); }
+};
+
+struct PackedConv {
+  ConvParams params;
+  bool depthwise = false;
+  std::vector<ConvPhase> phases;
+  std::span<const WinogradForm> winograd_forms;
+  Block weights;
+  Block zeros;  // Stands in for any pixel outside the image, and for an absent bias or residual.
+};
+
+/// A place in a `CellGrid`. Its row and column count cells, not pixels.
+struct Cell {
+  const ConvImage* image = nullptr;
+  int64_t item = 0;  // In the batch.
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
+/// Numbers the cells (pixels of a phase, or Winograd tiles) of all images of a call in one sequence.
+class CellGrid {
+ public:
+  /// Along each axis, cells start at output `first` and at every `step` after it.
+  struct Axis {
+    int64_t first;
+    int64_t step;
+  };
+
+  CellGrid(const ConvParams& params, std::span<const ConvImage> images, Axis y, Axis x);
+
+  int64_t count() const { return count_; }
+
+  void list(Range range, Cell* cells) const;
+
+ private:
+  struct Entry {
+    const ConvImage* image;
+    int64_t first;
+    int64_t rows;
+    int64_t columns;
+  };
+
+  std::vector<Entry> entries_;
+  int64_t count_ = 0;
+};
+
+}  // namespace boxwright::cpu

@@ -1,0 +1,49 @@
+// The transforms of Winograd's minimal filtering for 3x3 kernels. A tile of outputs is
+//
+//     output(sum over channels of input(pixels) * weights(kernel))
+//
+// where the product is taken point by point, and there are fewer points than the direct sum has terms.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace boxwright::cpu {
+
+constexpr int64_t kMaxTilePoints = 81;
+constexpr int64_t kMaxTileOutputs = 36;
+
+/// Where the pixels of one tile go, row by row. Every pointer is valid.
+struct TileTargets {
+  float* out[kMaxTileOutputs];
+  const float* residual[kMaxTileOutputs];
+  bool has_residual;
+  const float* bias;
+  float low;
+  float high;
+};
+
+/// Tiles are square. The channels of one point are contiguous, and points are `point_stride` apart.
+struct WinogradForm {
+  std::string_view name;
+  int64_t stride;   // Of the convolution.
+  int64_t outputs;  // Along one side of a tile.
+  int64_t side;     // The points along one side, and also the input pixels.
+
+  /// `channels` is at least one vector.
+  void (*transform_input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+
+  /// Makes the points of one `row` from nine taps that lie `count` floats apart, which is whole vectors.
+  void (*transform_weights)(const float* taps, int64_t count, int64_t row, float* points, int64_t point_stride);
+
+  /// `channels` is at least one vector. Returns whether every sum was finite.
+  bool (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const TileTargets& targets);
+
+  int64_t points() const { return side * side; }
+};
+
+/// Those of the active instruction set.
+std::span<const WinogradForm> winograd_forms();
+
+}  // namespace boxwright::cpu

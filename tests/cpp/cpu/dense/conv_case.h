@@ -1,0 +1,122 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cpu/dense/checks.h"
+#include "cpu/dense/conv.h"
+#include "ir/error.h"
+
+namespace boxwright::testing {
+
+/// A convolution with random weights, epilogue and images, and its exact result.
+class ConvCase {
+ public:
+  ConvCase(const cpu::ConvParams& params, Random& random, Workers& workers)
+      : params(params),
+        weight_(
+            random.reals(params.in_channels / params.groups * params.out_channels * params.y.kernel * params.x.kernel)),
+        bias_(random.reals(params.out_channels)),
+        random_(random) {
+    epilogue = random_epilogue(random, bias_.data());
+    packed = cpu::pack_conv(params, weight_.data(), workers);
+  }
+
+  /// Adds a batch, with `poisoned` values that are not finite.
+  void add_images(int64_t n, int64_t h, int64_t w, int poisoned = 0) {
+    std::vector<float> input = random_.reals(n * h * w * params.in_channels);
+    poison(input, poisoned, random_);
+    add_images(n, h, w, input);
+  }
+
+  void add_images(int64_t n, int64_t h, int64_t w, const std::vector<float>& input) {
+    const int64_t size = n * params.output_height(h) * params.output_width(w) * params.out_channels;
+    images.push_back({operands_.emplace_back(input).data(), outputs_.emplace_back(FencedFloats::unwritten(size)).data(),
+                      random_.coin() ? operands_.emplace_back(random_.reals(size)).data() : nullptr, n, h, w});
+  }
+
+  /// The outputs of all images, end to end. They are marked as unwritten again.
+  std::vector<float> take_outputs() {
+    std::vector<float> all;
+    for (const FencedFloats& output : outputs_) {
+      const std::vector<float> values = output.values();
+      all.insert(all.end(), values.begin(), values.end());
+      std::copy_n(FencedFloats::unwritten(static_cast<int64_t>(values.size())).begin(), values.size(), output.data());
+    }
+    return all;
+  }
+
+  std::vector<float> run(Workers& workers) {
+    cpu::conv(*packed, images, epilogue, workers);
+    return take_outputs();
+  }
+
+  std::vector<ExactSum> expected() const {
+    std::vector<ExactSum> sums;
+    for (const cpu::ConvImage& image : images) {
+      const int64_t height = params.output_height(image.h);
+      const int64_t width = params.output_width(image.w);
+      for (int64_t pixel = 0; pixel < image.n * height * width; ++pixel) {
+        for (int64_t channel = 0; channel < params.out_channels; ++channel) {
+          sums.push_back(window_sum(image, pixel / width / height, pixel / width % height, pixel % width, channel));
+          sums.back().finish(epilogue, channel, image.residual, pixel * params.out_channels + channel);
+        }
+      }
+    }
+    return sums;
+  }
+
+  std::string description() const {
+    std::string text = join_text(params.in_channels, " -> ", params.out_channels, " in ", params.groups, " groups",
+                                 params.transposed ? ", transposed" : "");
+    for (const cpu::ConvAxis& axis : {params.y, params.x}) {
+      text += join_text(", kernel ", axis.kernel, " stride ", axis.stride, " padding ", axis.padding, " dilation ",
+                        axis.dilation);
+    }
+    for (const cpu::ConvImage& image : images) text += join_text(", ", image.n, "x", image.h, "x", image.w);
+    return text;
+  }
+
+  cpu::ConvParams params;
+  cpu::Epilogue epilogue;
+  std::shared_ptr<const cpu::PackedConv> packed;
+  std::vector<cpu::ConvImage> images;
+
+ private:
+  /// The input that `tap` joins to `output`, or -1.
+  int64_t source(const cpu::ConvAxis& axis, int64_t output, int64_t tap, int64_t size) const {
+    const int64_t shift = tap * axis.dilation - axis.padding;
+    if (params.transposed && (output - shift) % axis.stride != 0) return -1;
+    const int64_t input = params.transposed ? (output - shift) / axis.stride : output * axis.stride + shift;
+    return input >= 0 && input < size ? input : -1;
+  }
+
+  ExactSum window_sum(const cpu::ConvImage& image, int64_t item, int64_t row, int64_t column, int64_t channel) const {
+    const int64_t inputs = params.in_channels / params.groups;
+    const int64_t outputs = params.out_channels / params.groups;
+    const int64_t first_input = channel / outputs * inputs;
+    const int64_t area = params.y.kernel * params.x.kernel;
+    const float* filter =
+        weight_.data() + (params.transposed ? first_input * outputs + channel % outputs : channel * inputs) * area;
+    const int64_t filter_stride = params.transposed ? outputs * area : area;
+    ExactSum sum;
+    for (int64_t tap = 0; tap < area; ++tap) {
+      const int64_t y = source(params.y, row, tap / params.x.kernel, image.h);
+      const int64_t x = source(params.x, column, tap % params.x.kernel, image.w);
+      if (y < 0 || x < 0) continue;
+      const float* pixel = image.input + ((item * image.h + y) * image.w + x) * params.in_channels + first_input;
+      for (int64_t i = 0; i < inputs; ++i) sum.add(double{pixel[i]} * filter[i * filter_stride + tap]);
+    }
+    return sum;
+  }
+
+  FencedFloats weight_;
+  FencedFloats bias_;
+  Random& random_;
+  std::deque<FencedFloats> operands_;
+  std::deque<FencedFloats> outputs_;
+};
+
+}  // namespace boxwright::testing

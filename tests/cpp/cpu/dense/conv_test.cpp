@@ -1,0 +1,121 @@
+#include "cpu/dense/conv.h"
+
+#include "cpu/dense/conv_case.h"
+#include "support/kernel_test.h"
+
+namespace boxwright::testing {
+namespace {
+
+using cpu::ConvAxis;
+using cpu::ConvParams;
+
+BOXWRIGHT_KERNEL_SUITE(ConvTest);
+
+ConvAxis random_axis(Random& random, bool transposed) {
+  ConvAxis axis{random.pick({1, 1, 2, 3, 5}), random.integer(1, 3), random.integer(0, 3), random.pick({1, 1, 2})};
+  if (transposed) axis.output_padding = random.integer(0, std::max(axis.stride, axis.dilation) - 1);
+  return axis;
+}
+
+/// Checks a layer of random geometry on random images, some of them with values that are not finite.
+void check_random_geometry(ConvParams params, Random& random, Workers& workers) {
+  params.y = random_axis(random, params.transposed);
+  params.x = random_axis(random, params.transposed);
+  ConvCase layer(params, random, workers);
+  for (int64_t i = random.integer(0, 3); i > 0; --i) {
+    layer.add_images(random.pick({0, 1, 1, 2}), random.integer(0, 7), random.integer(0, 9), random.pick({0, 0, 0, 2}));
+  }
+  if (cpu::conv_algorithm(*layer.packed, layer.images).starts_with("winograd")) return;  // It has its own tests.
+  EXPECT_TRUE(matches(layer.run(workers), layer.expected(), kSumTolerance)) << layer.description();
+}
+
+TEST_P(ConvTest, PlainLayersMatchTheReference) {
+  for (int i = 0; i < 150; ++i) {
+    check_random_geometry({random.pick({0, 1, 3, 8, 17, 35}), random.pick({0, 1, 5, 16, 27, 48, 83})}, random, workers);
+  }
+}
+
+TEST_P(ConvTest, GroupedLayersMatchTheReference) {
+  for (int i = 0; i < 80; ++i) {
+    const int64_t groups = random.integer(2, 4);
+    check_random_geometry({.in_channels = groups * random.pick({1, 4, 9}),
+                           .out_channels = groups * random.pick({2, 8, 21}),
+                           .groups = groups,
+                           .transposed = random.coin()},
+                          random, workers);
+  }
+}
+
+TEST_P(ConvTest, DepthwiseLayersMatchTheReference) {
+  for (int i = 0; i < 120; ++i) {
+    const int64_t channels = random.pick({1, 3, 8, 16, 24, 37, 72});
+    check_random_geometry(
+        {.in_channels = channels, .out_channels = channels, .groups = channels, .transposed = i % 4 == 0}, random,
+        workers);
+  }
+}
+
+TEST_P(ConvTest, TransposedLayersMatchTheReference) {
+  for (int i = 0; i < 80; ++i) {
+    check_random_geometry(
+        {.in_channels = random.pick({1, 3, 17}), .out_channels = random.pick({1, 16, 27}), .transposed = true}, random,
+        workers);
+  }
+}
+
+TEST_P(ConvTest, LayersOfManyTasksMatchTheReferenceOnAnyThreadCount) {
+  struct Row {
+    ConvParams params;
+    int64_t h;
+    int64_t w;
+    std::string_view algorithm;
+  };
+  const Row rows[] = {
+      {{3, 64, {7, 2, 3}, {7, 2, 3}}, 37, 45, "direct"},
+      {{600, 150, {1, 2}, {1, 2}}, 19, 21, "pointwise"},
+      {{130, 70, {3, 1, 2, 2}, {3, 1, 2, 2}}, 9, 11, "direct"},
+      {{530, 20, {2}, {2}}, 9, 11, "direct"},
+      {{256, 256, {3, 1, 1}, {3, 1, 1}, 4}, 5, 9, "direct"},
+      {{200, 200, {5, 1, 2}, {5, 1, 2}, 200}, 17, 23, "depthwise"},
+      {{72, 72, {2, 2}, {2, 2}, 1, true}, 14, 14, "transposed"},
+  };
+  Workers one(1);
+  Workers many(9);
+  for (const Row& row : rows) {
+    ConvCase layer(row.params, random, workers);
+    layer.add_images(1, row.h, row.w);
+    layer.add_images(2, 3, 2);
+    SCOPED_TRACE(layer.description());
+    EXPECT_EQ(cpu::conv_algorithm(*layer.packed, layer.images), row.algorithm);
+    const std::vector<float> result = layer.run(one);
+    EXPECT_TRUE(matches(result, layer.expected(), kSumTolerance));
+    EXPECT_TRUE(same_bits(layer.run(workers), result));
+    EXPECT_TRUE(same_bits(layer.run(many), result));
+  }
+}
+
+TEST_P(ConvTest, PackedWeightsAreNoLargerThanTheOriginals) {
+  const ConvCase layer({64, 64, {3, 1, 1}, {3, 1, 1}}, random, workers);
+  const int64_t original = int64_t{64} * 64 * 9 * sizeof(float);
+  EXPECT_GE(cpu::packed_bytes(*layer.packed), original);
+  EXPECT_LE(cpu::packed_bytes(*layer.packed), original + 1024);
+}
+
+TEST_P(ConvTest, GroupsMustDivideTheChannels) {
+  EXPECT_THROW(cpu::pack_conv({.in_channels = 4, .out_channels = 5, .groups = 2}, nullptr, workers), Error);
+}
+
+TEST(ConvParamsTest, OutputSizesArePyTorchs) {
+  const ConvParams plain{1, 1, {7, 2, 3}, {3, 3, 0, 2}};
+  EXPECT_EQ(plain.output_height(800), 400);
+  EXPECT_EQ(plain.output_height(801), 401);
+  EXPECT_EQ(plain.output_width(10), 2);
+  EXPECT_EQ(plain.output_width(5), 1);
+  EXPECT_EQ(plain.output_width(4), 0);
+  const ConvParams transposed{1, 1, {2, 2}, {3, 2, 1, 2, 1}, 1, true};
+  EXPECT_EQ(transposed.output_height(14), 28);
+  EXPECT_EQ(transposed.output_width(5), 12);
+}
+
+}  // namespace
+}  // namespace boxwright::testing
