@@ -44,6 +44,7 @@ function(boxwright_fetch result repository tag debian_package)
 endfunction()
 
 # Makes the target boxwright_<name> for a library of which only the headers are used.
+# An installed copy counts if it has HEADER.
 function(boxwright_header_library name)
   cmake_parse_arguments(LIBRARY "" "HEADER;REPOSITORY;TAG;INCLUDE;DEBIAN" "" ${ARGN})
   string(TOUPPER BOXWRIGHT_${name}_INCLUDE installed)
@@ -58,7 +59,9 @@ function(boxwright_header_library name)
 endfunction()
 
 # src/cpu/simd/isa.cpp detects the CPU, so a built wheel does not need Highway's library.
-boxwright_header_library(highway HEADER hwy/highway.h REPOSITORY google/highway TAG 1.0.3 INCLUDE . DEBIAN libhwy-dev)
+# Asking for this header passes over Ubuntu 22.04's Highway, which is too old.
+boxwright_header_library(highway HEADER hwy/ops/emu128-inl.h REPOSITORY google/highway TAG 1.0.3 INCLUDE .
+                         DEBIAN libhwy-dev)
 
 boxwright_header_library(dlpack HEADER dlpack/dlpack.h REPOSITORY dmlc/dlpack TAG v0.6 INCLUDE include
                          DEBIAN libdlpack-dev)

@@ -1,0 +1,1 @@
+"""The commands of ./dev. They run before anything is installed, so they use only the standard library."""

@@ -1,0 +1,133 @@
+"""The C++ builds of this checkout, kept outside it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tools.dev import system
+from tools.dev.environment import Environment
+from tools.dev.system import DevError, locked, output_of, run_step
+from tools.paths import CACHE, ROOT
+
+# CMake sees the checkout as WORKSPACE/source. Paths relative to a build folder are then the same for every clone,
+# so clones share the entries of ccache though each has a workspace of its own.
+WORKSPACE = CACHE / "checkouts" / f"{ROOT.name}-{hashlib.sha256(os.fsencode(ROOT)).hexdigest()[:12]}"
+SOURCE = WORKSPACE / "source"
+
+TOOLCHAIN = ("g++", "cmake", "ninja-build")
+EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_kernel_benchmarks"
+
+# The CMake option that adds each target, and the libraries that it brings in.
+_PARTS = {
+    EXTENSION: ("BOXWRIGHT_PYTHON", ()),
+    TESTS: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
+    KERNEL_BENCHMARKS: ("BOXWRIGHT_BENCHMARKS", ("libbenchmark-dev",)),
+}
+# Warnings are errors only with the compiler that CI uses: a newer one's new warnings must not stop a user's demo.
+_CHECKED_GCC = "12"
+_NINJA_IDLE = re.compile(r"Re-checking globbed directories|ninja: no work to do")
+
+
+class Build:
+    """One build folder. Parts are switched on as they are first asked for, so the demo needs no test library."""
+
+    def __init__(self, name: str, compiler: str, settings: dict[str, str]) -> None:
+        self.folder = WORKSPACE / name
+        self._compiler = compiler
+        self._settings = settings
+
+    def make(self, *targets: str) -> None:
+        """Bring the targets up to date, silently if they are."""
+        parts = [_PARTS[target] for target in targets if target in _PARTS]
+        settings = self._settings | {option: "ON" for option, _ in parts}
+        with locked(f"{WORKSPACE.name}-{self.folder.name}"):
+            if not self._has(settings):
+                self._configure(settings, [library for _, libraries in parts for library in libraries])
+            self._run_ninja(targets)
+            if EXTENSION in targets:
+                self._link_extension()
+
+    def program(self, target: str) -> Path:
+        return next(path for path in self.folder.rglob(target) if path.is_file())
+
+    def _has(self, settings: dict[str, str]) -> bool:
+        if not (self.folder / "build.ninja").exists():
+            return False
+        cached = dict(re.findall(r"^(\w+):\w+=(.*)$", (self.folder / "CMakeCache.txt").read_text(), re.MULTILINE))
+        return settings.items() <= cached.items()
+
+    def _configure(self, settings: dict[str, str], libraries: list[str]) -> None:
+        # None of these is essential: CMake fetches a library that is absent, or names its package.
+        system.install(*system.missing("ccache", "libhwy-dev", "libdlpack-dev", *libraries))
+        _create_workspace()
+        is_checked = output_of(self._compiler, "-dumpversion").strip() == _CHECKED_GCC
+        settings = settings | {
+            "BOXWRIGHT_WERROR": "ON" if is_checked else "OFF",
+            "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache") or "",
+        }
+        definitions = [f"-D{name}={value}" for name, value in settings.items()]
+        run_step("cmake", "-S", SOURCE, "-B", self.folder, "-GNinja", "--log-level=WARNING", *definitions)
+
+    def _run_ninja(self, targets: tuple[str, ...]) -> None:
+        variables = os.environ | {"CCACHE_DIR": str(CACHE / "ccache"), "CCACHE_BASEDIR": str(WORKSPACE)}
+        with subprocess.Popen(
+            ["ninja", f"-j{core_count()}", *targets],
+            cwd=self.folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        ) as ninja:
+            for line in ninja.stdout or ():
+                if not _NINJA_IDLE.search(line):
+                    sys.stderr.write(as_checkout_paths(line))
+        if ninja.returncode != 0:
+            raise DevError("the C++ build failed")
+
+    def _link_extension(self) -> None:
+        built = max((self.folder / "python").rglob(f"{EXTENSION}*.so"), key=lambda path: path.stat().st_mtime)
+        link = ROOT / "python" / "boxwright" / f"{EXTENSION}.so"
+        if link.resolve() != built.resolve():
+            link.unlink(missing_ok=True)
+            link.symlink_to(built)
+
+
+def host_build() -> Build:
+    return Build("host", os.environ.get("CXX", "c++"), {"Python_EXECUTABLE": str(Environment().python)})
+
+
+def neon_build() -> Build:
+    settings = {
+        "CMAKE_TOOLCHAIN_FILE": str(SOURCE / "cmake" / "aarch64-linux-gnu.cmake"),
+        "BOXWRIGHT_GOOGLETEST_SOURCE": "/usr/src/googletest",
+    }
+    return Build("neon", "aarch64-linux-gnu-g++", settings)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def as_checkout_paths(diagnostics: str) -> str:
+    """Rewrite the workspace's paths in a compiler's messages as paths in the checkout."""
+    workspace = re.escape(str(WORKSPACE))
+    diagnostics = re.sub(rf"(?<!\S)(?:{workspace}|\.\.)/source/", "", diagnostics)
+    return re.sub(rf"(?<!\S)(?:{workspace}/\w+/)?layers/\w+/", "src/", diagnostics)
+
+
+def _create_workspace() -> None:
+    with locked("checkouts"):
+        # A dangling link marks the workspace of a deleted checkout, of which CI leaves one per run.
+        for workspace in WORKSPACE.parent.glob("*"):
+            if (workspace / "source").is_symlink() and not (workspace / "source").exists():
+                shutil.rmtree(workspace, ignore_errors=True)
+        if not SOURCE.is_symlink():
+            WORKSPACE.mkdir(parents=True, exist_ok=True)
+            SOURCE.symlink_to(ROOT)

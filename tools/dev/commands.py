@@ -1,0 +1,199 @@
+"""Builds, runs and checks Boxwright. Each command first sets up whatever it needs.
+
+usage: ./dev COMMAND [ARGUMENTS]
+
+  demo [IMAGE...]          compile Mask R-CNN and draw what it finds (--help for options)
+  test [PYTEST_ARGS]       run the C++ tests and then the Python tests
+    --full                   include the slow, full-size tests
+    --only cpp|python        run one of the two; with cpp, other arguments go to GoogleTest
+    --torch VERSION          run the Python tests in a second environment that has this torch
+  bench                    time Boxwright beside other runtimes (--help for options)
+  bench --kernels [ARGS]   time single kernels; arguments go to Google Benchmark
+  python [ARGS]            run Python here, with this checkout's package built
+  lint [CHECK...]          run clang-format, ruff, mypy and clang-tidy, or those named
+  format                   reformat all C++ and Python
+  neon [GOOGLETEST_ARGS]   build the C++ tests for AArch64 and run them under emulation
+    --compile-only           only compile the kernels
+
+Environments, builds and caches are in BOXWRIGHT_DEV_CACHE (default ~/.cache/boxwright-dev), which is safe to delete.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from tools.dev import system, tidy
+from tools.dev.build import EXTENSION, KERNEL_BENCHMARKS, TESTS, TOOLCHAIN, WORKSPACE, host_build, neon_build
+from tools.dev.environment import Environment, missing_python_packages
+from tools.dev.system import DevError, say
+from tools.paths import ROOT
+
+_CPP_FOLDERS = ("src", "include", "apps", "python", "tests", "benchmarks")
+
+
+def demo(arguments: list[str]) -> NoReturn:
+    _exec_tool(_environment_with_boxwright("dev"), "tools.demo", arguments)
+
+
+def python(arguments: list[str]) -> NoReturn:
+    environment = _environment_with_boxwright("dev", "bench")
+    _exec([str(environment.python), *arguments], environment.variables())
+
+
+def bench(arguments: list[str]) -> NoReturn:
+    if "--kernels" in arguments:
+        arguments.remove("--kernels")
+        _exec([str(_built_program(KERNEL_BENCHMARKS)), *arguments], dict(os.environ))
+    _exec_tool(_environment_with_boxwright("dev", "bench"), "tools.bench", arguments)
+
+
+def test(arguments: list[str]) -> NoReturn:
+    parser = argparse.ArgumentParser(prog="./dev test", add_help=False, allow_abbrev=False)
+    parser.add_argument("--only", choices=["cpp", "python"])
+    parser.add_argument("--torch")
+    options, arguments = parser.parse_known_args(arguments)
+
+    if options.only != "python":
+        cpp_arguments = [argument for argument in arguments if argument != "--full"] if options.only else []
+        status = subprocess.call([str(_built_program(TESTS)), "--gtest_brief=1", *cpp_arguments], cwd=ROOT)
+        if status != 0 or options.only:
+            sys.exit(status)
+
+    # The extension does not link libtorch, so one build of it serves both environments.
+    environment = Environment(options.torch)
+    _environment_with_boxwright("dev", "bench")
+    environment.provide("dev")
+    os.chdir(ROOT)
+    _exec([str(environment.python), "-m", "pytest", *arguments], environment.variables())
+
+
+def lint(arguments: list[str]) -> int:
+    def ruff() -> bool:
+        results = [_linter_passes("ruff", "check"), _linter_passes("ruff", "format", "--diff")]
+        return all(results)
+
+    checks: dict[str, Callable[[], bool]] = {
+        "clang-format": lambda: _clang_format_passes("--dry-run", "--Werror"),
+        "ruff": ruff,
+        "mypy": lambda: _linter_passes("mypy", f"--cache-dir={WORKSPACE / 'mypy'}"),
+        "clang-tidy": _clang_tidy_passes,
+    }
+    if unknown := set(arguments) - set(checks):
+        raise DevError(f"lint: expected any of {', '.join(checks)}, but got {', '.join(sorted(unknown))}")
+    names = arguments or list(checks)
+    failed = [name for name in names if not checks[name]()]
+    say(f"lint failed: {', '.join(failed)}" if failed else f"lint passed: {', '.join(names)}")
+    return 1 if failed else 0
+
+
+def format_all(arguments: list[str]) -> int:
+    if arguments:
+        raise DevError("format takes no arguments")
+    results = [
+        _clang_format_passes("-i"),
+        _linter_passes("ruff", "check", "--select=I", "--fix"),
+        _linter_passes("ruff", "format"),
+    ]
+    return 0 if all(results) else 1
+
+
+def neon(arguments: list[str]) -> int:
+    compile_only = "--compile-only" in arguments
+    to_run = () if compile_only else ("googletest", "qemu-user")
+    system.require(*system.missing(*TOOLCHAIN, "g++-aarch64-linux-gnu", *to_run))
+    build = neon_build()
+    if compile_only:
+        build.make("boxwright_cpu")
+        say("the kernels compile for NEON")
+        return 0
+    build.make(TESTS)
+    emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+    return subprocess.call([*emulator, str(build.program(TESTS)), "--gtest_brief=1", *arguments], cwd=ROOT)
+
+
+def _environment(*groups: str) -> Environment:
+    # Asked for together, so that someone who must install them by hand is told once.
+    system.require(*missing_python_packages(), *system.missing(*TOOLCHAIN))
+    environment = Environment()
+    environment.provide(*groups)
+    return environment
+
+
+def _environment_with_boxwright(*groups: str) -> Environment:
+    """The main environment with these dependency groups, and with Boxwright built."""
+    environment = _environment(*groups)
+    host_build().make(EXTENSION)
+    return environment
+
+
+def _built_program(target: str) -> Path:
+    system.require(*system.missing(*TOOLCHAIN))
+    build = host_build()
+    build.make(target)
+    return build.program(target)
+
+
+def _cpp_files(*suffixes: str) -> list[Path]:
+    paths = (path for folder in _CPP_FOLDERS for path in (ROOT / folder).rglob("*"))
+    return sorted(path.relative_to(ROOT) for path in paths if path.suffix in suffixes)
+
+
+def _clang_format_passes(*options: str) -> bool:
+    system.require(*system.missing("clang-format"))
+    files = _cpp_files(".cpp", ".h", ".cu", ".cuh")
+    return subprocess.call(["clang-format", *options, *map(str, files)], cwd=ROOT) == 0
+
+
+def _clang_tidy_passes() -> bool:
+    system.require(*system.missing("clang-tidy"))
+    _environment("dev")
+    build = host_build()
+    build.make(EXTENSION, TESTS, KERNEL_BENCHMARKS)
+    return tidy.check(build.folder, _cpp_files(".cpp"))
+
+
+def _linter_passes(*command: str) -> bool:
+    environment = _environment("dev", "bench", "lint")
+    return subprocess.call([str(environment.python), "-m", *command], cwd=ROOT) == 0
+
+
+def _exec_tool(environment: Environment, module: str, arguments: list[str]) -> NoReturn:
+    # With `-m`, a `tools` package in the caller's directory would be found before this checkout's.
+    start = f"import runpy, sys; sys.path[0] = {str(ROOT)!r}; runpy.run_module({module!r}, run_name='__main__')"
+    _exec([str(environment.python), "-c", start, *arguments], environment.variables())
+
+
+def _exec(command: list[str], variables: dict[str, str]) -> NoReturn:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the new program would inherit that.
+    os.execve(command[0], command, variables)
+
+
+def main() -> NoReturn:
+    commands: dict[str, Callable[[list[str]], int]] = {
+        "demo": demo,
+        "test": test,
+        "bench": bench,
+        "python": python,
+        "lint": lint,
+        "format": format_all,
+        "neon": neon,
+    }
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("--help", "-h", "help"):
+        print(__doc__, end="")
+        sys.exit(0)
+    try:
+        if name not in commands:
+            raise DevError(f"expected one of {', '.join(commands)}, but got '{name}'")
+        sys.exit(commands[name](arguments))
+    except (DevError, OSError) as error:
+        sys.exit(f"dev: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,67 @@
+"""The virtual environments. They hold only third-party packages, so every checkout can share them."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import re
+import sys
+import sysconfig
+from pathlib import Path
+
+from tools.dev.system import DevError, locked, run_step, say
+from tools.paths import CACHE, ROOT
+
+
+def missing_python_packages() -> list[str]:
+    """The parts of this Python that Debian ships separately, and that are needed but absent."""
+    present = {
+        "venv": importlib.util.find_spec("ensurepip") is not None,
+        "dev": (Path(sysconfig.get_path("include")) / "Python.h").exists(),
+    }
+    return [f"python3.{sys.version_info.minor}-{part}" for part, found in present.items() if not found]
+
+
+class Environment:
+    """The main environment, or with `torch` (such as "2.10") a second one that has that release."""
+
+    def __init__(self, torch: str | None = None) -> None:
+        if torch is not None and not re.fullmatch(r"\d+\.\d+(\.\d+)?", torch):
+            raise DevError(f"--torch: expected a version such as 2.10, but got '{torch}'")
+        self._pins = [f"torch=={torch}.*"] if torch else []
+        self.folder = CACHE / (f"venv-torch-{torch}" if torch else "venv")
+        self.python = self.folder / "bin" / "python"
+
+    def provide(self, *groups: str) -> None:
+        """Install these dependency groups of pyproject.toml, unless they were installed since it last changed."""
+        pyproject = ROOT / "pyproject.toml"
+        fingerprint = hashlib.sha256(pyproject.read_bytes()).hexdigest()
+        with locked(self.folder.name):
+            # pip is the last thing that venv writes, so without it the environment is not whole.
+            if not (self.python.exists() and self.python.with_name("pip").exists()):
+                say(f"creating {self.folder}")
+                run_step(sys.executable, "-m", "venv", "--clear", self.folder)
+            stamps = {group: self.folder / f"installed-{group}" for group in groups}
+            stale = [group for group, stamp in stamps.items() if not stamp.exists() or stamp.read_text() != fingerprint]
+            if not stale:
+                return
+            say(f"installing the Python packages for {', '.join(stale)} (PyTorch takes a few minutes the first time)")
+            pip = [str(self.python), "-I", "-m", "pip", "install", "--disable-pip-version-check", "--quiet"]
+            run_step(*pip, "pip>=25.1")  # The first with --group.
+            run_step(*pip, *self._pins, *(f"--group={pyproject}:{group}" for group in stale))
+            for group in stale:
+                stamps[group].write_text(fingerprint)
+
+    def variables(self) -> dict[str, str]:
+        """The caller's variables, with this environment active and this checkout's code importable."""
+
+        def search_path(*entries: Path | str | None) -> str:
+            return os.pathsep.join(str(entry) for entry in entries if entry)
+
+        return os.environ | {
+            "VIRTUAL_ENV": str(self.folder),
+            "PATH": search_path(self.python.parent, os.environ.get("PATH")),
+            # `tools` is a common name, so the caller's own comes first.
+            "PYTHONPATH": search_path(ROOT / "python", os.environ.get("PYTHONPATH"), ROOT),
+        }

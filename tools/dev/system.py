@@ -1,0 +1,104 @@
+"""Running set-up steps, locking against other runs of ./dev, and installing system packages."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from tools.paths import CACHE
+
+# Each Debian package, and a program or a file that shows it (or an equivalent) to be installed.
+_EVIDENCE = {
+    "ccache": "ccache",
+    "clang-format": "clang-format",
+    "clang-tidy": "clang-tidy",
+    "cmake": "cmake",
+    "g++": "c++",
+    "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++",
+    "git": "git",
+    "googletest": "/usr/src/googletest/CMakeLists.txt",
+    "libbenchmark-dev": "/usr/include/benchmark/benchmark.h",
+    "libdlpack-dev": "/usr/include/dlpack/dlpack.h",
+    "libgtest-dev": "/usr/include/gtest/gtest.h",
+    "libhwy-dev": "/usr/include/hwy/highway.h",
+    "ninja-build": "ninja",
+    "qemu-user": "qemu-aarch64",
+}
+
+
+class DevError(Exception):
+    """A failure that ./dev reports in one message, with no traceback."""
+
+
+def say(message: str) -> None:
+    """Report progress. Standard output is left to the program that ./dev runs."""
+    print(f"dev: {message}", file=sys.stderr, flush=True)
+
+
+def run_step(*command: str | Path, env: Mapping[str, str] | None = None) -> None:
+    """Run a set-up command, keeping it away from the caller's standard input and output."""
+    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, env=env).returncode != 0:
+        raise DevError(f"this step failed: {shlex.join(map(str, command))}")
+
+
+def output_of(*command: str | Path, cwd: Path | None = None) -> str:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, cwd=cwd).stdout
+
+
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    """Hold the lock `name` against every other run of ./dev that uses this cache."""
+    folder = CACHE / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"waiting for another ./dev to release {name}")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def missing(*packages: str) -> list[str]:
+    def is_installed(evidence: str) -> bool:
+        return Path(evidence).exists() if evidence.startswith("/") else shutil.which(evidence) is not None
+
+    return [package for package in packages if not is_installed(_EVIDENCE[package])]
+
+
+def install(*packages: str) -> bool:
+    """Install Debian packages if this user may do so without a password. Returns whether they now are installed."""
+    if not packages:
+        return True
+    as_root = [] if os.geteuid() == 0 else ["sudo", "-n"]
+    if not shutil.which("apt-get") or (as_root and not _may_use_sudo()):
+        return False
+    say(f"installing {' '.join(packages)}")
+    apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
+    with locked("apt"):
+        # One unreachable third-party source fails the update, but need not stop the install.
+        subprocess.run([*apt, "update"], stdin=subprocess.DEVNULL, stdout=sys.stderr)
+        try:
+            run_step(*apt, "install", "-y", "--no-install-recommends", *packages)
+        except DevError:
+            return False
+    return True
+
+
+def require(*packages: str) -> None:
+    """Install Debian packages, or stop with the command that would."""
+    if not install(*packages):
+        raise DevError(f"this needs a system package; install it with: sudo apt-get install {' '.join(packages)}")
+
+
+def _may_use_sudo() -> bool:
+    if not shutil.which("sudo"):
+        return False
+    return subprocess.run(["sudo", "-n", "true"], stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
