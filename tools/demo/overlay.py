@@ -1,0 +1,43 @@
+"""Draws a detector's boxes, masks and labels over the photo."""
+
+from __future__ import annotations
+
+import colorsys
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
+
+from tools.matching import Detections
+
+_MASK_OPACITY = 0.4
+_GOLDEN_RATIO = 0.618
+
+
+def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | None, least_score: float) -> Image.Image:
+    """The photo with each detection that scores at least `least_score`. Without names, classes are numbered."""
+    canvas: Image.Image = to_pil_image(photo)
+    # Worst first, so that the best end up on top.
+    rows = [row for row in detections["scores"].argsort().tolist() if detections["scores"][row] >= least_score]
+    for row in rows:
+        inside = detections["masks"][row] > 0.5
+        canvas.paste(_colour(row), mask=to_pil_image(inside * _MASK_OPACITY))
+
+    pen = ImageDraw.Draw(canvas)
+    font = ImageFont.load_default(max(11, max(canvas.size) // 60))
+    for row in rows:
+        left, top, right, bottom = detections["boxes"][row].tolist()
+        pen.rectangle((left, top, right, bottom), outline=_colour(row), width=max(2, max(canvas.size) // 400))
+        label = int(detections["labels"][row])
+        caption = f"{class_names[label] if class_names else f'#{label}'} {detections['scores'][row]:.2f}"
+        _, _, width, height = pen.textbbox((0, 0), caption, font)
+        x, y = max(0, min(left, canvas.width - width - 4)), max(0, top - height - 2)
+        pen.rectangle((x, y, x + width + 4, y + height + 2), fill=_colour(row))
+        pen.text((x + 2, y), caption, fill="black", font=font)
+    return canvas
+
+
+def _colour(row: int) -> tuple[int, ...]:
+    """Steps of the golden ratio keep any number of hues apart."""
+    return tuple(round(255 * level) for level in colorsys.hsv_to_rgb(row * _GOLDEN_RATIO % 1, 0.65, 1.0))

@@ -1,0 +1,157 @@
+"""The demo's command line and report."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from torch import Tensor, nn
+
+import boxwright
+from tools import workload
+from tools.demo import inputs, overlay
+from tools.matching import Agreement, Detections, all_hold, compare
+
+_SEEDED_NOTICE = (
+    "The weights are seeded, not trained, so the boxes and masks mean nothing. "
+    "The times and the agreement are real. Pass --weights FILE for real detections."
+)
+
+
+@dataclass(frozen=True)
+class _Detector:
+    model: nn.Module
+    class_names: Sequence[str] | None = None
+    is_trained: bool = True
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    name: str
+    size: str
+    eager_seconds: float
+    our_seconds: float
+    agreement: Agreement
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parse(arguments)
+    console = Console(markup=False, highlight=False)
+    try:
+        return _run(options, console)
+    except (inputs.InputError, OSError) as error:
+        Console(stderr=True, markup=False, highlight=False, soft_wrap=True).print(f"demo: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="./dev demo", description="Compile Mask R-CNN, time it beside eager PyTorch, and draw what it finds."
+    )
+    parser.add_argument("images", nargs="*", type=Path, metavar="IMAGE", help="default: five photos from scikit-image")
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--weights", type=Path, metavar="FILE", help=f"a state dict of {inputs.MODEL} (default: COCO)")
+    weights.add_argument("--seeded", action="store_true", help="use seeded weights, and download nothing")
+    parser.add_argument(
+        "--output", type=Path, default=Path("demo-output"), metavar="FOLDER", help="for the PNGs (default: %(default)s)"
+    )
+    return parser.parse_args(arguments)
+
+
+def _run(options: argparse.Namespace, console: Console) -> int:
+    # Bad files are reported before anything slow starts.
+    sources = options.images or [Path(name) for name in workload.PHOTOS]
+    photos = [inputs.read_photo(path) if options.images else workload.photo(path.name) for path in sources]
+    options.output.mkdir(parents=True, exist_ok=True)
+    destinations = inputs.overlay_paths(sources, options.output)
+
+    description = TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn(), description, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True) as progress:
+        task = progress.add_task("", total=len(photos))
+
+        def announce(step: str) -> None:
+            progress.update(task, description=step)
+            if not console.is_terminal:
+                console.print(step)
+
+        detector = _choose_detector(options, announce, console)
+        announce("Compiling Mask R-CNN")
+        fast = boxwright.compile(detector.model, strict=True)
+        _, first_call_seconds = _timed(fast, photos[0])
+        announce("Warming up eager PyTorch")
+        _timed(detector.model, photos[0])
+
+        outcomes = []
+        for photo, destination in zip(photos, destinations, strict=True):
+            announce(f"Running {destination.stem}")
+            expected, eager_seconds = _timed(detector.model, photo)
+            found, our_seconds = _timed(fast, photo)
+            least_score = 0.5 if detector.is_trained else 0.0
+            overlay.draw(photo, found, detector.class_names, least_score).save(destination)
+            size = f"{photo.shape[1]}x{photo.shape[2]}"
+            outcomes.append(_Outcome(destination.name, size, eager_seconds, our_seconds, compare(expected, found)))
+            progress.advance(task)
+
+    agree = all_hold([outcome.agreement for outcome in outcomes])
+    console.print(_table(outcomes))
+    console.print(
+        f"Compilations: {boxwright.stats(fast).compilations}. The first call took {first_call_seconds:.1f} s. "
+        f"Threads: {torch.get_num_threads()}."
+    )
+    console.print("The detections agree with eager's." if agree else "The detections DIFFER from eager's.")
+    console.print(f"The overlays are in {options.output.resolve()}", soft_wrap=True)
+    if not detector.is_trained:
+        console.print(_SEEDED_NOTICE, style="yellow")
+    return 0 if agree else 1
+
+
+def _choose_detector(options: argparse.Namespace, announce: Callable[[str], None], console: Console) -> _Detector:
+    coco_names = inputs.COCO.meta["categories"]
+    if options.weights:
+        announce(f"Loading {options.weights}")
+        model: Any = inputs.load_model(options.weights)
+        has_coco_classes = model.roi_heads.box_predictor.cls_score.out_features == len(coco_names)
+        return _Detector(model, coco_names if has_coco_classes else None)
+    if not options.seeded:
+        announce("Fetching the COCO weights (170 MB)")
+        try:
+            return _Detector(inputs.load_coco_model(), coco_names)
+        except OSError as error:
+            console.print(f"The COCO weights could not be downloaded ({error}).", style="yellow")
+    announce("Fitting seeded weights")
+    return _Detector(workload.build(inputs.MODEL), is_trained=False)
+
+
+@torch.no_grad()
+def _timed(model: Callable[[list[Tensor]], Any], photo: Tensor) -> tuple[Detections, float]:
+    start = time.perf_counter()
+    (detections,) = model([photo])
+    return detections, time.perf_counter() - start
+
+
+def _table(outcomes: Sequence[_Outcome]) -> Table:
+    numeric = [Column(title, justify="right") for title in ("size", "eager", "Boxwright", "speed-up", "matched")]
+    table = Table("photo", *numeric, "agree")
+    for outcome in outcomes:
+        agreement = outcome.agreement
+        table.add_row(
+            outcome.name,
+            outcome.size,
+            f"{outcome.eager_seconds:.2f} s",
+            f"{outcome.our_seconds:.2f} s",
+            f"{outcome.eager_seconds / outcome.our_seconds:.2f}x",
+            f"{agreement.matched}/{max(agreement.expected, agreement.found)}",
+            "yes" if agreement.holds() else "NO",
+        )
+    return table
