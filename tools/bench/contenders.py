@@ -1,0 +1,134 @@
+"""How each contender is set up: for the lowest latency on one image, at float32, from pixels to final detections.
+
+Each imports its runtime only when it is set up, so that no process carries another contender's libraries.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torchvision.models.detection.roi_heads import paste_masks_in_image
+
+from tools.bench.case import Case
+
+
+@dataclass(frozen=True)
+class Runner:
+    """`detect` returns a tensor or an array per field. `compile_report` breaks down the first call."""
+
+    detect: Callable[[], Mapping[str, Any]]
+    compile_report: Callable[[], dict[str, float]] = dict
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`avx2_variables` hold it to AVX2, and are empty if nothing can."""
+
+    title: str
+    distribution: str
+    set_up: Callable[[Case, int], Runner]
+    avx2_variables: Mapping[str, str] = field(default_factory=dict)
+
+
+def _detect_with(model: Callable[..., Any], case: Case) -> Callable[[], Mapping[str, Any]]:
+    images = [case.image()]
+
+    @torch.inference_mode()
+    def detect() -> Any:
+        return model(images)[0]
+
+    return detect
+
+
+def _pasting_masks(run_network: Callable[[], dict[str, Any]], image_size: tuple[int, ...]) -> Runner:
+    """Finish what the ONNX file leaves out, with torchvision's own code and inside the timed call."""
+    # A second thread pool would only fight the runtime's, whose threads are still spinning.
+    torch.set_num_threads(1)
+
+    def detect() -> dict[str, Any]:
+        found = run_network()
+        if "masks" in found:
+            masks, boxes = torch.from_numpy(found["masks"]), torch.from_numpy(found["boxes"])
+            found["masks"] = paste_masks_in_image(masks, boxes, image_size)
+        return found
+
+    return Runner(detect)
+
+
+def _eager(case: Case, _threads: int) -> Runner:
+    return Runner(_detect_with(case.load_model(), case))
+
+
+def _boxwright(case: Case, threads: int) -> Runner:
+    import boxwright
+
+    fast = boxwright.compile(case.load_model(), strict=True, options={"threads": threads})
+
+    def compile_report() -> dict[str, float]:
+        stats = boxwright.stats(fast)
+        return {"capture": stats.capture_seconds, "compile": stats.compile_seconds, "prepare": stats.prepare_seconds}
+
+    return Runner(_detect_with(fast, case), compile_report)
+
+
+def _inductor(case: Case, _threads: int) -> Runner:
+    # Freezing has to be on while Dynamo traces as well, which the `options` of torch.compile do not reach.
+    torch._inductor.config.freezing = True
+    # Past this limit a function runs eagerly, and a detector calls some once per pyramid level.
+    torch._dynamo.config.recompile_limit = 64
+    compiled, images = torch.compile(case.load_model(), dynamic=False), [case.image()]
+
+    @torch.no_grad()
+    def detect() -> Any:
+        return compiled(images)[0]
+
+    return Runner(detect)
+
+
+def _onnx_runtime(case: Case, threads: int) -> Runner:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session = onnxruntime.InferenceSession(case.onnx_file(), options, providers=["CPUExecutionProvider"])
+    fields = [output.name for output in session.get_outputs()]
+    image = case.image().numpy()
+    return _pasting_masks(
+        lambda: dict(zip(fields, session.run(fields, {"image": image}), strict=True)), image.shape[1:]
+    )
+
+
+def _openvino(case: Case, threads: int) -> Runner:
+    # Importing OpenVINO reports usage over the network, unless this import fails.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    # Left alone, it computes in bfloat16 on CPUs that have it.
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    compiled = openvino.Core().compile_model(case.onnx_file(), "CPU", settings)
+    request, image = compiled.create_infer_request(), case.image().numpy()
+    fields = [name for output in compiled.outputs for name in output.names if name.isidentifier()]
+
+    def run_network() -> dict[str, Any]:
+        outputs = request.infer([image], share_inputs=True, share_outputs=True)
+        return {name: outputs[name] for name in fields}
+
+    return _pasting_masks(run_network, image.shape[1:])
+
+
+_ONEDNN_AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+_TORCH_AVX2 = _ONEDNN_AVX2 | {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+
+CONTENDERS = {
+    "boxwright": Contender("Boxwright", "boxwright", _boxwright, {"BOXWRIGHT_MAX_ISA": "avx2"}),
+    "eager": Contender("PyTorch eager", "torch", _eager, _TORCH_AVX2),
+    "inductor": Contender("Inductor", "torch", _inductor, _TORCH_AVX2),
+    "onnxruntime": Contender("ONNX Runtime", "onnxruntime", _onnx_runtime),
+    "openvino": Contender("OpenVINO", "openvino", _openvino, _ONEDNN_AVX2),
+}
