@@ -75,16 +75,21 @@ float resize_step(int64_t in, int64_t out, std::optional<double> factor) {
   return factor && *factor > 0 ? static_cast<float>(1 / *factor) : static_cast<float>(in) / static_cast<float>(out);
 }
 
-LinearAxis::LinearAxis(int64_t in, int64_t out, bool align_corners, std::optional<double> factor)
-    : in_(in), same_size_(in == out), align_corners_(align_corners), step_(resize_step(in, out, factor)) {
+LinearAxis::LinearAxis(int64_t in, int64_t out, bool small_output, bool align_corners, std::optional<double> factor)
+    : in_(in),
+      same_size_(in == out),
+      fused_(small_output),
+      align_corners_(align_corners),
+      step_(resize_step(in, out, factor)) {
   if (align_corners) step_ = out > 1 ? resize_step(in - 1, out - 1, std::nullopt) : 0;
 }
 
 Blend LinearAxis::operator[](int64_t output) const {
   if (same_size_) return {output, output, 0};
   const auto position = static_cast<float>(output);
-  // ATen's builds fuse this multiply-add, which moves the weight by up to an ulp of the coordinate.
-  const float source = align_corners_ ? step_ * position : std::max(0.f, std::fma(step_, position + 0.5f, -0.5f));
+  // Fusing this multiply-add moves the weight by up to an ulp of the coordinate, so it is done where ATen does it.
+  const float centred = fused_ ? std::fma(step_, position + 0.5f, -0.5f) : step_ * (position + 0.5f) - 0.5f;
+  const float source = align_corners_ ? step_ * position : std::max(0.f, centred);
   const int64_t low = source < static_cast<float>(in_) ? static_cast<int64_t>(source) : in_ - 1;
   return {low, std::min(low + 1, in_ - 1), std::clamp(source - static_cast<float>(low), 0.f, 1.f)};
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "cpu/kernels/images.h"
 #include "runtime/workers.h"
 
 namespace boxwright::cpu {
@@ -15,13 +16,17 @@ struct Blend {
   float weight;
 };
 
+/// ATen has one kernel for outputs whose sides add up to at most 128 and one for the rest. They round differently.
+constexpr bool is_small_output(Plane out) { return out.h + out.w <= 128; }
+
 /// Input pixels for each output pixel. `factor` is the user's, and the inverse of that.
 float resize_step(int64_t in, int64_t out, std::optional<double> factor);
 
 /// Where the outputs along one axis come from. The input must not be empty.
 class LinearAxis {
  public:
-  LinearAxis(int64_t in, int64_t out, bool align_corners = false, std::optional<double> factor = std::nullopt);
+  LinearAxis(int64_t in, int64_t out, bool small_output, bool align_corners = false,
+             std::optional<double> factor = std::nullopt);
 
   Blend operator[](int64_t output) const;
   int64_t input_size() const { return in_; }
@@ -29,6 +34,7 @@ class LinearAxis {
  private:
   int64_t in_;
   bool same_size_;
+  bool fused_;
   bool align_corners_;
   float step_;
 };

@@ -24,7 +24,7 @@ Visible visible_part(int64_t low, int64_t high, int64_t begin, int64_t end) {
   const int64_t last = std::min(high, end - 1);
   if (last < first) return {};
   // Boxes made from NaN or infinite coordinates are cut to a size that cannot overflow.
-  constexpr int64_t kFar = std::numeric_limits<int64_t>::max() / 4;
+  constexpr int64_t kFar = std::numeric_limits<int64_t>::max() / 8;
   low = std::max(low, -kFar);
   high = std::min(high, kFar);
   return {first, last - first + 1, first - low, high - low + 1};
@@ -45,8 +45,11 @@ void paste_masks(const float* masks, const int64_t* boxes, float* output, int64_
     const Visible xs = visible_part(box[0], box[2], 0, image.w);
     const Visible ys = visible_part(box[1], box[3], band_top, std::min(image.h, band_top + kBandRows));
     if (xs.count == 0 || ys.count == 0) return;
+    const bool small_output = is_small_output({ys.length, xs.length});
+    const LinearAxis down(mask.h, ys.length, small_output);
+    const LinearAxis across(mask.w, xs.length, small_output);
     float* corner = output + (index * image.h + ys.first) * image.w + xs.first;
-    sample_bilinear(masks + index * mask.h * mask.w, 1, LinearAxis(mask.h, ys.length), LinearAxis(mask.w, xs.length),
+    sample_bilinear(masks + index * mask.h * mask.w, 1, down, across,
                     {ys.skipped, xs.skipped, ys.count, xs.count, corner, image.w}, workers, worker);
   });
 }

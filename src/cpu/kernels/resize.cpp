@@ -18,7 +18,6 @@ void require_pixels(const char* op, const ImageMapping& sizes) {
   bad_input(op, ": expected an image of at least 1x1 pixels, but got ", sizes.in.h, "x", sizes.in.w);
 }
 
-/// ATen has one kernel for outputs whose sides add up to at most 128 and one for the rest. They round differently.
 std::vector<int64_t> nearest_sources(int64_t in, int64_t out, std::optional<double> factor, bool exact,
                                      bool small_output) {
   if (small_output && !exact && (out == in || out == 2 * in)) factor = std::nullopt;
@@ -51,7 +50,7 @@ void resize_nearest(const float* input, float* output, const ImageMapping& sizes
                     const ScaleFactors& scales, Workers& workers) {
   if (sizes.empty()) return;
   require_pixels("resize_nearest", sizes);
-  const bool small_output = sizes.out.h + sizes.out.w <= 128;
+  const bool small_output = is_small_output(sizes.out);
   const std::vector<int64_t> rows = nearest_sources(sizes.in.h, sizes.out.h, scales.h, exact, small_output);
   const std::vector<int64_t> columns = nearest_sources(sizes.in.w, sizes.out.w, scales.w, exact, small_output);
   const int64_t width = sizes.out.w * sizes.channels;
@@ -67,8 +66,8 @@ void resize_bilinear(const float* input, float* output, const ImageMapping& size
                      const ScaleFactors& scales, Workers& workers) {
   if (sizes.empty()) return;
   require_pixels("resize_bilinear", sizes);
-  const LinearAxis down(sizes.in.h, sizes.out.h, align_corners, scales.h);
-  const LinearAxis across(sizes.in.w, sizes.out.w, align_corners, scales.w);
+  const LinearAxis down(sizes.in.h, sizes.out.h, is_small_output(sizes.out), align_corners, scales.h);
+  const LinearAxis across(sizes.in.w, sizes.out.w, is_small_output(sizes.out), align_corners, scales.w);
 
   // Patches are tall, to share their stretched rows, and narrow, to keep those in the L1 cache.
   const Plane patch{std::min<int64_t>(64, sizes.out.h), std::min(grain_for(16 * sizes.channels), sizes.out.w)};

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <tuple>
 #include <vector>
 
 #include "cpu/kernels/grain.h"
@@ -153,6 +155,18 @@ void check_images(const float* rois, int64_t count, int64_t batch) {
   }
 }
 
+/// The RoIs by level, image and top edge: neighbours then find their pixels in the cache.
+std::vector<int64_t> in_spatial_order(const float* rois, const int64_t* roi_levels, int64_t count) {
+  const auto place = [&](int64_t box) {
+    const float top = rois[5 * box + 2];
+    return std::tuple(roi_levels ? roi_levels[box] : 0, rois[5 * box], std::isnan(top) ? 0 : top);
+  };
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), int64_t{0});
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return place(a) < place(b); });
+  return order;
+}
+
 }  // namespace
 
 void roi_align(const RoiAlign& align, const float* rois, const int64_t* roi_levels, int64_t count, float* output,
@@ -160,9 +174,10 @@ void roi_align(const RoiAlign& align, const float* rois, const int64_t* roi_leve
   check_images(rois, count, align.batch);
   const int64_t roi_size = align.pooled.h * align.pooled.w * align.channels;
   if (roi_size == 0) return;
+  const std::vector<int64_t> order = in_spatial_order(rois, roi_levels, count);
   workers.for_ranges(count, 2 * grain_for(roi_size), [&](int64_t begin, int64_t end, int worker) {
     RoiPooler pooler(align, workers, worker);
-    for (int64_t box = begin; box < end; ++box) {
+    for (const int64_t box : std::span(order).subspan(begin, end - begin)) {
       if (align.sampling_ratio <= 0) workers.poll(worker);  // One adaptive RoI may read the whole image.
       const int64_t level = roi_levels ? roi_levels[box] : 0;
       if (level >= 0 && level < std::ssize(align.levels)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "cpu/loop_vm/bytecode.h"
 #include "cpu/loop_vm/machine.h"
@@ -10,6 +11,10 @@
 
 namespace boxwright::cpu {
 namespace {
+
+constexpr int64_t kBlockRows = 64;
+constexpr int64_t kBlockColumns = 256;
+static_assert(kBlockColumns <= vm::kTile);
 
 void store_tile(const vm::Launch& launch, vm::Machine& machine, vm::Range range, void* output) {
   const vm::Transfer& transfer = *launch.code.output;
@@ -22,7 +27,33 @@ void store_tile(const vm::Launch& launch, vm::Machine& machine, vm::Range range,
   if (result != destination) std::memcpy(destination, result, range.count * transfer.bytes);
 }
 
+/// The length of the rows along which some address jumps a cache line at each element, but is dense from row to row.
+std::optional<int64_t> transposed_width(const vm::Launch& launch) {
+  for (const vm::Walk& walk : launch.walks) {
+    if (walk.axes[0].extent >= kBlockColumns && walk.axes[0].stride >= 16 && walk.axes[1].stride == 1 &&
+        walk.axes[1].extent > 1) {
+      return walk.axes[0].extent;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Works block by block, so that the lines fetched for one row are still cached for the next.
+void run_transposed(const vm::Launch& launch, int64_t width, void* output, Workers& workers) {
+  const int64_t rows = launch.size / width;
+  const int64_t blocks_across = ceil_div(width, kBlockColumns);
+  workers.for_each(ceil_div(rows, kBlockRows) * blocks_across, [&](int64_t block, int worker) {
+    vm::Machine machine(launch, workers, worker);
+    const int64_t top = block / blocks_across * kBlockRows;
+    const int64_t left = block % blocks_across * kBlockColumns;
+    for (int64_t row = top; row < std::min(rows, top + kBlockRows); ++row) {
+      store_tile(launch, machine, {row * width + left, std::min(kBlockColumns, width - left)}, output);
+    }
+  });
+}
+
 void run_map(const vm::Launch& launch, void* output, Workers& workers) {
+  if (const auto width = transposed_width(launch)) return run_transposed(launch, *width, output, workers);
   workers.for_ranges(launch.size, vm::kTaskElements, [&](int64_t begin, int64_t end, int worker) {
     vm::Machine machine(launch, workers, worker);
     for (; begin < end; begin += vm::kTile) {
