@@ -11,6 +11,7 @@ set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE BOTH)
 set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(BOXWRIGHT_GOOGLETEST_SOURCE /usr/src/googletest CACHE PATH "From Debian's package googletest")
 
 # GCC otherwise notes, at every use of some standard types, that their ABI changed in version 10.
 set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)

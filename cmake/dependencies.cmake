@@ -62,6 +62,8 @@ endfunction()
 # Asking for this header passes over Ubuntu 22.04's Highway, which is too old.
 boxwright_header_library(highway HEADER hwy/ops/emu128-inl.h REPOSITORY google/highway TAG 1.0.3 INCLUDE .
                          DEBIAN libhwy-dev)
+# This turns off Highway's own dispatch on Arm, which would compile NEON code for the optional crypto extension.
+target_compile_definitions(boxwright_highway INTERFACE TOOLCHAIN_MISS_SYS_AUXV_H)
 
 boxwright_header_library(dlpack HEADER dlpack/dlpack.h REPOSITORY dmlc/dlpack TAG v0.6 INCLUDE include
                          DEBIAN libdlpack-dev)
@@ -79,6 +81,7 @@ if(BOXWRIGHT_TESTS)
     set(INSTALL_GTEST OFF CACHE BOOL "")
     set(BUILD_GMOCK OFF CACHE BOOL "")
     add_subdirectory(${googletest_source} googletest EXCLUDE_FROM_ALL)
+    target_compile_options(gtest PRIVATE -w)
   endif()
 endif()
 

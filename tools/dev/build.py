@@ -104,11 +104,8 @@ def host_build() -> Build:
 
 
 def neon_build() -> Build:
-    settings = {
-        "CMAKE_TOOLCHAIN_FILE": str(SOURCE / "cmake" / "aarch64-linux-gnu.cmake"),
-        "BOXWRIGHT_GOOGLETEST_SOURCE": "/usr/src/googletest",
-    }
-    return Build("neon", "aarch64-linux-gnu-g++", settings)
+    toolchain = SOURCE / "cmake" / "aarch64-linux-gnu.cmake"
+    return Build("neon", "aarch64-linux-gnu-g++", {"CMAKE_TOOLCHAIN_FILE": str(toolchain)})
 
 
 def core_count() -> int:
