@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 import torchvision
 from torch import Tensor, nn
 
 from tools import workload
+from tools.bench import onnx_export
 from tools.paths import CACHE
-
-_ONNX_OPSET = 17
 
 
 @dataclass(frozen=True)
@@ -51,37 +50,15 @@ class Case:
         return model
 
     def onnx_file(self) -> Path:
-        """The model for this photo's size alone, which lets a peer specialise on it.
-
-        Its masks are not pasted into the image. torchvision exports that as a loop that copies all earlier masks
-        for each new one, which is slow in ONNX Runtime and which OpenVINO cannot convert.
-        """
-
-        def export(path: Path) -> None:
-            model, images = self.load_model(), [self.image()]
-            paste = "torchvision.models.detection.transform.paste_masks_in_image"
-            with torch.no_grad(), mock.patch(paste, lambda masks, _boxes, _size: masks):
-                fields = list(model(images)[0])
-                # The exporter built on torch.export cannot capture these models; torchvision supports this one.
-                torch.onnx.export(
-                    model,
-                    (images,),
-                    str(path),
-                    input_names=["image"],
-                    output_names=fields,
-                    dynamic_axes={field: {0: "detections"} for field in fields},
-                    opset_version=_ONNX_OPSET,
-                    dynamo=False,
-                )
-
-        return self._cached(".onnx", (self, _ONNX_OPSET), export)
+        settings = self, inspect.getsource(onnx_export)
+        return self._cached(".onnx", settings, lambda path: onnx_export.export(self.load_model(), self.image(), path))
 
     def _options(self) -> dict[str, Any]:
         return {"min_size": self.size[0], "max_size": self.size[1]} if self.size else {}
 
     def _cached(self, suffix: str, settings: object, write: Callable[[Path], None]) -> Path:
-        code = Path(workload.__file__).read_text(), Path(__file__).read_text()
-        key = hashlib.sha256(repr((settings, code, torch.__version__, torchvision.__version__)).encode()).hexdigest()
+        origin = settings, inspect.getsource(workload), torch.__version__, torchvision.__version__
+        key = hashlib.sha256(repr(origin).encode()).hexdigest()
         path = CACHE / "models" / f"{self.model}-{key[:16]}{suffix}"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

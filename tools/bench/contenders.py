@@ -80,7 +80,10 @@ def _inductor(case: Case, _threads: int) -> Runner:
     torch._inductor.config.freezing = True
     # Past this limit a function runs eagerly, and a detector calls some once per pyramid level.
     torch._dynamo.config.recompile_limit = 64
-    compiled, images = torch.compile(case.load_model(), dynamic=False), [case.image()]
+    model: Any = case.load_model()
+    # In torch 2.16, freezing fails on a convolution that reads the padded batch, so the one copy into it stays eager.
+    model.transform.batch_images = torch.compiler.disable(model.transform.batch_images)
+    compiled, images = torch.compile(model, dynamic=False), [case.image()]
 
     @torch.no_grad()
     def detect() -> Any:
