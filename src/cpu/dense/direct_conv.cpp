@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <limits>
 
 namespace boxwright::cpu {
 namespace {
@@ -23,89 +23,98 @@ int64_t segments_of(const PackedConv& packed, const ConvPhase& phase) {
   return joins_taps(packed) ? static_cast<int64_t>(phase.y.taps.size()) : phase.taps();
 }
 
-bool inside(int64_t index, int64_t size) { return static_cast<uint64_t>(index) < static_cast<uint64_t>(size); }
-
-/// The positions along an axis whose taps all fall inside an input of `size`.
-Range interior(const PhaseAxis& axis, int64_t size) {
-  if (axis.taps.empty()) return {};
-  const auto [low, high] = std::minmax(axis.taps.front().offset, axis.taps.back().offset);
-  return {ceil_div(std::max<int64_t>(-low, 0), axis.input_step),
-          ceil_div(std::max<int64_t>(size - high, 0), axis.input_step)};
+/// The pixels of a run whose inputs all lie in [0, size), if the first pixel reads from `low` to `high`.
+Range pixels_inside(int64_t length, int64_t low, int64_t high, int64_t step, int64_t size) {
+  Range range{0, length};
+  while (range.size() > 0 && low + range.begin * step < 0) ++range.begin;
+  while (range.size() > 0 && high + (range.end - 1) * step >= size) --range.end;
+  return range;
 }
 
-/// Fills a block with the windows and outputs of pixels.
+/// Makes the block that holds the windows and the outputs of some pixels.
 class WindowPointers {
  public:
-  WindowPointers(const PackedConv& packed, const ConvPhase& phase, int64_t pixels, std::byte* scratch)
+  WindowPointers(const PackedConv& packed, const ConvPhase& phase, std::span<const CellRun> runs, std::byte* scratch)
       : params_(packed.params), phase_(phase), zeros_(packed.zeros.as<float>()), joined_(joins_taps(packed)) {
-    block_.rows = pixels;
-    block_.segments = segments_of(packed, phase);
-    block_.source_stride = phase.taps() == 1 && params_.groups == 1 ? phase.x.input_step * params_.in_channels : 0;
-    block_.targets = reinterpret_cast<StripTargets*>(scratch);
-    block_.sources = reinterpret_cast<StripSources*>(block_.targets + block_.strips());
-    offsets_ = reinterpret_cast<int64_t*>(block_.sources + block_.strips() * block_.segments);
-    copies_ = reinterpret_cast<float*>(offsets_ + block_.segments);
+    bool any_residual = false;
+    for (const CellRun& run : runs) {
+      block.rows += run.length;
+      any_residual = any_residual || run.image->residual != nullptr;
+    }
+    block.segments = segments_of(packed, phase);
+    block.out = reinterpret_cast<float**>(scratch);
+    block.sources = reinterpret_cast<const float**>(scratch) + 2 * block.table_rows();
+    if (any_residual) block.residual = block.sources - block.table_rows();
+    copies_ = reinterpret_cast<float*>(block.sources + block.segments * block.table_rows());
+
+    int64_t row = 0;
+    for (const CellRun& run : runs) {
+      point_at_outputs(run, row);
+      point_at_windows(run, row);
+      row += run.length;
+    }
+    extend_tables();
   }
 
-  const RowBlock& fill(std::span<const Cell> pixels) {
-    for (int64_t strip = 0, i = 0; i < block_.rows; ++strip) {
-      for (int64_t row = 0; row < kStripRows && i < block_.rows; ++row, ++i) {
-        if (pixels[i].image != image_) enter(*pixels[i].image);
-        point_at_output(pixels[i], block_.targets[strip], row);
-        point_at_window(pixels[i], block_.sources + strip * block_.segments, row);
-      }
-    }
-    return block_;
-  }
+  RowBlock block;
 
  private:
-  void enter(const ConvImage& image) {
-    image_ = &image;
-    output_height_ = params_.output_height(image.h);
-    output_width_ = params_.output_width(image.w);
-    interior_rows_ = interior(phase_.y, image.h);
-    interior_columns_ = interior(phase_.x, image.w);
-    int64_t* offset = offsets_;
-    for (const auto& y : phase_.y.taps) {
-      for (const auto& x : phase_.x.taps) {
-        *offset++ = (y.offset * image.w + x.offset) * params_.in_channels;
-        if (joined_) break;
-      }
+  void point_at_outputs(const CellRun& run, int64_t row) const {
+    const ConvImage& image = *run.image;
+    const int64_t y = run.item * params_.output_height(image.h) + phase_.y.first + run.row * phase_.y.step;
+    const int64_t x = phase_.x.first + run.column * phase_.x.step;
+    const int64_t offset = (y * params_.output_width(image.w) + x) * params_.out_channels;
+    const int64_t stride = phase_.x.step * params_.out_channels;
+    point_at_rows(block.out + row, run.length, image.output + offset, stride);
+    if (image.residual) {
+      point_at_rows(block.residual + row, run.length, image.residual + offset, stride);
+    } else if (block.residual) {
+      std::fill_n(block.residual + row, run.length, zeros_);
     }
   }
 
-  void point_at_output(const Cell& pixel, StripTargets& targets, int64_t row) const {
-    const int64_t y = phase_.y.first + pixel.row * phase_.y.step;
-    const int64_t x = phase_.x.first + pixel.column * phase_.x.step;
-    const int64_t offset = ((pixel.item * output_height_ + y) * output_width_ + x) * params_.out_channels;
-    targets.out[row] = image_->output + offset;
-    targets.residual[row] = image_->residual ? image_->residual + offset : nullptr;
-  }
-
-  void point_at_window(const Cell& pixel, StripSources* sources, int64_t row) {
+  void point_at_windows(const CellRun& run, int64_t row) {
+    const ConvImage& image = *run.image;
     const int64_t channels = params_.in_channels;
-    const int64_t y = pixel.row * phase_.y.input_step;
-    const int64_t x = pixel.column * phase_.x.input_step;
-    const int64_t origin = ((pixel.item * image_->h + y) * image_->w + x) * channels;
-    const float* input = image_->input;
-    if (pixel.row >= interior_rows_.begin && pixel.row < interior_rows_.end &&
-        pixel.column >= interior_columns_.begin && pixel.column < interior_columns_.end) {
-      for (int64_t segment = 0; segment < block_.segments; ++segment) {
-        sources[segment][row] = input + (origin + offsets_[segment]);
-      }
-      return;
-    }
+    const int64_t step = phase_.x.input_step;
+    const int64_t segment_taps = joined_ ? params_.x.kernel : 1;
+    const float** table = block.sources + row;
     for (const auto& y_tap : phase_.y.taps) {
-      if (joined_) (*sources++)[row] = copies_;
-      for (const auto& x_tap : phase_.x.taps) {
-        const bool real = inside(y + y_tap.offset, image_->h) && inside(x + x_tap.offset, image_->w);
-        const float* source = real ? input + (origin + (y_tap.offset * image_->w + x_tap.offset) * channels) : zeros_;
-        if (joined_) {
-          copies_ = std::copy_n(source, channels, copies_);
-        } else {
-          (*sources++)[row] = source;
+      const int64_t y = run.row * phase_.y.input_step + y_tap.offset;
+      const bool has_line = inside(y, image.h) && image.w > 0;
+      const float* line = has_line ? image.input + (run.item * image.h + y) * image.w * channels : nullptr;
+      for (size_t tap = 0; tap < phase_.x.taps.size(); tap += segment_taps, table += block.table_rows()) {
+        const int64_t x = run.column * step + phase_.x.taps[tap].offset;
+        const Range whole = has_line ? pixels_inside(run.length, x, x + segment_taps - 1, step, image.w) : Range{};
+        if (whole.size() > 0) {
+          point_at_rows(table + whole.begin, whole.size(), line + (x + whole.begin * step) * channels, step * channels);
+        }
+        for (const Range edge : {Range{0, whole.begin}, Range{whole.end, run.length}}) {
+          for (int64_t i = edge.begin; i < edge.end; ++i) {
+            table[i] = joined_ && has_line ? copy_with_padding(line, x + i * step, image.w) : zeros_;
+          }
         }
       }
+    }
+  }
+
+  const float* copy_with_padding(const float* line, int64_t first, int64_t width) {
+    const float* copy = copies_;
+    for (int64_t x = first; x < first + params_.x.kernel; ++x) {
+      copies_ = std::copy_n(inside(x, width) ? line + x * params_.in_channels : zeros_, params_.in_channels, copies_);
+    }
+    return copy;
+  }
+
+  /// The next block most likely goes on where this one ends.
+  void extend_tables() const {
+    const auto extend = [&](auto* table, int64_t stride) {
+      point_at_rows(table + block.rows - 1, kLookaheadRows + 1, table[block.rows - 1], stride);
+    };
+    extend(block.out, phase_.x.step * params_.out_channels);
+    if (block.residual) extend(block.residual, phase_.x.step * params_.out_channels);
+    for (int64_t segment = 0; segment < block.segments; ++segment) {
+      extend(block.sources + segment * block.table_rows(), phase_.x.input_step * params_.in_channels);
     }
   }
 
@@ -113,46 +122,47 @@ class WindowPointers {
   const ConvPhase& phase_;
   const float* zeros_;
   bool joined_;
-  RowBlock block_;
-  int64_t* offsets_ = nullptr;  // Of each segment from the window's origin, in the current image.
   float* copies_ = nullptr;
-
-  const ConvImage* image_ = nullptr;
-  int64_t output_height_ = 0;
-  int64_t output_width_ = 0;
-  Range interior_rows_;
-  Range interior_columns_;
 };
 
-void multiply_depthwise(const RowBlock& block, const Panels& panels, Range columns, const Epilogue& epilogue) {
-  StripProduct product{.segments = block.segments,
-                       .weights = panels.data,
-                       .panel_stride = round_up(panels.columns, panels.kernels->lanes),
-                       .first_column = columns.begin,
-                       .columns = columns.size(),
-                       .epilogue = &epilogue};
-  for (int64_t strip = 0; strip < block.strips(); ++strip) {
-    product.sources = block.sources + strip * block.segments;
-    product.targets = block.targets + strip;
-    panels.kernels->depthwise[std::min(kStripRows, block.rows - strip * kStripRows) - 1](product);
+/// The taps at the far corner of the window read what no earlier pixel has.
+uint64_t fresh_taps(const ConvPhase& phase) {
+  const auto rows = static_cast<int64_t>(phase.y.taps.size());
+  const auto columns = static_cast<int64_t>(phase.x.taps.size());
+  uint64_t fresh = 0;
+  for (int64_t y = std::max<int64_t>(rows - phase.y.input_step, 0); y < rows; ++y) {
+    for (int64_t x = std::max<int64_t>(columns - phase.x.input_step, 0); x < columns; ++x) {
+      if (y * columns + x < std::numeric_limits<uint64_t>::digits) fresh |= uint64_t{1} << (y * columns + x);
+    }
   }
+  return fresh;
+}
+
+void multiply_depthwise(const RowBlock& block, const ConvPhase& phase, Range columns, const Epilogue& epilogue) {
+  const StripKernels& kernels = *phase.panels.kernels;
+  run_strips(kernels.depthwise, {.block = block,
+                                 .segments = block.segments,
+                                 .weights = phase.panels.data,
+                                 .panel_stride = round_up(phase.panels.columns, kernels.lanes),
+                                 .first_column = columns.begin,
+                                 .columns = columns.size(),
+                                 .epilogue = &epilogue,
+                                 .fresh_segments = fresh_taps(phase)});
 }
 
 void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<const ConvImage> images,
                     const Epilogue& epilogue, Workers& workers) {
   const CellGrid grid(packed.params, images, {phase.y.first, phase.y.step}, {phase.x.first, phase.x.step});
   const int64_t groups = packed.depthwise ? 1 : packed.params.groups;
-  const int64_t strips_that_fit = kMaxPixelScratch / pixel_scratch_bytes(packed, phase, kStripRows);
-  const int64_t max_rows = std::clamp(strips_that_fit * kStripRows, kStripRows, kMaxBlockRows);
+  int64_t max_rows = kMaxBlockRows;
+  while (max_rows > kStripRows && pixel_scratch_bytes(packed, phase, max_rows) > kMaxPixelScratch) max_rows /= 2;
   // Small groups share a task, and so the cost of its pointers.
   const int64_t group_parts = std::clamp<int64_t>(groups * max_rows * phase.panels.floats() / kMaxGroupWork, 1, groups);
   const ProductSplit split(grid.count(), phase.panels, workers.size(), group_parts, max_rows);
 
   workers.for_each(split.tasks() * group_parts, [&](int64_t task, int worker) {
-    const Range rows = split.rows(task / group_parts);
-    std::array<Cell, kMaxBlockRows> pixels;
-    grid.list(rows, pixels.data());
-    convolve_pixels(packed, phase, std::span(pixels).first(rows.size()),
+    std::array<CellRun, kMaxBlockRows> runs;
+    convolve_pixels(packed, phase, grid.list(split.rows(task / group_parts), runs.data()),
                     part_of(groups, 1, group_parts, task % group_parts), split.columns(task / group_parts), epilogue,
                     workers.scratch<std::byte>(worker, pixel_scratch_bytes(packed, phase, max_rows)));
   });
@@ -161,24 +171,25 @@ void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<
 }  // namespace
 
 int64_t pixel_scratch_bytes(const PackedConv& packed, const ConvPhase& phase, int64_t pixels) {
-  const int64_t segments = segments_of(packed, phase);
+  const int64_t pointers = (segments_of(packed, phase) + 2) * (pixels + kLookaheadRows);
   const int64_t copied = joins_taps(packed) ? pixels * phase.panels.depth : 0;
-  return ceil_div(pixels, kStripRows) * (sizeof(StripTargets) + segments * sizeof(StripSources)) +
-         segments * sizeof(int64_t) + copied * sizeof(float);
+  return pointers * sizeof(float*) + copied * sizeof(float);
 }
 
-void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span<const Cell> pixels, Range groups,
+void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span<const CellRun> pixels, Range groups,
                      Range columns, const Epilogue& epilogue, std::byte* scratch) {
-  WindowPointers pointers(packed, phase, static_cast<int64_t>(pixels.size()), scratch);
-  const RowBlock& block = pointers.fill(pixels);
-  if (packed.depthwise) return multiply_depthwise(block, phase.panels, columns, epilogue);
+  const WindowPointers pointers(packed, phase, pixels, scratch);
+  if (packed.depthwise) return multiply_depthwise(pointers.block, phase, columns, epilogue);
   const int64_t inputs = packed.params.in_channels / packed.params.groups;
-  for (int64_t group = groups.begin; group < groups.end; ++group) {
-    Panels panels = phase.panels;
-    panels.data += group * panels.floats();
-    multiply_block(block, panels, columns,
-                   {.epilogue = &epilogue, .source_offset = group * inputs, .target_offset = group * panels.columns});
-  }
+  const bool plain_rows = phase.taps() == 1 && packed.params.groups == 1;
+  Panels panels = phase.panels;
+  panels.data += groups.begin * panels.floats();
+  multiply_block(pointers.block, panels, columns,
+                 {.epilogue = &epilogue,
+                  .source_offset = groups.begin * inputs,
+                  .target_offset = groups.begin * panels.columns,
+                  .series = {groups.size(), inputs, panels.floats(), panels.columns},
+                  .source_stride = plain_rows ? phase.x.input_step * inputs : 0});
 }
 
 void direct_conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue,

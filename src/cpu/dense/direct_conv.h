@@ -15,7 +15,7 @@ void direct_conv(const PackedConv& packed, std::span<const ConvImage> images, co
 int64_t pixel_scratch_bytes(const PackedConv& packed, const ConvPhase& phase, int64_t pixels);
 
 /// Computes `columns` of `groups` for any set of pixels of one phase. A depthwise layer counts as one group.
-void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span<const Cell> pixels, Range groups,
+void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span<const CellRun> pixels, Range groups,
                      Range columns, const Epilogue& epilogue, std::byte* scratch);
 
 }  // namespace boxwright::cpu

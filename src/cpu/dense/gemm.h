@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <type_traits>
 
 #include "cpu/dense/epilogue.h"
 #include "cpu/dense/strip_kernels.h"
@@ -46,40 +48,82 @@ struct Panels {
   void fill(int64_t column, Range rows, const float* from, int64_t row_stride, int64_t column_stride) const;
 };
 
-/// Some rows of a left operand, and where their results go. The depth is cut into equal segments, each contiguous.
-struct RowBlock {
-  StripSources* sources = nullptr;  // [strip][segment]
-  StripTargets* targets = nullptr;  // [strip]
-  int64_t rows = 0;
-  int64_t segments = 1;
-  int64_t source_stride = 0;  // Nonzero if the rows follow each other at about this distance, for prefetching.
+/// A stretch of the depth that is summed in registers: whole segments, or a part of one.
+struct Run {
+  int64_t first_segment;
+  int64_t segments;
+  Range within;
+};
 
-  int64_t strips() const { return ceil_div(rows, kStripRows); }
+class Runs {
+ public:
+  Runs(int64_t segments, int64_t depth, int64_t max_run)
+      : segments_(segments),
+        length_(segments > 0 ? depth / segments : 0),
+        parts_(std::max<int64_t>(ceil_div(length_, max_run), 1)),
+        groups_(parts_ > 1 ? segments : ceil_div(segments, max_run / std::max<int64_t>(length_, 1))) {}
 
-  /// Makes this a block of plain matrices, with one segment. `residual` is optional, and strided like `out`.
-  void point_at(const float* a, int64_t a_stride, float* out, const float* residual, int64_t out_stride);
+  int64_t count() const { return std::max<int64_t>(groups_, 1) * parts_; }
+  int64_t first_row(const Run& run) const { return run.first_segment * length_ + run.within.begin; }
+
+  Run operator[](int64_t index) const {
+    if (count() == 1) return {0, segments_, {0, length_}};
+    const Range group = part_of(segments_, 1, groups_, index / parts_);
+    return {group.begin, group.size(), part_of(length_, kLineFloats, parts_, index % parts_)};
+  }
+
+ private:
+  int64_t segments_;
+  int64_t length_;
+  int64_t parts_;
+  int64_t groups_;
 };
 
 /// The most rows that a block may have.
-constexpr int64_t kMaxBlockRows = 32 * kStripRows;
+constexpr int64_t kMaxBlockRows = 64 * kStripRows;
 
-/// Room for the pointers of a block with one segment.
-struct MatrixRows {
-  RowBlock block(int64_t rows) { return {sources.data(), targets.data(), rows}; }
+/// Points `rows` entries of a table at rows that lie `stride` floats apart.
+template <class Pointer>
+void point_at_rows(Pointer* table, int64_t rows, std::type_identity_t<Pointer> first, int64_t stride) {
+  for (int64_t row = 0; row < rows; ++row) table[row] = first + row * stride;
+}
 
-  std::array<StripSources, kMaxBlockRows / kStripRows> sources;
-  std::array<StripTargets, kMaxBlockRows / kStripRows> targets;
+/// A block of rows of plain matrices.
+class MatrixRows {
+ public:
+  /// `residual` is optional, and strided like `out`.
+  MatrixRows(int64_t rows, const float* a, int64_t a_stride, float* out, const float* residual, int64_t out_stride);
+  MatrixRows(const MatrixRows&) = delete;
+  MatrixRows& operator=(const MatrixRows&) = delete;
+
+  RowBlock block;
+
+ private:
+  std::array<const float*, kMaxBlockRows + kLookaheadRows> sources_;
+  std::array<float*, kMaxBlockRows + kLookaheadRows> out_;
+  std::array<const float*, kMaxBlockRows + kLookaheadRows> residual_;
+};
+
+/// Products of one shape, done in turn: the groups of a convolution, or the points of Winograd's. Each lies so many
+/// floats after the one before it.
+struct ProductSeries {
+  int64_t count = 1;
+  int64_t source_step = 0;
+  int64_t panels_step = 0;
+  int64_t target_step = 0;
 };
 
 struct ProductOptions {
-  const Epilogue* epilogue = nullptr;   // Null stores bare sums.
-  bool accumulate = false;              // Adds what the targets already hold.
-  int64_t source_offset = 0;            // Added to every source pointer.
-  int64_t target_offset = 0;            // Added to the column in the targets and the bias.
-  int64_t max_run = 512;                // The most terms added in one chain. Shorter chains round less.
-  bool cached_targets = false;          // The targets need no prefetching.
-  const float* next_panels = nullptr;   // Panels of the same shape that will be multiplied next, to prefetch.
-  const float* next_sources = nullptr;  // Likewise, rows of the same shape.
+  const Epilogue* epilogue = nullptr;  // Null stores bare sums.
+  bool accumulate = false;             // Adds what the targets already hold.
+  int64_t source_offset = 0;           // Added to every source pointer.
+  int64_t target_offset = 0;           // Added to the column in the targets and the bias.
+  int64_t max_run = 512;               // The most terms added in one chain. Shorter chains round less.
+  ProductSeries series;
+
+  // These only guide prefetching.
+  int64_t source_stride = 0;  // Nonzero if the rows follow each other at about this distance.
+  bool cached_targets = false;
 };
 
 /// Multiplies `block` by `columns` of `panels`, which must begin at a panel.

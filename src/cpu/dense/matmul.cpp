@@ -66,10 +66,9 @@ void matmul(const float* a, const PackedMatrix& b, float* out, int64_t m, const 
   const ProductSplit split(m, b.panels, workers.size());
   workers.for_each(split.tasks(), [&](int64_t task, int) {
     const Range rows = split.rows(task);
-    MatrixRows pointers;
-    RowBlock block = pointers.block(rows.size());
-    block.point_at(a + rows.begin * k, k, out + rows.begin * n, advance(residual, rows.begin * n), n);
-    multiply_block(block, b.panels, split.columns(task), {.epilogue = &epilogue});
+    const MatrixRows pointers(rows.size(), a + rows.begin * k, k, out + rows.begin * n,
+                              advance(residual, rows.begin * n), n);
+    multiply_block(pointers.block, b.panels, split.columns(task), {.epilogue = &epilogue, .source_stride = k});
   });
 }
 
@@ -84,11 +83,10 @@ void batched_matmul(const float* a, const float* b, float* out, const MatmulShap
       const int64_t item = task / split.tasks();
       const Range rows = split.rows(task % split.tasks());
       const int64_t row = item * shape.m + rows.begin;
-      MatrixRows pointers;
-      RowBlock block = pointers.block(rows.size());
-      block.point_at(a + row * shape.k, shape.k, out + row * shape.n, advance(residual, row * shape.n), shape.n);
-      multiply_unpacked(block, b + item * shape.k * shape.n, shape, split.columns(task % split.tasks()), epilogue,
-                        kernels, slab);
+      const MatrixRows pointers(rows.size(), a + row * shape.k, shape.k, out + row * shape.n,
+                                advance(residual, row * shape.n), shape.n);
+      multiply_unpacked(pointers.block, b + item * shape.k * shape.n, shape, split.columns(task % split.tasks()),
+                        epilogue, kernels, slab);
     }
   });
 }

@@ -63,6 +63,30 @@ void pack_groups(const ConvPhase& phase, const ConvParams& params, const float* 
   });
 }
 
+constexpr int64_t kFoldedKernel = 7;
+constexpr int64_t kFoldedTaps = 4;
+
+bool can_fold(const ConvParams& params) {
+  const auto fits = [](const ConvAxis& axis) {
+    return axis.kernel == kFoldedKernel && axis.stride == 2 && axis.dilation == 1;
+  };
+  return !params.transposed && params.groups == 1 && params.in_channels <= kMaxFoldedChannels && fits(params.y) &&
+         fits(params.x);
+}
+
+/// The taps that folding adds to the kernel stay zero.
+void pack_folded(const Panels& panels, int64_t inputs, const float* weight) {
+  constexpr int64_t kArea = kFoldedKernel * kFoldedKernel;
+  for (int64_t position = 0; position < kArea; ++position) {
+    const int64_t y = position / kFoldedKernel;
+    const int64_t x = position % kFoldedKernel;
+    const int64_t row = ((y / 2 * kFoldedTaps + x / 2) * 4 + y % 2 * 2 + x % 2) * inputs;
+    for (int64_t column = 0; column < panels.columns; column += panels.kernels->panel_width) {
+      panels.fill(column, {row, row + inputs}, weight + position, kArea, inputs * kArea);
+    }
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const float* weight, Workers& workers) {
@@ -86,7 +110,10 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
       floats += groups * phase.panels.floats();
     }
   }
-  packed->weights = Block(floats * int64_t{sizeof(float)});
+  Panels& folded = packed->folded_panels;
+  folded = {&kernels, nullptr, can_fold(params) ? kFoldedTaps * kFoldedTaps * 4 * params.in_channels : 0,
+            params.out_channels};
+  packed->weights = Block((floats + folded.floats()) * int64_t{sizeof(float)});
   const int64_t longest_row = std::max(params.in_channels * params.x.kernel, params.out_channels) + kernels.lanes;
   packed->zeros = Block(longest_row * int64_t{sizeof(float)}, Block::Use::sparse);
 
@@ -100,6 +127,8 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
       pack_groups(phase, params, weight, workers);
     }
   }
+  folded.data = data;
+  if (folded.floats() > 0) pack_folded(folded, params.in_channels, weight);
   return packed;
 }
 
@@ -116,20 +145,23 @@ CellGrid::CellGrid(const ConvParams& params, std::span<const ConvImage> images, 
   }
 }
 
-void CellGrid::list(Range range, Cell* cells) const {
-  auto entry = std::ranges::upper_bound(entries_.begin(), entries_.end(), range.begin, {}, &Entry::first);
+std::span<const CellRun> CellGrid::list(Range range, CellRun* runs) const {
+  auto entry = std::upper_bound(entries_.begin(), entries_.end(), range.begin,
+                                [](int64_t index, const Entry& other) { return index < other.first; });
   --entry;
   const int64_t line = (range.begin - entry->first) / entry->columns;
-  Cell cell{entry->image, line / entry->rows, line % entry->rows, (range.begin - entry->first) % entry->columns};
-  for (int64_t i = 0; i < range.size(); ++i) {
-    if (cell.item == cell.image->n) cell = {(++entry)->image};
-    cells[i] = cell;
-    if (++cell.column < entry->columns) continue;
-    cell.column = 0;
-    if (++cell.row < entry->rows) continue;
-    cell.row = 0;
-    ++cell.item;
+  CellRun run{entry->image, line / entry->rows, line % entry->rows, (range.begin - entry->first) % entry->columns};
+  size_t count = 0;
+  for (int64_t left = range.size(); left > 0; left -= run.length) {
+    if (run.item == run.image->n) run = {(++entry)->image};
+    run.length = std::min(left, entry->columns - run.column);
+    runs[count++] = run;
+    run.column = 0;
+    if (++run.row < entry->rows) continue;
+    run.row = 0;
+    ++run.item;
   }
+  return {runs, count};
 }
 
 }  // namespace boxwright::cpu

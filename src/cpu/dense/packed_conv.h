@@ -36,21 +36,29 @@ struct ConvPhase {
   int64_t taps() const { return static_cast<int64_t>(y.taps.size() * x.taps.size()); }
 };
 
+/// A 7x7 kernel at stride 2 is a 4x4 kernel at stride 1, once each 2x2 pixels are folded into the channels of one.
+/// Layers with so few input channels are packed that way too.
+constexpr int64_t kMaxFoldedChannels = 8;
+
 struct PackedConv {
   ConvParams params;
   bool depthwise = false;
   std::vector<ConvPhase> phases;
   std::span<const WinogradForm> winograd_forms;
+  Panels folded_panels;  // Empty, or with rows over [tap y][tap x][pixel y][pixel x][input channel].
   Block weights;
   Block zeros;  // Stands in for any pixel outside the image, and for an absent bias or residual.
 };
 
-/// A place in a `CellGrid`. Its row and column count cells, not pixels.
-struct Cell {
-  const ConvImage* image = nullptr;
-  int64_t item = 0;  // In the batch.
-  int64_t row = 0;
-  int64_t column = 0;
+inline bool inside(int64_t index, int64_t size) { return static_cast<uint64_t>(index) < static_cast<uint64_t>(size); }
+
+/// Neighbours in one row of a `CellGrid`. The row and the column count cells, not pixels.
+struct CellRun {
+  const ConvImage* image;
+  int64_t item;  // In the batch.
+  int64_t row;
+  int64_t column;
+  int64_t length;
 };
 
 /// Numbers the cells (pixels of a phase, or Winograd tiles) of all images of a call in one sequence.
@@ -66,7 +74,14 @@ class CellGrid {
 
   int64_t count() const { return count_; }
 
-  void list(Range range, Cell* cells) const;
+  /// Fills `runs` with the cells of `range`, and returns those that it used. `range.size()` of them are always enough.
+  std::span<const CellRun> list(Range range, CellRun* runs) const;
+
+  CellRun operator[](int64_t index) const {
+    CellRun cell{};
+    list({index, index + 1}, &cell);
+    return cell;
+  }
 
  private:
   struct Entry {

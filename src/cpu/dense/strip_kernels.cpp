@@ -19,19 +19,29 @@ namespace {
 
 // The sums, one row of weights and a broadcast fill the registers: 6 x 4 + 5 of 32, or 6 x 2 + 3 of 16.
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
-constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 constexpr int64_t kDepthUnroll = 4;
-constexpr int64_t kPrefetchesPerRound = ceil_div(kPanelVectors * kLanes, 2 * kLineFloats);
+constexpr int64_t kPrefetchesPerRound = ceil_div(kPanelVectors * kFloatLanes, 2 * kLineFloats);
 
 HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+/// a * b + sum. Given the intrinsic, GCC picks forms that overwrite a factor, and then shuffles and spills the sums.
+HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  auto raw = sum.raw;
+  asm("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return Floats{raw};
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
 HWY_NOINLINE void finish_columns(const StripProduct& product, int64_t row, int64_t first, int64_t count,
                                  const float* sums) {
-  float* out = product.targets->out[row] + first;
-  const float* residual = product.targets->residual[row];
+  float* out = product.block.out[row] + first;
+  const float* residual = product.block.residual ? product.block.residual[row] : nullptr;
   const Epilogue* epilogue = product.epilogue;
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Vec value = load(sums + i);
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
+    Floats value = load(sums + i);
     if (product.accumulate) value = hn::Add(value, load_first(out + i, count - i));
     if (epilogue) {
       if (epilogue->bias) value = hn::Add(value, load_first(epilogue->bias + first + i, count - i));
@@ -50,98 +60,122 @@ void finish_row(const StripProduct& product, int64_t row, const float* sums) {
 
 template <int kRows, int kVectors>
 struct RegisterTile {
-  static constexpr int64_t kWidth = kVectors * kLanes;
+  static constexpr int64_t kWidth = kVectors * kFloatLanes;
 
-  Vec sums[kRows][kVectors];
+  Floats sums[kRows][kVectors];
 
   HWY_INLINE void clear() {
-    BOXWRIGHT_UNROLL for (auto& row : sums) { BOXWRIGHT_UNROLL for (Vec& sum : row) sum = hn::Zero(Tag()); }
+    BOXWRIGHT_UNROLL for (auto& row : sums) { BOXWRIGHT_UNROLL for (Floats& sum : row) sum = hn::Zero(FloatTag()); }
   }
 
   HWY_INLINE void add_outer_product(const float* const (&rows)[kRows], int64_t index, const float* weights) {
-    Vec columns[kVectors];
-    BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(weights + v * kLanes);
+    Floats columns[kVectors];
+    BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(weights + v * kFloatLanes);
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec value = splat(rows[r][index]);
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, columns[v], sums[r][v]);
+      const Floats value = splat(rows[r][index]);
+      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = add_product(value, columns[v], sums[r][v]);
     }
   }
 
   HWY_INLINE void add_to_row(int row, const float* values) {
-    BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Add(sums[row][v], load(values + v * kLanes));
+    BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] =
+        hn::Add(sums[row][v], load(values + v * kFloatLanes));
   }
 
   /// Rounds exactly as `finish_columns` does.
-  HWY_INLINE void finish(const StripProduct& product, int64_t first, int64_t count) {
+  HWY_INLINE void finish(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
     const Epilogue* epilogue = product.epilogue;
     if (HWY_UNLIKELY(count < kWidth || (epilogue && epilogue->activation == Activation::silu))) {
-      return finish_through_memory(product, first, std::min(count, kWidth));
+      return finish_through_memory(product, row, first, std::min(count, kWidth));
     }
-    const StripTargets& targets = *product.targets;
+    float* const* targets = product.block.out + row;
     if (product.accumulate) {
-      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, targets.out[r] + first);
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, targets[r] + first);
     }
-    if (epilogue) apply(*epilogue, targets, first);
+    if (epilogue) apply(*epilogue, product.block.residual, row, first);
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      float* out = targets.out[r] + first;
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], out + v * kLanes);
+      float* out = targets[r] + first;
+      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], out + v * kFloatLanes);
     }
   }
 
-  HWY_INLINE void apply(const Epilogue& epilogue, const StripTargets& targets, int64_t first) {
-    const Vec low = splat(epilogue.low);
-    const Vec high = splat(epilogue.high);
-    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      if (epilogue.bias) add_to_row(r, epilogue.bias + first);
-      if (targets.residual[r]) add_to_row(r, targets.residual[r] + first);
-      BOXWRIGHT_UNROLL for (Vec& sum : sums[r]) sum = clamp(sum, low, high);
+  HWY_INLINE void apply(const Epilogue& epilogue, const float* const* residual, int64_t row, int64_t first) {
+    if (epilogue.bias) {
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, epilogue.bias + first);
+    }
+    if (residual) {
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, residual[row + r] + first);
+    }
+    const Floats low = splat(epilogue.low);
+    const Floats high = splat(epilogue.high);
+    BOXWRIGHT_UNROLL for (auto& values : sums) {
+      BOXWRIGHT_UNROLL for (Floats& sum : values) sum = clamp(sum, low, high);
     }
     if (epilogue.activation != Activation::hard_swish) return;
-    BOXWRIGHT_UNROLL for (auto& row : sums) { BOXWRIGHT_UNROLL for (Vec& sum : row) sum = hard_swish(sum); }
+    BOXWRIGHT_UNROLL for (auto& values : sums) { BOXWRIGHT_UNROLL for (Floats& sum : values) sum = hard_swish(sum); }
   }
 
-  HWY_INLINE void finish_through_memory(const StripProduct& product, int64_t first, int64_t count) {
+  HWY_INLINE void finish_through_memory(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
     float rows[kRows][kWidth];
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], rows[r] + v * kLanes);
+      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], rows[r] + v * kFloatLanes);
     }
-    for (int r = 0; r < kRows; ++r) finish_columns(product, r, first, count, rows[r]);
+    for (int r = 0; r < kRows; ++r) finish_columns(product, row + r, first, count, rows[r]);
   }
 };
 
 template <int64_t kWidth>
-HWY_INLINE void prefetch_targets(const StripTargets& targets, int64_t first) {
+HWY_INLINE void prefetch_strip(const float* const* rows, int64_t first) {
   BOXWRIGHT_UNROLL for (int r = 0; r < kStripRows; ++r) {
-    BOXWRIGHT_UNROLL for (int64_t i = 0; i < kWidth; i += kLineFloats) {
-      prefetch_to_l2(targets.out[r] + first + i);
-      if (targets.residual[r]) prefetch_to_l2(targets.residual[r] + first + i);
-    }
+    BOXWRIGHT_UNROLL for (int64_t i = 0; i < kWidth; i += kLineFloats) prefetch_to_l2(rows[r] + first + i);
   }
 }
 
+template <int64_t kWidth>
+HWY_INLINE void prefetch_targets(const RowBlock& block, int64_t row, int64_t first) {
+  prefetch_strip<kWidth>(block.out + row, first);
+  if (block.residual) prefetch_strip<kWidth>(block.residual + row, first);
+}
+
+/// A stream of prefetches that the inner loop drives.
+struct PrefetchStream {
+  HWY_INLINE PrefetchStream(const float* origin, const Prefetch& prefetch)
+      : address(reinterpret_cast<const char*>(origin + prefetch.distance)), step(prefetch.step) {}
+
+  HWY_INLINE void advance() {
+    prefetch_to_l2(address);
+    address += step;
+  }
+
+  const char* address;
+  int64_t step;
+};
+
 template <int kRows, int kVectors>
-void multiply_strip(const StripProduct& product) {
-  constexpr int64_t kWidth = kVectors * kLanes;
-  const auto* next_source = reinterpret_cast<const char*>(product.next_sources.start);
+HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
+  constexpr int64_t kWidth = kVectors * kFloatLanes;
+  const int64_t table_rows = product.block.table_rows();
+  const float* const* sources = product.block.sources + product.first_segment * table_rows + row;
+  const int64_t share = row / kStripRows * product.weights_per_strip;
+  PrefetchStream next_sources(product.segments > 0 ? sources[0] + product.source_offset : product.weights,
+                              product.next_sources);
   for (int64_t panel = 0; panel * kWidth < product.columns; ++panel) {
     const int64_t first = product.first_column + panel * kWidth;
-    if (product.next_targets) prefetch_targets<kWidth>(*product.next_targets, first);
+    if (product.prefetch_targets) prefetch_targets<kWidth>(product.block, row + kStripRows, first);
     const float* weights = product.weights + panel * product.panel_stride;
-    const auto* next_weight = reinterpret_cast<const char*>(product.next_weights.start + panel * product.panel_stride);
+    PrefetchStream next_weights(weights + share, product.next_weights);
 
     RegisterTile<kRows, kVectors> tile;
     tile.clear();
     for (int64_t segment = 0; segment < product.segments; ++segment) {
       const float* rows[kRows];
-      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = product.sources[segment][r];
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = sources[segment * table_rows + r];
       int64_t index = product.source_offset;
       const int64_t end = index + product.depth;
       for (; index + kDepthUnroll <= end; index += kDepthUnroll) {
         BOXWRIGHT_UNROLL for (int64_t i = 0; i < kPrefetchesPerRound; ++i) {
-          prefetch_to_l2(next_weight);
-          prefetch_to_l2(next_source);
-          next_weight += product.next_weights.step;
-          next_source += product.next_sources.step;
+          next_weights.advance();
+          next_sources.advance();
         }
         BOXWRIGHT_UNROLL for (int64_t i = 0; i < kDepthUnroll; ++i, weights += kWidth) {
           tile.add_outer_product(rows, index + i, weights);
@@ -151,46 +185,64 @@ void multiply_strip(const StripProduct& product) {
         tile.add_outer_product(rows, index, weights);
       }
     }
-    tile.finish(product, first, product.columns - panel * kWidth);
+    tile.finish(product, row, first, product.columns - panel * kWidth);
   }
 }
 
-/// Only the last vector may be partial, and only if `kPartial`.
+template <int kRows, int kVectors>
+void multiply_strips(const StripProduct& product, int64_t first_row, int64_t strips) {
+  for (int64_t i = 0; i < strips; ++i) multiply_strip<kRows, kVectors>(product, first_row + i * kRows);
+}
+
 template <int kRows, int kVectors, bool kPartial>
-HWY_INLINE void depthwise_columns(const StripProduct& product, int64_t first, int64_t count) {
+HWY_INLINE void depthwise_columns(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
+  prefetch_targets<kVectors * kFloatLanes>(product.block, row + kLookaheadRows, first);
   RegisterTile<kRows, kVectors> tile;
   tile.clear();
-  for (int64_t segment = 0; segment < product.segments; ++segment) {
-    const float* weights = product.weights + segment * product.panel_stride + first;
+  const float* const* sources = product.block.sources + row;
+  const float* weights = product.weights + first;
+  uint64_t fresh = product.fresh_segments;
+  for (int64_t segment = 0; segment < product.segments; ++segment, fresh >>= 1) {
+    if (fresh & 1) prefetch_strip<kVectors * kFloatLanes>(sources + kLookaheadRows, first);
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      const float* source = product.sources[segment][r] + first;
+      const float* source = sources[r] + first;
       BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Vec value = kPartial ? load_first(source, count) : load(source + v * kLanes);
-        tile.sums[r][v] = hn::MulAdd(value, load(weights + v * kLanes), tile.sums[r][v]);
+        const Floats value = kPartial ? load_first(source, count) : load(source + v * kFloatLanes);
+        tile.sums[r][v] = hn::MulAdd(value, load(weights + v * kFloatLanes), tile.sums[r][v]);
       }
     }
+    sources += product.block.table_rows();
+    weights += product.panel_stride;
   }
-  tile.finish(product, first, count);
+  tile.finish(product, row, first, count);
 }
 
 template <int kRows>
-void depthwise_strip(const StripProduct& product) {
+void depthwise_strips(const StripProduct& product, int64_t first_row, int64_t strips) {
   const int64_t end = product.first_column + product.columns;
-  int64_t first = product.first_column;
-  for (; first + 2 * kLanes <= end; first += 2 * kLanes) depthwise_columns<kRows, 2, false>(product, first, 2 * kLanes);
-  for (; first < end; first += kLanes) depthwise_columns<kRows, 1, true>(product, first, std::min(kLanes, end - first));
+  for (int64_t row = first_row; row < first_row + strips * kRows; row += kRows) {
+    int64_t first = product.first_column;
+    for (; first + 2 * kFloatLanes <= end; first += 2 * kFloatLanes) {
+      depthwise_columns<kRows, 2, false>(product, row, first, 2 * kFloatLanes);
+    }
+    if (first + kFloatLanes <= end) {
+      depthwise_columns<kRows, 1, false>(product, row, first, kFloatLanes);
+      first += kFloatLanes;
+    }
+    if (first < end) depthwise_columns<kRows, 1, true>(product, row, first, end - first);
+  }
 }
 
 template <int kRows, int... kVectors>
 constexpr void list_kernels(StripKernels& kernels, std::integer_sequence<int, kVectors...>) {
-  kernels.multiply[kRows - 1] = {&multiply_strip<kRows, kVectors + 1>...};
-  kernels.depthwise[kRows - 1] = &depthwise_strip<kRows>;
+  ((kernels.multiply[kVectors][kRows - 1] = &multiply_strips<kRows, kVectors + 1>), ...);
+  kernels.depthwise[kRows - 1] = &depthwise_strips<kRows>;
   if constexpr (kRows > 1) list_kernels<kRows - 1>(kernels, std::integer_sequence<int, kVectors...>());
 }
 
 constexpr StripKernels make_kernels() {
-  StripKernels kernels{.lanes = kLanes,
-                       .panel_width = kPanelVectors * kLanes,
+  StripKernels kernels{.lanes = kFloatLanes,
+                       .panel_width = kPanelVectors * kFloatLanes,
                        .depth_per_prefetch = kDepthUnroll / kPrefetchesPerRound,
                        .finish_row = &finish_row};
   list_kernels<kStripRows>(kernels, std::make_integer_sequence<int, kPanelVectors>());

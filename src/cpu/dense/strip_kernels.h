@@ -8,30 +8,40 @@
 #include <cstdint>
 
 #include "cpu/dense/epilogue.h"
+#include "runtime/memory.h"
 
 namespace boxwright::cpu {
 
+constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 constexpr int64_t kStripRows = 6;
 constexpr int64_t kMaxPanelVectors = 4;
 
-/// Where each row of a strip starts in one segment of the left operand.
-using StripSources = std::array<const float*, kStripRows>;
+/// Kernels look this far past a block's last row in its tables, for addresses to prefetch.
+constexpr int64_t kLookaheadRows = 2 * kStripRows;
 
-struct StripTargets {
-  std::array<float*, kStripRows> out;
-  std::array<const float*, kStripRows> residual;  // Null where there is none.
+/// Where the rows of a left operand are, and where their results go. The depth is cut into equal segments, each
+/// contiguous in memory.
+struct RowBlock {
+  int64_t rows = 0;
+  int64_t segments = 1;
+  const float** sources = nullptr;   // [segment][table_rows()]
+  float** out = nullptr;             // [table_rows()]
+  const float** residual = nullptr;  // Likewise, or null.
+
+  int64_t table_rows() const { return rows + kLookaheadRows; }
 };
 
-/// Memory to pull into the cache while the arithmetic runs.
+/// Memory that the inner loop pulls into the cache.
 struct Prefetch {
-  const float* start = nullptr;
-  int64_t step = 0;  // In bytes; `StripKernels::depth_per_prefetch` gives the pace.
+  int64_t distance = 0;  // In floats, from what the loop reads first.
+  int64_t step = 0;      // In bytes; `StripKernels::depth_per_prefetch` gives the pace.
 };
 
 /// out[row, column] = the sum over segments and depth of source[segment][row][depth] * weights[segment, depth, column].
 /// Depthwise, `depth` is unused and each column reads its own element of the source.
 struct StripProduct {
-  const StripSources* sources = nullptr;
+  RowBlock block;
+  int64_t first_segment = 0;
   int64_t segments = 0;
   int64_t source_offset = 0;
   int64_t depth = 0;  // Of one segment.
@@ -39,33 +49,45 @@ struct StripProduct {
   const float* weights = nullptr;
   int64_t panel_stride = 0;
 
-  const StripTargets* targets = nullptr;
   int64_t first_column = 0;  // In the targets and the bias.
   int64_t columns = 0;
   bool accumulate = false;             // Adds what the targets already hold.
   const Epilogue* epilogue = nullptr;  // Null stores bare sums.
 
-  const StripTargets* next_targets = nullptr;  // Optional, to prefetch.
-  Prefetch next_weights;                       // Moves by `panel_stride` with each panel.
+  bool prefetch_targets = false;
   Prefetch next_sources;
+  Prefetch next_weights;
+  int64_t weights_per_strip = 0;  // Each strip prefetches its own share of the next weights.
+  uint64_t fresh_segments = 0;    // Depthwise: a bit for each segment that earlier rows have not read.
 };
 
 struct StripKernels {
-  using Kernel = void (*)(const StripProduct&);
+  /// Computes `strips` strips, from `first_row` of the block on.
+  using Kernel = void (*)(const StripProduct& product, int64_t first_row, int64_t strips);
+  /// Indexed by the rows of a strip, less one.
+  using Family = std::array<Kernel, kStripRows>;
 
   int64_t lanes = 0;
   int64_t panel_width = 0;  // The columns of the register tile.
   int64_t depth_per_prefetch = 0;
 
-  /// Indexed by [rows - 1][vectors in a row of the panel - 1].
-  std::array<std::array<Kernel, kMaxPanelVectors>, kStripRows> multiply{};
+  /// Indexed by the vectors in a row of the panel, less one.
+  std::array<Family, kMaxPanelVectors> multiply{};
 
-  /// Indexed by [rows - 1]. Its weights are one panel, with rows `panel_stride` apart and padded to whole vectors.
-  std::array<Kernel, kStripRows> depthwise{};
+  /// Its weights are one panel, with rows `panel_stride` apart and padded to whole vectors.
+  Family depthwise{};
 
   /// Stores `product.columns` sums, padded to whole vectors, to one row of the targets as a kernel would.
   void (*finish_row)(const StripProduct& product, int64_t row, const float* sums) = nullptr;
 };
+
+/// Computes all rows of the block.
+inline void run_strips(const StripKernels::Family& family, const StripProduct& product) {
+  const int64_t whole = product.block.rows / kStripRows;
+  const int64_t rest = product.block.rows % kStripRows;
+  if (whole > 0) family.back()(product, 0, whole);
+  if (rest > 0) family[rest - 1](product, whole * kStripRows, 1);
+}
 
 /// Those of the active instruction set.
 const StripKernels& strip_kernels();

@@ -12,8 +12,10 @@
 namespace boxwright::cpu {
 namespace {
 
-constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 constexpr int64_t kMinChannels = 16;
+
+// The output transform amplifies the rounding of the sums, so their chains are shorter than elsewhere.
+constexpr int64_t kMaxRun = 256;
 
 // Sizes of scratch memory. What all workers share should stay in the L3 cache.
 constexpr int64_t kPassWeightFloats = int64_t{5} << 20;
@@ -21,16 +23,21 @@ constexpr int64_t kStageFloats = int64_t{6} << 20;
 constexpr int64_t kStageWeightFloats = int64_t{64} << 10;
 constexpr int64_t kAllBlocksFloats = int64_t{8} << 20;
 
-// A block streams all the weights, so fewer tiles than this would wait for memory.
-constexpr int64_t kMinBlockTiles = 3 * kStripRows;
+// A block streams all the weights, so it needs many tiles, unless the weights are few enough to stay near the core.
+constexpr int64_t kCachedWeightFloats = int64_t{64} << 10;
+constexpr int64_t kMinBlockTiles = 18;
 constexpr int64_t kBlockTiles = 48;
+
+const Panels& taps_for(const PackedConv& packed, const WinogradForm& form) {
+  return form.folded ? packed.folded_panels : packed.phases[0].panels;
+}
 
 class WinogradCall {
  public:
   WinogradCall(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
                const Epilogue& epilogue, Workers& workers)
-      : taps_(packed.phases[0].panels),
-        channels_(packed.params.in_channels),
+      : taps_(taps_for(packed, form)),
+        channels_(taps_.depth / (form.taps * form.taps)),
         panel_width_(taps_.kernels->panel_width),
         form_(form),
         tiles_(packed, form, images, epilogue),
@@ -53,41 +60,58 @@ class WinogradCall {
   }
 
  private:
-  /// The weights of one point, for some of the output channels.
-  Panels point_panels(float* data, Range columns) const { return {taps_.kernels, data, channels_, columns.size()}; }
-  int64_t point_stride(Range columns) const {
-    return (ceil_div(point_panels(nullptr, columns).floats(), kLineFloats) | 1) * kLineFloats;
+  /// The transformed weights of some input and output channels, for consecutive points.
+  struct PointWeights {
+    PointWeights(const StripKernels* kernels, Range depth, Range columns)
+        : depth(depth),
+          columns(columns),
+          first{kernels, nullptr, depth.size(), columns.size()},
+          stride(odd_lines(first.floats())) {}
+
+    Panels at(int64_t point) const { return {first.kernels, first.data + point * stride, first.depth, first.columns}; }
+
+    Range depth;
+    Range columns;
+    Panels first;
+    int64_t stride;
+  };
+
+  /// Transforms the panel at `column` for one row of points, and stores those from `first_point` on.
+  void transform_panel(int64_t row, int64_t column, const PointWeights& weights, int64_t first_point) const {
+    const int64_t width = taps_.width(column);
+    form_.transform_weights(taps_.start(column) + weights.depth.begin * width, channels_ * width,
+                            weights.depth.size() * width, row,
+                            weights.at(first_point).start(column - weights.columns.begin), weights.stride);
   }
 
-  /// Transforms the panel at `column` for one row of points. `points` holds that row's weights for `columns`.
-  void transform_panel(int64_t row, int64_t column, Range columns, float* points) const {
-    form_.transform_weights(taps_.start(column), channels_ * taps_.width(column), row,
-                            points + (column - columns.begin) * channels_, point_stride(columns));
-  }
-
-  /// Padding columns are multiplied too: the rows have room, and whole vectors are faster.
-  void multiply(const float* inputs, int64_t input_stride, int64_t tiles, Panels weights, float* products,
-                int64_t product_stride, ProductOptions options) const {
-    weights.columns = round_up(weights.columns, taps_.kernels->lanes);
-    options.max_run = 512;
-    MatrixRows pointers;
-    RowBlock block = pointers.block(tiles);
-    block.point_at(inputs, input_stride, products, nullptr, product_stride);
-    multiply_block(block, weights, {0, weights.columns}, options);
+  /// Multiplies `tiles` rows for each of `points` points.
+  static void multiply(const PointMatrices& inputs, const PointWeights& weights, const PointMatrices& products,
+                       int64_t points, int64_t tiles, bool cached_products) {
+    // The rows have room for the padding columns too, and whole vectors are faster.
+    Panels panels = weights.first;
+    panels.columns = round_up(panels.columns, panels.kernels->lanes);
+    const MatrixRows pointers(tiles, inputs.data, inputs.row_stride, products.data, nullptr, products.row_stride);
+    multiply_block(pointers.block, panels, {0, panels.columns},
+                   {.accumulate = weights.depth.begin > 0,
+                    .max_run = kMaxRun,
+                    .series = {points, inputs.point_stride, weights.stride, products.point_stride},
+                    .source_stride = inputs.row_stride,
+                    .cached_targets = cached_products});
   }
 
   void run_by_blocks(Range columns) {
-    const int64_t stride = point_stride(columns);
-    auto* weights = workers_.shared_scratch<float>(form_.points() * stride);
+    PointWeights weights(taps_.kernels, {0, channels_}, columns);
+    weights.first.data = workers_.shared_scratch<float>(form_.points() * weights.stride);
     workers_.for_each(ceil_div(columns.size(), panel_width_) * form_.side, [&](int64_t task, int) {
       const int64_t row = task % form_.side;
-      transform_panel(row, columns.begin + task / form_.side * panel_width_, columns,
-                      weights + row * form_.side * stride);
+      transform_panel(row, columns.begin + task / form_.side * panel_width_, weights, row * form_.side);
     });
 
-    const int64_t widest = std::max(channels_, columns.size());
+    const int64_t widest = std::max(tiles_.input_row_floats(), columns.size());
     const int64_t tiles_that_fit = kAllBlocksFloats / (workers_.size() * form_.points() * widest);
-    const int64_t block_strips = std::clamp(tiles_that_fit, kMinBlockTiles, kBlockTiles) / kStripRows;
+    const bool cached_weights = form_.points() * weights.stride <= kCachedWeightFloats;
+    const int64_t block_strips =
+        std::clamp(cached_weights ? 0 : tiles_that_fit, kMinBlockTiles, kBlockTiles) / kStripRows;
     const int64_t strips = ceil_div(tiles_.count(), kStripRows);
     const int64_t blocks = std::min(round_up(ceil_div(strips, block_strips), workers_.size()), strips);
     workers_.for_each(blocks, [&](int64_t block, int worker) {
@@ -96,61 +120,53 @@ class WinogradCall {
       PointMatrices products(block_strips * kStripRows, widest);
       const int64_t floats = (form_.points() + 1) * products.point_stride;
       products.data = workers_.scratch<float>(worker, floats + tiles_.scratch_floats(columns.size()));
-      PointMatrices inputs = products;
-      inputs.data += inputs.point_stride;
+      const PointMatrices inputs = products.from(1, 0, 0);
 
-      tiles_.read(tiles, inputs, 0);
-      for (int64_t point = 0; point < form_.points(); ++point) {
-        multiply(inputs.row(point, 0), inputs.row_stride, tiles.size(), point_panels(weights + point * stride, columns),
-                 products.row(point, 0), products.row_stride,
-                 {.cached_targets = true,
-                  .next_panels = weights + (point + 1) % form_.points() * stride,
-                  .next_sources = inputs.row(point + 1, 0)});
-      }
-      tiles_.write(tiles, columns, products, 0, products.data + floats);
+      tiles_.read(tiles, inputs);
+      multiply(inputs, weights, products, form_.points(), tiles.size(), true);
+      tiles_.write(tiles, columns, products, products.data + floats);
     });
   }
 
   void run_by_stages(Range tiles) {
-    PointMatrices inputs(tiles.size(), channels_);
+    PointMatrices inputs(tiles.size(), tiles_.input_row_floats());
     PointMatrices products(tiles.size(), taps_.columns);
     inputs.data = workers_.shared_scratch<float>(form_.points() * (inputs.point_stride + products.point_stride));
-    products.data = inputs.row(form_.points(), 0);
+    products.data = inputs.from(form_.points(), 0, 0).data;
     const int64_t grain = std::min(kStripRows, tiles.size() / workers_.size());
 
     workers_.for_ranges(tiles.size(), grain, [&](int64_t begin, int64_t end, int) {
-      tiles_.read({tiles.begin + begin, tiles.begin + end}, inputs, begin);
+      tiles_.read({tiles.begin + begin, tiles.begin + end}, inputs.from(0, begin, 0));
     });
     multiply_stage(tiles.size(), inputs, products);
     workers_.for_ranges(tiles.size(), grain, [&](int64_t begin, int64_t end, int worker) {
-      tiles_.write({tiles.begin + begin, tiles.begin + end}, {0, taps_.columns}, products, begin,
+      tiles_.write({tiles.begin + begin, tiles.begin + end}, {0, taps_.columns}, products.from(0, begin, 0),
                    workers_.scratch<float>(worker, tiles_.scratch_floats(taps_.columns)));
     });
   }
 
   /// A task takes one row of points and a few panels, and only a part of the tiles if threads would else be idle.
   void multiply_stage(int64_t tiles, const PointMatrices& inputs, const PointMatrices& products) {
-    const int64_t panels_that_fit = std::max<int64_t>(kStageWeightFloats / (form_.side * channels_ * panel_width_), 1);
+    const int64_t panel_floats = form_.side * std::min(channels_, kMaxRun) * panel_width_;
+    const int64_t panels_that_fit = std::max<int64_t>(kStageWeightFloats / panel_floats, 1);
     const int64_t wanted = ceil_div(2 * workers_.size(), form_.side);
     const int64_t column_parts = std::min(std::max(ceil_div(taps_.count(), panels_that_fit), wanted), taps_.count());
-    const int64_t tile_parts = std::min(ceil_div(wanted, column_parts), ceil_div(tiles, kMinBlockTiles));
+    const int64_t tile_parts = std::max(std::min(ceil_div(wanted, column_parts), ceil_div(tiles, kMinBlockTiles)),
+                                        ceil_div(tiles, kMaxBlockRows));
 
-    workers_.for_each(form_.side * column_parts * tile_parts, [&](int64_t task, int worker) {
-      const int64_t row = task / (column_parts * tile_parts);
-      const Range columns = part_of(taps_.columns, panel_width_, column_parts, task / tile_parts % column_parts);
+    workers_.for_each(column_parts * form_.side * tile_parts, [&](int64_t task, int worker) {
+      const int64_t row = task / tile_parts % form_.side;
+      const Range columns = part_of(taps_.columns, panel_width_, column_parts, task / tile_parts / form_.side);
       const Range part = part_of(tiles, kStripRows, tile_parts, task % tile_parts);
-      const int64_t stride = point_stride(columns);
-      auto* weights = workers_.scratch<float>(worker, form_.side * stride);
-      for (int64_t column = columns.begin; column < columns.end; column += panel_width_) {
-        transform_panel(row, column, columns, weights);
-      }
-      for (int64_t x = 0; x < form_.side; ++x) {
-        const int64_t point = row * form_.side + x;
-        for (int64_t tile = part.begin; tile < part.end; tile += kMaxBlockRows) {
-          multiply(inputs.row(point, tile), inputs.row_stride, std::min(kMaxBlockRows, part.end - tile),
-                   point_panels(weights + x * stride, columns), products.row(point, tile) + columns.begin,
-                   products.row_stride, {});
+      const Runs runs(1, channels_, kMaxRun);
+      for (int64_t run = 0; run < runs.count(); ++run) {
+        PointWeights weights(taps_.kernels, runs[run].within, columns);
+        weights.first.data = workers_.scratch<float>(worker, form_.side * weights.stride);
+        for (int64_t column = columns.begin; column < columns.end; column += panel_width_) {
+          transform_panel(row, column, weights, 0);
         }
+        multiply(inputs.from(row * form_.side, part.begin, weights.depth.begin), weights,
+                 products.from(row * form_.side, part.begin, columns.begin), form_.side, part.size(), false);
       }
     });
   }
@@ -167,6 +183,7 @@ class WinogradCall {
 
 bool winograd_applies(const PackedConv& packed, const WinogradForm& form) {
   const ConvParams& params = packed.params;
+  if (form.folded) return packed.folded_panels.depth > 0 && params.out_channels > 0;
   const auto fits = [&](const ConvAxis& axis) {
     return axis.kernel == 3 && axis.dilation == 1 && axis.stride == form.stride;
   };
@@ -182,14 +199,14 @@ const WinogradForm* choose_winograd_form(const PackedConv& packed, std::span<con
   const auto cells = [&](int64_t side) {
     return static_cast<double>(CellGrid(packed.params, images, {0, side}, {0, side}).count());
   };
-  const auto inputs = static_cast<double>(packed.params.in_channels);
-  const auto outputs =
-      static_cast<double>(round_up(packed.params.out_channels, packed.phases[0].panels.kernels->lanes));
+  const Panels& direct = packed.phases[0].panels;
+  const auto outputs = static_cast<double>(round_up(direct.columns, direct.kernels->lanes));
   const WinogradForm* best = nullptr;
   double least = 0;
   for (const WinogradForm& form : packed.winograd_forms) {
     if (!winograd_applies(packed, form)) continue;
-    if (!best) least = cells(1) * 9 * inputs * outputs;
+    if (!best) least = cells(1) * static_cast<double>(direct.floats());
+    const auto inputs = static_cast<double>(packed.params.in_channels * (form.folded ? 4 : 1));
     const double tile_cost = inputs * outputs + kTileTransformCost * (inputs + outputs);
     const double cost = form.points() * (cells(form.outputs) * tile_cost + kWeightTransformCost * inputs * outputs);
     if (cost < least) {

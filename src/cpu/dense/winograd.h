@@ -1,4 +1,4 @@
-// Winograd convolution for 3x3 kernels.
+// Winograd convolution for 3x3 kernels at stride 1 or 2, and for the 7x7 kernel at stride 2 that starts a network.
 //
 // The weights are transformed anew in each call. That costs little beside the products, and the packed weights stay
 // as small as the model's own, where keeping the points would take 4 to 9 times as much for each tile size.

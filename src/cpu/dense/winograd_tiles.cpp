@@ -8,17 +8,6 @@
 #include "cpu/dense/direct_conv.h"
 
 namespace boxwright::cpu {
-namespace {
-
-constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
-
-/// Rounds up to an odd number of cache lines.
-int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
-
-}  // namespace
-
-PointMatrices::PointMatrices(int64_t tiles, int64_t channels)
-    : row_stride(odd_lines(channels)), point_stride(odd_lines(tiles * row_stride)) {}
 
 WinogradTiles::WinogradTiles(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
                              const Epilogue& epilogue)
@@ -30,23 +19,71 @@ WinogradTiles::WinogradTiles(const PackedConv& packed, const WinogradForm& form,
       zeros_(packed.zeros.as<float>()),
       grid_(packed.params, images, {0, form.outputs}, {0, form.outputs}) {}
 
-void WinogradTiles::read(Range tiles, const PointMatrices& points, int64_t first_row) const {
-  const int64_t channels = params_.in_channels;
-  std::array<const float*, kMaxTilePoints> pixels;
+int64_t WinogradTiles::input_row_floats() const {
+  return form_.folded ? 4 * params_.in_channels + kernels_.lanes : params_.in_channels;
+}
+
+void WinogradTiles::read(Range tiles, const PointMatrices& points) const {
   for (int64_t i = 0; i < tiles.size(); ++i) {
-    Cell tile;
-    grid_.list({tiles.begin + i, tiles.begin + i + 1}, &tile);
-    const ConvImage& image = *tile.image;
-    const int64_t top = tile.row * form_.outputs * form_.stride - params_.y.padding;
-    const int64_t left = tile.column * form_.outputs * form_.stride - params_.x.padding;
-    const float** pixel = pixels.data();
-    for (int64_t y = top; y < top + form_.side; ++y) {
-      for (int64_t x = left; x < left + form_.side; ++x) {
-        const bool inside = y >= 0 && y < image.h && x >= 0 && x < image.w;
-        *pixel++ = inside ? image.input + ((tile.item * image.h + y) * image.w + x) * channels : zeros_;
+    const CellRun tile = grid_[tiles.begin + i];
+    if (form_.folded) {
+      read_folded(tile, points.from(0, i, 0).data, points.point_stride);
+    } else {
+      read_plain(tile, points.from(0, i, 0).data, points.point_stride);
+    }
+  }
+}
+
+void WinogradTiles::read_plain(const CellRun& tile, float* points, int64_t point_stride) const {
+  const ConvImage& image = *tile.image;
+  const int64_t channels = params_.in_channels;
+  const int64_t top = tile.row * form_.outputs * form_.stride - params_.y.padding;
+  const int64_t left = tile.column * form_.outputs * form_.stride - params_.x.padding;
+  std::array<const float*, kMaxTilePoints> pixels;
+  const float** pixel = pixels.data();
+  for (int64_t y = top; y < top + form_.side; ++y) {
+    for (int64_t x = left; x < left + form_.side; ++x) {
+      const bool real = inside(y, image.h) && inside(x, image.w);
+      *pixel++ = real ? image.input + ((tile.item * image.h + y) * image.w + x) * channels : zeros_;
+    }
+  }
+  form_.transform_input(pixels.data(), channels, points, point_stride);
+}
+
+// Each line holds half of a folded pixel. Where that is less than a vector, the floats after it are transformed too,
+// and their results are overwritten or never read.
+void WinogradTiles::read_folded(const CellRun& tile, float* points, int64_t point_stride) const {
+  const ConvImage& image = *tile.image;
+  const int64_t channels = params_.in_channels;
+  const int64_t span = 2 * form_.side;
+  const int64_t top = tile.row * form_.outputs * 2 - params_.y.padding;
+  const int64_t left = tile.column * form_.outputs * 2 - params_.x.padding;
+  const auto pixel_at = [&](int64_t y, int64_t x) {
+    return image.input + ((tile.item * image.h + y) * image.w + x) * channels;
+  };
+
+  std::array<float, 4 * kMaxTilePoints * kMaxFoldedChannels> padded;
+  const bool whole =
+      top >= 0 && top + span <= image.h && left >= 0 && (image.w - left - span) * channels >= kernels_.lanes;
+  if (!whole) {
+    float* next = padded.data();
+    for (int64_t y = top; y < top + span; ++y) {
+      for (int64_t x = left; x < left + span; ++x) {
+        next = std::copy_n(inside(y, image.h) && inside(x, image.w) ? pixel_at(y, x) : zeros_, channels, next);
       }
     }
-    form_.transform_input(pixels.data(), channels, points.row(0, first_row + i), points.point_stride);
+    std::fill_n(next, kernels_.lanes, 0.0F);
+  }
+  const float* origin = whole ? pixel_at(top, left) : padded.data();
+  const int64_t line_stride = (whole ? image.w : span) * channels;
+
+  std::array<const float*, kMaxTilePoints> pixels;
+  for (int64_t half = 0; half < 2; ++half) {
+    for (int64_t y = 0; y < form_.side; ++y) {
+      point_at_rows(&pixels[y * form_.side], form_.side, origin + (2 * y + half) * line_stride, 2 * channels);
+    }
+    form_.transform_input(pixels.data(), std::max(2 * channels, kernels_.lanes), points + half * 2 * channels,
+                          point_stride);
   }
 }
 
@@ -55,20 +92,18 @@ int64_t WinogradTiles::scratch_floats(int64_t columns) const {
   return round_up(std::max(direct, kMaxTileOutputs * round_up(columns, kernels_.lanes)), kLineFloats);
 }
 
-void WinogradTiles::write(Range tiles, Range columns, const PointMatrices& products, int64_t first_row,
-                          float* scratch) const {
+void WinogradTiles::write(Range tiles, Range columns, const PointMatrices& products, float* scratch) const {
   const bool fused = epilogue_.activation == Activation::none && columns.size() >= kernels_.lanes;
   for (int64_t i = 0; i < tiles.size(); ++i) {
-    Cell tile;
-    grid_.list({tiles.begin + i, tiles.begin + i + 1}, &tile);
-    const float* row = products.row(0, first_row + i);
+    const CellRun tile = grid_[tiles.begin + i];
+    const float* row = products.from(0, i, 0).data;
     const bool finite = fused ? write_fused(tile, columns, row, products.point_stride, scratch)
                               : write_in_two_steps(tile, columns, row, products.point_stride, scratch);
     if (!finite) write_directly(tile, columns, scratch);
   }
 }
 
-WinogradTiles::Outputs WinogradTiles::outputs_of(const Cell& tile) const {
+WinogradTiles::Outputs WinogradTiles::outputs_of(const CellRun& tile) const {
   const int64_t height = params_.output_height(tile.image->h);
   const int64_t width = params_.output_width(tile.image->w);
   const int64_t top = tile.row * form_.outputs;
@@ -77,7 +112,7 @@ WinogradTiles::Outputs WinogradTiles::outputs_of(const Cell& tile) const {
           ((tile.item * height + top) * width + left) * params_.out_channels, width * params_.out_channels};
 }
 
-bool WinogradTiles::write_fused(const Cell& tile, Range columns, const float* products, int64_t point_stride,
+bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                                 float* scratch) const {
   const ConvImage& image = *tile.image;
   const Outputs outputs = outputs_of(tile);
@@ -97,7 +132,7 @@ bool WinogradTiles::write_fused(const Cell& tile, Range columns, const float* pr
   return form_.transform_output(products, point_stride, columns.size(), targets);
 }
 
-bool WinogradTiles::write_in_two_steps(const Cell& tile, Range columns, const float* products, int64_t point_stride,
+bool WinogradTiles::write_in_two_steps(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                                        float* scratch) const {
   const int64_t padded = round_up(columns.size(), kernels_.lanes);
   TileTargets sums{.bias = zeros_, .low = Epilogue().low, .high = Epilogue().high};
@@ -106,32 +141,35 @@ bool WinogradTiles::write_in_two_steps(const Cell& tile, Range columns, const fl
 
   const ConvImage& image = *tile.image;
   const Outputs outputs = outputs_of(tile);
-  StripTargets targets{};
-  const StripProduct product{
-      .targets = &targets, .first_column = columns.begin, .columns = columns.size(), .epilogue = &epilogue_};
+  float* out = nullptr;
+  const float* residual = nullptr;
+  const StripProduct product{.block = {.out = &out, .residual = &residual},
+                             .first_column = columns.begin,
+                             .columns = columns.size(),
+                             .epilogue = &epilogue_};
   for (int64_t y = 0; y < outputs.rows; ++y) {
     for (int64_t x = 0; x < outputs.columns; ++x) {
       const int64_t offset = outputs.first + y * outputs.row_stride + x * params_.out_channels;
-      targets.out[0] = image.output + offset;
-      targets.residual[0] = image.residual ? image.residual + offset : nullptr;
+      out = image.output + offset;
+      residual = image.residual ? image.residual + offset : nullptr;
       kernels_.finish_row(product, 0, sums.out[y * form_.outputs + x]);
     }
   }
   return true;
 }
 
-void WinogradTiles::write_directly(const Cell& tile, Range columns, float* scratch) const {
+void WinogradTiles::write_directly(const CellRun& tile, Range columns, float* scratch) const {
   const ConvImage& image = *tile.image;
   const Outputs outputs = outputs_of(tile);
-  std::array<Cell, kMaxTileOutputs> pixels;
+  std::array<CellRun, kMaxTileOutputs> pixels;
   size_t count = 0;
   for (int64_t y = 0; y < outputs.rows; ++y) {
     for (int64_t x = 0; x < outputs.columns; ++x) {
-      const Cell pixel{&image, tile.item, tile.row * form_.outputs + y, tile.column * form_.outputs + x};
+      const CellRun pixel{&image, tile.item, tile.row * form_.outputs + y, tile.column * form_.outputs + x, 1};
       // One NaN in the window decides every channel. Looking at its centre keeps an image full of them fast.
-      const int64_t centre_y = pixel.row * form_.stride - params_.y.padding + 1;
-      const int64_t centre_x = pixel.column * form_.stride - params_.x.padding + 1;
-      if (centre_y >= 0 && centre_y < image.h && centre_x >= 0 && centre_x < image.w &&
+      const int64_t centre_y = pixel.row * form_.stride - params_.y.padding + params_.y.kernel / 2;
+      const int64_t centre_x = pixel.column * form_.stride - params_.x.padding + params_.x.kernel / 2;
+      if (inside(centre_y, image.h) && inside(centre_x, image.w) &&
           std::isnan(image.input[((tile.item * image.h + centre_y) * image.w + centre_x) * params_.in_channels])) {
         float* out = image.output + outputs.first + y * outputs.row_stride + x * params_.out_channels;
         std::fill(out + columns.begin, out + columns.end, std::numeric_limits<float>::quiet_NaN());

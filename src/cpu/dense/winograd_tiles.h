@@ -9,12 +9,20 @@
 
 namespace boxwright::cpu {
 
+/// Rounds a stride up to an odd number of cache lines, or what lies that far apart would fall into a few cache sets.
+constexpr int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
+
 /// One matrix for each point, with a row for each tile.
 struct PointMatrices {
-  /// The strides are padded, or the rows and the points would fall into the same few cache sets.
-  PointMatrices(int64_t tiles, int64_t channels);
+  PointMatrices(int64_t tiles, int64_t channels)
+      : row_stride(odd_lines(channels)), point_stride(odd_lines(tiles * row_stride)) {}
 
-  float* row(int64_t point, int64_t tile) const { return data + point * point_stride + tile * row_stride; }
+  /// The part that starts there.
+  PointMatrices from(int64_t point, int64_t tile, int64_t channel) const {
+    PointMatrices part = *this;
+    part.data += point * point_stride + tile * row_stride + channel;
+    return part;
+  }
 
   float* data = nullptr;
   int64_t row_stride;
@@ -28,8 +36,11 @@ class WinogradTiles {
 
   int64_t count() const { return grid_.count(); }
 
-  /// Transforms the input of `tiles` into the rows of `points` from `first_row` on.
-  void read(Range tiles, const PointMatrices& points, int64_t first_row) const;
+  /// The room that `read` needs in each row.
+  int64_t input_row_floats() const;
+
+  /// Transforms the input of `tiles` into the first rows of `points`.
+  void read(Range tiles, const PointMatrices& points) const;
 
   /// The scratch memory that `write` needs.
   int64_t scratch_floats(int64_t columns) const;
@@ -37,7 +48,7 @@ class WinogradTiles {
   /// Turns the products for output channels `columns` into outputs.
   ///
   /// The transforms smear a NaN or an infinity over its tile, so such a tile is computed again, directly.
-  void write(Range tiles, Range columns, const PointMatrices& products, int64_t first_row, float* scratch) const;
+  void write(Range tiles, Range columns, const PointMatrices& products, float* scratch) const;
 
  private:
   /// The pixels of a tile that lie inside the output.
@@ -48,11 +59,14 @@ class WinogradTiles {
     int64_t row_stride;
   };
 
-  Outputs outputs_of(const Cell& tile) const;
-  bool write_fused(const Cell& tile, Range columns, const float* products, int64_t point_stride, float* scratch) const;
-  bool write_in_two_steps(const Cell& tile, Range columns, const float* products, int64_t point_stride,
+  void read_plain(const CellRun& tile, float* points, int64_t point_stride) const;
+  void read_folded(const CellRun& tile, float* points, int64_t point_stride) const;
+  Outputs outputs_of(const CellRun& tile) const;
+  bool write_fused(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
+                   float* scratch) const;
+  bool write_in_two_steps(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                           float* scratch) const;
-  void write_directly(const Cell& tile, Range columns, float* scratch) const;
+  void write_directly(const CellRun& tile, Range columns, float* scratch) const;
 
   const PackedConv& packed_;
   const ConvParams& params_;

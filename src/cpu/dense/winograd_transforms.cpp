@@ -25,11 +25,11 @@ constexpr int64_t kPrefetchFloats = 2 * kCacheLine / sizeof(float);
 template <class Form>
 void transform_input(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
   constexpr int kSide = Form::kPoints;
-  for (int64_t next = 0; next < channels; next += kLanes) {
-    const int64_t channel = std::min(next, channels - kLanes);
-    Vec columns[kSide][kSide];
+  for (int64_t next = 0; next < channels; next += kFloatLanes) {
+    const int64_t channel = std::min(next, channels - kFloatLanes);
+    Floats columns[kSide][kSide];
     _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x) {
-      Vec column[kSide];
+      Floats column[kSide];
       BOXWRIGHT_UNROLL for (int y = 0; y < kSide; ++y) {
         const float* pixel = pixels[y * kSide + x] + channel;
         __builtin_prefetch(pixel + kPrefetchFloats);
@@ -39,8 +39,8 @@ void transform_input(const float* const* pixels, int64_t channels, float* points
     }
     float* point = points + channel;
     _Pragma("GCC unroll 1") for (int y = 0; y < kSide; ++y) {
-      Vec row[kSide];
-      Vec results[kSide];
+      Floats row[kSide];
+      Floats results[kSide];
       BOXWRIGHT_UNROLL for (int x = 0; x < kSide; ++x) row[x] = columns[x][y];
       Form::input(row, results);
       BOXWRIGHT_UNROLL for (int x = 0; x < kSide; ++x, point += point_stride) {
@@ -52,22 +52,25 @@ void transform_input(const float* const* pixels, int64_t channels, float* points
 }
 
 template <class Form>
-void transform_weights(const float* taps, int64_t count, int64_t row, float* points, int64_t point_stride) {
-  const Vec top = splat(Form::kWeights[row][0]);
-  const Vec middle = splat(Form::kWeights[row][1]);
-  const Vec bottom = splat(Form::kWeights[row][2]);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Vec mixed[3];
-    BOXWRIGHT_UNROLL for (int x = 0; x < 3; ++x) {
-      const float* tap = taps + x * count + i;
-      mixed[x] =
-          hn::MulAdd(middle, load(tap + 3 * count), hn::MulAdd(bottom, load(tap + 6 * count), hn::Mul(top, load(tap))));
+void transform_weights(const float* taps, int64_t tap_stride, int64_t count, int64_t row, float* points,
+                       int64_t point_stride) {
+  constexpr int kTaps = Form::kTaps;
+  Floats row_factors[kTaps];
+  BOXWRIGHT_UNROLL for (int y = 0; y < kTaps; ++y) row_factors[y] = splat(Form::kWeights[row][y]);
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
+    Floats mixed[kTaps];
+    BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; ++x) {
+      mixed[x] = hn::Zero(FloatTag());
+      BOXWRIGHT_UNROLL for (int y = 0; y < kTaps; ++y) {
+        mixed[x] = hn::MulAdd(row_factors[y], load(taps + (y * kTaps + x) * tap_stride + i), mixed[x]);
+      }
     }
-    BOXWRIGHT_UNROLL for (int x = 0; x < Form::kPoints; ++x) {
-      const TapFactors& factors = Form::kWeights[x];
-      // The middle tap comes last, so that opposite points share the rest.
-      const Vec outer = scaled_add(factors[2], mixed[2], scaled_add(factors[0], mixed[0], hn::Zero(Tag())));
-      store(scaled_add(factors[1], mixed[1], outer), points + x * point_stride + i);
+    BOXWRIGHT_UNROLL for (int point = 0; point < Form::kPoints; ++point) {
+      // The even taps come first, since opposite points share their sum.
+      Floats sum = hn::Zero(FloatTag());
+      BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; x += 2) sum = scaled_add(Form::kWeights[point][x], mixed[x], sum);
+      BOXWRIGHT_UNROLL for (int x = 1; x < kTaps; x += 2) sum = scaled_add(Form::kWeights[point][x], mixed[x], sum);
+      store(sum, points + point * point_stride + i);
     }
   }
 }
@@ -76,35 +79,35 @@ template <class Form>
 bool transform_output(const float* points, int64_t point_stride, int64_t channels, const TileTargets& targets) {
   constexpr int kSide = Form::kPoints;
   constexpr int kOutputs = Form::kOutputs;
-  Vec total = hn::Zero(Tag());  // Any NaN or infinity stays in it.
-  for (int64_t next = 0; next < channels; next += kLanes) {
-    const int64_t channel = std::min(next, channels - kLanes);
-    Vec rows[kSide][kOutputs];
+  Floats total = hn::Zero(FloatTag());  // Any NaN or infinity stays in it.
+  for (int64_t next = 0; next < channels; next += kFloatLanes) {
+    const int64_t channel = std::min(next, channels - kFloatLanes);
+    Floats rows[kSide][kOutputs];
     const float* point = points + channel;
     _Pragma("GCC unroll 1") for (int y = 0; y < kSide; ++y) {
-      Vec row[kSide];
+      Floats row[kSide];
       BOXWRIGHT_UNROLL for (int x = 0; x < kSide; ++x, point += point_stride) {
         __builtin_prefetch(point + kPrefetchFloats);
         row[x] = load(point);
       }
-      Vec results[kOutputs];
+      Floats results[kOutputs];
       Form::output(row, results);
       BOXWRIGHT_UNROLL for (int x = 0; x < kOutputs; ++x) rows[y][x] = results[x];
     }
     _Pragma("GCC unroll 1") for (int x = 0; x < kOutputs; ++x) {
-      Vec column[kSide];
-      Vec results[kOutputs];
+      Floats column[kSide];
+      Floats results[kOutputs];
       BOXWRIGHT_UNROLL for (int y = 0; y < kSide; ++y) column[y] = rows[y][x];
       Form::output(column, results);
-      Vec sum = results[0];
+      Floats sum = results[0];
       BOXWRIGHT_UNROLL for (int y = 1; y < kOutputs; ++y) sum = hn::Add(sum, results[y]);
       total = hn::Add(total, sum);
 
-      const Vec bias = load(targets.bias + channel);
-      const Vec low = splat(targets.low);
-      const Vec high = splat(targets.high);
+      const Floats bias = load(targets.bias + channel);
+      const Floats low = splat(targets.low);
+      const Floats high = splat(targets.high);
       BOXWRIGHT_UNROLL for (int y = 0; y < kOutputs; ++y) {
-        Vec value = hn::Add(results[y], bias);
+        Floats value = hn::Add(results[y], bias);
         if (targets.has_residual) value = hn::Add(value, load(targets.residual[y * kOutputs + x] + channel));
         float* out = targets.out[y * kOutputs + x] + channel;
         __builtin_prefetch(out + kPrefetchFloats);
@@ -112,14 +115,16 @@ bool transform_output(const float* points, int64_t point_stride, int64_t channel
       }
     }
   }
-  return hn::AllTrue(Tag(), hn::IsFinite(total));
+  return hn::AllTrue(FloatTag(), hn::IsFinite(total));
 }
 
 template <class Form>
-constexpr WinogradForm describe(std::string_view name) {
+constexpr WinogradForm describe(std::string_view name, int64_t stride = 1, bool folded = false) {
   static_assert(Form::kPoints * Form::kPoints <= kMaxTilePoints && Form::kOutputs * Form::kOutputs <= kMaxTileOutputs);
   return {name,
-          Form::kStride,
+          stride,
+          folded,
+          Form::kTaps,
           Form::kOutputs,
           Form::kPoints,
           &transform_input<Form>,
@@ -131,9 +136,13 @@ constexpr WinogradForm describe(std::string_view name) {
 }  // namespace boxwright::cpu::HWY_NAMESPACE::dense
 
 namespace boxwright::cpu::HWY_NAMESPACE {
-constexpr std::array kWinogradForms{dense::describe<dense::SymmetricForm<dense::kFourOutputs>>("winograd_4x4"),
-                                    dense::describe<dense::SymmetricForm<dense::kSixOutputs>>("winograd_6x6"),
-                                    dense::describe<dense::StridedForm>("winograd_strided_4x4")};
+constexpr std::array kWinogradForms{
+    dense::describe<dense::SymmetricForm<dense::kTwoOutputs>>("winograd_2x2"),
+    dense::describe<dense::SymmetricForm<dense::kFourOutputs>>("winograd_4x4"),
+    dense::describe<dense::SymmetricForm<dense::kFiveOutputs>>("winograd_5x5"),
+    dense::describe<dense::SymmetricForm<dense::kSixOutputs>>("winograd_6x6"),
+    dense::describe<dense::StridedForm>("winograd_strided_4x4", 2),
+    dense::describe<dense::SymmetricForm<dense::kFourOutputsOfFourTaps>>("winograd_folded_4x4", 2, true)};
 }  // namespace boxwright::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

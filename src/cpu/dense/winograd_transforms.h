@@ -1,4 +1,4 @@
-// The transforms of Winograd's minimal filtering for 3x3 kernels. A tile of outputs is
+// The transforms of Winograd's minimal filtering. A tile of outputs is
 //
 //     output(sum over channels of input(pixels) * weights(kernel))
 //
@@ -28,14 +28,17 @@ struct TileTargets {
 struct WinogradForm {
   std::string_view name;
   int64_t stride;   // Of the convolution.
+  bool folded;      // It works on the folded image and kernel that `kMaxFoldedChannels` describes.
+  int64_t taps;     // Along one side of the kernel.
   int64_t outputs;  // Along one side of a tile.
   int64_t side;     // The points along one side, and also the input pixels.
 
   /// `channels` is at least one vector.
   void (*transform_input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
 
-  /// Makes the points of one `row` from nine taps that lie `count` floats apart, which is whole vectors.
-  void (*transform_weights)(const float* taps, int64_t count, int64_t row, float* points, int64_t point_stride);
+  /// Makes the points of one `row` from all taps. Each tap is `count` floats, in whole vectors.
+  void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, int64_t row, float* points,
+                            int64_t point_stride);
 
   /// `channels` is at least one vector. Returns whether every sum was finite.
   bool (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const TileTargets& targets);

@@ -71,7 +71,7 @@ TEST_P(ConvTest, LayersOfManyTasksMatchTheReferenceOnAnyThreadCount) {
     std::string_view algorithm;
   };
   const Row rows[] = {
-      {{3, 64, {7, 2, 3}, {7, 2, 3}}, 37, 45, "direct"},
+      {{3, 64, {7, 2, 3}, {7, 1, 3}}, 37, 45, "direct"},
       {{600, 150, {1, 2}, {1, 2}}, 19, 21, "pointwise"},
       {{130, 70, {3, 1, 2, 2}, {3, 1, 2, 2}}, 9, 11, "direct"},
       {{530, 20, {2}, {2}}, 9, 11, "direct"},

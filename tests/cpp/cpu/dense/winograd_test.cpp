@@ -17,6 +17,7 @@ constexpr double kMeanTerm = 0.25;
 
 ConvParams layer_for(const WinogradForm& form, int64_t inputs, int64_t outputs, int64_t padding_y = 1,
                      int64_t padding_x = 1) {
+  if (form.folded) return {inputs % cpu::kMaxFoldedChannels + 1, outputs, {7, 2, 2 * padding_y}, {7, 2, padding_x}};
   return {inputs, outputs, {3, form.stride, padding_y}, {3, form.stride, padding_x}};
 }
 
@@ -26,18 +27,20 @@ std::vector<float> run(ConvCase& layer, const WinogradForm& form, Workers& worke
 }
 
 ::testing::AssertionResult is_right(const std::vector<float>& result, const ConvCase& layer, const WinogradForm& form) {
-  return matches(result, layer.expected(), kWinogradTolerance, 9 * layer.params.in_channels * kMeanTerm)
+  const int64_t terms = layer.params.y.kernel * layer.params.x.kernel * layer.params.in_channels;
+  return matches(result, layer.expected(), kWinogradTolerance, static_cast<double>(terms) * kMeanTerm)
          << " with " << form.name << " on " << layer.description();
 }
 
 TEST_P(WinogradTest, EveryFormMatchesTheReference) {
   for (const WinogradForm& form : cpu::winograd_forms()) {
     for (int i = 0; i < 25; ++i) {
-      ConvCase layer(layer_for(form, random.pick({16, 19, 40}), random.pick({1, 4, 16, 23, 70}), random.integer(0, 3),
-                               random.integer(0, 3)),
+      ConvCase layer(layer_for(form, random.pick({16, 18, 23, 40}), random.pick({1, 4, 16, 23, 70}),
+                               random.integer(0, 3), random.integer(0, 3)),
                      random, workers);
       for (int64_t j = random.integer(0, 3); j > 0; --j) {
-        layer.add_images(random.pick({0, 1, 1, 2}), random.integer(0, 9), random.integer(0, 14));
+        layer.add_images(random.pick({0, 1, 1, 2}), random.integer(0, 9 * form.stride),
+                         random.integer(0, 14 * form.stride));
       }
       EXPECT_TRUE(is_right(run(layer, form, workers), layer, form));
     }
@@ -50,7 +53,7 @@ TEST_P(WinogradTest, NanAndInfinityReachOnlyTheOutputsThatReadThem) {
       ConvCase layer(layer_for(form, 17, random.pick({3, 20}), random.integer(0, 2), random.integer(0, 2)), random,
                      workers);
       layer.add_images(2, random.integer(3, 13), random.integer(3, 13), random.pick({1, 3, 100}));
-      layer.add_images(1, 3, 5, std::vector<float>(3 * 5 * 17, kNan));
+      layer.add_images(1, 3, 5, std::vector<float>(3 * 5 * layer.params.in_channels, kNan));
       EXPECT_TRUE(is_right(run(layer, form, workers), layer, form));
     }
   }
@@ -58,9 +61,11 @@ TEST_P(WinogradTest, NanAndInfinityReachOnlyTheOutputsThatReadThem) {
 
 TEST_P(WinogradTest, ValuesThatOverflowOnlyInTheTransformsStayFinite) {
   for (const WinogradForm& form : cpu::winograd_forms()) {
-    std::vector<float> input = random.reals(12 * 12 * 16);
-    for (const int64_t row : {1, 5}) input[(row * 12 + 5) * 16] = row == 1 ? 3e38F : -3e38F;
     ConvCase layer(layer_for(form, 16, 16), random, workers);
+    // No window holds both.
+    std::vector<float> input = random.reals(12 * 12 * layer.params.in_channels);
+    input[(1 * 12 + 5) * layer.params.in_channels] = 3e38F;
+    input[(8 * 12 + 5) * layer.params.in_channels] = -3e38F;
     layer.epilogue = {};
     layer.add_images(1, 12, 12, input);
     const std::vector<float> result = run(layer, form, workers);
@@ -74,7 +79,7 @@ TEST_P(WinogradTest, ResultsDoNotDependOnTheThreadCount) {
   Workers one(1);
   Workers many(16);
   for (const WinogradForm& form : cpu::winograd_forms()) {
-    ConvCase layer(layer_for(form, 20, 37), random, workers);
+    ConvCase layer(layer_for(form, 18, 37), random, workers);
     const int64_t tile = form.outputs * form.stride;
     layer.add_images(1, 7 * tile - 1, 9 * tile + 1, 2);
     layer.add_images(5, tile + 1, tile);
@@ -93,6 +98,8 @@ TEST_P(WinogradTest, IsChosenWhereItSavesWork) {
   const ConvParams tower{256, 256, {3, 1, 1}, {3, 1, 1}};
   EXPECT_EQ(algorithm(tower, 1, 200, 304), "winograd_6x6");
   EXPECT_EQ(algorithm(tower, 100, 8, 8), "winograd_4x4");
+  EXPECT_EQ(algorithm(tower, 100, 14, 14), "winograd_5x5");
+  EXPECT_EQ(algorithm({3, 64, {7, 2, 3}, {7, 2, 3}}, 1, 800, 1216), "winograd_folded_4x4");
   EXPECT_EQ(algorithm(tower, 1, 1, 1), "direct");
   EXPECT_EQ(algorithm(tower, 0, 14, 14), "direct");
   EXPECT_EQ(algorithm({128, 128, {3, 2, 1}, {3, 2, 1}}, 1, 200, 304), "winograd_strided_4x4");

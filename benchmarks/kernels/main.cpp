@@ -1,0 +1,118 @@
+// Times the dense kernels on the layers of real detectors, on one thread and on all.
+//
+// `flops` counts the direct sum whatever the algorithm, so Winograd's `of_peak` passes 1.
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "cpu/dense/conv.h"
+#include "cpu/dense/matmul.h"
+#include "cpu/simd/isa.h"
+#include "fma_peak.h"
+#include "layers.h"
+#include "runtime/memory.h"
+
+namespace boxwright::benchmarks {
+namespace {
+
+/// Allocated as a program's buffers are: aligned, and on huge pages.
+Block random_floats(int64_t count) {
+  Block block(count * int64_t{sizeof(float)});
+  std::minstd_rand engine;
+  std::uniform_real_distribution<float> distribution(-1, 1);
+  std::generate_n(block.as<float>(), count, [&] { return distribution(engine); });
+  return block;
+}
+
+Block random_weights(const cpu::ConvParams& params) {
+  return random_floats(params.in_channels / params.groups * params.out_channels * params.y.kernel * params.x.kernel);
+}
+
+/// Times `call` after one run that grows the scratch memory.
+template <class Call>
+void measure(benchmark::State& state, double flops, const Call& call) {
+  static const double peak = measure_fma_peak();
+  call();
+  while (state.KeepRunning()) call();
+  constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
+  state.counters["flops"] = {flops, kRate};
+  state.counters["of_peak"] = {flops / (peak * static_cast<double>(state.range(0))), kRate};
+}
+
+void time_conv(benchmark::State& state, const Layer& layer) {
+  Workers workers(static_cast<int>(state.range(0)));
+  const cpu::ConvParams& params = layer.params;
+  const auto packed = cpu::pack_conv(params, random_weights(params).as<float>(), workers);
+  std::vector<Block> buffers;
+  const auto buffer = [&](int64_t count) { return buffers.emplace_back(random_floats(count)).as<float>(); };
+  const cpu::Epilogue epilogue{.bias = buffer(params.out_channels), .low = 0};
+  std::vector<cpu::ConvImage> images = layer.sizes;
+  for (cpu::ConvImage& image : images) {
+    const int64_t outputs =
+        image.n * params.output_height(image.h) * params.output_width(image.w) * params.out_channels;
+    image.input = buffer(image.n * image.h * image.w * params.in_channels);
+    image.output = buffer(outputs);
+    if (layer.residual) image.residual = buffer(outputs);
+  }
+  state.SetLabel(std::string(cpu::conv_algorithm(*packed, images)));
+  measure(state, layer.flops(), [&] { cpu::conv(*packed, images, epilogue, workers); });
+}
+
+void time_packing(benchmark::State& state, const cpu::ConvParams& params) {
+  Workers workers(static_cast<int>(state.range(0)));
+  const Block weights = random_weights(params);
+  int64_t bytes = 0;
+  while (state.KeepRunning()) bytes += cpu::packed_bytes(*cpu::pack_conv(params, weights.as<float>(), workers));
+  state.SetBytesProcessed(bytes);
+}
+
+void time_matmul(benchmark::State& state, const cpu::MatmulShape& shape, bool constant) {
+  Workers workers(static_cast<int>(state.range(0)));
+  const Block a = random_floats(shape.batch * shape.m * shape.k);
+  const Block b = random_floats(shape.batch * shape.k * shape.n);
+  const Block out = random_floats(shape.batch * shape.m * shape.n);
+  const double flops = 2 * static_cast<double>(shape.batch * shape.m * shape.k * shape.n);
+  if (constant) {
+    const auto packed = cpu::pack_matrix(b.as<float>(), shape.k, shape.n, 1, shape.k, workers);
+    measure(state, flops, [&] { cpu::matmul(a.as<float>(), *packed, out.as<float>(), shape.m, {}, workers); });
+  } else {
+    measure(state, flops,
+            [&] { cpu::batched_matmul(a.as<float>(), b.as<float>(), out.as<float>(), shape, {}, workers); });
+  }
+}
+
+template <class Function, class... Arguments>
+void add(const std::string& name, Function function, const Arguments&... arguments) {
+  auto* entry = benchmark::RegisterBenchmark(name.c_str(), function, arguments...);
+  entry->ArgName("threads")->Arg(1)->UseRealTime()->Unit(benchmark::kMillisecond);
+  if (const unsigned cores = std::thread::hardware_concurrency(); cores > 1) entry->Arg(cores);
+}
+
+void add_all() {
+  for (const Layer& layer : detector_layers()) add("conv/" + layer.name, time_conv, layer);
+  add("pack/512_3x3", time_packing, square(512, 512, 3));
+  add("pack/box_fc6", time_packing, square(12544, 1024, 1));
+  add("matmul/box_fc6", time_matmul, cpu::MatmulShape{1, 1000, 12544, 1024}, true);
+  add("matmul/box_fc7", time_matmul, cpu::MatmulShape{1, 1000, 1024, 1024}, true);
+  add("matmul/classifier", time_matmul, cpu::MatmulShape{1, 1, 2048, 1000}, true);
+  add("batched/square", time_matmul, cpu::MatmulShape{1, 1024, 1024, 1024}, false);
+  add("batched/attention_scores", time_matmul, cpu::MatmulShape{8, 950, 32, 950}, false);
+  add("batched/attention_values", time_matmul, cpu::MatmulShape{8, 950, 950, 32}, false);
+}
+
+}  // namespace
+}  // namespace boxwright::benchmarks
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+  benchmark::AddCustomContext("isa", std::string(boxwright::cpu::name_of(boxwright::cpu::active_isa())));
+  boxwright::benchmarks::add_all();
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+  return 0;
+}
