@@ -46,7 +46,7 @@ class Environment:
             stale = [group for group, stamp in stamps.items() if not stamp.exists() or stamp.read_text() != fingerprint]
             if not stale:
                 return
-            say(f"installing the Python packages for {', '.join(stale)} (PyTorch takes a few minutes the first time)")
+            say(f"installing the Python packages for {', '.join(stale)}; the first time, this can take minutes")
             pip = [str(self.python), "-I", "-m", "pip", "install", "--disable-pip-version-check", "--quiet"]
             run_step(*pip, "pip>=25.1")  # The first with --group.
             run_step(*pip, *self._pins, *(f"--group={pyproject}:{group}" for group in stale))
