@@ -100,7 +100,7 @@ def _run(options: argparse.Namespace, console: Console) -> int:
             least_score = 0.5 if detector.is_trained else 0.0
             overlay.draw(photo, found, detector.class_names, least_score).save(destination)
             size = f"{photo.shape[1]}x{photo.shape[2]}"
-            outcomes.append(_Outcome(destination.name, size, eager_seconds, our_seconds, compare(expected, found)))
+            outcomes.append(_Outcome(destination.stem, size, eager_seconds, our_seconds, compare(expected, found)))
             progress.advance(task)
 
     agree = all_hold([outcome.agreement for outcome in outcomes])
@@ -142,7 +142,7 @@ def _timed(model: Callable[[list[Tensor]], Any], photo: Tensor) -> tuple[Detecti
 
 def _table(outcomes: Sequence[_Outcome]) -> Table:
     numeric = [Column(title, justify="right") for title in ("size", "eager", "Boxwright", "speed-up", "matched")]
-    table = Table("photo", *numeric, "agree")
+    table = Table(Column("photo", overflow="fold"), *numeric, "agree")
     for outcome in outcomes:
         agreement = outcome.agreement
         table.add_row(
