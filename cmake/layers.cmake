@@ -2,6 +2,8 @@ add_library(boxwright_options INTERFACE)
 # A fused multiply-add rounds once where eager rounds twice, so only an explicit MulAdd may fuse.
 target_compile_options(boxwright_options INTERFACE -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
                                                    -ffp-contract=off -fno-math-errno)
+# GCC reports these inside std::variant, std::optional and std::string, in correct code.
+target_compile_options(boxwright_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-restrict>)
 if(BOXWRIGHT_WERROR)
   target_compile_options(boxwright_options INTERFACE -Werror)
 endif()
@@ -11,14 +13,6 @@ endif()
 function(boxwright_layer name)
   cmake_parse_arguments(LAYER "HOT" "" "USES;LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
-  if(NOT sources)
-    add_library(boxwright_${name} INTERFACE)
-    set(root ${PROJECT_BINARY_DIR}/layers/${name})
-    file(MAKE_DIRECTORY ${root})
-    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${root}/${name} SYMBOLIC)
-    target_include_directories(boxwright_${name} INTERFACE ${root})
-    return()
-  endif()
   add_library(boxwright_${name} STATIC ${sources})
 
   set(root ${PROJECT_BINARY_DIR}/layers/${name})

@@ -39,6 +39,15 @@ std::string join_text(const Parts&... parts) {
   return std::move(out).str();
 }
 
+/// `message` with each "{}" replaced by the next of `values`.
+template <class T>
+std::string fill_message(std::string message, const std::vector<T>& values) {
+  for (const T& value : values) {
+    if (const size_t at = message.find("{}"); at != std::string::npos) message.replace(at, 2, join_text(value));
+  }
+  return message;
+}
+
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, const Parts&... parts) {
   throw Error(kind, join_text(parts...));

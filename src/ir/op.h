@@ -83,6 +83,7 @@ enum class Op : uint8_t {
   // Ops with kernels of their own. Images are channels-last.
   conv,
   conv_transpose,
+  linear,
   matmul,
   max_pool,
   avg_pool,

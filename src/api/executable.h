@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "ir/graph.h"
+#include "runtime/memory_plan.h"
+#include "runtime/program.h"
+#include "runtime/workspace.h"
+
+namespace boxwright {
+
+struct RunOptions {
+  int threads = 1;
+  std::function<void()> interrupt_check;  // May throw to stop the call.
+};
+
+/// A graph taken through the whole pipeline. It holds no weights, and threads may share it.
+class Executable {
+ public:
+  explicit Executable(const Graph& graph);
+
+  std::vector<Tensor> run(const ConstantData& constants, const std::vector<Tensor>& inputs,
+                          const RunOptions& options) const;
+
+  const Program& program() const { return program_; }
+  const Backend& backend() const { return backend_; }
+  std::shared_ptr<Workspace> borrow_workspace(const RunOptions& options) const;
+
+ private:
+  const Backend& backend_;
+  Program program_;
+  MemoryPlan plan_;
+  std::shared_ptr<WorkspacePool> pool_ = WorkspacePool::shared();
+};
+
+}  // namespace boxwright

@@ -1,0 +1,81 @@
+#include "api/weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ir/error.h"
+#include "ir/text.h"
+#include "runtime/executor.h"
+
+namespace boxwright {
+
+Weights::Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache)
+    : parameters_(std::move(parameters)) {
+  for (const Parameter& parameter : parameters_) fingerprints_.push_back(fingerprint(parameter.tensor));
+  std::erase_if(cache, [](const auto& entry) { return entry.second.expired(); });
+  for (const Recipe& recipe : executable.program().recipes) {
+    const auto found = cache.find(keys_.emplace_back(key_of(recipe)));
+    constants_.push_back(found == cache.end() ? nullptr : found->second.lock());
+  }
+}
+
+/// The recipe's text, with each parameter named by its memory and contents: its index differs between programs.
+std::string Weights::key_of(const Recipe& recipe) const {
+  Graph named;
+  std::vector<const Node*> copies;
+  for (const auto& node : recipe.graph.nodes()) {
+    Values operands = node->operands;
+    for (Value& operand : operands) operand.node = copies[operand->id];
+    Node copy = *node;
+    if (node->op == Op::parameter) {
+      const int64_t index = node->attributes.integer("index");
+      const Parameter& parameter = parameters_.at(index);
+      const std::string identity =
+          join_text(parameter.tensor.data, parameter.tensor.strides, parameter.version, " ", fingerprints_[index]);
+      copy.attributes = node->attributes.with("index", identity);
+    }
+    copies.push_back(&named.add_copy(copy, operands));
+  }
+  named.outputs = {copies[recipe.graph.outputs[0]->id]->result(recipe.graph.outputs[0].index)};
+  return to_text(named, {.types = false, .origins = false}) + recipe.layout;
+}
+
+void Weights::prepare(const Executable& executable, ConstantCache& cache, const RunOptions& options) {
+  const std::shared_ptr<Workspace> workspace = executable.borrow_workspace(options);
+  for (size_t i = 0; i < constants_.size(); ++i) {
+    if (!constants_[i])
+      cache[keys_[i]] = constants_[i] = cook(executable.program().recipes[i], executable.backend(), *workspace);
+  }
+}
+
+std::shared_ptr<const void> Weights::cook(const Recipe& recipe, const Backend& backend, Workspace& workspace) const {
+  const Tensor tensor = evaluate(recipe.graph, backend, workspace);
+  if (recipe.pack) return recipe.pack(tensor, workspace.workers());
+  return {std::make_shared<Tensor>(tensor), tensor.data};
+}
+
+Tensor Weights::evaluate(const Graph& graph, const Backend& backend, Workspace& workspace) const {
+  const Value output = graph.outputs[0];
+  if (output.is(Op::parameter)) {
+    const Tensor& tensor = parameters_.at(output->attributes.integer("index")).tensor;
+    ensure(tensor.dtype == output.dtype() && tensor.shape == output->attributes.integers("shape"),
+           "expected a parameter of ", output.type(), ", got ", tensor.dtype, tensor.shape);
+    return densified(tensor);
+  }
+  if (output.is(Op::constant)) {
+    Tensor tensor = Tensor::allocate(output.dtype(), output->attributes.integers("shape"));
+    std::ranges::copy(output->attributes.text("data"), static_cast<char*>(tensor.data));
+    return tensor;
+  }
+
+  const Program program = backend.lower(graph, false);
+  ConstantData sources;
+  for (const Recipe& recipe : program.recipes) sources.push_back(cook(recipe, backend, workspace));
+  return Frame(program, MemoryPlan(program), sources, workspace).run({})[0];
+}
+
+bool Weights::unchanged() const {
+  return std::ranges::equal(parameters_, fingerprints_, {}, [](const Parameter& p) { return fingerprint(p.tensor); });
+}
+
+}  // namespace boxwright

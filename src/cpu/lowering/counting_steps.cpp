@@ -1,0 +1,47 @@
+// Steps that give a symbol its value. Their outputs have no address until they have.
+#include <algorithm>
+#include <limits>
+
+#include "cpu/kernels/nms.h"
+#include "cpu/kernels/nonzero.h"
+#include "cpu/loop_vm/registers.h"
+#include "cpu/lowering/site.h"
+
+namespace boxwright::cpu {
+
+Run lower_nonzero(Site& site) {
+  return [mask = site.input(0), out = site.output(), count = site.slot(site.attributes.expr("defines"))](Frame& frame) {
+    const Nonzero found(mask.data<uint8_t>(frame), mask.count(frame), frame.workers());
+    frame.define(count, {.i = found.count()});
+    found.fill(out.data<int64_t>(frame), frame.workers());
+  };
+}
+
+Run lower_nms(Site& site) {
+  const int64_t limit =
+      site.attributes.has("limit") ? site.attributes.integer("limit") : std::numeric_limits<int64_t>::max();
+  return [boxes = site.input(0), scores = site.input(1), classes = site.optional_input(2), out = site.output(),
+          threshold = site.slot(site.attributes.expr("threshold")), count = site.slot(site.attributes.expr("defines")),
+          limit](Frame& frame) {
+    const std::vector<int64_t> kept =
+        nms(boxes.data(frame), scores.data(frame), classes ? classes->data<int64_t>(frame) : nullptr,
+            scores.size(frame, 0), frame.number(threshold).f, limit, frame.workers());
+    frame.define(count, {.i = std::ssize(kept)});
+    std::ranges::copy(kept, out.data<int64_t>(frame));
+  };
+}
+
+Run lower_item(Site& site) {
+  return vm::with_types(site.node.operands[0].dtype(), [&]<class Stored, class Held>(Stored, Held) -> Run {
+    return [x = site.input(0), symbol = site.slot(site.attributes.expr("defines"))](Frame& frame) {
+      const Stored element = *x.data<Stored>(frame);
+      if constexpr (std::floating_point<Stored>) {
+        frame.define(symbol, {.f = element});
+      } else {
+        frame.define(symbol, {.i = element});
+      }
+    };
+  });
+}
+
+}  // namespace boxwright::cpu

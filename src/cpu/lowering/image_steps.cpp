@@ -1,0 +1,88 @@
+#include "cpu/kernels/paste_masks.h"
+#include "cpu/kernels/pool.h"
+#include "cpu/kernels/resize.h"
+#include "cpu/kernels/roi_align.h"
+#include "cpu/lowering/site.h"
+
+namespace boxwright::cpu {
+namespace {
+
+Plane plane_of(const Attributes& attributes, std::string_view name) {
+  const Ints pair = attributes.integers(name);
+  return {pair.at(0), pair.at(1)};
+}
+
+/// A step for kernel(input, output, sizes, frame).
+template <class Kernel>
+Run mapping(Site& site, Kernel kernel) {
+  return [x = site.input(0), out = site.output(), kernel](Frame& frame) {
+    const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), out.plane(frame)};
+    kernel(x.data(frame), out.data(frame), sizes, frame);
+  };
+}
+
+}  // namespace
+
+Run lower_pool(Site& site) {
+  const Attributes& attributes = site.attributes;
+  if (site.node.op == Op::adaptive_avg_pool) {
+    return mapping(site, [](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+      adaptive_avg_pool(x, out, sizes, frame.workers());
+    });
+  }
+  const PoolWindow window{plane_of(attributes, "kernel"), plane_of(attributes, "stride"),
+                          plane_of(attributes, "padding")};
+  if (site.node.op == Op::max_pool) {
+    const Plane dilation = plane_of(attributes, "dilation");
+    return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+      max_pool(x, out, sizes, window, dilation, frame.workers());
+    });
+  }
+  const bool count_padding = attributes.flag("count_padding");
+  const auto divisor = attributes.has("divisor") ? std::optional(attributes.integer("divisor")) : std::nullopt;
+  return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+    avg_pool(x, out, sizes, window, count_padding, divisor, frame.workers());
+  });
+}
+
+Run lower_resize(Site& site) {
+  const bool nearest = site.node.op == Op::resize_nearest;
+  const bool variant = site.attributes.flag(nearest ? "exact" : "align_corners");
+  const Slot scale_h = site.slot(site.attributes.exprs("scales").at(0));
+  const Slot scale_w = site.slot(site.attributes.exprs("scales").at(1));
+  return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+    const auto given = [&](Slot scale) {
+      return frame.number(scale).f > 0 ? std::optional(frame.number(scale).f) : std::nullopt;
+    };
+    (nearest ? resize_nearest : resize_bilinear)(x, out, sizes, variant, {given(scale_h), given(scale_w)},
+                                                 frame.workers());
+  });
+}
+
+Run lower_roi_align(Site& site) {
+  std::vector<Operand> maps;
+  for (size_t i = 2; i < site.node.operands.size(); ++i) maps.push_back(site.input(i));
+  const RoiAlign settings{.sampling_ratio = site.attributes.integer("sampling"),
+                          .aligned = site.attributes.flag("aligned")};
+  return [rois = site.input(0), chosen = site.input(1), out = site.output(), scales = site.attributes.reals("scales"),
+          maps, settings](Frame& frame) {
+    std::vector<FeatureLevel> levels(maps.size());
+    for (size_t i = 0; i < maps.size(); ++i) levels[i] = {maps[i].data(frame), maps[i].plane(frame), scales[i]};
+    RoiAlign align = settings;
+    align.levels = levels;
+    align.batch = maps[0].size(frame, 0);
+    align.channels = maps[0].size(frame, 3);
+    align.pooled = out.plane(frame);
+    roi_align(align, rois.data(frame), chosen.data<int64_t>(frame), rois.size(frame, 0), out.data(frame),
+              frame.workers());
+  };
+}
+
+Run lower_paste_masks(Site& site) {
+  return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output()](Frame& frame) {
+    paste_masks(masks.data(frame), boxes.data<int64_t>(frame), out.data(frame), masks.size(frame, 0),
+                masks.plane(frame), out.plane(frame), frame.workers());
+  };
+}
+
+}  // namespace boxwright::cpu

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "cpu/kernels/images.h"
+#include "loops/schedule.h"
+#include "runtime/executor.h"
+#include "runtime/program.h"
+
+namespace boxwright::cpu {
+
+/// A dense tensor as a step finds it at run time.
+struct Operand {
+  template <class T = float>
+  T* data(Frame& frame) const {
+    return reinterpret_cast<T*>(frame.data(buffer) + frame.integer(byte_offset));
+  }
+
+  int64_t size(Frame& frame, int64_t axis) const { return frame.integer(shape[axis]); }
+  int64_t last_size(Frame& frame) const { return frame.integer(shape.back()); }
+  /// The product of the sizes of the axes from `first` on, less the last `omitted`.
+  int64_t count(Frame& frame, int64_t first = 0, int64_t omitted = 0) const;
+  /// The product of all sizes but the last.
+  int64_t rows(Frame& frame) const { return count(frame, 0, 1); }
+  /// Of an [n, h, w, ...] tensor.
+  Plane plane(Frame& frame) const { return {size(frame, 1), size(frame, 2)}; }
+
+  int buffer = 0;
+  Slot byte_offset = 0;
+  std::vector<Slot> shape;
+};
+
+using Run = std::function<void(Frame&)>;
+
+/// A schedule on its way to being a program.
+struct Lowering {
+  const Graph& graph;
+  const loops::Schedule& schedule;
+  Program program;
+  std::map<int, int> buffers;                         // By storage.
+  std::map<std::pair<int, std::string>, int> packed;  // By storage and layout.
+
+  /// Buffers are made on first use, so a weight that is only ever read packed is not kept as it is too.
+  int buffer_of(int storage);
+  int add_constant(Value value, Recipe::Pack pack, std::string layout);
+};
+
+/// One task being turned into a step. It notes the buffers that the step asks for.
+class Site {
+ public:
+  /// Gives a weight in a kernel's own layout.
+  using Packed = std::function<std::shared_ptr<const void>(Frame&)>;
+
+  Site(Lowering& lowering, const loops::Task& task, Step& step)
+      : node(*task.node), attributes(node.attributes), lowering_(lowering), task_(task), step_(step) {}
+
+  Slot slot(const Expr& e) { return lowering_.program.exprs.add(e); }
+
+  Operand input(size_t position);
+  std::optional<Operand> optional_input(size_t position);
+  Operand output(int position = 0);
+  Operand zeroed_output();
+
+  /// Packs an operand ahead of time if it is constant, and otherwise in every call.
+  Packed packed_input(size_t position, const Recipe::Pack& pack, const std::string& layout);
+
+  /// The buffer that holds a storage, as one that this step uses.
+  int use(int storage);
+
+  const Node& node;
+  const Attributes& attributes;
+
+ private:
+  Operand operand(const loops::Location& location, Value value);
+
+  Lowering& lowering_;
+  const loops::Task& task_;
+  Step& step_;
+};
+
+// One for each op that has a kernel of its own.
+Run lower_conv(Site& site);
+Run lower_linear(Site& site);
+Run lower_matmul(Site& site);
+Run lower_pool(Site& site);
+Run lower_resize(Site& site);
+Run lower_group_norm(Site& site);
+Run lower_layer_norm(Site& site);
+Run lower_softmax(Site& site);
+Run lower_cumsum(Site& site);
+Run lower_top_k(Site& site);
+Run lower_nonzero(Site& site);
+Run lower_item(Site& site);
+Run lower_nms(Site& site);
+Run lower_roi_align(Site& site);
+Run lower_paste_masks(Site& site);
+
+}  // namespace boxwright::cpu

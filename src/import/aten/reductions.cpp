@@ -1,0 +1,179 @@
+// Reductions, and the ops that work along one axis: softmax, running sums and sorting.
+#include <algorithm>
+#include <cmath>
+
+#include "import/rules.h"
+#include "ir/error.h"
+
+namespace boxwright::import {
+namespace {
+
+/// The axes named by "dim", ascending. None, or an empty list, means all.
+Ints reduced_axes(Call& c) {
+  const int64_t rank = c.self().rank();
+  Ints axes = c.integers("dim");
+  for (int64_t& axis : axes) axis = c.axis(axis, rank);
+  if (axes.empty() || rank == 0) return axis_range(0, rank);
+  std::ranges::sort(axes);
+  if (std::ranges::adjacent_find(axes) != axes.end()) bad_input(c.name(), ": a dimension is named twice");
+  return axes;
+}
+
+Expr count_along(Value x, const Ints& axes) { return element_count(permuted(x.shape(), axes)); }
+
+/// Drops the reduced axes unless "keepdim" is set.
+Value finish(Call& c, Value kept, const Ints& axes) {
+  if (c.flag("keepdim")) return kept;
+  Shape shape = kept.shape();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return c.b.reshape(kept, shape);
+}
+
+Value reduce(Call& c, Op op, Value x) {
+  const Ints axes = reduced_axes(c);
+  return finish(c, reduce_keeping(c.b, op, x, axes), axes);
+}
+
+Value extreme(Call& c, Op op, Value x) {
+  c.require(less(0, count_along(x, reduced_axes(c))), "cannot reduce an empty dimension");
+  return reduce(c, op, x);
+}
+
+/// Integers are summed as int64.
+Value widened_self(Call& c) {
+  return c.b.cast(c.self(), c.dtype_or(is_float(c.self().dtype()) ? c.self().dtype() : DType::i64));
+}
+
+Value float_self(Call& c) {
+  const Value x = c.b.cast(c.self(), c.dtype_or(c.self().dtype()));
+  if (!is_float(x.dtype())) bad_input(c.name(), ": expected a floating-point tensor, got ", x.dtype());
+  return x;
+}
+
+Values max_or_min(Call& c, Op pairwise, Op value, Op index) {
+  if (c.has("other")) return {c.b.add(pairwise, c.operands({c.at(0), c.at(1)}, c.common_dtype({c.at(0), c.at(1)})))};
+  if (!c.has("dim")) return {extreme(c, value, c.self())};
+  return {extreme(c, value, c.self()), extreme(c, index, c.self())};
+}
+
+Value count_true(Call& c, Value truth) { return reduce(c, Op::reduce_sum, c.b.cast(truth, DType::i64)); }
+
+Value any_or_all(Call& c) {
+  if (c["dim"].is_list() && c["dim"].list().empty()) unsupported(c.name(), ": an empty list of dimensions");
+  const Value truth = c.b.cast(c.self(), DType::boolean);
+  const Value result = c.name() == "any" ? c.with_number(Op::ne, count_true(c, truth), 0)
+                                         : c.with_number(Op::eq, count_true(c, c.b.add(Op::bit_not, {truth})), 0);
+  return c.self().dtype() == DType::u8 ? c.b.cast(result, DType::u8) : result;
+}
+
+Value variance(Call& c) {
+  const Value x = float_self(c);
+  const Ints axes = reduced_axes(c);
+  const Expr correction = c.has("correction") ? c["correction"].number()
+                          : c.has("unbiased") ? c.integer("unbiased")
+                                              : 1;
+  const Value centred = c.b.add(Op::sub, {x, c.b.expand(mean_keeping(c, x, axes), x.shape())});
+  const Value squares = reduce(c, Op::reduce_sum, c.b.add(Op::mul, {centred, centred}));
+  return c.with_number(Op::div, squares, maximum(count_along(x, axes) - correction, 0));
+}
+
+Value vector_norm(Call& c) {
+  const Value magnitude = c.b.add(Op::abs, {float_self(c)});
+  const double order = c.has("ord") ? c.real("ord") : c.has("p") ? c.real("p") : 2;
+  if (std::isinf(order)) return extreme(c, order > 0 ? Op::reduce_max : Op::reduce_min, magnitude);
+  if (order == 0) return c.b.cast(count_true(c, c.b.cast(magnitude, DType::boolean)), magnitude.dtype());
+  if (order == 1) return reduce(c, Op::reduce_sum, magnitude);
+  if (order == 2) return c.b.add(Op::sqrt, {reduce(c, Op::reduce_sum, c.b.add(Op::mul, {magnitude, magnitude}))});
+  const Value total = reduce(c, Op::reduce_sum, c.with_number(Op::pow, magnitude, Expr::real(order)));
+  return c.with_number(Op::pow, total, Expr::real(1 / order));
+}
+
+Value minus(Builder& b, Value x, Value kept) { return b.add(Op::sub, {x, b.expand(kept, x.shape())}); }
+
+Value log_sum_exp_keeping(Builder& b, Value x, const Ints& axes) {
+  return b.add(Op::log, {reduce_keeping(b, Op::reduce_sum, b.add(Op::exp, {x}), axes)});
+}
+
+Value log_softmax(Call& c) {
+  const Value x = float_self(c);
+  const Ints axes = reduced_axes(c);
+  const Value shifted = minus(c.b, x, reduce_keeping(c.b, Op::reduce_max, x, axes));
+  return minus(c.b, shifted, log_sum_exp_keeping(c.b, shifted, axes));
+}
+
+Value logsumexp(Call& c) {
+  const Value x = c.b.cast(c.self(), c.floating(c.self().dtype()));
+  const Ints axes = reduced_axes(c);
+  Value peak = reduce_keeping(c.b, Op::reduce_max, x, axes);
+  const Value infinite = c.with_number(Op::eq, c.b.add(Op::abs, {peak}), Expr::real(HUGE_VAL));
+  peak = c.b.add(Op::where, {infinite, c.b.full_like(peak, 0), peak});
+  return finish(c, c.b.add(Op::add, {log_sum_exp_keeping(c.b, minus(c.b, x, peak), axes), peak}), axes);
+}
+
+/// Runs a kernel that works on the last axis, on `axis`. The kernels take int64 for every integer dtype.
+Values along_axis(Call& c, Op op, Value x, int64_t axis, const Attributes& attributes = {}) {
+  const Value rows = x.rank() == 0 ? c.b.unsqueeze(x, 0) : c.b.move_axis(x, axis, x.rank() - 1);
+  Values results = c.b.add(op, {is_float(x.dtype()) ? rows : c.b.cast(rows, DType::i64)}, attributes)->results();
+  results[0] = c.b.cast(results[0], x.dtype());
+  for (Value& result : results) {
+    result = x.rank() == 0 ? c.b.reshape(result, {}) : c.b.move_axis(result, x.rank() - 1, axis);
+  }
+  return results;
+}
+
+Values top_k(Call& c) {
+  const Value x = c.self();
+  const int64_t axis = c.axis("dim", x.rank());
+  const Expr size = x.rank() == 0 ? 1 : x.shape()[axis];
+  const Expr k = c.has("k") ? c["k"].number() : size;
+  c.require(both(less_equal(x.rank() == 0 ? 1 : 0, k), less_equal(k, size)), "cannot take {} of {} elements",
+            {k, size});
+  return along_axis(c, Op::top_k, x, axis, {{"k", k}, {"largest", c.flag("largest") || c.flag("descending")}});
+}
+
+}  // namespace
+
+Value reduce_keeping(Builder& b, Op op, Value x, const Ints& axes) {
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) shape[axis] = 1;
+  return b.reshape(b.add(op, {x}, {{"axes", axes}}), shape);
+}
+
+Value mean_keeping(Call& call, Value x, const Ints& axes) {
+  return call.with_number(Op::div, reduce_keeping(call.b, Op::reduce_sum, x, axes), count_along(x, axes));
+}
+
+Value softmax(Call& call, Value x, int64_t axis) {
+  if (x.dtype() == DType::f32) return along_axis(call, Op::softmax, x, axis)[0];
+  const Ints axes = x.rank() == 0 ? Ints{} : Ints{axis};
+  const Value powers = call.b.add(Op::exp, {minus(call.b, x, reduce_keeping(call.b, Op::reduce_max, x, axes))});
+  return call.b.add(Op::div, {powers, call.b.expand(reduce_keeping(call.b, Op::reduce_sum, powers, axes), x.shape())});
+}
+
+void add_reduction_rules(Rules& rules) {
+  rules.add({"sum"}, [](Call& c) { return reduce(c, Op::reduce_sum, widened_self(c)); });
+  rules.add({"prod"}, [](Call& c) { return reduce(c, Op::reduce_prod, widened_self(c)); });
+  rules.add({"mean"},
+            [](Call& c) { return finish(c, mean_keeping(c, float_self(c), reduced_axes(c)), reduced_axes(c)); });
+  rules.add({"amax"}, [](Call& c) { return extreme(c, Op::reduce_max, c.self()); });
+  rules.add({"amin"}, [](Call& c) { return extreme(c, Op::reduce_min, c.self()); });
+  rules.add({"argmax"}, [](Call& c) { return extreme(c, Op::reduce_argmax, c.self()); });
+  rules.add({"argmin"}, [](Call& c) { return extreme(c, Op::reduce_argmin, c.self()); });
+  rules.add({"max"}, [](Call& c) { return max_or_min(c, Op::maximum, Op::reduce_max, Op::reduce_argmax); });
+  rules.add({"min"}, [](Call& c) { return max_or_min(c, Op::minimum, Op::reduce_min, Op::reduce_argmin); });
+  rules.add({"any", "all"}, any_or_all);
+  rules.add({"count_nonzero"}, [](Call& c) { return count_true(c, c.b.cast(c.self(), DType::boolean)); });
+  rules.add({"var"}, variance);
+  rules.add({"std"}, [](Call& c) { return c.b.add(Op::sqrt, {variance(c)}); });
+  rules.add({"linalg_vector_norm", "norm"}, vector_norm);
+  rules.add({"logsumexp"}, logsumexp);
+
+  rules.add({"softmax", "_softmax"}, [](Call& c) { return softmax(c, float_self(c), c.axis("dim", c.self().rank())); });
+  rules.add({"log_softmax", "_log_softmax"}, log_softmax);
+  rules.add({"cumsum"},
+            [](Call& c) { return along_axis(c, Op::cumsum, widened_self(c), c.axis("dim", c.self().rank())); });
+  rules.add({"topk", "sort"}, top_k);
+  rules.add({"argsort"}, [](Call& c) { return top_k(c)[1]; });
+}
+
+}  // namespace boxwright::import

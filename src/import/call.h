@@ -1,0 +1,90 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "import/argument.h"
+#include "import/sizes.h"
+
+namespace boxwright::import {
+
+/// One ATen call being turned into primitives: its arguments, and PyTorch's rules for combining them.
+class Call {
+ public:
+  /// What lasts from one call to the next.
+  struct Context {
+    Sizes& sizes;
+    DType default_float;
+    std::map<Value, Value> positions;  // Masks indexed before: using one twice must give one size.
+  };
+
+  Call(std::string name, Arguments arguments, Builder& builder, Context& context)
+      : b(builder), sizes(context.sizes), name_(std::move(name)), arguments_(std::move(arguments)), context_(context) {}
+
+  const std::string& name() const { return name_; }
+
+  /// None if this overload has no such argument.
+  const Argument& operator[](std::string_view name) const;
+  const Argument& at(size_t position) const;
+  bool has(std::string_view name) const { return !(*this)[name].is_none(); }
+  Value self() const { return at(0).tensor(); }
+
+  // These need a constant, and specialise the graph to get one.
+  int64_t integer(const Argument& argument);
+  int64_t integer(std::string_view name) { return integer((*this)[name]); }
+  double real(std::string_view name);
+  bool flag(std::string_view name) { return has(name) && integer(name) != 0; }
+  Ints integers(std::string_view name);
+  /// A list of `count` entries, of which one may stand for all.
+  Ints integers(std::string_view name, int64_t count);
+  /// Wraps a negative axis. A tensor without axes accepts 0 and -1.
+  int64_t axis(int64_t axis, int64_t rank) const;
+  int64_t axis(std::string_view name, int64_t rank) { return axis(integer(name), rank); }
+
+  DType default_float() const { return context_.default_float; }
+  DType dtype_or(DType otherwise) const { return has("dtype") ? (*this)["dtype"].dtype() : otherwise; }
+  /// torch.result_type of tensors and numbers.
+  DType common_dtype(const Argument::List& operands) const;
+  DType floating(DType dtype) const { return is_float(dtype) ? dtype : default_float(); }
+
+  /// A tensor or number as a value of `dtype`.
+  Value value_of(const Argument& operand, DType dtype);
+  /// The operands as `dtype`, broadcast together.
+  Values operands(const Argument::List& operands, DType dtype);
+  Values broadcast(Values values);
+  Value broadcast_to(Value x, const Shape& shape);
+  /// `x`, known to have `size` along `axis`. `what` names that size in the error for when it has not.
+  Value with_size(Value x, int64_t axis, const Expr& size, const std::string& what);
+  /// `x` with every size a constant.
+  Value with_static_shape(Value x);
+  /// Checks that a size given as an argument is not negative.
+  Shape checked_shape(const Argument& argument);
+
+  /// The flat positions where `mask` is not zero.
+  Value true_positions(Value mask);
+
+  void require(const Expr& condition, const std::string& message, const Shape& values = {});
+  void require_rank(Value x, int64_t fewest, int64_t most, const std::string& what) const;
+  /// For ops whose kernels have no other dtype.
+  void require_float32(const Values& values) const;
+  Type hinted(Value x) const { return {x.dtype(), sizes.hinted(x.shape())}; }
+
+  /// op(x, number), with the number as x's dtype.
+  Value with_number(Op op, Value x, const Expr& number) { return b.add(op, {x, b.full_like(x, number)}); }
+
+  Builder& b;
+  Sizes& sizes;
+
+ private:
+  Expr broadcast_size(const Expr& a, const Expr& b, const Values& all);
+
+  std::string name_;
+  Arguments arguments_;
+  Context& context_;
+};
+
+DType promote(DType a, DType b);
+
+}  // namespace boxwright::import

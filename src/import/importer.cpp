@@ -1,0 +1,171 @@
+#include "import/importer.h"
+
+#include <algorithm>
+
+#include "import/rules.h"
+#include "ir/error.h"
+
+namespace boxwright::import {
+namespace {
+
+/// The op that an in-place op is the mutating form of: "add_" gives "add", and "__iand__" gives "__and__".
+std::optional<std::string> functional_form(const std::string& name) {
+  if (name.starts_with("__")) return name.starts_with("__i") ? std::optional("__" + name.substr(3)) : std::nullopt;
+  return name.ends_with('_') ? std::optional(name.substr(0, name.size() - 1)) : std::nullopt;
+}
+
+void check_dtype(DType dtype) {
+  if (dtype == DType::f16 || dtype == DType::bf16) unsupported(dtype, " tensors are not compiled; use float32");
+}
+
+Attributes source(DType dtype, Shape shape) {
+  check_dtype(dtype);
+  return {{"dtype", dtype}, {"shape", std::move(shape)}};
+}
+
+bool asks_for_other_strides(const Call& call) {
+  return call.has("memory_format") && call["memory_format"].text().starts_with("channels_last");
+}
+
+}  // namespace
+
+const Rules& all_rules() {
+  static const Rules rules = [] {
+    Rules all;
+    for (const auto add : {add_activation_rules, add_convolution_rules, add_creation_rules, add_detection_rules,
+                           add_indexing_rules, add_joining_rules, add_matmul_rules, add_norm_rules, add_pointwise_rules,
+                           add_reduction_rules, add_resampling_rules, add_view_rules}) {
+      add(all);
+    }
+    return all;
+  }();
+  return rules;
+}
+
+Importer::Importer(Sizes::Probe probe, bool optimistic, DType default_float)
+    : sizes_(builder_, std::move(probe), optimistic), context_{sizes_, default_float} {}
+
+Value Importer::add_input(int64_t index, DType dtype, const Ints& shape) {
+  Shape symbols;
+  for (const int64_t size : shape) symbols.push_back(sizes_.input_symbol(size));
+  return tensors_.create(builder_.add(Op::input, {}, source(dtype, symbols).with("index", index)), false);
+}
+
+Value Importer::add_parameter(int64_t index, DType dtype, const Ints& shape, bool contiguous) {
+  const Attributes attributes = source(dtype, {shape.begin(), shape.end()}).with("index", index);
+  return tensors_.create(builder_.add(Op::parameter, {}, attributes), contiguous);
+}
+
+Value Importer::add_constant(DType dtype, const Ints& shape, std::string data) {
+  const Attributes attributes = source(dtype, {shape.begin(), shape.end()}).with("data", std::move(data));
+  return tensors_.create(builder_.add(Op::constant, {}, attributes), true);
+}
+
+bool Importer::supports(const std::string& name) {
+  const auto functional = functional_form(name);
+  const auto rule = all_rules().by_name.find(functional.value_or(name));
+  if (rule == all_rules().by_name.end()) return false;
+  // An in-place view, such as t_(), changes a tensor's shape rather than its elements.
+  return !functional || rule->second.aliasing != Aliasing::view;
+}
+
+std::vector<std::string> Importer::supported_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : all_rules().by_name) names.push_back(entry.first);
+  return names;
+}
+
+Argument Importer::read(const Argument& argument) {
+  if (argument.is_tensor()) return {tensors_.read(argument.tensor())};
+  if (!argument.is_list()) return argument;
+  Argument::List items = argument.list();
+  for (Argument& item : items) item = read(item);
+  return {items};
+}
+
+bool Importer::all_contiguous(const Argument& argument) const {
+  if (argument.is_tensor()) return argument.tensor().rank() <= 1 || tensors_.is_contiguous(argument.tensor());
+  return !argument.is_list() || std::ranges::all_of(argument.list(), [&](const auto& a) { return all_contiguous(a); });
+}
+
+Values Importer::call(const std::string& name, const Arguments& arguments) {
+  if (!supports(name)) unsupported(name, ": this op is not supported");
+  if (const auto functional = functional_form(name)) {
+    return {call_into(*functional, arguments, arguments.at(0).argument.tensor())};
+  }
+  const auto out = std::ranges::find(arguments, "out", &NamedArgument::name);
+  if (out == arguments.end()) return call_functional(name, arguments);
+  return {call_into(name, arguments, out->argument.tensor())};
+}
+
+Value Importer::call_into(const std::string& name, const Arguments& arguments, Value target) {
+  Value result = tensors_.read(call_functional(name, arguments).at(0));
+  const bool loses_category = (is_float(result.dtype()) && !is_float(target.dtype())) ||
+                              (result.dtype() != DType::boolean && target.dtype() == DType::boolean);
+  if (loses_category) bad_input(name, ": cannot write a ", result.dtype(), " result to a ", target.dtype(), " tensor");
+
+  bool fits = result.rank() == target.rank();
+  for (int64_t axis = 0; fits && axis < target.rank(); ++axis) {
+    fits = sizes_.presume(equal(result.shape()[axis], target.shape()[axis]));
+    if (fits) result = builder_.slice(result, axis, 0, target.shape()[axis]);
+  }
+  if (!fits) {
+    unsupported(name, ": the result has shape ", sizes_.hinted(result.shape()),
+                ", but is written to a tensor of shape ", sizes_.hinted(target.shape()));
+  }
+  tensors_.write(target, builder_.cast(result, target.dtype()));
+  return target;
+}
+
+Values Importer::call_functional(const std::string& name, const Arguments& arguments) {
+  const Rule& rule = all_rules().by_name.at(name);
+  Call on_views(name, arguments, tensors_.views, context_);
+  const bool reformats = asks_for_other_strides(on_views);
+  if (rule.aliasing == Aliasing::view ||
+      (rule.aliasing == Aliasing::reshape && !reformats && tensors_.is_contiguous(on_views.self()))) {
+    return rule.build(on_views);
+  }
+
+  Arguments contents = arguments;
+  bool contiguous = rule.aliasing != Aliasing::strided && !reformats;
+  for (NamedArgument& item : contents) {
+    contiguous = contiguous && all_contiguous(item.argument);
+    item.argument = read(item.argument);
+  }
+  Call call(name, std::move(contents), builder_, context_);
+  Values results = rule.build(call);
+  for (Value& result : results) {
+    check_dtype(result.dtype());
+    const bool unchanged = rule.aliasing == Aliasing::convert && result == call.self() && !call.flag("copy");
+    const bool keeps_strides = !call.has("memory_format") || call["memory_format"].text() == "preserve_format";
+    if (unchanged && keeps_strides) {
+      result = on_views.self();
+    } else if (unchanged || rule.aliasing == Aliasing::reshape) {
+      result = tensors_.create_maybe_alias(result, on_views.self(), !keeps_strides && !reformats);
+    } else {
+      result = tensors_.create(result, contiguous || result.rank() <= 1);
+    }
+  }
+  return results;
+}
+
+Expr Importer::item(Value tensor) {
+  const Expr count = element_count(tensor.shape());
+  sizes_.require(equal(count, 1), "item: expected a tensor of one element, got {}", {count});
+  const Value element = builder_.reshape(tensors_.read(tensor), {});
+  // A size that was put in a tensor is still that size.
+  const bool exact = element.dtype() == DType::i64 || element.dtype() == DType::f64;
+  if (const auto value = uniform_value(element); value && exact) return *value;
+
+  Expr symbol = sizes_.item_symbol(scalar_type(element.dtype()));
+  builder_.add(Op::item, {element}, {{"defines", symbol}});
+  return symbol;
+}
+
+Graph Importer::finish(const Values& outputs) {
+  Values values;
+  for (const Value output : outputs) values.push_back(tensors_.read(output));
+  return extract(builder_.graph, values, true);
+}
+
+}  // namespace boxwright::import

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "import/argument.h"
+#include "import/call.h"
+#include "import/sizes.h"
+#include "import/tensors.h"
+
+namespace boxwright::import {
+
+/// Builds a graph from ATen calls as a program makes them: views, in-place ops, promotion and all.
+///
+/// The values that it takes and returns are tensors in the sense of `Tensors`, not values of the graph.
+class Importer {
+ public:
+  Importer(Sizes::Probe probe, bool optimistic, DType default_float);
+
+  /// Every size of an input is a symbol, whatever its value in this call.
+  Value add_input(int64_t index, DType dtype, const Ints& shape);
+  Value add_parameter(int64_t index, DType dtype, const Ints& shape, bool contiguous);
+  Value add_constant(DType dtype, const Ints& shape, std::string data);
+
+  /// `name` is an ATen op without its namespace or overload, such as "add_".
+  static bool supports(const std::string& name);
+  static std::vector<std::string> supported_names();
+  Values call(const std::string& name, const Arguments& arguments);
+
+  /// The one element of `tensor`, as a symbol.
+  Expr item(Value tensor);
+
+  /// Where the calls that follow come from.
+  void set_origin(std::string origin) { builder_.origin = std::move(origin); }
+
+  Graph finish(const Values& outputs);
+
+  Sizes& sizes() { return sizes_; }
+  const Tensors& tensors() const { return tensors_; }
+
+ private:
+  Argument read(const Argument& argument);
+  bool all_contiguous(const Argument& argument) const;
+  Values call_functional(const std::string& name, const Arguments& arguments);
+  Value call_into(const std::string& name, const Arguments& arguments, Value target);
+
+  Builder builder_;
+  Sizes sizes_;
+  Tensors tensors_{builder_};
+  Call::Context context_;
+};
+
+}  // namespace boxwright::import

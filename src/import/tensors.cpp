@@ -1,0 +1,74 @@
+#include "import/tensors.h"
+
+#include "ir/error.h"
+
+namespace boxwright::import {
+
+Value Tensors::create(Value contents, bool contiguous) {
+  const int64_t index = std::ssize(storages_);
+  storages_.push_back({.contents = contents, .contiguous = contiguous, .family = index});
+  return views.add(Op::parameter, {}, {{"index", index}, {"dtype", contents.dtype()}, {"shape", contents.shape()}});
+}
+
+Value Tensors::create_maybe_alias(Value contents, Value source, bool contiguous) {
+  const Value tensor = create(contents, contiguous);
+  storages_.back().family = storages_[storage_of(source)].family;
+  return tensor;
+}
+
+int64_t Tensors::storage_of(Value tensor) const {
+  return tensor.is(Op::parameter) ? tensor->attributes.integer("index") : storage_of(tensor->operands[0]);
+}
+
+bool Tensors::is_contiguous(Value tensor) const {
+  if (non_unit_axes(tensor.shape()).empty()) return true;
+  if (tensor.is(Op::parameter)) return storages_[storage_of(tensor)].contiguous;
+  const Value source = tensor->operands[0];
+  if (tensor.is(Op::slice)) {
+    const bool leading = non_unit_axes(part(source.shape(), 0, tensor->attributes.integer("axis"))).empty();
+    return leading && tensor->attributes.integer("step") == 1 && is_contiguous(source);
+  }
+  return tensor.is(Op::reshape) && is_contiguous(source);
+}
+
+Value Tensors::read(Value tensor) {
+  const Storage& storage = storages_[storage_of(tensor)];
+  if (storage.uncertain) {
+    unsupported("a tensor is used after an in-place write to the result or source of reshape(), flatten() or ",
+                "contiguous(), which share memory for some strides and not for others; use view() or clone()");
+  }
+  if (tensor.is(Op::parameter)) return storage.contents;
+  if (const auto found = reads_.find(tensor); found != reads_.end() && found->second.first == storage.version) {
+    return found->second.second;
+  }
+  const Value contents = builder_.add(tensor->op, {read(tensor->operands[0])}, tensor->attributes);
+  reads_.insert_or_assign(tensor, std::pair(storage.version, contents));
+  return contents;
+}
+
+void Tensors::write(Value tensor, Value contents) {
+  ensure(contents.type() == tensor.type(), "cannot write ", contents.type(), " to ", tensor.type());
+  if (tensor.is(Op::parameter)) {
+    Storage& written = storages_[storage_of(tensor)];
+    for (Storage& other : storages_) other.uncertain |= other.family == written.family && &other != &written;
+    written.contents = contents;
+    ++written.version;
+    return;
+  }
+
+  const Value source = tensor->operands[0];
+  if (tensor.is(Op::reshape)) return write(source, builder_.reshape(contents, source.shape()));
+  if (tensor.is(Op::permute)) {
+    return write(source, builder_.permute(contents, inverse_order(tensor->attributes.integers("order"))));
+  }
+  if (tensor.is(Op::expand)) unsupported("an in-place write to an expanded tensor; clone() it first");
+
+  const int64_t axis = tensor->attributes.integer("axis");
+  Shape starts(tensor.rank(), 0);
+  Ints steps(tensor.rank(), 1);
+  starts[axis] = tensor->attributes.expr("start");
+  steps[axis] = tensor->attributes.integer("step");
+  write(source, builder_.add(Op::overwrite, {read(source), contents}, {{"starts", starts}, {"steps", steps}}));
+}
+
+}  // namespace boxwright::import

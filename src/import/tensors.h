@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace boxwright::import {
+
+/// Functionalisation: PyTorch's mutable, aliasing tensors on top of the graph's immutable values.
+///
+/// A tensor is a value of a second graph, `views`, whose sources stand for storages and whose other nodes are views.
+/// Reading replays a tensor's views on its storage's current value; writing runs them backwards.
+class Tensors {
+ public:
+  explicit Tensors(Builder& builder) : builder_(builder) {}
+
+  /// A tensor with a storage of its own. It is `contiguous` if eager's is sure to be, in every call.
+  Value create(Value contents, bool contiguous);
+
+  /// A copy of `source` that eager may or may not have made, depending on strides that the graph does not know.
+  /// The two cannot be told apart until one is written; reading the other after that is unsupported.
+  Value create_maybe_alias(Value contents, Value source, bool contiguous);
+
+  Value read(Value tensor);
+  void write(Value tensor, Value contents);
+
+  bool is_contiguous(Value tensor) const;
+  /// Identifies the storage.
+  int64_t storage_of(Value tensor) const;
+  bool was_written(Value tensor) const { return storages_[storage_of(tensor)].version > 0; }
+
+  Builder views;
+
+ private:
+  struct Storage {
+    Value contents;
+    bool contiguous = false;
+    int64_t family = 0;  // Shared by storages that may be one in eager.
+    int version = 0;
+    bool uncertain = false;
+  };
+
+  Builder& builder_;
+  std::vector<Storage> storages_;
+  std::map<Value, std::pair<int, Value>> reads_;  // With the storage's version at the time.
+};
+
+}  // namespace boxwright::import

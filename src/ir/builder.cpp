@@ -1,0 +1,84 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+
+namespace boxwright {
+
+Ints non_unit_axes(const Shape& shape) {
+  Ints axes = axis_range(0, std::ssize(shape));
+  std::erase_if(axes, [&](int64_t axis) { return shape[axis] == 1; });
+  return axes;
+}
+
+bool differ_only_in_unit_axes(const Shape& a, const Shape& b) {
+  return permuted(a, non_unit_axes(a)) == permuted(b, non_unit_axes(b));
+}
+
+Value Builder::add(Op op, Values operands, Attributes attributes) {
+  return graph.add(op, std::move(operands), std::move(attributes), origin).result();
+}
+
+Value Builder::scalar(const Expr& value, DType dtype) {
+  return add(Op::scalar, {}, {{"dtype", dtype}, {"value", convert(value, scalar_type(dtype))}});
+}
+
+Value Builder::full(const Shape& shape, const Expr& value, DType dtype) { return expand(scalar(value, dtype), shape); }
+
+Value Builder::iota(const Expr& size) { return add(Op::iota, {}, {{"size", size}}); }
+
+Value Builder::cast(Value x, DType dtype) { return x.dtype() == dtype ? x : add(Op::cast, {x}, {{"dtype", dtype}}); }
+
+Value Builder::reshape(Value x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (x.is(Op::reshape)) return reshape(x->operands[0], shape);
+  return add(Op::reshape, {x}, {{"shape", shape}});
+}
+
+Value Builder::permute(Value x, const Ints& order) {
+  if (order == axis_range(0, x.rank())) return x;
+  if (x.is(Op::permute)) return permute(x->operands[0], permuted(x->attributes.integers("order"), order));
+  return add(Op::permute, {x}, {{"order", order}});
+}
+
+Value Builder::expand(Value x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (x.is(Op::expand)) return expand(x->operands[0], shape);
+  x = reshape(x, joined(Shape(std::max<int64_t>(std::ssize(shape) - x.rank(), 0), 1), x.shape()));
+  return x.shape() == shape ? x : add(Op::expand, {x}, {{"shape", shape}});
+}
+
+Value Builder::slice(Value x, int64_t axis, const Expr& start, const Expr& size, int64_t step) {
+  if (start == 0 && step == 1 && size == x.shape()[axis]) return x;
+  return add(Op::slice, {x}, {{"axis", axis}, {"start", start}, {"step", step}, {"size", size}});
+}
+
+Value Builder::concat(const Values& pieces, int64_t axis) {
+  return pieces.size() == 1 ? pieces[0] : add(Op::concat, pieces, {{"axis", axis}});
+}
+
+Value Builder::unsqueeze(Value x, int64_t axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value Builder::select(Value x, int64_t axis, const Expr& index) {
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + axis);
+  return reshape(slice(x, axis, index, 1), shape);
+}
+
+Value Builder::move_axis(Value x, int64_t from, int64_t to) {
+  Ints order = axis_range(0, x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return permute(x, order);
+}
+
+Value Builder::along(Value x, int64_t axis, const Shape& shape) {
+  Shape thin(shape.size(), 1);
+  thin[axis] = x.shape()[0];
+  return expand(reshape(x, thin), shape);
+}
+
+}  // namespace boxwright

@@ -1,0 +1,144 @@
+#include <array>
+#include <charconv>
+#include <set>
+#include <unordered_map>
+
+#include "ir/error.h"
+#include "ir/op_table.h"
+#include "ir/text.h"
+
+namespace boxwright {
+namespace {
+
+constexpr size_t kLongestUnnamed = 32;
+
+/// The shortest text that reads back as the same double, and never as an integer.
+std::string real_text(double value) {
+  std::array<char, 32> buffer{};
+  std::string text(buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
+  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+}
+
+std::string quoted(const std::string& text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string out = "\"";
+  for (const unsigned char c : text) {
+    if (c >= ' ' && c <= '~' && c != '"' && c != '\\') {
+      out += static_cast<char>(c);
+    } else {
+      out += {'\\', kDigits[c / 16], kDigits[c % 16]};
+    }
+  }
+  return out + '"';
+}
+
+template <class Items, class Show>
+std::string separated(const Items& items, const char* separator, const Show& show) {
+  std::string out;
+  for (const auto& item : items) out += (out.empty() ? "" : separator) + show(item);
+  return out;
+}
+
+/// One level of `e`, with its operands as `show` gives them.
+template <class Show>
+std::string expr_text(const Expr& e, const Show& show) {
+  switch (e->op) {
+    case ExprOp::constant:
+      if (e->type == ExprType::boolean) return e.is_true() ? "true" : "false";
+      return e->type == ExprType::real ? real_text(e->number.f) : std::to_string(e->number.i);
+    case ExprOp::symbol:
+      return "s" + std::to_string(e->number.i);
+    case ExprOp::product:
+      return separated(e->args, "*", show);
+    case ExprOp::sum: {
+      std::string out;
+      const auto append = [&](int64_t coefficient, const std::string& factor) {
+        const std::string digits = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
+        out += out.empty() ? (coefficient < 0 ? "-" : "") : (coefficient < 0 ? " - " : " + ");
+        out += factor.empty() ? digits : digits == "1" ? factor : digits + "*" + factor;
+      };
+      for (size_t i = 0; i < e->args.size(); ++i) append(e->coefficients[i], show(e->args[i]));
+      if (e->number.i != 0) append(e->number.i, "");
+      return out;
+    }
+    default:
+      return join_text(name_of(e->op), "(", separated(e->args, ", ", show), ")");
+  }
+}
+
+class Printer {
+ public:
+  explicit Printer(TextOptions options) : options_(options) {}
+
+  std::string print(const Graph& graph) {
+    for (const auto& node : graph.nodes()) print(*node);
+    return out_ + "return " + values(graph.outputs) + "\n";
+  }
+
+ private:
+  /// Declares symbols and names long expressions, in lines ahead of the one being built.
+  std::string show(const Expr& e) {
+    if (const auto found = shown_.find(e); found != shown_.end()) return found->second;
+    std::string text = expr_text(e, [this](const Expr& arg) { return show(arg); });
+    if (e.is_symbol()) {
+      const char* kind = e->type == ExprType::real      ? "real "
+                         : e->type == ExprType::boolean ? "boolean "
+                         : e->range.low >= 0            ? "size "
+                                                        : "integer ";
+      const std::string bound = e->bound ? " <= " + show(*e->bound) : "";
+      out_ += kind + text + bound + "\n";
+    } else if (text.size() > kLongestUnnamed) {
+      const std::string name = "e" + std::to_string(named_++);
+      out_ += "let " + name + " = " + text + "\n";
+      text = name;
+    }
+    return shown_[e] = text;
+  }
+
+  std::string list(const Shape& exprs) {
+    return "[" + separated(exprs, ", ", [this](const Expr& e) { return show(e); }) + "]";
+  }
+
+  std::string attribute(const Attributes::Map::value_type& item) {
+    const auto& value = item.second.value;
+    if (const auto* one = std::get_if<Expr>(&value)) return item.first + "=" + show(*one);
+    if (const auto* many = std::get_if<Shape>(&value)) return item.first + "=" + list(*many);
+    return item.first + "=" + quoted(std::get<std::string>(value));
+  }
+
+  std::string values(const Values& items) {
+    return separated(items, ", ", [this](Value value) {
+      return "%" + std::to_string(numbers_.try_emplace(value, numbers_.size()).first->second);
+    });
+  }
+
+  void print(const Node& node) {
+    std::string line = node.types.empty() ? "" : values(node.results()) + " = ";
+    line += join_text(name_of(node.op), "(", values(node.operands), ")");
+    if (!node.attributes.items().empty()) {
+      line +=
+          " {" + separated(node.attributes.items(), ", ", [this](const auto& item) { return attribute(item); }) + "}";
+    }
+    if (options_.types && !node.types.empty()) {
+      line += " : " + separated(node.types, ", ", [this](const Type& t) { return join_text(t.dtype, list(t.shape)); });
+    }
+    if (options_.origins && !node.origin.empty()) line += " @ " + quoted(node.origin);
+    out_ += line + "\n";
+  }
+
+  TextOptions options_;
+  std::string out_;
+  std::unordered_map<Expr, std::string, ExprHash> shown_;
+  std::map<Value, size_t> numbers_;
+  int named_ = 0;
+};
+
+std::string plain_text(const Expr& e) { return expr_text(e, plain_text); }
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Expr& e) { return out << plain_text(e); }
+
+std::string to_text(const Graph& graph, TextOptions options) { return Printer(options).print(graph); }
+
+}  // namespace boxwright

@@ -1,0 +1,42 @@
+#include "ir/type.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/error.h"
+
+namespace boxwright {
+
+Expr element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), Expr(1), std::multiplies());
+}
+
+Shape row_major_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (int64_t axis = std::ssize(shape) - 2; axis >= 0; --axis) strides[axis] = strides[axis + 1] * shape[axis + 1];
+  return strides;
+}
+
+bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Expr::is_constant); }
+
+ExprType scalar_type(DType dtype) {
+  return is_float(dtype) ? ExprType::real : dtype == DType::boolean ? ExprType::boolean : ExprType::integer;
+}
+
+Ints axis_range(int64_t begin, int64_t end) {
+  Ints axes(std::max<int64_t>(end - begin, 0));
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
+
+Ints inverse_order(const Ints& order) {
+  Ints inverse(order.size());
+  for (size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int64_t>(i);
+  return inverse;
+}
+
+std::ostream& operator<<(std::ostream& out, const Type& type) {
+  return out << type.dtype << type.shape << (type.device == Device::cuda ? " cuda" : "");
+}
+
+}  // namespace boxwright

@@ -1,0 +1,53 @@
+// The op table's rules. Each checks a node and gives its result types; its comment is the op's signature.
+// Sizes that must be equal must be the same expression: the importer guards and retypes those that are not.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace boxwright::rules {
+
+using Types = std::vector<Type>;
+
+Types declared(const Node& node);  // () {index, dtype, shape, device?}
+Types constant(const Node& node);  // () {dtype, shape, data}
+Types scalar(const Node& node);    // () {dtype, value} -> []
+Types iota(const Node& node);      // () {size} -> int64[size]
+
+Types on_floats(const Node& node);
+Types on_numbers(const Node& node);
+Types on_bits(const Node& node);
+Types on_anything(const Node& node);
+Types comparison(const Node& node);
+Types where(const Node& node);  // (condition, then, otherwise)
+Types cast(const Node& node);   // (x) {dtype}
+
+Types reshape(const Node& node);    // (x) {shape}
+Types permute(const Node& node);    // (x) {order}
+Types expand(const Node& node);     // (x) {shape}: stretches axes of size 1
+Types slice(const Node& node);      // (x) {axis, start, step, size}
+Types concat(const Node& node);     // (x...) {axis}
+Types overwrite(const Node& node);  // (x, patch) {starts, steps}
+Types gather(const Node& node);     // (x[a..., b...], an index[s...] for each of a) {from_end} -> [s..., b...]
+Types scatter(const Node& node);    // (x[a..., b...], values[s..., b...], indices[s...]...) {from_end, accumulate}
+Types reduce(const Node& node);     // (x) {axes, ascending}
+Types reduce_to_index(const Node& node);
+
+Types conv(const Node& node);  // (x[n,h,w,i], weight[o,i/g,kh,kw], bias[o]) {stride, padding, dilation, groups}
+Types conv_transpose(const Node& node);  // As conv, with weight[i,o/g,kh,kw] and {output_padding}
+Types linear(const Node& node);          // (x[..., k], weight[n,k], bias[n])
+Types matmul(const Node& node);          // (a[b,m,k], b[b,k,n])
+Types resample(const Node& node);        // (x[n,h,w,c]) {size, ...} -> [n, size..., c]
+Types norm(const Node& node);            // (x[..., c], weight[c], bias[c]) {epsilon, groups?}
+Types along_rows(const Node& node);      // (x[..., width])
+Types top_k(const Node& node);           // (x[..., width]) {k, largest} -> values, indices
+Types nonzero(const Node& node);         // (mask) {defines} -> flat positions
+Types nms(const Node& node);             // (boxes[n,4], scores[n], classes[n]?) {threshold, limit?, defines}
+Types roi_align(const Node& node);       // (rois[k,5], levels[k], maps[n,h,w,c]...) {size, scales, sampling, aligned}
+Types paste_masks(const Node& node);     // (masks[k,h,w], int64 boxes[k,4]) {size}
+
+Types item(const Node& node);   // (x[]) {defines}
+Types check(const Node& node);  // () {condition, message?, values?}: each "{}" in the message takes a value
+
+}  // namespace boxwright::rules

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace boxwright {
+
+/// Throws an internal error unless every operand and symbol is defined once, before its use, and every type is the
+/// one that its op's rule gives.
+void verify(const Graph& graph);
+
+}  // namespace boxwright

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace boxwright::loops {
+
+/// Marks, by id, the loop ops whose results go to memory. The others are computed inside the loops that read them.
+///
+/// A result is stored if a kernel or the caller needs it, or if fusing it would compute an element more than once.
+std::vector<bool> choose_stored(const Graph& graph);
+
+}  // namespace boxwright::loops

@@ -1,0 +1,98 @@
+// A kernel's epilogue runs residual, clamp and activation in that order, so each can only join what comes before it.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/op_table.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace boxwright::passes {
+namespace {
+
+Value extended(Rewriter& r, Value layer, const Values& operands, const Attributes& attributes) {
+  r.origin = layer->origin;
+  return r.add(layer->op, operands, attributes);
+}
+
+bool is_broadcast(Value value) {
+  for (; has_trait(value->op, kView); value = value->operands[0]) {
+    if (value.is(Op::expand)) return true;
+  }
+  return false;
+}
+
+std::optional<Value> fuse_residual(Rewriter& r, Value layer, Value residual) {
+  if (!has_trait(layer->op, kResidual) || r.uses(layer) != 1 || layer->operands.size() > 3 ||
+      layer->attributes.has("clamp") || layer->attributes.has("activation") || is_broadcast(residual)) {
+    return std::nullopt;
+  }
+  return extended(r, layer, joined(layer->operands, {residual}), layer->attributes);
+}
+
+std::optional<Value> fuse_clamp(Rewriter& r, Op op, Value layer, Value limit) {
+  const auto number = uniform_number(limit);
+  if (!has_trait(layer->op, kClamp) || r.uses(layer) != 1 || layer->attributes.has("activation") || !number ||
+      std::isnan(*number)) {
+    return std::nullopt;
+  }
+  Shape range;
+  for (const double end :
+       layer->attributes.has("clamp") ? layer->attributes.reals("clamp") : std::vector{-HUGE_VAL, HUGE_VAL}) {
+    range.push_back(Expr::real(op == Op::maximum ? std::max(end, *number) : std::min(end, *number)));
+  }
+  return extended(r, layer, layer->operands, layer->attributes.with("clamp", range));
+}
+
+/// The x of a once-used op(x, number).
+std::optional<Value> beneath(const Rewriter& r, std::optional<Value> value, Op op, double number) {
+  if (!value || !value->is(op) || r.uses(*value) != 1 || uniform_number((*value)->operands[1]) != number)
+    return std::nullopt;
+  return (*value)->operands[0];
+}
+
+/// Both activations use their input twice.
+std::optional<Value> fuse_activation(Rewriter& r, Value layer, const std::string& name) {
+  if (!has_trait(layer->op, kResidual) || r.uses(layer) != 2 || layer->attributes.has("activation"))
+    return std::nullopt;
+  return extended(r, layer, layer->operands, layer->attributes.with("activation", name));
+}
+
+/// x * sigmoid(x)
+std::optional<Value> fuse_silu(Rewriter& r, Value x, Value gate) {
+  if (!gate.is(Op::sigmoid) || gate->operands[0] != x || r.uses(gate) != 1) return std::nullopt;
+  return fuse_activation(r, x, "silu");
+}
+
+/// x * min(max(x + 3, 0), 6) / 6
+std::optional<Value> fuse_hard_swish(Rewriter& r, Value product, Value divisor) {
+  if (!product.is(Op::mul) || r.uses(product) != 1 || uniform_number(divisor) != 6) return std::nullopt;
+  const Value x = product->operands[0];
+  const auto shifted = beneath(r, beneath(r, product->operands[1], Op::minimum, 6), Op::maximum, 0);
+  return beneath(r, shifted, Op::add, 3) == x ? fuse_activation(r, x, "hard_swish") : std::nullopt;
+}
+
+std::optional<Value> fuse(Rewriter& r, const Node& node, const Values& operands) {
+  switch (node.op) {
+    case Op::add: {
+      // The later layer takes the earlier one's result, which keeps their order.
+      const auto [earlier, later] = std::minmax(operands[0], operands[1]);
+      const auto fused = fuse_residual(r, later, earlier);
+      return fused ? fused : fuse_residual(r, earlier, later);
+    }
+    case Op::maximum:
+    case Op::minimum:
+      return fuse_clamp(r, node.op, operands[0], operands[1]);
+    case Op::mul:
+      return fuse_silu(r, operands[0], operands[1]);
+    case Op::div:
+      return fuse_hard_swish(r, operands[0], operands[1]);
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Graph fuse_epilogues(const Graph& graph) { return Rewriter::run(graph, fuse); }
+
+}  // namespace boxwright::passes

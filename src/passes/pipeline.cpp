@@ -1,0 +1,56 @@
+#include "passes/pipeline.h"
+
+#include <array>
+#include <cstdlib>
+#include <string_view>
+
+#include "ir/error.h"
+#include "ir/verify.h"
+#include "passes/passes.h"
+
+namespace boxwright::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  Graph (*run)(const Graph&);
+};
+
+constexpr auto kPipeline = std::to_array<Pass>({
+    {"simplify_views", simplify_views},
+    // The passes from here on count uses, which are only right once duplicates are merged.
+    {"merge_common_nodes", merge_common_nodes},
+    // Before folding and fusion: they look for a layer directly under its user, with no permute between.
+    {"sink_permutes", sink_permutes},
+    {"simplify_views", simplify_views},
+    {"permute_linear_weights", permute_linear_weights},
+    // Before epilogues: a scale cannot pass a residual or a clamp.
+    {"fold_norms", fold_norms},
+    {"fuse_epilogues", fuse_epilogues},
+    // A head that is shared by several levels has been folded once for each.
+    {"merge_common_nodes", merge_common_nodes},
+});
+
+bool verification_wanted() {
+  const char* setting = std::getenv("BOXWRIGHT_VERIFY");
+  return setting && std::string_view(setting) == "1";
+}
+
+}  // namespace
+
+Graph optimise(const Graph& graph) {
+  const bool verifying = verification_wanted();
+  verify(graph);
+  Graph current = remove_dead_code(graph);
+  for (const Pass& pass : kPipeline) {
+    try {
+      current = pass.run(current);
+      if (verifying) verify(current);
+    } catch (const Error& error) {
+      fail(error.kind, "pass ", pass.name, ": ", error.what());
+    }
+  }
+  return current;
+}
+
+}  // namespace boxwright::passes

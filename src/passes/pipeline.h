@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace boxwright::passes {
+
+/// Runs every pass. With BOXWRIGHT_VERIFY=1 in the environment, the graph is verified after each.
+Graph optimise(const Graph& graph);
+
+}  // namespace boxwright::passes

@@ -1,0 +1,52 @@
+#include "ir/op_table.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace boxwright::passes {
+namespace {
+
+Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& size, int64_t step) {
+  const bool same_axis = x->attributes.has("axis") && x->attributes.integer("axis") == axis;
+  if (x.is(Op::slice) && same_axis) {
+    const int64_t inner_step = x->attributes.integer("step");
+    return slice(r, x->operands[0], axis, x->attributes.expr("start") + start * inner_step, size, step * inner_step);
+  }
+  if (x.is(Op::concat) && same_axis && step == 1) {
+    Expr offset = 0;
+    for (const Value piece : x->operands) {
+      if (offset == start && piece.shape()[axis] == size) return piece;
+      offset = offset + piece.shape()[axis];
+    }
+  }
+  return r.slice(x, axis, start, size, step);
+}
+
+std::optional<Value> simplify(Rewriter& r, const Node& node, const Values& operands) {
+  const Attributes& attributes = node.attributes;
+  const Shape& shape = node.types[0].shape;
+  if (has_trait(node.op, kView)) {
+    if (const auto filling = uniform_value(operands[0])) return r.full(shape, *filling, operands[0].dtype());
+  }
+  switch (node.op) {
+    case Op::reshape:
+      return r.reshape(operands[0], shape);
+    case Op::permute:
+      return r.permute(operands[0], attributes.integers("order"));
+    case Op::expand:
+      return r.expand(operands[0], shape);
+    case Op::slice:
+      return slice(r, operands[0], attributes.integer("axis"), attributes.expr("start"), attributes.expr("size"),
+                   attributes.integer("step"));
+    case Op::overwrite:
+      if (operands[1].shape() == shape && attributes.integers("steps") == Ints(shape.size(), 1)) return operands[1];
+      return std::nullopt;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Graph simplify_views(const Graph& graph) { return Rewriter::run(graph, simplify); }
+
+}  // namespace boxwright::passes

@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "ir/op_table.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace boxwright::passes {
+namespace {
+
+/// The order of the first operand that is a permute of real data. Constants and broadcasts follow the others for free.
+std::optional<Ints> leading_order(const Values& operands) {
+  for (const Value operand : operands) {
+    if (operand.is(Op::permute) && !operand->constant && !operand->operands[0].is(Op::expand)) {
+      return operand->attributes.integers("order");
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Value> sink_past_reduction(Rewriter& r, const Node& node, Value x, const Ints& order) {
+  const Ints named = permuted(order, node.attributes.integers("axes"));
+  Ints axes = named;
+  std::ranges::sort(axes);
+  const bool counts_positions = node.op == Op::reduce_argmax || node.op == Op::reduce_argmin;
+  if (counts_positions && axes != named) return std::nullopt;
+
+  Ints rest;
+  for (const int64_t axis : order) {
+    if (!std::ranges::binary_search(axes, axis))
+      rest.push_back(axis - (std::ranges::lower_bound(axes, axis) - axes.begin()));
+  }
+  return r.permute(r.add(node.op, {x}, {{"axes", axes}}), rest);
+}
+
+std::optional<Value> sink(Rewriter& r, const Node& node, const Values& operands) {
+  if (node.op == Op::permute) return r.permute(operands[0], node.attributes.integers("order"));
+  const auto order = leading_order(operands);
+  if (!order) return std::nullopt;
+  if (has_trait(node.op, kReduction)) return sink_past_reduction(r, node, operands[0]->operands[0], *order);
+
+  const Ints inverse = inverse_order(*order);
+  Attributes attributes = node.attributes;
+  if (node.op == Op::slice || node.op == Op::concat) {
+    attributes = attributes.with("axis", (*order)[attributes.integer("axis")]);
+  } else if (node.op == Op::overwrite) {
+    for (const char* name : {"starts", "steps"})
+      attributes = attributes.with(name, permuted(attributes.exprs(name), inverse));
+  } else if (!has_trait(node.op, kPointwise)) {
+    return std::nullopt;
+  }
+  Values inner;
+  for (const Value operand : operands) inner.push_back(r.permute(operand, inverse));
+  return r.permute(r.add(node.op, inner, attributes), *order);
+}
+
+}  // namespace
+
+Graph sink_permutes(const Graph& graph) { return Rewriter::run(graph, sink); }
+
+}  // namespace boxwright::passes

@@ -1,0 +1,137 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ir/checked.h"
+#include "ir/error.h"
+
+namespace boxwright {
+namespace {
+
+[[noreturn]] void raise(ErrorKind kind, const std::string& message, const std::string& origin) {
+  Error error(kind, message);
+  error.origin = origin;
+  throw Error(error);
+}
+
+}  // namespace
+
+Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Workspace& workspace)
+    : program_(program),
+      plan_(plan),
+      constants_(constants),
+      workspace_(workspace),
+      values_(program.exprs),
+      placement_(plan),
+      addresses_(program.buffers.size()) {
+  ensure(constants.size() == program.recipes.size(), "the program's constants are not prepared");
+}
+
+std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs) {
+  bind_inputs(inputs);
+  begin_stage();
+  for (Tensor& input : inputs_) input = densified(input);
+
+  for (int index = 0; index < std::ssize(program_.steps); ++index) {
+    const Step& step = program_.steps[index];
+    try {
+      workers().poll();
+      step.run(*this);
+    } catch (Error& error) {
+      if (error.origin.empty()) error.origin = step.origin;
+      throw;
+    }
+    std::erase_if(overflow_, [&](const auto& entry) { return plan_.lifetimes[entry.first].last <= index; });
+  }
+  workspace_.close_arena(placement_.extent());
+  return std::move(outputs_);
+}
+
+void Frame::bind_inputs(const std::vector<Tensor>& inputs) {
+  const int64_t expected = std::ranges::count(program_.buffers, Buffer::Kind::input, &Buffer::kind);
+  if (std::ssize(inputs) != expected) bad_input("expected ", expected, " inputs, got ", inputs.size());
+  inputs_ = inputs;
+  for (const Buffer& buffer : program_.buffers) {
+    if (buffer.kind != Buffer::Kind::input) continue;
+    const Tensor& input = inputs.at(buffer.index);
+    if (input.dtype != buffer.dtype || input.shape.size() != buffer.shape.size()) {
+      bad_input("input ", buffer.index, ": expected ", buffer.dtype, " with ", buffer.shape.size(), " dimensions, got ",
+                input.dtype, input.shape);
+    }
+    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+      const Slot size = buffer.shape[axis];
+      if (program_.exprs.expr(size).is_symbol() && !values_.is_known(size))
+        values_.bind(size, {.i = input.shape[axis]});
+    }
+    if (shape_of(buffer) != input.shape) {
+      bad_input("input ", buffer.index, ": expected shape ", shape_of(buffer), ", got ", input.shape);
+    }
+  }
+}
+
+Ints Frame::shape_of(const Buffer& buffer) {
+  Ints shape;
+  // A size can only be negative in a call that a check of a later stage will stop.
+  for (const Slot size : buffer.shape) shape.push_back(std::max<int64_t>(integer(size), 0));
+  return shape;
+}
+
+void Frame::check(int index) {
+  const Check& check = program_.checks[index];
+  if (integer(check.condition)) return;
+  if (check.is_guard || plan_.overtakes_guard[index]) {
+    raise(ErrorKind::guard_miss, "an assumption about a size or a value does not hold", check.origin);
+  }
+  Shape values;
+  for (const Slot slot : check.values) values.push_back(Expr::constant(program_.exprs.expr(slot)->type, number(slot)));
+  raise(ErrorKind::input, fill_message(check.message, values), check.origin);
+}
+
+void Frame::begin_stage() {
+  const Stage& stage = plan_.stages[stage_];
+  for (const int index : stage.checks) check(index);
+
+  std::vector<std::pair<int, int64_t>> requests;
+  for (const int index : stage.temporaries) {
+    const Buffer& buffer = program_.buffers[index];
+    requests.emplace_back(index,
+                          checked_mul(Tensor{.shape = shape_of(buffer)}.element_count(), byte_size(buffer.dtype)));
+  }
+  placement_.place(std::move(requests));
+  if (!arena_) arena_ = &workspace_.open_arena(placement_.extent());
+
+  for (const int index : stage.outputs) {
+    const Buffer& buffer = program_.buffers[index];
+    if (buffer.index >= std::ssize(outputs_)) outputs_.resize(buffer.index + 1);
+    outputs_[buffer.index] =
+        Tensor::allocate(buffer.dtype, shape_of(buffer), buffer.zeroed ? Block::Use::sparse : Block::Use::dense);
+    addresses_[index] = static_cast<std::byte*>(outputs_[buffer.index].data);
+  }
+}
+
+void Frame::define(Slot symbol, Number value) {
+  values_.bind(symbol, value);
+  ++stage_;
+  begin_stage();
+}
+
+std::byte* Frame::data(int index) {
+  std::byte*& address = addresses_[index];
+  if (address) return address;
+  const Buffer& buffer = program_.buffers[index];
+  if (buffer.kind == Buffer::Kind::input) return address = static_cast<std::byte*>(inputs_[buffer.index].data);
+  if (buffer.kind == Buffer::Kind::constant) {
+    return address = static_cast<std::byte*>(const_cast<void*>(constants_[buffer.index].get()));
+  }
+
+  ensure(placement_.offset(index) >= 0, "a buffer is used before its size is known");
+  if (placement_.offset(index) + placement_.bytes(index) > arena_->size()) {
+    return address = (overflow_[index] = Block(placement_.bytes(index))).data();
+  }
+  address = arena_->data() + placement_.offset(index);
+  if (buffer.zeroed) std::memset(address, 0, placement_.bytes(index));
+  return address;
+}
+
+}  // namespace boxwright

@@ -1,0 +1,76 @@
+#include "runtime/memory_plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/checked.h"
+
+namespace boxwright {
+
+MemoryPlan::MemoryPlan(const Program& program)
+    : lifetimes(program.buffers.size()), conflicts(program.buffers.size()), stages(1) {
+  std::map<int64_t, int> symbol_stages;  // The inputs' symbols are absent, and so of stage 0.
+  for (int step = 0; step < std::ssize(program.steps); ++step) {
+    for (const int buffer : program.steps[step].buffers) {
+      if (lifetimes[buffer].first < 0) lifetimes[buffer].first = step;
+      lifetimes[buffer].last = step;
+    }
+    for (const Expr& symbol : program.steps[step].defines) {
+      symbol_stages[symbol->number.i] = static_cast<int>(stages.size());
+      stages.emplace_back();
+    }
+  }
+  const auto stage_of = [&](const std::vector<Slot>& slots) {
+    int stage = 0;
+    for (const Slot slot : slots) {
+      for (const int64_t id : program.exprs.expr(slot)->symbols) stage = std::max(stage, symbol_stages[id]);
+    }
+    return stage;
+  };
+
+  int latest_guard = 0;
+  for (const Check& check : program.checks) {
+    const int stage = stage_of(joined(check.values, {check.condition}));
+    stages[stage].checks.push_back(static_cast<int>(overtakes_guard.size()));
+    overtakes_guard.push_back(stage < latest_guard);
+    if (check.is_guard) latest_guard = std::max(latest_guard, stage);
+  }
+
+  std::vector<int> temporaries;
+  for (int buffer = 0; buffer < std::ssize(program.buffers); ++buffer) {
+    Stage& stage = stages[stage_of(program.buffers[buffer].shape)];
+    if (program.buffers[buffer].kind == Buffer::Kind::output) stage.outputs.push_back(buffer);
+    if (program.buffers[buffer].kind != Buffer::Kind::temporary) continue;
+    stage.temporaries.push_back(buffer);
+    for (const int other : temporaries) {
+      if (lifetimes[other].last < lifetimes[buffer].first || lifetimes[buffer].last < lifetimes[other].first) continue;
+      conflicts[buffer].push_back(other);
+      conflicts[other].push_back(buffer);
+    }
+    temporaries.push_back(buffer);
+  }
+}
+
+void Placement::place(std::vector<std::pair<int, int64_t>> requests) {
+  std::ranges::stable_sort(requests, std::greater(), &std::pair<int, int64_t>::second);
+  std::vector<std::pair<int64_t, int64_t>> taken;
+  for (const auto& [buffer, wanted] : requests) {
+    taken.clear();
+    for (const int other : plan_.conflicts[buffer]) {
+      if (bytes_[other] > 0) taken.emplace_back(offsets_[other], offsets_[other] + bytes_[other]);
+    }
+    std::ranges::sort(taken);
+
+    const int64_t bytes = checked_add(wanted, kCacheLine - 1) / kCacheLine * kCacheLine;
+    int64_t offset = 0;
+    for (const auto& [begin, end] : taken) {
+      if (begin - offset >= bytes) break;
+      offset = std::max(offset, end);
+    }
+    offsets_[buffer] = offset;
+    bytes_[buffer] = bytes;
+    extent_ = std::max(extent_, checked_add(offset, bytes));
+  }
+}
+
+}  // namespace boxwright

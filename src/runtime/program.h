@@ -1,0 +1,81 @@
+// What a back end makes of a graph, and the executor runs. A program never changes, so threads can share it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/expr_table.h"
+#include "ir/graph.h"
+#include "runtime/tensor.h"
+#include "runtime/workers.h"
+
+namespace boxwright {
+
+class Frame;
+
+using Slot = ExprTable::Slot;
+
+struct Buffer {
+  enum class Kind {
+    input,      // The caller's, by `index`.
+    constant,   // Made by the recipe at `index`.
+    temporary,  // In the arena.
+    output,     // Allocated for the caller, and returned at `index`.
+  };
+
+  Kind kind = Kind::temporary;
+  int index = 0;
+  DType dtype = DType::f32;
+  std::vector<Slot> shape;
+  bool zeroed = false;  // Its writer counts on it being zero, and touches only some of it.
+};
+
+struct Step {
+  std::string name;
+  std::string origin;
+  std::vector<int> buffers;  // All that it reads or writes.
+  std::vector<Expr> defines;
+  std::function<void(Frame&)> run;
+};
+
+/// A guard or a requirement. Each runs as soon as its symbols have values.
+struct Check {
+  Slot condition = 0;
+  bool is_guard = true;
+  std::string message;
+  std::vector<Slot> values;
+  std::string origin;
+};
+
+/// How to make a constant buffer from the parameters: this is constant folding, kept so that it can be done again.
+struct Recipe {
+  using Pack = std::function<std::shared_ptr<const void>(const Tensor&, Workers&)>;
+
+  Graph graph;         // Has one output.
+  Pack pack;           // If set, the buffer is what this makes of the output, in a kernel's own layout.
+  std::string layout;  // Tells one `pack` from another.
+};
+
+struct Program {
+  ExprTable exprs;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<Check> checks;
+  std::vector<Recipe> recipes;
+};
+
+/// The contents of a program's constant buffers, in the order of its recipes.
+using ConstantData = std::vector<std::shared_ptr<const void>>;
+
+/// The interface of a device.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// If `fold_constants`, what depends only on parameters becomes a recipe; otherwise only parameters and literals do.
+  virtual Program lower(const Graph& graph, bool fold_constants) const = 0;
+};
+
+}  // namespace boxwright
