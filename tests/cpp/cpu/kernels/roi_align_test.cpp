@@ -14,8 +14,8 @@ double reference_bin(const RoiAlign& align, const FeatureLevel& level, const flo
     const double start = low * level.spatial_scale - (align.aligned ? 0.5 : 0);
     const double extent = std::max<double>((high - low) * level.spatial_scale, align.aligned ? -kInfinity : 1);
     const double samples = align.sampling_ratio > 0 ? align.sampling_ratio : std::ceil(extent / bins);
-    std::vector<double> points;
-    for (int i = 0; i < samples; ++i) points.push_back(start + (index + (i + 0.5) / samples) * extent / bins);
+    std::vector<double> points(static_cast<size_t>(std::max(samples, 0.0)));
+    for (size_t i = 0; i < points.size(); ++i) points[i] = start + (index + (i + 0.5) / samples) * extent / bins;
     return points;
   };
   const auto pixel = [&](int64_t y, int64_t x) {
