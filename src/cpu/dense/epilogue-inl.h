@@ -1,4 +1,4 @@
-// The epilogue on vectors. Highway includes this once for each target.
+// The epilogue on vectors, and what else the dense kernels share. Highway includes this once for each target.
 #if defined(BOXWRIGHT_DENSE_EPILOGUE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BOXWRIGHT_DENSE_EPILOGUE_INL_H
 #undef BOXWRIGHT_DENSE_EPILOGUE_INL_H
@@ -15,10 +15,13 @@
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #ifndef BOXWRIGHT_UNROLL
 #define BOXWRIGHT_UNROLL _Pragma("GCC unroll 32")
+#define BOXWRIGHT_NO_UNROLL _Pragma("GCC unroll 1")
 #endif
 
 HWY_BEFORE_NAMESPACE();
 namespace boxwright::cpu::HWY_NAMESPACE::dense {
+
+HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 /// Touches only the first `count` floats, which may be fewer than a vector holds.
 HWY_INLINE Floats load_first(const float* from, int64_t count) {

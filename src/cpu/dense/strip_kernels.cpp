@@ -22,8 +22,6 @@ constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2
 constexpr int64_t kDepthUnroll = 4;
 constexpr int64_t kPrefetchesPerRound = ceil_div(kPanelVectors * kFloatLanes, 2 * kLineFloats);
 
-HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
-
 /// a * b + sum. Given the intrinsic, GCC picks forms that overwrite a factor, and then shuffles and spills the sums.
 HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
@@ -181,7 +179,7 @@ HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
           tile.add_outer_product(rows, index + i, weights);
         }
       }
-      _Pragma("GCC unroll 1") for (; index < end; ++index, weights += kWidth) {
+      BOXWRIGHT_NO_UNROLL for (; index < end; ++index, weights += kWidth) {
         tile.add_outer_product(rows, index, weights);
       }
     }

@@ -12,7 +12,7 @@
 namespace boxwright::cpu {
 namespace {
 
-constexpr int64_t kMinChannels = 16;
+constexpr int64_t kMinChannels = 16;  // The widest vector.
 
 // The output transform amplifies the rounding of the sums, so their chains are shorter than elsewhere.
 constexpr int64_t kMaxRun = 256;
@@ -21,6 +21,7 @@ constexpr int64_t kMaxRun = 256;
 constexpr int64_t kPassWeightFloats = int64_t{5} << 20;
 constexpr int64_t kStageFloats = int64_t{6} << 20;
 constexpr int64_t kStageWeightFloats = int64_t{64} << 10;
+constexpr int64_t kStageFloatsPerThread = int64_t{192} << 10;
 constexpr int64_t kAllBlocksFloats = int64_t{8} << 20;
 
 // A block streams all the weights, so it needs many tiles, unless the weights are few enough to stay near the core.
@@ -32,34 +33,39 @@ const Panels& taps_for(const PackedConv& packed, const WinogradForm& form) {
   return form.folded ? packed.folded_panels : packed.phases[0].panels;
 }
 
+int64_t channels_of(const Panels& taps, const WinogradForm& form) { return taps.depth / (form.taps * form.taps); }
+
 class WinogradCall {
  public:
   WinogradCall(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
                const Epilogue& epilogue, Workers& workers)
       : taps_(taps_for(packed, form)),
-        channels_(taps_.depth / (form.taps * form.taps)),
+        channels_(channels_of(taps_, form)),
         panel_width_(taps_.kernels->panel_width),
+        passes_(std::min(ceil_div(form.points() * channels_ * taps_.columns, kPassWeightFloats), taps_.count())),
         form_(form),
         tiles_(packed, form, images, epilogue),
         workers_(workers) {}
 
   void run() {
     if (tiles_.count() == 0) return;
-    const int64_t passes =
-        std::min(ceil_div(form_.points() * channels_ * taps_.columns, kPassWeightFloats), taps_.count());
-    // Each schedule keeps one thing whole, the tiles or the weights: keep the smaller.
-    const bool few_tiles = tiles_.count() * (channels_ + taps_.columns) < channels_ * taps_.columns;
-    const bool staged = few_tiles || tiles_.count() < kMinBlockTiles * workers_.size();
-    if (staged) {
-      const int64_t tile_floats = form_.points() * (channels_ + taps_.columns);
-      const int64_t rounds = ceil_div(tiles_.count(), std::max(kStageFloats / tile_floats, kBlockTiles));
+    // Each schedule keeps one thing whole, the tiles or the weights: keep the weights unless they are much larger.
+    const bool few_tiles = 2 * tiles_.count() * (channels_ + taps_.columns) < channels_ * taps_.columns;
+    if (few_tiles || tiles_.count() < kMinBlockTiles * workers_.size()) {
+      const int64_t floats = std::max(kStageFloats, workers_.size() * kStageFloatsPerThread);
+      const int64_t tile_floats = form_.points() * (channels_ + taps_.columns + 2 * kLineFloats);
+      const int64_t rounds = ceil_div(tiles_.count(), std::max(floats / tile_floats, kBlockTiles));
       for (int64_t i = 0; i < rounds; ++i) run_by_stages(part_of(tiles_.count(), 1, rounds, i));
     } else {
-      for (int64_t i = 0; i < passes; ++i) run_by_blocks(part_of(taps_.columns, panel_width_, passes, i));
+      for (int64_t pass = 0; pass < passes_; ++pass) run_by_blocks(pass_columns(pass));
     }
   }
 
  private:
+  /// Output channels whose transformed weights fit the cache. Both schedules write them together, so that they find
+  /// the same tiles not finite.
+  Range pass_columns(int64_t pass) const { return part_of(taps_.columns, panel_width_, passes_, pass); }
+
   /// The transformed weights of some input and output channels, for consecutive points.
   struct PointWeights {
     PointWeights(const StripKernels* kernels, Range depth, Range columns)
@@ -140,8 +146,12 @@ class WinogradCall {
     });
     multiply_stage(tiles.size(), inputs, products);
     workers_.for_ranges(tiles.size(), grain, [&](int64_t begin, int64_t end, int worker) {
-      tiles_.write({tiles.begin + begin, tiles.begin + end}, {0, taps_.columns}, products.from(0, begin, 0),
-                   workers_.scratch<float>(worker, tiles_.scratch_floats(taps_.columns)));
+      auto* scratch = workers_.scratch<float>(worker, tiles_.scratch_floats(taps_.columns));
+      for (int64_t pass = 0; pass < passes_; ++pass) {
+        const Range columns = pass_columns(pass);
+        tiles_.write({tiles.begin + begin, tiles.begin + end}, columns, products.from(0, begin, columns.begin),
+                     scratch);
+      }
     });
   }
 
@@ -174,42 +184,54 @@ class WinogradCall {
   const Panels& taps_;
   int64_t channels_;
   int64_t panel_width_;
+  int64_t passes_;
   const WinogradForm& form_;
   WinogradTiles tiles_;
   Workers& workers_;
 };
 
-}  // namespace
-
 bool winograd_applies(const PackedConv& packed, const WinogradForm& form) {
   const ConvParams& params = packed.params;
-  if (form.folded) return packed.folded_panels.depth > 0 && params.out_channels > 0;
+  if (form.folded) return packed.folded_panels.floats() > 0;
   const auto fits = [&](const ConvAxis& axis) {
-    return axis.kernel == 3 && axis.dilation == 1 && axis.stride == form.stride;
+    return axis.kernel == form.taps && axis.dilation == 1 && axis.stride == form.stride;
   };
   return !params.transposed && params.groups == 1 && fits(params.y) && fits(params.x) &&
          params.in_channels >= kMinChannels && params.out_channels > 0;
 }
 
-const WinogradForm* choose_winograd_form(const PackedConv& packed, std::span<const ConvImage> images) {
-  // Measured costs for each point and channel, in multiply-adds.
-  constexpr double kTileTransformCost = 14;
-  constexpr double kWeightTransformCost = 8;
+double count_tiles(const PackedConv& packed, std::span<const ConvImage> images, int64_t side) {
+  return static_cast<double>(CellGrid(packed.params, images, {0, side}, {0, side}).count());
+}
 
-  const auto cells = [&](int64_t side) {
-    return static_cast<double>(CellGrid(packed.params, images, {0, side}, {0, side}).count());
-  };
-  const Panels& direct = packed.phases[0].panels;
-  const auto outputs = static_cast<double>(round_up(direct.columns, direct.kernels->lanes));
+/// In multiply-adds of the strip kernels.
+double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images) {
+  // The transforms wait for memory, so wider vectors do not speed them up: these count vector instructions a float.
+  constexpr double kTileTransform = 2;
+  constexpr double kWeightTransform = 1.5;
+  // A small layer adds as much error to the network as a large one, so a coarser form has to save real time.
+  constexpr double kErrorPrice = 5e6;
+  constexpr double kLeastTiles = 4;  // A shorter strip takes as long.
+
+  const Panels& taps = taps_for(packed, form);
+  const auto lanes = static_cast<double>(taps.kernels->lanes);
+  const auto inputs = static_cast<double>(channels_of(taps, form));
+  const auto outputs = static_cast<double>(round_up(taps.columns, taps.kernels->lanes));
+  const double tiles = std::max(count_tiles(packed, images, form.outputs), kLeastTiles);
+  const double point_cost = tiles * (inputs * outputs + kTileTransform * lanes * (inputs + outputs)) +
+                            kWeightTransform * lanes * inputs * outputs;
+  return static_cast<double>(form.points()) * point_cost + kErrorPrice * std::max(form.error * form.error - 1, 0.0);
+}
+
+}  // namespace
+
+const WinogradForm* choose_winograd_form(const PackedConv& packed, std::span<const ConvImage> images) {
   const WinogradForm* best = nullptr;
   double least = 0;
   for (const WinogradForm& form : packed.winograd_forms) {
     if (!winograd_applies(packed, form)) continue;
-    if (!best) least = cells(1) * static_cast<double>(direct.floats());
-    const auto inputs = static_cast<double>(packed.params.in_channels * (form.folded ? 4 : 1));
-    const double tile_cost = inputs * outputs + kTileTransformCost * (inputs + outputs);
-    const double cost = form.points() * (cells(form.outputs) * tile_cost + kWeightTransformCost * inputs * outputs);
-    if (cost < least) {
+    if (!best) least = count_tiles(packed, images, 1) * static_cast<double>(packed.phases[0].panels.floats());
+    if (const double cost = cost_of(packed, form, images); cost < least) {
       best = &form;
       least = cost;
     }

@@ -1,7 +1,7 @@
 // Winograd convolution for 3x3 kernels at stride 1 or 2, and for the 7x7 kernel at stride 2 that starts a network.
 //
 // The weights are transformed anew in each call. That costs little beside the products, and the packed weights stay
-// as small as the model's own, where keeping the points would take 4 to 9 times as much for each tile size.
+// as small as the model's own, where keeping the points would take up to 9 times as much for each tile size.
 #pragma once
 
 #include <span>
@@ -11,13 +11,11 @@
 
 namespace boxwright::cpu {
 
-/// Whether `form` can compute this layer.
-bool winograd_applies(const PackedConv& packed, const WinogradForm& form);
-
 /// The cheapest form at these sizes, or null if direct convolution is cheaper. It depends on nothing but the sizes
 /// and the instruction set, so results repeat.
 const WinogradForm* choose_winograd_form(const PackedConv& packed, std::span<const ConvImage> images);
 
+/// `form` must be one for this kernel and stride. Unless it is folded, there must be at least 16 input channels.
 void winograd_conv(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
                    const Epilogue& epilogue, Workers& workers);
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/dense/strip_kernels.h"
 #include "cpu/simd/dispatch.h"
-#include "runtime/memory.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/dense/winograd_transforms.cpp"
@@ -18,7 +18,7 @@ namespace boxwright::cpu::HWY_NAMESPACE::dense {
 namespace {
 
 // A tile has more streams than the hardware prefetcher follows.
-constexpr int64_t kPrefetchFloats = 2 * kCacheLine / sizeof(float);
+constexpr int64_t kPrefetchFloats = 2 * kLineFloats;
 
 // In the loops over channels, a last partial vector steps back and repeats some channels.
 
@@ -28,7 +28,7 @@ void transform_input(const float* const* pixels, int64_t channels, float* points
   for (int64_t next = 0; next < channels; next += kFloatLanes) {
     const int64_t channel = std::min(next, channels - kFloatLanes);
     Floats columns[kSide][kSide];
-    _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x) {
+    BOXWRIGHT_NO_UNROLL for (int x = 0; x < kSide; ++x) {
       Floats column[kSide];
       BOXWRIGHT_UNROLL for (int y = 0; y < kSide; ++y) {
         const float* pixel = pixels[y * kSide + x] + channel;
@@ -38,7 +38,7 @@ void transform_input(const float* const* pixels, int64_t channels, float* points
       Form::input(column, columns[x]);
     }
     float* point = points + channel;
-    _Pragma("GCC unroll 1") for (int y = 0; y < kSide; ++y) {
+    BOXWRIGHT_NO_UNROLL for (int y = 0; y < kSide; ++y) {
       Floats row[kSide];
       Floats results[kSide];
       BOXWRIGHT_UNROLL for (int x = 0; x < kSide; ++x) row[x] = columns[x][y];
@@ -57,20 +57,32 @@ void transform_weights(const float* taps, int64_t tap_stride, int64_t count, int
   constexpr int kTaps = Form::kTaps;
   Floats row_factors[kTaps];
   BOXWRIGHT_UNROLL for (int y = 0; y < kTaps; ++y) row_factors[y] = splat(Form::kWeights[row][y]);
-  for (int64_t i = 0; i < count; i += kFloatLanes) {
-    Floats mixed[kTaps];
-    BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; ++x) {
-      mixed[x] = hn::Zero(FloatTag());
-      BOXWRIGHT_UNROLL for (int y = 0; y < kTaps; ++y) {
-        mixed[x] = hn::MulAdd(row_factors[y], load(taps + (y * kTaps + x) * tap_stride + i), mixed[x]);
+  // The taps often share a cache set that cannot hold them all, so they are read a column at a time.
+  constexpr int64_t kChunk = 64;
+  float mixed[kTaps][kChunk];
+  for (int64_t first = 0; first < count; first += kChunk) {
+    const int64_t length = std::min(kChunk, count - first);
+    BOXWRIGHT_NO_UNROLL for (int x = 0; x < kTaps; ++x) {
+      BOXWRIGHT_NO_UNROLL for (int64_t i = 0; i < length; i += kFloatLanes) {
+        Floats sum = hn::Zero(FloatTag());
+        BOXWRIGHT_UNROLL for (int y = 0; y < kTaps; ++y) {
+          const float* tap = taps + (y * kTaps + x) * tap_stride + first + i;
+          prefetch_to_l2(tap + 2 * kChunk);
+          sum = hn::MulAdd(row_factors[y], load(tap), sum);
+        }
+        store(sum, mixed[x] + i);
       }
     }
-    BOXWRIGHT_UNROLL for (int point = 0; point < Form::kPoints; ++point) {
-      // The even taps come first, since opposite points share their sum.
-      Floats sum = hn::Zero(FloatTag());
-      BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; x += 2) sum = scaled_add(Form::kWeights[point][x], mixed[x], sum);
-      BOXWRIGHT_UNROLL for (int x = 1; x < kTaps; x += 2) sum = scaled_add(Form::kWeights[point][x], mixed[x], sum);
-      store(sum, points + point * point_stride + i);
+    BOXWRIGHT_NO_UNROLL for (int64_t i = 0; i < length; i += kFloatLanes) {
+      Floats values[kTaps];
+      BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; ++x) values[x] = load(mixed[x] + i);
+      BOXWRIGHT_UNROLL for (int point = 0; point < Form::kPoints; ++point) {
+        // The even taps come first, since opposite points share their sum.
+        Floats sum = hn::Zero(FloatTag());
+        BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; x += 2) sum = scaled_add(Form::kWeights[point][x], values[x], sum);
+        BOXWRIGHT_UNROLL for (int x = 1; x < kTaps; x += 2) sum = scaled_add(Form::kWeights[point][x], values[x], sum);
+        store(sum, points + point * point_stride + first + i);
+      }
     }
   }
 }
@@ -84,7 +96,7 @@ bool transform_output(const float* points, int64_t point_stride, int64_t channel
     const int64_t channel = std::min(next, channels - kFloatLanes);
     Floats rows[kSide][kOutputs];
     const float* point = points + channel;
-    _Pragma("GCC unroll 1") for (int y = 0; y < kSide; ++y) {
+    BOXWRIGHT_NO_UNROLL for (int y = 0; y < kSide; ++y) {
       Floats row[kSide];
       BOXWRIGHT_UNROLL for (int x = 0; x < kSide; ++x, point += point_stride) {
         __builtin_prefetch(point + kPrefetchFloats);
@@ -94,7 +106,7 @@ bool transform_output(const float* points, int64_t point_stride, int64_t channel
       Form::output(row, results);
       BOXWRIGHT_UNROLL for (int x = 0; x < kOutputs; ++x) rows[y][x] = results[x];
     }
-    _Pragma("GCC unroll 1") for (int x = 0; x < kOutputs; ++x) {
+    BOXWRIGHT_NO_UNROLL for (int x = 0; x < kOutputs; ++x) {
       Floats column[kSide];
       Floats results[kOutputs];
       BOXWRIGHT_UNROLL for (int y = 0; y < kSide; ++y) column[y] = rows[y][x];
@@ -119,30 +131,34 @@ bool transform_output(const float* points, int64_t point_stride, int64_t channel
 }
 
 template <class Form>
-constexpr WinogradForm describe(std::string_view name, int64_t stride = 1, bool folded = false) {
+constexpr WinogradForm describe(std::string_view name, double error, int64_t stride = 1, bool folded = false) {
   static_assert(Form::kPoints * Form::kPoints <= kMaxTilePoints && Form::kOutputs * Form::kOutputs <= kMaxTileOutputs);
-  return {name,
-          stride,
-          folded,
-          Form::kTaps,
-          Form::kOutputs,
-          Form::kPoints,
-          &transform_input<Form>,
-          &transform_weights<Form>,
-          &transform_output<Form>};
+  return {.name = name,
+          .error = error,
+          .stride = stride,
+          .folded = folded,
+          .taps = Form::kTaps,
+          .outputs = Form::kOutputs,
+          .side = Form::kPoints,
+          .transform_input = &transform_input<Form>,
+          .transform_weights = &transform_weights<Form>,
+          .transform_output = &transform_output<Form>};
 }
+
+constexpr std::array kForms{
+    describe<SymmetricForm<kTwoOutputs>>("winograd_2x2", 0.4),
+    describe<SymmetricForm<kFourOutputs>>("winograd_4x4", 1),
+    describe<SymmetricForm<kFiveOutputs>>("winograd_5x5", 2),
+    describe<SymmetricForm<kSixOutputs>>("winograd_6x6", 4.3),
+    describe<StridedForm>("winograd_strided_4x4", 0.9, 2),
+    describe<SymmetricForm<kFourOutputsOfFourTaps>>("winograd_folded_4x4", 1, 2, true),
+};
 
 }  // namespace
 }  // namespace boxwright::cpu::HWY_NAMESPACE::dense
 
 namespace boxwright::cpu::HWY_NAMESPACE {
-constexpr std::array kWinogradForms{
-    dense::describe<dense::SymmetricForm<dense::kTwoOutputs>>("winograd_2x2"),
-    dense::describe<dense::SymmetricForm<dense::kFourOutputs>>("winograd_4x4"),
-    dense::describe<dense::SymmetricForm<dense::kFiveOutputs>>("winograd_5x5"),
-    dense::describe<dense::SymmetricForm<dense::kSixOutputs>>("winograd_6x6"),
-    dense::describe<dense::StridedForm>("winograd_strided_4x4", 2),
-    dense::describe<dense::SymmetricForm<dense::kFourOutputsOfFourTaps>>("winograd_folded_4x4", 2, true)};
+constexpr std::span<const WinogradForm> kWinogradForms = dense::kForms;
 }  // namespace boxwright::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

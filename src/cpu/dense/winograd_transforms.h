@@ -27,6 +27,7 @@ struct TileTargets {
 /// Tiles are square. The channels of one point are contiguous, and points are `point_stride` apart.
 struct WinogradForm {
   std::string_view name;
+  double error;     // The typical rounding error, relative to that of the 4x4 form.
   int64_t stride;   // Of the convolution.
   bool folded;      // It works on the folded image and kernel that `kMaxFoldedChannels` describes.
   int64_t taps;     // Along one side of the kernel.

@@ -90,6 +90,20 @@ TEST_P(WinogradTest, ResultsDoNotDependOnTheThreadCount) {
   }
 }
 
+// The weights are too large for one pass, the depth for one run, and the tiles for one stage.
+TEST_P(WinogradTest, WideLayersAreCutAlikeOnAnyThreadCount) {
+  const auto forms = cpu::winograd_forms();
+  const WinogradForm& form =
+      *std::find_if(forms.begin(), forms.end(), [](const WinogradForm& other) { return other.outputs == 6; });
+  ConvCase layer(layer_for(form, 270, 310), random, workers);
+  layer.add_images(165, 1, 1, 3);
+  layer.add_images(1, 3, 7);
+  Workers many(16);
+  const std::vector<float> result = run(layer, form, workers);
+  EXPECT_TRUE(is_right(result, layer, form));
+  EXPECT_TRUE(same_bits(run(layer, form, many), result));
+}
+
 TEST_P(WinogradTest, IsChosenWhereItSavesWork) {
   const auto algorithm = [&](const ConvParams& params, int64_t n, int64_t h, int64_t w) {
     const cpu::ConvImage image{.n = n, .h = h, .w = w};
@@ -97,6 +111,7 @@ TEST_P(WinogradTest, IsChosenWhereItSavesWork) {
   };
   const ConvParams tower{256, 256, {3, 1, 1}, {3, 1, 1}};
   EXPECT_EQ(algorithm(tower, 1, 200, 304), "winograd_6x6");
+  EXPECT_EQ(algorithm({64, 64, {3, 1, 1}, {3, 1, 1}}, 1, 60, 60), "winograd_4x4");
   EXPECT_EQ(algorithm(tower, 100, 8, 8), "winograd_4x4");
   EXPECT_EQ(algorithm(tower, 100, 14, 14), "winograd_5x5");
   EXPECT_EQ(algorithm({3, 64, {7, 2, 3}, {7, 2, 3}}, 1, 800, 1216), "winograd_folded_4x4");
