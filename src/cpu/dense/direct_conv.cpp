@@ -154,11 +154,11 @@ void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<
                     const Epilogue& epilogue, Workers& workers) {
   const CellGrid grid(packed.params, images, {phase.y.first, phase.y.step}, {phase.x.first, phase.x.step});
   const int64_t groups = packed.depthwise ? 1 : packed.params.groups;
-  int64_t max_rows = kMaxBlockRows;
-  while (max_rows > kStripRows && pixel_scratch_bytes(packed, phase, max_rows) > kMaxPixelScratch) max_rows /= 2;
+  int64_t max_rows = cached_rows(phase.panels);
+  while (max_rows >= 2 * kStripRows && pixel_scratch_bytes(packed, phase, max_rows) > kMaxPixelScratch) max_rows /= 2;
   // Small groups share a task, and so the cost of its pointers.
   const int64_t group_parts = std::clamp<int64_t>(groups * max_rows * phase.panels.floats() / kMaxGroupWork, 1, groups);
-  const ProductSplit split(grid.count(), phase.panels, workers.size(), group_parts, max_rows);
+  const ProductSplit split(grid.count(), phase.panels, max_rows, workers.size(), group_parts);
 
   workers.for_each(split.tasks() * group_parts, [&](int64_t task, int worker) {
     std::array<CellRun, kMaxBlockRows> runs;

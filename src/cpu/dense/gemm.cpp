@@ -8,6 +8,8 @@ namespace {
 // The weights that all strips of a block pass over before the next are touched. Two such chunks, one of them being
 // prefetched, share the L2 cache with the block's rows.
 constexpr int64_t kChunkFloats = int64_t{16} << 10;
+// Weights this small stay in the L2 cache from task to task. As one chunk, they let the rows stream through in order.
+constexpr int64_t kResidentFloats = int64_t{64} << 10;
 constexpr int64_t kBlockFloats = int64_t{48} << 10;
 
 // In multiply-adds: a task lasts from some microseconds to some milliseconds.
@@ -49,14 +51,17 @@ void for_each_pass(const RowBlock& block, const Panels& panels, Range columns, c
   const StripKernels& kernels = *panels.kernels;
   const Runs runs(block.segments, panels.depth, options.max_run);
   const int64_t run_depth = std::max<int64_t>(panels.depth / runs.count(), 1);
-  const int64_t chunk = std::max<int64_t>(kChunkFloats / (run_depth * kernels.panel_width), 1) * kernels.panel_width;
+  const bool is_series = options.series.count > 1;
+  const bool resident = !is_series && runs.count() == 1 && run_depth * columns.size() <= kResidentFloats;
+  const int64_t chunk =
+      resident ? columns.size()
+               : std::max<int64_t>(kChunkFloats / (run_depth * kernels.panel_width), 1) * kernels.panel_width;
   // A narrow last panel needs a kernel of its own.
   const int64_t last = (panels.count() - 1) * kernels.panel_width;
   const int64_t wide_end = panels.width(last) == kernels.panel_width ? columns.end : std::min(columns.end, last);
   const auto weights_at = [&](const Run& run, int64_t column) {
     return column * panels.depth + runs.first_row(run) * panels.width(column);
   };
-  const bool is_series = options.series.count > 1;
 
   for (int64_t index = 0; index < runs.count(); ++index) {
     const Run run = runs[index];
@@ -139,14 +144,19 @@ void multiply_block(const RowBlock& block, const Panels& panels, Range columns, 
   }
 }
 
-ProductSplit::ProductSplit(int64_t rows, const Panels& panels, int threads, int64_t copies, int64_t max_rows)
+int64_t cached_rows(const Panels& panels) {
+  return std::min(kMaxBlockRows, kBlockFloats / std::clamp<int64_t>(panels.depth, 1, kLongestRun));
+}
+
+ProductSplit::ProductSplit(int64_t rows, const Panels& panels, int64_t max_rows, int threads, int64_t copies)
     : rows_(rows), columns_(panels.columns), panel_width_(panels.kernels->panel_width) {
   if (rows == 0 || columns_ == 0 || copies == 0) return;
   const int64_t strips = ceil_div(rows, kStripRows);
-  const int64_t run = std::clamp<int64_t>(panels.depth, 1, ProductOptions().max_run);
-  row_parts_ = ceil_div(strips, std::max<int64_t>(std::min(max_rows, kBlockFloats / run) / kStripRows, 1));
+  row_parts_ = ceil_div(strips, std::max<int64_t>(max_rows / kStripRows, 1));
   const int64_t block_work = ceil_div(rows, row_parts_) * std::max<int64_t>(panels.floats(), columns_);
-  column_parts_ = std::min(ceil_div(block_work, kMaxTaskWork), panels.count());
+  column_parts_ = ceil_div(block_work, kMaxTaskWork);
+  if (panels.depth <= kLongestRun) column_parts_ = std::max(column_parts_, ceil_div(panels.floats(), kResidentFloats));
+  column_parts_ = std::min(column_parts_, panels.count());
 
   // Halve the longer side until the threads have enough to share.
   const int64_t wanted = threads == 1 ? 1 : ceil_div(threads * kTasksPerThread, copies);

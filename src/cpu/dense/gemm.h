@@ -55,6 +55,7 @@ struct Run {
   Range within;
 };
 
+/// The depth cut into near-equal runs. The cuts decide the rounding, so they depend on the weights' shape alone.
 class Runs {
  public:
   Runs(int64_t segments, int64_t depth, int64_t max_run)
@@ -104,6 +105,8 @@ class MatrixRows {
   std::array<const float*, kMaxBlockRows + kLookaheadRows> residual_;
 };
 
+constexpr int64_t kLongestRun = 512;
+
 /// Products of one shape, done in turn: the groups of a convolution, or the points of Winograd's. Each lies so many
 /// floats after the one before it.
 struct ProductSeries {
@@ -118,7 +121,7 @@ struct ProductOptions {
   bool accumulate = false;             // Adds what the targets already hold.
   int64_t source_offset = 0;           // Added to every source pointer.
   int64_t target_offset = 0;           // Added to the column in the targets and the bias.
-  int64_t max_run = 512;               // The most terms added in one chain. Shorter chains round less.
+  int64_t max_run = kLongestRun;       // The most terms added in one chain. Shorter chains round less.
   ProductSeries series;
 
   // These only guide prefetching.
@@ -129,11 +132,14 @@ struct ProductOptions {
 /// Multiplies `block` by `columns` of `panels`, which must begin at a panel.
 void multiply_block(const RowBlock& block, const Panels& panels, Range columns, const ProductOptions& options);
 
-/// A product cut into tasks that are short, fit the cache, and are enough for the threads.
+/// The rows of a block that stay in the cache while the weights pass over them.
+int64_t cached_rows(const Panels& panels);
+
+/// A product cut into tasks that are short, and enough for the threads.
 class ProductSplit {
  public:
   /// `copies` products of this shape share the threads.
-  ProductSplit(int64_t rows, const Panels& panels, int threads, int64_t copies = 1, int64_t max_rows = kMaxBlockRows);
+  ProductSplit(int64_t rows, const Panels& panels, int64_t max_rows, int threads, int64_t copies = 1);
 
   int64_t tasks() const { return row_parts_ * column_parts_; }
   Range rows(int64_t task) const { return part_of(rows_, kStripRows, row_parts_, task % row_parts_); }

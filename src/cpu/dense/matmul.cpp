@@ -14,8 +14,9 @@ namespace {
 constexpr int64_t kPackedRowsPerTask = 4096;
 
 // A task of `batched_matmul` packs this much of its right operand at a time.
-constexpr int64_t kSlabDepth = 512;
-constexpr int64_t kSlabColumns = 128;
+constexpr int64_t kSlabDepth = 256;
+constexpr int64_t kSlabColumns = 256;
+constexpr int64_t kRowsPackedTogether = 8;
 constexpr int64_t kMinBatchedWork = int64_t{1} << 16;
 
 const float* advance(const float* optional, int64_t offset) { return optional ? optional + offset : nullptr; }
@@ -27,8 +28,11 @@ void multiply_unpacked(const RowBlock& block, const float* b, const MatmulShape&
     for (int64_t row = 0; row == 0 || row < shape.k; row += kSlabDepth) {
       const Panels panels{&kernels, slab, std::min(kSlabDepth, shape.k - row),
                           std::min(kSlabColumns, columns.end - column)};
-      for (int64_t first = 0; first < panels.columns && shape.k > 0; first += kernels.panel_width) {
-        panels.fill(first, {0, panels.depth}, b + row * shape.n + column, shape.n, 1);
+      for (int64_t i = 0; i < panels.depth; i += kRowsPackedTogether) {
+        const Range rows{i, std::min(i + kRowsPackedTogether, panels.depth)};
+        for (int64_t first = 0; first < panels.columns; first += kernels.panel_width) {
+          panels.fill(first, rows, b + (row + i) * shape.n + column, shape.n, 1);
+        }
       }
       multiply_block(block, panels, {0, panels.columns},
                      {.epilogue = row + kSlabDepth >= shape.k ? &epilogue : nullptr,
@@ -63,7 +67,7 @@ void matmul(const float* a, const PackedMatrix& b, float* out, int64_t m, const 
             const float* residual) {
   const int64_t k = b.panels.depth;
   const int64_t n = b.panels.columns;
-  const ProductSplit split(m, b.panels, workers.size());
+  const ProductSplit split(m, b.panels, cached_rows(b.panels), workers.size());
   workers.for_each(split.tasks(), [&](int64_t task, int) {
     const Range rows = split.rows(task);
     const MatrixRows pointers(rows.size(), a + rows.begin * k, k, out + rows.begin * n,
@@ -75,7 +79,7 @@ void matmul(const float* a, const PackedMatrix& b, float* out, int64_t m, const 
 void batched_matmul(const float* a, const float* b, float* out, const MatmulShape& shape, const Epilogue& epilogue,
                     Workers& workers, const float* residual) {
   const StripKernels& kernels = strip_kernels();
-  const ProductSplit split(shape.m, {&kernels, nullptr, shape.k, shape.n}, workers.size(), shape.batch);
+  const ProductSplit split(shape.m, {&kernels, nullptr, shape.k, shape.n}, kMaxBlockRows, workers.size(), shape.batch);
   const int64_t grain = kMinBatchedWork / (shape.m * (shape.k + 1) * shape.n + kCacheLine);
   workers.for_ranges(shape.batch * split.tasks(), grain, [&](int64_t begin, int64_t end, int worker) {
     auto* slab = workers.scratch<float>(worker, kSlabDepth * kSlabColumns);

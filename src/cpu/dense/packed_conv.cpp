@@ -95,7 +95,7 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
          " channels");
   auto packed = std::make_shared<PackedConv>();
   packed->params = params;
-  packed->depthwise = params.groups == params.in_channels && params.groups == params.out_channels;
+  packed->depthwise = params.groups > 1 && params.groups == params.in_channels && params.groups == params.out_channels;
   packed->winograd_forms = winograd_forms();
 
   const StripKernels& kernels = strip_kernels();
