@@ -65,9 +65,6 @@ boxwright_header_library(highway HEADER hwy/ops/emu128-inl.h REPOSITORY google/h
 # This turns off Highway's own dispatch on Arm, which would compile NEON code for the optional crypto extension.
 target_compile_definitions(boxwright_highway INTERFACE TOOLCHAIN_MISS_SYS_AUXV_H)
 
-boxwright_header_library(dlpack HEADER dlpack/dlpack.h REPOSITORY dmlc/dlpack TAG v0.6 INCLUDE include
-                         DEBIAN libdlpack-dev)
-
 if(BOXWRIGHT_TESTS)
   set(BOXWRIGHT_GOOGLETEST_SOURCE "" CACHE PATH "Build GoogleTest from this folder, as a cross build must")
   set(googletest_source ${BOXWRIGHT_GOOGLETEST_SOURCE})

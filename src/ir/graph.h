@@ -58,6 +58,10 @@ inline std::strong_ordering Value::operator<=>(const Value& other) const {
 /// Nodes in the order that they run. A node never changes: a pass builds a new graph.
 class Graph {
  public:
+  Graph() = default;
+  Graph(Graph&&) = default;
+  Graph& operator=(Graph&&) = default;
+
   /// Appends a node, with the types that the op's rule gives. Operands that break the rule are an internal error.
   const Node& add(Op op, Values operands, Attributes attributes = {}, std::string origin = {});
   /// Appends a copy of another graph's node, on operands of the same types.

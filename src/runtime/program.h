@@ -59,6 +59,10 @@ struct Recipe {
 };
 
 struct Program {
+  Program() = default;
+  Program(Program&&) = default;
+  Program& operator=(Program&&) = default;
+
   ExprTable exprs;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;

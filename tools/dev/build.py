@@ -64,7 +64,7 @@ class Build:
 
     def _configure(self, settings: dict[str, str], libraries: list[str]) -> None:
         # None of these is essential: CMake fetches a library that is absent, or names its package.
-        system.install(*system.missing("ccache", "libhwy-dev", "libdlpack-dev", *libraries))
+        system.install(*system.missing("ccache", "libhwy-dev", *libraries))
         _create_workspace()
         is_checked = output_of(self._compiler, "-dumpversion").strip() == _CHECKED_GCC
         settings = settings | {

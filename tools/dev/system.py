@@ -25,7 +25,6 @@ _EVIDENCE = {
     "git": "git",
     "googletest": "/usr/src/googletest/CMakeLists.txt",
     "libbenchmark-dev": "/usr/include/benchmark/benchmark.h",
-    "libdlpack-dev": "/usr/include/dlpack/dlpack.h",
     "libgtest-dev": "/usr/include/gtest/gtest.h",
     "libhwy-dev": "/usr/include/hwy/highway.h",
     "ninja-build": "ninja",

@@ -23,9 +23,12 @@ class KernelTest : public ::testing::TestWithParam<cpu::Isa> {
   cpu::Isa previous_ = cpu::active_isa();
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a type name cannot be put in parentheses.
 #define BOXWRIGHT_KERNEL_SUITE(Suite)                                                           \
   using Suite = ::boxwright::testing::KernelTest;                                               \
   INSTANTIATE_TEST_SUITE_P(Isa, Suite, ::testing::ValuesIn(::boxwright::cpu::supported_isas()), \
                            [](const auto& row) { return std::string(::boxwright::cpu::name_of(row.param)); })
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace boxwright::testing

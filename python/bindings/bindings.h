@@ -1,0 +1,12 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace boxwright::python {
+
+namespace nb = nanobind;
+
+void bind_capture(nb::module_& module);
+void bind_execution(nb::module_& module);
+
+}  // namespace boxwright::python

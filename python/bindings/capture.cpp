@@ -1,0 +1,125 @@
+// Size expressions and the importer. Constants cross as Python's own bool, int and float.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "import/importer.h"
+#include "ir/error.h"
+#include "ir/text.h"
+
+namespace boxwright::python {
+namespace {
+
+using import::Argument;
+using import::Importer;
+
+Expr to_expr(nb::handle object) {
+  if (nb::isinstance<Expr>(object)) return nb::cast<Expr>(object);
+  if (nb::isinstance<nb::bool_>(object)) return Expr::boolean(nb::cast<bool>(object));
+  if (nb::isinstance<nb::float_>(object)) return Expr::real(nb::cast<double>(object));
+  int64_t value = 0;
+  if (!nb::try_cast(object, value)) unsupported("an argument of ", nb::repr(object).c_str(), " is not supported");
+  return value;
+}
+
+nb::object from_expr(const Expr& e) {
+  if (!e.is_constant()) return nb::cast(e, nb::rv_policy::copy);
+  if (e->type == ExprType::boolean) return nb::bool_(e.is_true());
+  return e->type == ExprType::real ? nb::cast(e->number.f) : nb::cast(e->number.i);
+}
+
+Argument to_argument(nb::handle object) {
+  if (object.is_none()) return {};
+  if (nb::isinstance<Value>(object)) return {nb::cast<Value>(object)};
+  if (nb::isinstance<DType>(object)) return {nb::cast<DType>(object)};
+  if (nb::isinstance<nb::str>(object)) return {nb::cast<std::string>(object)};
+  if (!nb::isinstance<nb::list>(object)) return {to_expr(object)};
+  Argument::List items;
+  for (const nb::handle item : object) items.push_back(to_argument(item));
+  return {items};
+}
+
+nb::object apply_named(const std::string& name, const nb::args& operands) {
+  std::vector<Expr> args;
+  for (const nb::handle operand : operands) args.push_back(to_expr(operand));
+  if (name == "add") return from_expr(args.at(0) + args.at(1));
+  if (name == "sub") return from_expr(args.at(0) - args.at(1));
+  if (name == "mul") return from_expr(args.at(0) * args.at(1));
+  if (name == "mod") return from_expr(mod(args.at(0), args.at(1)));
+  const auto op = expr_op_named(name);
+  ensure(op.has_value(), "unknown size op ", name);
+  return from_expr(apply_op(*op, args));
+}
+
+import::Sizes::Probe to_probe(const nb::callable& run){return [run](const Graph& graph){std::vector<Number> numbers;
+const nb::object results = run(nb::cast(graph, nb::rv_policy::reference));
+for (const nb::handle result : results) numbers.push_back(to_expr(result)->number);
+return numbers;
+};  // namespace
+}  // namespace boxwright::python
+
+void bind_values(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType");
+  for (int i = 0; i <= static_cast<int>(DType::f64); ++i)
+    dtypes.value(name_of(static_cast<DType>(i)).data(), static_cast<DType>(i));
+
+  nb::class_<Expr>(module, "Expr")
+      .def_prop_ro("is_float", [](const Expr& e) { return e->type == ExprType::real; })
+      .def_prop_ro("is_bool", [](const Expr& e) { return e->type == ExprType::boolean; })
+      .def("__repr__", [](const Expr& e) { return join_text(e); });
+  module.def("apply", apply_named);
+
+  nb::class_<Value>(module, "Handle")
+      .def_prop_ro("dtype", &Value::dtype)
+      .def_prop_ro("shape",
+                   [](const Value& value) {
+                     nb::list sizes;
+                     for (const Expr& size : value.shape()) sizes.append(from_expr(size));
+                     return sizes;
+                   })
+      .def("same_as", [](const Value& a, const Value& b) { return a == b; });
+
+  nb::class_<Graph>(module, "Graph").def("__str__", [](const Graph& graph) { return to_text(graph); });
+}
+
+}  // namespace
+
+void bind_capture(nb::module_& module) {
+  bind_values(module);
+  module.def("supported_ops", &Importer::supported_names);
+  module.def("supports", &Importer::supports);
+
+  nb::class_<Importer>(module, "Importer")
+      .def("__init__", [](Importer* self, const nb::callable& probe, bool optimistic,
+                          DType default_float) { new (self) Importer(to_probe(probe), optimistic, default_float); })
+      .def("add_input", &Importer::add_input)
+      .def("add_parameter", &Importer::add_parameter)
+      .def("add_constant",
+           [](Importer& self, DType dtype, const Ints& shape, const nb::bytes& data) {
+             return self.add_constant(dtype, shape, {data.c_str(), data.size()});
+           })
+      .def("set_origin", &Importer::set_origin)
+      .def("call",
+           [](Importer& self, const std::string& name, const nb::dict& named) {
+             import::Arguments arguments;
+             for (const auto& [key, value] : named)
+               arguments.push_back({nb::cast<std::string>(key), to_argument(value)});
+             return self.call(name, arguments);
+           })
+      .def("item", [](Importer& self, Value tensor) { return from_expr(self.item(tensor)); })
+      .def("finish", &Importer::finish)
+      .def("storage_of", [](const Importer& self, Value tensor) { return self.tensors().storage_of(tensor); })
+      .def("was_written", [](const Importer& self, Value tensor) { return self.tensors().was_written(tensor); })
+      .def("is_contiguous", [](const Importer& self, Value tensor) { return self.tensors().is_contiguous(tensor); })
+      .def("has_hint", [](Importer& self, nb::handle e) { return self.sizes().hint(to_expr(e)).has_value(); })
+      .def("evaluate", [](Importer& self, nb::handle e) { return from_expr(self.sizes().evaluate(to_expr(e))); })
+      .def("known", [](Importer& self, nb::handle e) { return self.sizes().known(to_expr(e)); })
+      .def("decide", [](Importer& self, nb::handle e) { return self.sizes().decide(to_expr(e)); })
+      .def("presume", [](Importer& self, nb::handle e) { return self.sizes().presume(to_expr(e)); })
+      .def("specialise", [](Importer& self, nb::handle e) { return from_expr(self.sizes().specialise(to_expr(e))); });
+}
+
+}  // namespace boxwright::python

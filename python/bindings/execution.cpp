@@ -1,0 +1,117 @@
+// Compiling and running. Tensors cross as DLPack, and the GIL is released for whatever takes long.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+#include "api/weights.h"
+#include "bindings.h"
+#include "ir/error.h"
+
+namespace boxwright::python {
+namespace {
+
+using Array = nb::ndarray<nb::ro, nb::device::cpu>;
+
+/// ConstantCache is a map, which Python must not see as a dict.
+struct Cache {
+  ConstantCache entries;
+};
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const Code code = dtype == DType::boolean ? Code::Bool
+                    : dtype == DType::u8    ? Code::UInt
+                    : dtype == DType::bf16  ? Code::Bfloat
+                    : is_float(dtype)       ? Code::Float
+                                            : Code::Int;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(dtype)), 1};
+}
+
+DType from_dlpack(nb::dlpack::dtype dtype) {
+  for (int i = 0; i <= static_cast<int>(DType::f64); ++i) {
+    if (to_dlpack(static_cast<DType>(i)) == dtype) return static_cast<DType>(i);
+  }
+  unsupported("tensors of DLPack type code ", int{dtype.code}, " with ", int{dtype.bits}, " bits are not supported");
+}
+
+Tensor to_tensor(const Array& array) {
+  Tensor tensor{.data = const_cast<void*>(array.data()), .dtype = from_dlpack(array.dtype())};
+  for (size_t axis = 0; axis < array.ndim(); ++axis) {
+    tensor.shape.push_back(static_cast<int64_t>(array.shape(axis)));
+    tensor.strides.push_back(array.stride(axis));
+  }
+  tensor.owner = std::make_shared<Array>(array);
+  return tensor;
+}
+
+nb::object to_capsule(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  return nb::cast(nb::ndarray<>(tensor.data, shape.size(), shape.data(), owner, tensor.strides.data(),
+                                to_dlpack(tensor.dtype), nb::device::cpu::value));
+}
+
+/// Only Python's main thread handles signals, so only it has reason to take the GIL back.
+RunOptions run_options(int threads, bool main_thread) {
+  if (!main_thread) return {threads};
+  return {threads, [] {
+            const nb::gil_scoped_acquire gil;
+            if (PyErr_CheckSignals() != 0) throw nb::python_error();
+          }};
+}
+
+nb::list run(const Executable& executable, const Weights& weights, const std::vector<Array>& arrays, int threads,
+             bool main_thread) {
+  std::vector<Tensor> inputs(arrays.size());
+  std::ranges::transform(arrays, inputs.begin(), to_tensor);
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = executable.run(weights.constants(), inputs, run_options(threads, main_thread));
+  }
+  nb::list capsules;
+  for (const Tensor& output : outputs) capsules.append(to_capsule(output));
+  return capsules;
+}
+
+void make_weights(Weights* self, const Executable& executable, const std::vector<std::pair<Array, uint64_t>>& given,
+                  Cache& cache) {
+  std::vector<Parameter> parameters;
+  parameters.reserve(given.size());
+  for (const auto& [array, version] : given) parameters.push_back({to_tensor(array), version});
+  new (self) Weights(executable, std::move(parameters), cache.entries);
+}
+
+}  // namespace
+
+void bind_execution(nb::module_& module) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+  nb::class_<Executable>(module, "Executable")
+      .def(nb::init<const Graph&>(), Unlocked())
+      .def("run", run)
+      .def_prop_ro("steps", [](const Executable& self) {
+        std::vector<std::string> names;
+        for (const Step& step : self.program().steps) names.push_back(step.name);
+        return names;
+      });
+
+  nb::class_<Cache>(module, "ConstantCache").def(nb::init<>());
+
+  nb::class_<Weights>(module, "Weights")
+      .def("__init__", make_weights)
+      .def(
+          "prepare",
+          [](Weights& self, const Executable& executable, Cache& cache, int threads, bool main_thread) {
+            self.prepare(executable, cache.entries, run_options(threads, main_thread));
+          },
+          Unlocked())
+      .def("unchanged", &Weights::unchanged);
+
+  module.def("copy", [](const Array& from, const Array& to) { copy(to_tensor(from), to_tensor(to)); });
+}
+
+}  // namespace boxwright::python

@@ -1,0 +1,33 @@
+#include <nanobind/stl/string.h>
+
+#include <array>
+
+#include "bindings.h"
+#include "ir/error.h"
+
+namespace nb = nanobind;
+
+namespace {
+
+/// Raises the package's own exception for each kind of error.
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  constexpr std::array kClasses{"InputError", "UnsupportedError", "GuardMissError", "OutOfMemoryError",
+                                "InternalError"};
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const boxwright::Error& error) {
+    const nb::object type =
+        nb::module_::import_("boxwright._errors").attr(kClasses.at(static_cast<size_t>(error.kind)));
+    PyErr_SetObject(type.ptr(), type(error.what(), error.origin).ptr());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): the macro declares it.
+  // Compiled models commonly live until the interpreter exits.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  boxwright::python::bind_capture(module);
+  boxwright::python::bind_execution(module);
+}

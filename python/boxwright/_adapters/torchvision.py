@@ -1,0 +1,97 @@
+"""torchvision's detection code. The models' own `forward` methods are traced as they are."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+from torchvision import tv_tensors
+from torchvision.models.detection import _utils, anchor_utils, roi_heads, transform
+from torchvision.ops import boxes as box_ops
+from torchvision.ops import poolers
+
+from boxwright._capture.modes import paused
+from boxwright._capture.patches import Patch
+from boxwright._capture.session import Session
+from boxwright._tensors import PLAIN_TYPES
+
+Original = Callable[..., Any]
+
+PLAIN_TYPES.add(tv_tensors.Image)
+
+
+def patches() -> list[Patch]:
+    return [
+        # The padded size goes through int() and float(), which only take and give plain numbers.
+        Patch(transform, "int", lambda _session, _original, value: torch.sym_int(value)),
+        Patch(transform, "float", lambda _session, _original, value: torch.sym_float(value)),
+        Patch(anchor_utils.AnchorGenerator, "forward", _generate_anchors),
+        Patch(_utils.BoxCoder, "decode", _decode),
+        Patch(poolers.MultiScaleRoIAlign, "forward", _pool_from_levels),
+        # Whatever name `batched_nms` was imported under, it looks these two up in its own module.
+        *(Patch(owner, "batched_nms", _batched_nms) for owner in (box_ops, torchvision.ops)),
+        *(Patch(box_ops, name, _batched_nms) for name in ("_batched_nms_vanilla", "_batched_nms_coordinate_trick")),
+        *(Patch(owner, "paste_masks_in_image", _paste_masks) for owner in (transform, roi_heads)),
+    ]
+
+
+def _generate_anchors(_session: Session, original: Original, generator: Any, *args: Any, **kwargs: Any) -> Any:
+    """The generator stores its anchors again on every call, in the features' dtype."""
+    return original(copy.copy(generator), *args, **kwargs)
+
+
+def _decode(_session: Session, _original: Original, coder: Any, rel_codes: Tensor, boxes: list[Tensor]) -> Tensor:
+    """The original skips its reshapes when there are no boxes, as it cannot infer a size from an empty tensor."""
+    references = torch.cat(boxes)
+    count = references.shape[0]
+    decoded: Tensor = coder.decode_single(rel_codes.reshape(count, -1), references)
+    return decoded.reshape(count, -1, 4)
+
+
+def _batched_nms(
+    session: Session, _original: Original, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float
+) -> Tensor:
+    return session.call("nms", {"boxes": boxes, "scores": scores, "classes": idxs, "iou_threshold": iou_threshold})[0]
+
+
+def _pool_from_levels(
+    session: Session,
+    _original: Original,
+    pooler: Any,
+    x: dict[str, Tensor],
+    boxes: list[Tensor],
+    image_shapes: list[tuple[int, int]],
+) -> Tensor:
+    maps = poolers._filter_input(x, pooler.featmap_names)
+    scales, mapper = pooler.scales, pooler.map_levels
+    if scales is None or mapper is None:
+        # The first call fixes these for good, from its own sizes, whether it is eager or compiled.
+        shapes = [[session.hint(size) for size in level.shape] for level in maps]
+        sizes = [tuple(session.hint(size) for size in shape) for shape in image_shapes]
+        with paused():
+            examples = [torch.empty(shape, device="meta") for shape in shapes]
+            scales, mapper = poolers._setup_scales(examples, sizes, pooler.canonical_scale, pooler.canonical_level)
+        session.afterwards.append(lambda: vars(pooler).update(scales=scales, map_levels=mapper))
+
+    arguments = {
+        "input": maps,
+        "rois": poolers._convert_to_roi_format(boxes),
+        "levels": mapper(boxes) if len(maps) > 1 else None,
+        "spatial_scale": scales,
+        "pooled_height": pooler.output_size[0],
+        "pooled_width": pooler.output_size[1],
+        "sampling_ratio": pooler.sampling_ratio,
+    }
+    return session.call("roi_align", arguments)[0]
+
+
+def _paste_masks(
+    session: Session, _original: Original, masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1
+) -> Tensor:
+    padded, scale = roi_heads.expand_masks(masks, padding=padding)
+    corners = roi_heads.expand_boxes(boxes, scale).to(torch.int64)
+    return session.call("paste_masks", {"masks": padded[:, 0], "boxes": corners, "size": img_shape})[0][:, None]

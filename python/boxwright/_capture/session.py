@@ -1,0 +1,201 @@
+"""The state of one capture: the importer, and which of its tensors each Python tensor stands for."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import numbers
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwright import _native
+from boxwright._capture.origin import Origins
+from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
+from boxwright._errors import Error, UnsupportedError
+from boxwright._tensors import TORCH_DTYPES, check_device, check_supported, native_dtype
+
+_current = threading.local()
+
+
+def current_session() -> Session | None:
+    """The capture that this thread is running, if any."""
+    session: Session | None = getattr(_current, "session", None)
+    return session
+
+
+class Traced(Tensor):
+    """A tensor of a capture. It has a dtype and a symbolic shape, but no data and no meaningful strides."""
+
+    handle: _native.Handle
+    detached: bool
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, *_call: Any, **_options: Any) -> Any:  # type: ignore[override]
+        raise Error("a tensor that the model kept while it was being compiled holds no data")
+
+
+class Session:
+    def __init__(
+        self, importer: _native.Importer, origins: Origins, inputs: list[Tensor], parameters: list[Tensor]
+    ) -> None:
+        self.importer = importer
+        self.origins = origins
+        self.inputs = inputs
+        self.parameters = parameters
+        self.grad_enabled = torch.is_grad_enabled()  # The caller's modes.
+        self.inference_mode = torch.is_inference_mode_enabled()
+        self.failure: Error | None = None  # Kept here too, in case the model's own code catches it.
+        self.reads_grad_mode = False
+        self.reads_requires_grad = False
+        self.afterwards: list[Callable[[], None]] = []  # Changes that an eager call makes to the model too.
+        self.alive: weakref.WeakValueDictionary[int, Traced] = weakref.WeakValueDictionary()
+        self._lifted: dict[int, _native.Handle] = {}
+        # By storage, a bit for each input and then each parameter that a gradient could flow back to.
+        self._sources: dict[int, int] = collections.defaultdict(int)
+
+    def __enter__(self) -> Session:
+        _current.session = self
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        _current.session = None
+
+    def fail(self, error: Error) -> Error:
+        error._origin = error._origin or self.origins.of_frame(sys._getframe())
+        self.failure = self.failure or error
+        return error
+
+    def add_inputs(self) -> list[Traced]:
+        traced = []
+        for index, tensor in enumerate(self.inputs):
+            check_supported(tensor)
+            handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape)
+            self._sources[self.importer.storage_of(handle)] = 1 << index
+            traced.append(self.wrap(handle))
+        return traced
+
+    def add_constant(self, tensor: Tensor) -> Traced:
+        """A tensor that the model has just made from Python numbers."""
+        check_supported(tensor)
+        if not tensor.untyped_storage().resizable() or not tensor.is_contiguous():
+            # It is a NumPy array's memory, whose owner may write to it later.
+            return self.wrap(self.handle_of(tensor))
+        data = ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+        return self.wrap(self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data))
+
+    def handle_of(self, tensor: Tensor) -> _native.Handle:
+        """Any real tensor that the model reaches becomes a parameter."""
+        if isinstance(tensor, Traced):
+            if self.alive.get(id(tensor)) is not tensor:
+                raise UnsupportedError("the model uses a tensor that it kept from an earlier compilation")
+            return tensor.handle
+        if id(tensor) not in self._lifted:
+            check_supported(tensor)
+            dtype = native_dtype(tensor.dtype)
+            handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, tensor.is_contiguous())
+            self._sources[self.importer.storage_of(handle)] = 1 << (len(self.inputs) + len(self.parameters))
+            self.parameters.append(tensor)
+            self._lifted[id(tensor)] = handle
+        return self._lifted[id(tensor)]
+
+    def wrap(self, handle: _native.Handle, *, detached: bool = False) -> Traced:
+        shape = [to_python(self.importer, size) for size in handle.shape]
+        tensor: Traced = Tensor._make_wrapper_subclass(
+            Traced, shape, strides=[0] * len(shape), storage_size=0, dtype=TORCH_DTYPES[handle.dtype], device="cpu"
+        )
+        tensor.handle, tensor.detached = handle, detached
+        self.alive[id(tensor)] = tensor
+        return tensor
+
+    def call(self, name: str, arguments: dict[str, Any]) -> list[Tensor]:
+        """Records the op `name`, and returns its results."""
+        tensors: list[Tensor] = []
+        try:
+            self.importer.set_origin(self.origins.of_frame(sys._getframe()))
+            handles = self.importer.call(name, {key: self._convert(item, tensors) for key, item in arguments.items()})
+        except Error as error:
+            raise self.fail(error) from None
+        return [self._result(name, handle, tensors) for handle in handles]
+
+    def item(self, tensor: Tensor) -> Any:
+        try:
+            self.importer.set_origin(self.origins.of_frame(sys._getframe()))
+            return to_python(self.importer, self.importer.item(self.handle_of(tensor)))
+        except Error as error:
+            raise self.fail(error) from None
+
+    def hint(self, size: Any) -> Any:
+        """A size's value in the call being captured. Nothing checks it in later calls."""
+        return self.importer.evaluate(to_native(size))
+
+    def sources_of(self, tensor: Tensor) -> int:
+        if isinstance(tensor, Traced) and tensor.detached:
+            return 0
+        return self._sources[self.importer.storage_of(self.handle_of(tensor))]
+
+    def requires_grad(self, tensor: Tensor) -> bool:
+        """What eager would say in this call. The program is then only for calls where it would say the same."""
+        self.reads_grad_mode = self.reads_requires_grad = True
+        sources = self.sources_of(tensor)
+        if isinstance(tensor, Traced) and not self.grad_enabled:
+            storage = self.importer.storage_of(tensor.handle)
+            sources &= 1 << storage if storage < len(self.inputs) else 0
+        return any(sources >> bit & 1 and leaf.requires_grad for bit, leaf in enumerate(self.inputs + self.parameters))
+
+    def _result(self, name: str, handle: _native.Handle, tensors: list[Tensor]) -> Tensor:
+        # The forward of an autograd.Function runs with both grad modes off, and any of its steps may carry a gradient.
+        in_function = not torch._C._is_fwd_grad_enabled() and not torch._C.is_inference_mode_enabled()
+        recording = in_function or (torch._C.is_grad_enabled() and TORCH_DTYPES[handle.dtype].is_floating_point)
+        storage = self.importer.storage_of(handle)
+        aliased = next((t for t in tensors if self.importer.storage_of(self.handle_of(t)) == storage), None)
+        writes = aliased is not None and (name.endswith("_") or aliased is not tensors[0]) and name not in _VIEWS_OF_ALL
+        if recording and (aliased is None or writes):
+            for tensor in _differentiable(name, tensors):
+                self._sources[storage] |= self.sources_of(tensor)
+        if aliased is None:
+            return self.wrap(handle)
+        if name == "detach" and not in_function:
+            return self.wrap(handle, detached=True)
+        if handle.same_as(self.handle_of(aliased)):
+            if writes and isinstance(aliased, Traced) and aliased.detached and any(map(self.sources_of, tensors)):
+                aliased.detached = not recording
+            return aliased
+        return self.wrap(handle, detached=isinstance(aliased, Traced) and aliased.detached)
+
+    def _convert(self, value: Any, tensors: list[Tensor]) -> Any:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+            return self.handle_of(value)
+        if isinstance(value, (list, tuple)):
+            return [self._convert(item, tensors) for item in value]
+        if isinstance(value, SYMBOLIC_TYPES):
+            return to_native(value)
+        if isinstance(value, torch.dtype):
+            return native_dtype(value)
+        if isinstance(value, torch.device):
+            return check_device(value)
+        if isinstance(value, torch.layout) and value != torch.strided:
+            raise UnsupportedError(f"{value} tensors are not compiled")
+        if isinstance(value, (torch.layout, torch.memory_format)):
+            return str(value).removeprefix("torch.")
+        if isinstance(value, numbers.Real) and not isinstance(value, (int, float)):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)  # NumPy's.
+        return value
+
+
+_VIEWS_OF_ALL = ("meshgrid", "broadcast_tensors")
+
+
+def _differentiable(name: str, tensors: list[Tensor]) -> Iterable[Tensor]:
+    """Leaves out the arguments that only lend a shape or a dtype."""
+    if name.startswith("new_") or name.endswith("_like"):
+        return ()
+    return tensors[:1] if name.endswith("_as") or name == "to" else tensors

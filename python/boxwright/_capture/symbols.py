@@ -1,0 +1,179 @@
+"""Boxwright's size expressions, in the form that `torch.SymInt`, `SymFloat` and `SymBool` wrap.
+
+PyTorch's own shape environment is not used: it specialises on sizes 0 and 1, and simplifies float arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.fx.experimental.sym_node  # Gives the three classes their operators.
+
+from boxwright import _native
+from boxwright._native import apply
+
+SYMBOLIC_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# Starts the text of every size, so that one formatted into a result can be noticed.
+TEXT_MARK = "<symbolic "
+
+
+def _operation(name: str, *, swapped: bool = False) -> Callable[..., Symbol]:
+    def method(*operands: Symbol) -> Symbol:
+        values = [operand.value for operand in operands]
+        return operands[0].wrap(apply(name, *(values[::-1] if swapped else values)))
+
+    return method
+
+
+def _to_integer(rounding: str) -> Callable[[Symbol], Symbol]:
+    return lambda self: self.wrap(apply("to_integer", apply(rounding, self.value))) if self.is_float() else self
+
+
+class Symbol:
+    """The methods are those that PyTorch calls on a SymNode."""
+
+    def __init__(self, importer: _native.Importer, value: _native.Scalar) -> None:
+        self.importer = importer
+        self.value = value
+
+    def wrap(self, value: _native.Scalar) -> Symbol:
+        return Symbol(self.importer, value)
+
+    wrap_int = wrap_float = wrap_bool = wrap
+
+    def clone(self) -> Symbol:
+        return self
+
+    def is_constant(self) -> bool:
+        return not isinstance(self.value, _native.Expr)
+
+    def is_symbolic(self) -> bool:
+        return not self.is_constant()
+
+    def is_float(self) -> bool:
+        return self.value.is_float if isinstance(self.value, _native.Expr) else isinstance(self.value, float)
+
+    def is_bool(self) -> bool:
+        return self.value.is_bool if isinstance(self.value, _native.Expr) else isinstance(self.value, bool)
+
+    def is_int(self) -> bool:
+        return not self.is_float() and not self.is_bool()
+
+    def is_nested_int(self) -> bool:
+        return False
+
+    def maybe_as_int(self) -> object:
+        return self.value if self.is_constant() and self.is_int() else None
+
+    def has_hint(self) -> bool:
+        return self.importer.has_hint(self.value)
+
+    @property
+    def hint(self) -> object:
+        return self.importer.evaluate(self.value) if self.has_hint() else None
+
+    @property
+    def constant(self) -> object:
+        return self.value if self.is_constant() else None
+
+    def guard_int(self, *_place: object) -> Any:
+        return self.importer.specialise(self.value)
+
+    int_ = guard_float = guard_int
+
+    def guard_bool(self, *_place: object) -> bool:
+        return self.importer.decide(apply("not", apply("not", self.value)))
+
+    bool_ = guard_size_oblivious = guard_bool
+
+    def expect_true(self, *_place: object) -> bool:
+        return self.importer.presume(self.value)
+
+    def statically_known_true(self, *_place: object) -> bool:
+        return self.importer.known(self.value)
+
+    # PyTorch calls these where the named answer is a safe guess for a size that depends on data.
+    def guard_or_false(self, *_place: object) -> bool:
+        return self.guard_bool() if self.has_hint() else self.statically_known_true()
+
+    def guard_or_true(self, *_place: object) -> bool:
+        return not self.sym_not().guard_or_false()
+
+    add = _operation("add")
+    sub = _operation("sub")
+    mul = _operation("mul")
+    mod = _operation("mod")
+    floordiv = int_floordiv = _operation("floor_div")
+    truediv = int_truediv = float_truediv = _operation("real_div")
+    float_pow = _operation("real_pow")
+    sym_sqrt = _operation("sqrt")
+    sym_min = _operation("min")
+    sym_max = _operation("max")
+    sym_float = _operation("to_real")
+    sym_int = trunc = _operation("to_integer")
+    floor = _to_integer("floor")
+    ceil = _to_integer("ceil")
+    eq = _operation("equal")
+    lt = _operation("less")
+    le = _operation("less_equal")
+    gt = _operation("less", swapped=True)
+    ge = _operation("less_equal", swapped=True)
+    sym_not = _operation("not")
+    sym_and = _operation("both")
+    sym_or = _operation("either")
+    sym_ite = _operation("select")
+
+    def ne(self, other: Symbol) -> Symbol:
+        return self.eq(other).sym_not()
+
+    def pos(self) -> Symbol:
+        return self
+
+    def neg(self) -> Symbol:
+        return self.mul(self.wrap(-1))
+
+    def abs(self) -> Symbol:
+        return self.sym_max(self.neg())
+
+    def round(self, digits: int | None = None) -> Symbol:
+        return _to_integer("round")(self) if digits is None else self.wrap(round(self.guard_float(), digits))
+
+    def pow_by_natural(self, exponent: Symbol) -> Symbol:
+        if not exponent.is_constant() or exponent.guard_int() > 8:
+            return self.wrap(self.guard_int() ** exponent.guard_int())
+        result = self.wrap(1)
+        for _ in range(exponent.guard_int()):
+            result = result.mul(self)
+        return result
+
+    def lshift(self, bits: Symbol) -> Symbol:
+        return self.mul(self.wrap(1 << bits.guard_int()))
+
+    def rshift(self, bits: Symbol) -> Symbol:
+        return self.floordiv(self.wrap(1 << bits.guard_int()))
+
+    def sym_sum(self, terms: list[Symbol]) -> Symbol:
+        total = self.wrap(0)
+        for term in terms:
+            total = total.add(term)
+        return total
+
+    def _graph_repr(self) -> Any:
+        return f"{TEXT_MARK}size>"
+
+    str = _graph_repr
+
+
+def to_python(importer: _native.Importer, value: _native.Scalar) -> Any:
+    if not isinstance(value, _native.Expr):
+        return value
+    kind: Any = torch.SymFloat if value.is_float else torch.SymBool if value.is_bool else torch.SymInt
+    return kind(Symbol(importer, value))
+
+
+def to_native(value: Any) -> _native.Scalar:
+    scalar: _native.Scalar = value.node.value if isinstance(value, SYMBOLIC_TYPES) else value
+    return scalar

@@ -1,0 +1,165 @@
+"""`boxwright.compile`, and the objects that it returns."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from boxwright._engine import Engine, Stats
+
+_MODES = ("default",)
+_OPTIONS = ("threads",)
+
+
+def compile(
+    model: Callable[..., Any],
+    *,
+    strict: bool = False,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Returns `model`, an `nn.Module` or a function, in a form that runs on Boxwright's kernels.
+
+    The result is called like `model` and shares its parameters. It compiles on its first call, for every size of input.
+
+    Args:
+        strict: Raise `UnsupportedError` for anything that would run in PyTorch, instead of warning.
+        mode: `None` or "default".
+        options: "threads" fixes the number of threads, which otherwise follows `torch.get_num_threads()`.
+    """
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(f"boxwright: model: expected an nn.Module or a function, got {model!r}")
+    if not isinstance(strict, bool):
+        raise TypeError(f"boxwright: strict: expected True or False, got {strict!r}")
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"boxwright: mode: expected one of {list(_MODES)}, got {mode!r}")
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"boxwright: options: expected a dict, got {options!r}")
+    options = options or {}
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise ValueError(f"boxwright: options: expected keys among {list(_OPTIONS)}, got {unknown}")
+    threads = options.get("threads")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
+        raise ValueError(f"boxwright: options['threads']: expected an integer from 1 to 4096, got {threads!r}")
+
+    if isinstance(model, (CompiledModule, CompiledFunction)):
+        model = model._boxwright_engine.target
+    return _wrap(model, strict, threads)
+
+
+def stats(compiled: object) -> Stats:
+    """How often `compiled`, a result of `compile`, has compiled and fallen back, and how long compiling took."""
+    if not isinstance(compiled, (CompiledModule, CompiledFunction)):
+        raise TypeError(f"boxwright: stats: expected a result of boxwright.compile, got {type(compiled).__name__}")
+    return compiled._boxwright_engine.stats()
+
+
+def _wrap(model: Callable[..., Any], strict: bool, threads: int | None) -> CompiledModule | CompiledFunction:
+    kind = CompiledModule if isinstance(model, torch.nn.Module) else CompiledFunction
+    return kind(Engine(model, strict, threads))
+
+
+class _Compiled:
+    _boxwright_compiled = True  # Tells the snapshot of a model that holds this one to look through it.
+    _boxwright_engine: Engine
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._boxwright_engine(args, kwargs)
+
+    def refresh(self) -> None:
+        """Makes the next call read every weight again.
+
+        It is only needed after changing a few elements of a large weight in a way that PyTorch does not count, such as
+        through `.data` or NumPy.
+        """
+        self._boxwright_engine.refresh()
+
+    def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
+        """A copy or a pickle holds the model and the settings, and compiles again."""
+        engine = self._boxwright_engine
+        return _wrap, (engine.target, engine.strict, engine.runtime.threads)
+
+
+class CompiledFunction(_Compiled):
+    def __init__(self, engine: Engine) -> None:
+        functools.update_wrapper(self, engine.target, updated=())
+        self._boxwright_engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_boxwright")):
+            raise AttributeError(name)
+        return getattr(self._boxwright_engine.target, name)
+
+    def __get__(self, instance: object, _owner: type | None = None) -> Any:
+        """As a decorated method. The instance is part of the model, not an argument."""
+        if instance is None:
+            return self
+        engine = self._boxwright_engine
+        bound = vars(instance).setdefault("_boxwright_methods", _BoundMethods())
+        if id(self) not in bound.by_function:
+            bound.by_function[id(self)] = _wrap(
+                types.MethodType(engine.target, instance), engine.strict, engine.runtime.threads
+            )
+        return bound.by_function[id(self)]
+
+
+class _BoundMethods:
+    """An instance's compiled methods. A copy of the instance starts without them."""
+
+    def __init__(self) -> None:
+        self.by_function: dict[int, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _BoundMethods, ()
+
+
+class CompiledModule(_Compiled, torch.nn.Module):
+    """Has no state of its own: every attribute and method but those named here is the original's."""
+
+    def __init__(self, engine: Engine) -> None:
+        object.__setattr__(self, "_boxwright_engine", engine)
+
+    forward = _Compiled.__call__
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("_boxwright_engine", "forward", "refresh", "__call__", "__class__", "__reduce_ex__"):
+            return object.__getattribute__(self, name)
+        model = self._boxwright_engine.target
+        value = getattr(model, name)
+        if not isinstance(value, types.MethodType) or value.__self__ is not model:
+            return value
+
+        @functools.wraps(value)
+        def chained(*args: Any, **kwargs: Any) -> Any:
+            result = value(*args, **kwargs)
+            return self if result is model else result  # So that `fast.eval()` is still compiled.
+
+        return chained
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"'{type(self._boxwright_engine.target).__name__}' object has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._boxwright_engine.target, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._boxwright_engine.target, name)
+
+    def __dir__(self) -> list[str]:
+        return [*dir(self._boxwright_engine.target), "refresh"]
+
+    def __repr__(self) -> str:
+        return f"boxwright.compile({self._boxwright_engine.target!r})"
+
+    def __bool__(self) -> bool:
+        return bool(self._boxwright_engine.target)
+
+    def __len__(self) -> int:
+        return len(self._boxwright_engine.target)  # type: ignore[arg-type]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._boxwright_engine.target[key]  # type: ignore[index]

@@ -1,0 +1,83 @@
+"""Exceptions and warnings. The extension raises these same classes."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+
+class Error(RuntimeError):
+    """The base of Boxwright's exceptions."""
+
+    def __init__(self, cause: str, origin: str = "", arguments: str = "") -> None:
+        RuntimeError.__init__(self, cause)
+        self._cause = cause
+        self._origin = origin
+        self._arguments = arguments
+
+    def __str__(self) -> str:
+        lines = [f"boxwright: {self._cause}"]
+        if self._origin:
+            lines.append(f"  at {self._origin}")
+        if self._arguments:
+            lines.append(f"  called with {self._arguments}")
+        return "\n".join(lines)
+
+
+class InputError(Error):
+    """The arguments are wrong for the model. Where eager raises a built-in exception for them, this is one too."""
+
+
+class UnsupportedError(Error):
+    """Under `strict=True`: something would have to run in PyTorch."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The call's buffers do not fit in the memory that is left."""
+
+
+class InternalError(Error):
+    """A bug in Boxwright."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n  This is a bug in Boxwright; please report it."
+
+
+class GuardMissError(Error):
+    """A program was made for other sizes or values than this call's. It never reaches the user."""
+
+
+class FallbackWarning(UserWarning):
+    """Something runs in PyTorch instead of Boxwright."""
+
+
+class RecompileWarning(UserWarning):
+    """A model keeps being compiled again."""
+
+
+@functools.cache
+def _input_error_type(builtin: type[Exception]) -> type[InputError]:
+    def reduce(error: InputError) -> tuple[Any, ...]:
+        return input_error_like, (builtin(), error._cause, error._origin), vars(error)
+
+    return type("InputError", (InputError, builtin), {"__reduce__": reduce})
+
+
+def input_error_like(eager_error: Exception, cause: str, origin: str) -> InputError:
+    """An InputError that the `except` clause written for eager's exception catches too."""
+    for builtin in (ValueError, TypeError, IndexError, KeyError, AssertionError, ZeroDivisionError):
+        if isinstance(eager_error, builtin):
+            return _input_error_type(builtin)(cause, origin)
+    return InputError(cause, origin)
+
+
+for _public in (
+    Error,
+    InputError,
+    UnsupportedError,
+    OutOfMemoryError,
+    InternalError,
+    FallbackWarning,
+    RecompileWarning,
+):
+    _public.__module__ = "boxwright"

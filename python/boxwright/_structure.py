@@ -1,0 +1,127 @@
+"""Takes the nested arguments or results of a call apart into leaves and a hashable outline, and back."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import types
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from boxwright._errors import UnsupportedError
+
+LEAF_TYPES = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+CONSTANT_TYPES = (
+    *(type(None), bool, int, float, complex, str, bytes, range, type(...), enum.Enum),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
+_HEAP_TYPE = 1 << 9
+_DEEPEST = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Constant:
+    """Equal only to one that would compute the same: 1, 1.0 and True differ, as do 0.0 and -0.0."""
+
+    value: Any = dataclasses.field(compare=False)
+    identity: Hashable
+
+    @classmethod
+    def of(cls, value: Any) -> Constant:
+        return cls(value, constant_identity(value))
+
+
+class Container(NamedTuple):
+    kind: type
+    keys: tuple[Constant, ...] | None  # For a dict.
+    items: tuple[Outline, ...]
+    attributes: tuple[tuple[str, Outline], ...]
+
+
+Outline = Constant | Container | None  # None stands for a leaf.
+
+
+def constant_identity(value: Any) -> Hashable:
+    return type(value), repr(value) if isinstance(value, (float, complex)) else value
+
+
+def flatten(value: Any) -> tuple[list[Any], Outline]:
+    leaves: list[Any] = []
+    return leaves, _outline(value, leaves, 0)
+
+
+def _is_record(value: object) -> bool:
+    """Whether all of an object's state is in its attributes."""
+    kinds = type(value).__mro__[:-1]
+    in_python = all(kind.__flags__ & _HEAP_TYPE and not vars(kind).get("__slots__") for kind in kinds)
+    return isinstance(value, types.SimpleNamespace) or (
+        in_python and hasattr(value, "__dict__") and not callable(value)
+    )
+
+
+def _outline(value: Any, leaves: list[Any], depth: int) -> Outline:
+    if isinstance(value, LEAF_TYPES):
+        leaves.append(value)
+        return None
+    if isinstance(value, CONSTANT_TYPES):
+        return Constant.of(value)
+    if depth > _DEEPEST:
+        raise UnsupportedError("an argument or result contains itself")
+
+    keys = None
+    if isinstance(value, dict) and not isinstance(value, collections.defaultdict):
+        if flatten(tuple(value))[0]:
+            raise UnsupportedError("a dict with tensors as keys cannot be an argument or result")
+        keys, items = tuple(map(Constant.of, value)), list(value.values())
+    elif isinstance(value, (list, tuple)):
+        items = list(value)
+    elif _is_record(value):
+        items = []
+    else:
+        raise UnsupportedError(f"an object of type {type(value).__name__} cannot be an argument or result")
+    return Container(
+        type(value),
+        keys,
+        tuple(_outline(item, leaves, depth + 1) for item in items),
+        tuple((name, _outline(item, leaves, depth + 1)) for name, item in getattr(value, "__dict__", {}).items()),
+    )
+
+
+def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:
+    if outline is None:
+        return next(leaves)
+    if isinstance(outline, Constant):
+        return outline.value
+
+    # No constructor is run: it has had its effect already, and may not take what it stored.
+    kind: Any = outline.kind
+    items = [rebuild(item, leaves) for item in outline.items]
+    if issubclass(kind, tuple):
+        result: Any = tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
+    else:
+        result = kind.__new__(kind)
+    if outline.keys is not None:
+        base: Any = collections.OrderedDict if isinstance(result, collections.OrderedDict) else dict
+        for key, item in zip(outline.keys, items, strict=True):
+            base.__setitem__(result, key.value, item)
+    elif isinstance(result, list):
+        list.extend(result, items)
+    for name, item in outline.attributes:
+        vars(result)[name] = rebuild(item, leaves)
+    return result
+
+
+def constants_in(outline: Outline) -> Iterator[Any]:
+    if isinstance(outline, Constant):
+        yield outline.value
+    elif outline is not None:
+        for part in (*(outline.keys or ()), *outline.items, *(item for _, item in outline.attributes)):
+            yield from constants_in(part)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    leaves, outline = flatten(value)
+    return rebuild(outline, map(function, leaves))

@@ -1,0 +1,61 @@
+"""Which tensors Boxwright can take, and how they cross to and from the extension."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack, to_dlpack
+
+from boxwright import _native
+from boxwright._errors import UnsupportedError
+
+TORCH_DTYPES: dict[_native.DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in _native.DType}
+_NATIVE_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
+
+# Subclasses that compute as plain tensors do. Adapters add their libraries'.
+PLAIN_TYPES: set[type] = {Tensor, torch.nn.Parameter}
+
+
+def native_dtype(dtype: torch.dtype) -> _native.DType:
+    if dtype not in _NATIVE_DTYPES:
+        raise UnsupportedError(f"{dtype} tensors are not compiled")
+    return _NATIVE_DTYPES[dtype]
+
+
+def check_device(device: torch.device) -> None:
+    if device.type != "cpu":
+        raise UnsupportedError(f"only CPU tensors are compiled, not tensors on {device}")
+
+
+def is_strided(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and not torch.nn.parameter.is_lazy(tensor)
+
+
+def kind_of(tensor: Tensor) -> tuple[object, ...]:
+    """All that `check_supported` looks at, and the dtype."""
+    return type(tensor), tensor.dtype, tensor.device, is_strided(tensor) and not tensor.is_neg()
+
+
+def check_supported(tensor: Tensor) -> None:
+    if type(tensor) not in PLAIN_TYPES:
+        raise UnsupportedError(f"the tensor subclass {type(tensor).__name__} is not compiled")
+    check_device(tensor.device)
+    if not is_strided(tensor) or tensor.is_neg():
+        raise UnsupportedError("only dense tensors are compiled, not sparse, nested or lazily negated ones")
+    native_dtype(tensor.dtype)
+
+
+def version_of(tensor: Tensor) -> int:
+    """How often PyTorch has seen the tensor written. It does not count for those made in inference mode."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def export(tensor: Tensor) -> object:
+    # The capsule must not hold the tensor itself, whose storage `.data = ...` would replace and free.
+    return to_dlpack(tensor.detach())
+
+
+def adopt(capsule: Any) -> Tensor:
+    return from_dlpack(capsule)

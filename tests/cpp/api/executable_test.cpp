@@ -1,0 +1,88 @@
+// From graph text to results, with no Python.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "api/weights.h"
+#include "ir/error.h"
+#include "ir/text.h"
+
+namespace boxwright {
+namespace {
+
+using Floats = std::vector<float>;
+
+Tensor vector_of(const Floats& values) {
+  Tensor tensor = Tensor::allocate(DType::f32, {std::ssize(values)});
+  std::ranges::copy(values, static_cast<float*>(tensor.data));
+  return tensor;
+}
+
+class Pipeline : public ::testing::Test {
+ protected:
+  Weights prepared(const Tensor& scale, uint64_t version = 0) {
+    Weights weights(executable, {{scale, version}}, cache);
+    weights.prepare(executable, cache, {});
+    return weights;
+  }
+
+  Floats run(const Weights& weights, const Floats& input) {
+    const Tensor result = executable.run(weights.constants(), {vector_of(input)}, {.threads = 2}).at(0);
+    return {static_cast<float*>(result.data), static_cast<float*>(result.data) + result.element_count()};
+  }
+
+  /// x[x != 0] * scale²
+  Executable executable{parse_graph(R"text(
+    size s0
+    %x = input() {dtype="float32", index=0, shape=[s0]}
+    require() {condition=less_equal(s0, 5), message="at most 5 elements, got {}", values=[s0]} @ "top (net.py:1)"
+    %scale = parameter() {dtype="float32", index=0, shape=[1]}
+    %squared = mul(%scale, %scale)
+    %mask = cast(%x) {dtype="bool"}
+    size s1 <= s0
+    %positions = nonzero(%mask) {defines=s1}
+    guard() {condition=less_equal(s1, 3)}
+    %picked = gather(%x, %positions) {from_end=0}
+    %wide = expand(%squared) {shape=[s1]}
+    %y = mul(%picked, %wide)
+    return %y)text")};
+  ConstantCache cache;
+};
+
+TEST_F(Pipeline, SizesFollowTheData) {
+  const Weights weights = prepared(vector_of({3}));
+  EXPECT_EQ(run(weights, {0, 1, 0, 2}), (Floats{9, 18}));
+  EXPECT_EQ(run(weights, {0, 0}), Floats{});
+  EXPECT_EQ(run(weights, {}), Floats{});
+}
+
+TEST_F(Pipeline, AFailedCheckSaysWhichKindItIs) {
+  const Weights weights = prepared(vector_of({3}));
+  const auto failure = [&](const Floats& input) {
+    try {
+      run(weights, input);
+    } catch (const Error& error) {
+      return error;
+    }
+    return Error(ErrorKind::internal, "no failure");
+  };
+  EXPECT_STREQ(failure(Floats(6)).what(), "at most 5 elements, got 6");
+  EXPECT_EQ(failure(Floats(6)).origin, "top (net.py:1)");
+  EXPECT_EQ(failure({1, 1, 1, 1}).kind, ErrorKind::guard_miss);
+  EXPECT_EQ(run(weights, {1}), Floats{9});
+}
+
+TEST_F(Pipeline, ConstantsAreSharedUntilTheirParameterChanges) {
+  const Tensor scale = vector_of({3});
+  const Weights first = prepared(scale);
+  EXPECT_EQ(prepared(scale).constants(), first.constants());
+  EXPECT_NE(prepared(scale, 1).constants(), first.constants());
+  EXPECT_TRUE(first.unchanged());
+
+  *static_cast<float*>(scale.data) = 2;
+  EXPECT_FALSE(first.unchanged());
+  EXPECT_EQ(run(prepared(scale), {1}), Floats{4});
+}
+
+}  // namespace
+}  // namespace boxwright

@@ -1,0 +1,139 @@
+// Each test is a graph before and after one pass.
+#include "passes/passes.h"
+
+#include <gtest/gtest.h>
+
+#include "ir/text.h"
+#include "ir/verify.h"
+
+namespace boxwright::passes {
+namespace {
+
+void expect_rewrite(Graph (*pass)(const Graph&), const std::string& start, const std::string& before,
+                    const std::string& after) {
+  const Graph result = pass(parse_graph(start + before));
+  verify(result);
+  EXPECT_EQ(to_text(result), to_text(remove_dead_code(parse_graph(start + after))));
+}
+
+void expect_kept(Graph (*pass)(const Graph&), const std::string& start, const std::string& text) {
+  expect_rewrite(pass, start, text, text);
+}
+
+const std::string kMatrix = R"(
+  size s0
+  %x = input() {dtype="float32", index=0, shape=[s0, 4]}
+)";
+
+const std::string kLayer = kMatrix + R"(
+  %w = parameter() {dtype="float32", index=0, shape=[4, 4]}
+  %b = parameter() {dtype="float32", index=1, shape=[4]}
+  %v = parameter() {dtype="float32", index=2, shape=[1, 4]}
+  %zero = scalar() {dtype="float32", value=0.0}
+  %thin = reshape(%zero) {shape=[1, 1]}
+  %zeros = expand(%thin) {shape=[s0, 4]}
+  %rows = expand(%v) {shape=[s0, 4]}
+)";
+
+TEST(DeadCode, KeepsEffectsAndWhatDefinesASize) {
+  const Graph graph = remove_dead_code(parse_graph(kMatrix + R"(
+    %dead = exp(%x)
+    %mask = eq(%x, %x)
+    size s1 <= 4*s0
+    %positions = nonzero(%mask) {defines=s1}
+    guard() {condition=equal(s1, 2)}
+    return %x)"));
+  std::vector<Op> ops;
+  for (const auto& node : graph.nodes()) ops.push_back(node->op);
+  EXPECT_EQ(ops, (std::vector{Op::input, Op::eq, Op::nonzero, Op::guard}));
+}
+
+TEST(CommonNodes, MergesOnlyEqualOnes) {
+  const std::string casts = "%i = cast(%a) {dtype=\"int32\"}\n%j = cast(%a) {dtype=\"int64\"}\n";
+  expect_rewrite(merge_common_nodes, kMatrix + "%a = exp(%x)\n" + casts,
+                 "%b = exp(%x)\n%c = add(%a, %b)\nreturn %c, %i, %j", "%c = add(%a, %a)\nreturn %c, %i, %j");
+}
+
+TEST(Views, ASliceTakesBackAPieceOfAConcat) {
+  const std::string start = kMatrix + "%e = exp(%x)\n%all = concat(%x, %e) {axis=0}\n";
+  expect_rewrite(simplify_views, start, "%s = slice(%all) {axis=0, start=s0, step=1, size=s0}\nreturn %s", "return %e");
+  expect_kept(simplify_views, start, "%s = slice(%all) {axis=0, start=1, step=1, size=s0}\nreturn %s");
+}
+
+TEST(Views, SlicesOfOneAxisMerge) {
+  expect_rewrite(simplify_views, kMatrix, R"(
+    %a = slice(%x) {axis=1, start=3, step=-1, size=4}
+    %b = slice(%a) {axis=1, start=1, step=2, size=2}
+    return %b)",
+                 "%b = slice(%x) {axis=1, start=2, step=-2, size=2}\nreturn %b");
+}
+
+TEST(Layout, PermutesSinkUntilTheyCancel) {
+  expect_rewrite(sink_permutes, kMatrix, R"(
+    %t = permute(%x) {order=[1, 0]}
+    %e = exp(%t)
+    %c = concat(%e, %t) {axis=0}
+    %back = permute(%c) {order=[1, 0]}
+    %total = reduce_sum(%e) {axes=[0]}
+    return %back, %total)",
+                 R"(
+    %e = exp(%x)
+    %c = concat(%e, %x) {axis=1}
+    %total = reduce_sum(%e) {axes=[1]}
+    return %c, %total)");
+}
+
+TEST(Layout, AFlatArgmaxKeepsItsOrder) {
+  expect_kept(sink_permutes, kMatrix,
+              "%t = permute(%x) {order=[1, 0]}\n%i = reduce_argmax(%t) {axes=[0, 1]}\nreturn %i");
+}
+
+TEST(Layout, ALinearLayersWeightIsPermutedInsteadOfItsInput) {
+  expect_rewrite(permute_linear_weights, R"(
+    size s0
+    %x = input() {dtype="float32", index=0, shape=[s0, 2, 3]}
+    %w = parameter() {dtype="float32", index=0, shape=[5, 6]}
+    %b = parameter() {dtype="float32", index=1, shape=[5]}
+  )",
+                 R"(
+    %t = permute(%x) {order=[0, 2, 1]}
+    %flat = reshape(%t) {shape=[s0, 6]}
+    %y = linear(%flat, %w, %b)
+    return %y)",
+                 R"(
+    %filters = reshape(%w) {shape=[5, 3, 2]}
+    %flat = reshape(%x) {shape=[s0, 6]}
+    %t = permute(%filters) {order=[0, 2, 1]}
+    %w2 = reshape(%t) {shape=[5, 6]}
+    %y = linear(%flat, %w2, %b)
+    return %y)");
+}
+
+TEST(Norms, AScaleMovesIntoTheWeightAndBias) {
+  expect_rewrite(fold_norms, kLayer, "%y = linear(%x, %w, %b)\n%z = mul(%rows, %y)\nreturn %z", R"(
+    %vector = reshape(%v) {shape=[4]}
+    %column = reshape(%v) {shape=[4, 1]}
+    %scales = expand(%column) {shape=[4, 4]}
+    %w2 = mul(%w, %scales)
+    %b2 = mul(%b, %vector)
+    %z = linear(%x, %w2, %b2)
+    return %z)");
+}
+
+TEST(Norms, NothingFoldsIntoASharedLayerOrFromTheLeftOfADivision) {
+  expect_kept(fold_norms, kLayer, "%y = linear(%x, %w, %b)\n%z = mul(%y, %rows)\nreturn %y, %z");
+  expect_kept(fold_norms, kLayer, "%y = linear(%x, %w, %b)\n%z = div(%rows, %y)\nreturn %z");
+}
+
+TEST(Epilogues, AResidualAndThenAClampJoinTheLayer) {
+  expect_rewrite(fuse_epilogues, kLayer,
+                 "%y = linear(%x, %w, %b)\n%s = add(%x, %y)\n%z = maximum(%s, %zeros)\nreturn %z",
+                 "%z = linear(%x, %w, %b, %x) {clamp=[0.0, inf]}\nreturn %z");
+}
+
+TEST(Epilogues, AResidualCannotFollowAClamp) {
+  expect_kept(fuse_epilogues, kLayer, "%y = linear(%x, %w, %b) {clamp=[0.0, inf]}\n%z = add(%x, %y)\nreturn %z");
+}
+
+}  // namespace
+}  // namespace boxwright::passes

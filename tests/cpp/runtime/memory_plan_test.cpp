@@ -1,0 +1,63 @@
+#include "runtime/memory_plan.h"
+
+#include <gtest/gtest.h>
+
+#include "ir/error.h"
+#include "support/random.h"
+
+namespace boxwright {
+namespace {
+
+TEST(MemoryPlan, AChainNeedsOnlyTwoBuffersAtATime) {
+  Program program;
+  program.buffers.resize(10);
+  for (int i = 0; i < 9; ++i) program.steps.push_back({.buffers = {i, i + 1}});
+  const MemoryPlan plan(program);
+  Placement placement(plan);
+  for (int i = 0; i < 10; ++i) placement.place({{i, 1024}});
+  EXPECT_EQ(placement.extent(), 2048);
+}
+
+TEST(MemoryPlan, BuffersThatLiveTogetherNeverOverlap) {
+  testing::Random random;
+  constexpr int kBuffers = 30;
+  for (int round = 0; round < 200; ++round) {
+    Program program;
+    program.buffers.resize(kBuffers);
+    program.steps.resize(20);
+    std::vector<std::pair<int, int64_t>> requests;
+    std::vector<std::pair<int64_t, int64_t>> lives;
+    for (int buffer = 0; buffer < kBuffers; ++buffer) {
+      const int64_t first = random.integer(0, 19);
+      lives.emplace_back(first, random.integer(first, 19));
+      for (const int64_t step : {first, lives.back().second}) program.steps[step].buffers.push_back(buffer);
+      requests.emplace_back(buffer, random.pick<int64_t>({0, 1, 64, 100, 4000, 9000}));
+    }
+    const MemoryPlan plan(program);
+    Placement placement(plan);
+    placement.place(part(requests, 0, kBuffers / 2));
+    placement.place(tail(requests, kBuffers / 2));
+
+    for (const auto& [a, bytes] : requests) {
+      ASSERT_LE(placement.offset(a) + bytes, placement.extent());
+      for (const auto& [b, other_bytes] : part(requests, 0, a)) {
+        const bool apart_in_time = lives[a].second < lives[b].first || lives[b].second < lives[a].first;
+        const bool apart_in_space = std::min(placement.offset(a) + bytes, placement.offset(b) + other_bytes) <=
+                                    std::max(placement.offset(a), placement.offset(b));
+        ASSERT_TRUE(apart_in_time || apart_in_space) << a << " and " << b;
+      }
+    }
+  }
+}
+
+TEST(Block, MoreThanTheMachineHasIsAnError) {
+  try {
+    const Block block(int64_t{1} << 46);
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind, ErrorKind::memory);
+  }
+}
+
+}  // namespace
+}  // namespace boxwright

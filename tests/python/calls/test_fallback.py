@@ -1,0 +1,125 @@
+"""What cannot be compiled is an error under strict=True, and otherwise runs in PyTorch and is reported once."""
+
+import random
+import warnings
+
+import pytest
+import torch
+from support import assert_same, check, small_network
+from torch import nn
+
+import boxwright
+
+
+def swallowing(x):
+    try:
+        return torch.linalg.inv(x)
+    except RuntimeError:
+        return x
+
+
+OBSTACLES = {
+    "is not supported": lambda x: torch.fft.rfft(x).real,
+    "linalg_inv": swallowing,
+    "Tensor.numpy": lambda x: torch.from_numpy(x.numpy() * 2),
+    "Tensor.stride": lambda x: x * x.stride(0),
+    "float16": lambda x: x.half().float(),
+    "print": lambda x: print(end="") or x + 1,
+    "text that was made from a size": lambda x: f"{x.shape[0]} rows",
+    "random generator": lambda x: x * (random.random() < 2),
+    "rand": lambda x: x * (torch.rand(()) < 2),
+    "TypeError while tracing": lambda x: x * {x.shape[0]: 2}[x.shape[0]],
+}
+
+
+@pytest.mark.parametrize("reason", OBSTACLES)
+def test_obstacle(reason):
+    function, x = OBSTACLES[reason], torch.rand(3, 3)
+    with pytest.raises(boxwright.UnsupportedError, match=reason):
+        boxwright.compile(function, strict=True)(x)
+
+    fast = boxwright.compile(function)
+    with pytest.warns(boxwright.FallbackWarning, match=reason) as caught:
+        results = [fast(x), fast(x)]
+    assert_same(results, [function(x)] * 2)
+    assert len(caught) == 1
+    assert caught[0].filename == __file__
+    assert len(boxwright.stats(fast).fallbacks) == 1
+
+
+def test_the_report_names_the_module_and_the_line():
+    class Spectrum(nn.Module):
+        def forward(self, x):
+            return torch.linalg.eigvalsh(x)
+
+    line = Spectrum.forward.__code__.co_firstlineno + 1
+    with pytest.raises(boxwright.UnsupportedError, match=rf"\n  at 1.0 \(test_fallback.py:{line}\)"):
+        boxwright.compile(nn.Sequential(nn.ReLU(), nn.Sequential(Spectrum())), strict=True)(torch.eye(2))
+
+
+@torch.no_grad()
+def test_a_hook_with_side_effects_runs_once_for_each_call():
+    model, x, seen = small_network(), torch.rand(1, 3, 6, 6), []
+    fast = boxwright.compile(model)
+    fast(x)
+    with model[0].register_forward_hook(lambda module, args, out: seen.append(out)):
+        with pytest.raises(boxwright.UnsupportedError, match="changes Python state \\('seen'\\)"):
+            boxwright.compile(model, strict=True)(x)
+        assert seen == []
+        with pytest.warns(boxwright.FallbackWarning):
+            fast(x)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            fast(x)
+    assert_same(seen, [model[0](x)] * 2)
+
+
+def test_a_counter_in_the_model_keeps_counting():
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    fast = boxwright.compile(Counting())
+    with pytest.warns(boxwright.FallbackWarning):
+        assert [fast(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_changed_list_argument():
+    items = [torch.ones(1)]
+    with pytest.warns(boxwright.FallbackWarning, match="changes a list"):
+        boxwright.compile(lambda xs: xs.append(xs[0] + 1))(items)
+    assert_same(items, [torch.ones(1), torch.full((1,), 2.0)])
+
+
+@torch.no_grad()
+def test_training_mode_updates_statistics_once_and_eval_is_compiled_again():
+    model, twin, x = small_network(), small_network(), torch.rand(2, 3, 6, 6)
+    twin.load_state_dict(model.state_dict())
+    fast = boxwright.compile(model)
+    with pytest.warns(boxwright.FallbackWarning, match="training mode"):
+        assert_same(fast.train()(x), twin.train()(x))
+    assert_same(fast.eval()(x), twin.eval()(x))
+    assert boxwright.stats(fast).compilations == 1
+
+
+@torch.no_grad()
+def test_autocast_is_not_ignored():
+    model, x = small_network(), torch.rand(1, 3, 6, 6)
+    fast = check(model, (x,))
+    with torch.autocast("cpu"), pytest.raises(boxwright.UnsupportedError, match="bfloat16"):
+        fast(x)
+
+
+def test_another_device():
+    with pytest.warns(boxwright.FallbackWarning, match="only CPU tensors"):
+        assert boxwright.compile(torch.relu)(torch.empty(2, device="meta")).is_meta
+
+
+def test_a_capture_leaves_no_patch_behind():
+    before = dict(globals()), torch.is_grad_enabled
+    with pytest.raises(boxwright.UnsupportedError):
+        boxwright.compile(OBSTACLES["print"], strict=True)(torch.ones(1))
+    assert (dict(globals()), torch.is_grad_enabled) == before

@@ -1,0 +1,47 @@
+"""Nothing is special to the four detectors."""
+
+import pytest
+import torch
+import torchvision
+from support import agreements, check, compilations
+from torch import nn
+
+import boxwright
+from tools.matching import all_hold
+from tools.workload import PHOTOS, build, photo
+
+CLASSIFIERS = "resnet18 resnext50_32x4d mobilenet_v3_small efficientnet_b0 shufflenet_v2_x0_5 squeezenet1_1 densenet121 convnext_tiny"
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS.split())
+def test_classifier(name):
+    model = torchvision.models.get_model(name)
+    # With its initial statistics, a deep network's output fades or explodes, and would match anything.
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model(torch.randn(8, 3, 96, 96))
+    check(model.eval(), (torch.randn(2, 3, 64, 64),), (torch.randn(1, 3, 75, 90),), tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("fasterrcnn_mobilenet_v3_large_320_fpn", {}),
+        ("maskrcnn_resnet50_fpn_v2", {"min_size": 160, "max_size": 256, "rpn_post_nms_top_n_test": 50}),
+        ("ssdlite320_mobilenet_v3_large", {}),
+    ],
+)
+def test_detector(name, options):
+    model = build(name, **options)
+    fast = boxwright.compile(model, strict=True)
+    results = [agreements(model, fast, [photo(each)])[0] for each in PHOTOS]
+    assert all_hold(results), results
+    assert results[0].expected > 0
+    assert compilations(fast) == 1
+
+
+def test_transformer_layer():
+    layer = nn.TransformerEncoderLayer(32, 4, 64).eval()
+    check(layer, (torch.randn(7, 2, 32),), (torch.randn(12, 3, 32),), tolerance=1e-4)

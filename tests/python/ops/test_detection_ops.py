@@ -1,0 +1,145 @@
+import math
+
+import pytest
+import torch
+from support import assert_same, check
+from torch import nn
+from torchvision import ops
+from torchvision.models.detection import roi_heads
+
+import boxwright
+
+
+def random_boxes(count, extent=100.0):
+    corners = torch.rand(count, 2) * extent
+    return torch.cat([corners, corners + torch.rand(count, 2) * extent / 2], 1)
+
+
+def degenerate_boxes(count):
+    """Inverted, zero-area and negative ones among the rest."""
+    boxes = torch.randint(-20, 20, (count, 4)).float()
+    boxes[::5, 2] = boxes[::5, 0]
+    return boxes
+
+
+def nms_by_class(boxes, scores, classes, threshold):
+    members = [torch.where(classes == label)[0] for label in classes.unique()]
+    kept = torch.cat(
+        [torch.zeros(0, dtype=torch.int64), *(m[ops.nms(boxes[m], scores[m], threshold)] for m in members)]
+    )
+    return kept[scores[kept].argsort(descending=True)]
+
+
+def test_nms_on_any_number_of_boxes():
+    check(
+        lambda boxes, scores: ops.nms(boxes, scores, 0.4), *((random_boxes(n), torch.rand(n)) for n in (50, 0, 1, 700))
+    )
+
+
+def test_nms_ties_go_to_the_lowest_index():
+    fast = boxwright.compile(ops.nms, strict=True)
+    near = torch.tensor([[0, 0, 10, 10], [0, 0, 10, 10.1], [0, 0, 10.1, 10]])
+    assert fast(near, torch.ones(3), 0.5).tolist() == [0]
+    pairs = (torch.arange(5000) // 2 * 20.0)[:, None] + torch.tensor([0, 0, 10, 10])
+    assert fast(pairs, torch.ones(5000), 0.5).tolist() == list(range(0, 5000, 2))
+
+
+@pytest.mark.parametrize(("second", "threshold"), [([0, 0, 1, 1], 0.5), ([2, 0, 3, 1], 0.0)])
+def test_nms_keeps_boxes_at_the_threshold(second, threshold):
+    boxes = torch.tensor([[0.0, 0, 2, 1], second])
+    assert boxwright.compile(ops.nms, strict=True)(boxes, torch.tensor([0.9, 0.8]), threshold).tolist() == [0, 1]
+
+
+def test_nms_on_degenerate_boxes():
+    check(lambda boxes, scores: ops.nms(boxes, scores, 0.3), (degenerate_boxes(300), torch.rand(300)))
+
+
+@pytest.mark.parametrize("make_boxes", [random_boxes, degenerate_boxes])
+def test_batched_nms_is_nms_class_by_class(make_boxes):
+    fast = boxwright.compile(lambda *args: ops.batched_nms(*args, 0.3), strict=True)
+    for count in (200, 0, 3000):
+        args = make_boxes(count), torch.randperm(count).float(), torch.randint(5, (count,))
+        assert_same(fast(*args), nms_by_class(*args, 0.3))
+    assert boxwright.stats(fast).compilations == 1
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("sampling_ratio", [-1, 0, 2])
+def test_roi_align_on_a_ramp(aligned, sampling_ratio):
+    ramp = torch.arange(2 * 3 * 10 * 12.0).view(2, 3, 10, 12) / 100
+    rois = torch.tensor(
+        [
+            [0, 1, 1, 15, 13],
+            [1, 4.2, 4.2, 4.5, 4.4],  # Under a pixel.
+            [1, -6, 10, 40, 33],  # Over the edge.
+            [0, 9, 9, 3, 2],  # Inverted.
+            [0, 5, 5, 5, 5],
+            [1, -9, -9, -3, -3],
+        ]
+    )
+    check(lambda x, r: ops.roi_align(x, r, (3, 4), 0.5, sampling_ratio, aligned), (ramp, rois), (ramp, rois[:0]))
+
+
+def test_roi_align_takes_a_list_of_boxes():
+    pool = ops.RoIAlign(5, 0.25, 2)
+    check(pool, *((torch.randn(2, 9, 30, 31), [random_boxes(a), random_boxes(b)]) for a, b in ((4, 2), (0, 1))))
+
+
+@pytest.mark.parametrize("sampling_ratio", [-1, 2])
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, 1e30, -1e30])
+def test_a_wild_roi_gives_finite_values_and_spares_the_others(bad, sampling_ratio):
+    x = torch.rand(1, 4, 20, 20)
+    good = torch.tensor([[0.0, 2, 2, 9, 9]])
+    rois = good.repeat(5, 1)
+    rois[range(1, 5), range(1, 5)] = bad
+    pooled = boxwright.compile(ops.roi_align, strict=True)(x, rois, 3, 1.0, sampling_ratio)
+    assert pooled.isfinite().all()
+    assert_same(pooled[:1], ops.roi_align(x, good, 3, 1.0, sampling_ratio))
+
+
+@pytest.mark.parametrize("image", [-1, 2])
+def test_a_roi_of_no_image_is_an_error(image):
+    fast = boxwright.compile(lambda x, rois: ops.roi_align(x, rois, 3), strict=True)
+    rois = torch.tensor([[0.0, 1, 1, 5, 5], [image, 1, 1, 5, 5]])
+    message = rf"box 1 names image {image}, but the batch has 2 images \(0 to 1\)\n  at test_detection_ops.py|  at roi_align.py"
+    with pytest.raises(boxwright.InputError, match=message):
+        fast(torch.rand(2, 3, 8, 8), rois)
+    assert fast(torch.rand(2, 3, 8, 8), rois[:1]).shape == (1, 3, 3, 3)
+
+
+def test_multi_scale_roi_align():
+    def arguments(side, count):
+        maps = {
+            name: torch.randn(1, 5, side // stride, side // stride) for name, stride in (("a", 8), ("b", 16), ("c", 32))
+        }
+        return maps, [random_boxes(count, side)]
+
+    pool = ops.MultiScaleRoIAlign(["a", "b", "c"], 4, 2)
+    check(
+        lambda maps, boxes: pool(maps, boxes, [(maps["a"].shape[2] * 8,) * 2]), arguments(1024, 60), arguments(512, 0)
+    )
+
+
+def test_paste_masks():
+    def paste(masks, boxes, image):
+        return roi_heads.paste_masks_in_image(masks, boxes, image.shape)
+
+    sizes = ((7, 90, 120), (0, 30, 20), (3, 1, 1))
+    check(
+        paste, *((torch.rand(n, 1, 28, 28), random_boxes(n, min(h, w) * 0.6), torch.empty(h, w)) for n, h, w in sizes)
+    )
+
+
+@pytest.mark.parametrize("first", [0, 3])
+def test_an_empty_activation_goes_through_the_mask_head(first):
+    head = nn.Sequential(
+        *(
+            nn.Conv2d(256, 256, 3, padding=1),
+            nn.ReLU(),
+            nn.ConvTranspose2d(256, 256, 2, 2),
+            nn.ReLU(),
+            nn.Conv2d(256, 91, 1),
+        )
+    )
+    fast = check(head, *((torch.randn(count, 256, 14, 14),) for count in (first, 3 - first, 1)), tolerance=1e-4)
+    assert fast(torch.empty(0, 256, 14, 14)).shape == (0, 91, 28, 28)

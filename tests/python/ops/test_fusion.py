@@ -1,0 +1,68 @@
+"""How many steps a graph becomes."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import check, steps_of
+from torch import nn
+from torchvision.models.resnet import Bottleneck
+from torchvision.ops import FrozenBatchNorm2d
+
+
+def steps(function, *shapes):
+    return steps_of(check(function, tuple(torch.randn(shape) for shape in shapes), tolerance=1e-4))
+
+
+def test_pointwise_ops_and_views_are_one_loop():
+    assert steps(lambda x, y: (x.t()[1:] * 2 + y[:, None]).sigmoid().clamp(max=0.9), (6, 5), (4,)) == ["loop"]
+
+
+def test_a_reduction_takes_its_producers():
+    assert steps(lambda x: (x * x + 1).sum(1), (6, 5)) == ["loop"]
+
+
+def test_a_gather_computes_only_what_it_picks():
+    assert steps(lambda x: (x.exp() + 1)[torch.tensor([3, 0])], (6, 5)) == ["loop"]
+
+
+def test_a_value_with_two_readers_is_computed_once():
+    assert steps(lambda x: ((y := x.exp()).sum(0), y.sum(1)), (6, 5)) == ["loop"] * 3
+
+
+def test_a_kernel_reads_a_contiguous_view_in_place():
+    assert steps(lambda x: x[1:].flatten(1).softmax(1), (4, 3, 5)) == ["softmax"]
+
+
+def test_splitting_what_was_joined_copies_nothing():
+    assert steps(lambda x: torch.cat([-x, x]).split([len(x), len(x)])[1].softmax(1), (2, 5)) == ["softmax"]
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d, FrozenBatchNorm2d])
+def test_residual_blocks_are_only_convolutions(norm):
+    blocks = nn.Sequential(*(Bottleneck(32, 8, norm_layer=norm) for _ in range(2))).eval()
+    for name, buffer in blocks.named_buffers():
+        if "running" in name:
+            buffer.uniform_(0.5, 1.5)
+    # One loop changes the layout on the way in, and one on the way out.
+    assert steps(blocks, (2, 32, 9, 9)) == ["loop", *["conv"] * 6, "loop"]
+
+
+@pytest.mark.parametrize("activation", [F.relu6, F.hardswish, F.silu, lambda x: x.clamp(max=-0.2).relu()])
+def test_activations_join_their_layer(activation):
+    layer = nn.Linear(8, 24)
+    assert steps(lambda x: activation(layer(x * 5)), (7, 8)) == ["loop", "linear"]
+
+
+def test_a_layer_with_two_readers_keeps_its_plain_result():
+    layer = nn.Linear(8, 8)
+    assert steps(lambda x: ((y := layer(x)).relu(), y * 2), (7, 8)) == ["linear", "loop", "loop"]
+
+
+def test_flattening_for_a_linear_layer_moves_no_data():
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(72, 5))
+    assert steps(model, (2, 3, 6, 6)) == ["loop", "conv", "adaptive_avg_pool", "linear"]
+
+
+def test_work_on_parameters_alone_is_done_ahead():
+    weight = torch.randn(5, 5)
+    assert steps(lambda x: x @ (weight @ weight).softmax(0), (3, 5)) == ["linear"]

@@ -1,0 +1,72 @@
+"""What the tests of compiled functions and models share."""
+
+import functools
+
+import torch
+from torch import nn
+
+import boxwright
+from tools import workload
+from tools.matching import compare
+
+DETECTORS = ("maskrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn", "fcos_resnet50_fpn")
+
+
+def assert_same(found, expected, tolerance=2e-5):
+    """Equal structure, types, dtypes and shapes; close floats and equal integers."""
+    assert type(found) is type(expected)
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        assert_same(list(found.values()), list(expected.values()), tolerance)
+    elif isinstance(expected, (list, tuple)):
+        assert len(found) == len(expected)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_same(ours, theirs, tolerance)
+    elif isinstance(expected, torch.Tensor):
+        slack = tolerance if expected.is_floating_point() else 0
+        torch.testing.assert_close(found, expected, rtol=slack, atol=slack, equal_nan=True)
+    else:
+        assert found == expected
+
+
+def compilations(fast):
+    return boxwright.stats(fast).compilations
+
+
+def check(function, *calls, graphs=1, tolerance=2e-5):
+    """Compiles `function` strictly, and compares it with eager on each tuple of arguments."""
+    fast = boxwright.compile(function, strict=True)
+    with torch.no_grad():
+        for args in calls:
+            assert_same(fast(*args), function(*args), tolerance)
+    assert compilations(fast) == graphs
+    return fast
+
+
+def steps_of(fast):
+    """The kernels and loops of the one program of `fast`."""
+    (program,) = fast._boxwright_engine.runtime.programs
+    return program.executable.steps
+
+
+def small_network():
+    model = nn.Sequential(nn.Conv2d(3, 48, 3, padding=1), nn.BatchNorm2d(48), nn.ReLU(), nn.Conv2d(48, 48, 3)).eval()
+    model[1].running_mean.normal_()
+    model[1].running_var.uniform_(0.5, 2)
+    return model
+
+
+@functools.cache
+def small_detector(name):
+    """A calibrated detector that resizes to a quarter of the usual side. Tests must leave it as they found it."""
+    return workload.build(name, min_size=192, max_size=320)
+
+
+@functools.cache
+def compiled_detector(name):
+    return boxwright.compile(small_detector(name), strict=True)
+
+
+def agreements(model, fast, images):
+    with torch.no_grad():
+        return [compare(expected, found) for expected, found in zip(model(images), fast(images), strict=True)]
