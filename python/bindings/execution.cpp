@@ -1,5 +1,7 @@
 // Compiling and running. Tensors cross as DLPack, and the GIL is released for whatever takes long.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +10,7 @@
 
 #include "api/weights.h"
 #include "bindings.h"
+#include "cpu/backend.h"
 #include "ir/error.h"
 
 namespace boxwright::python {
@@ -15,9 +18,12 @@ namespace {
 
 using Array = nb::ndarray<nb::ro, nb::device::cpu>;
 
-/// ConstantCache is a map, which Python must not see as a dict.
+// These two are maps, which must not be copied to and from dicts on every call.
 struct Cache {
   ConstantCache entries;
+};
+struct KnownChoices {
+  Choices entries;
 };
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
@@ -63,14 +69,21 @@ RunOptions run_options(int threads, bool main_thread) {
           }};
 }
 
+/// `profile`, if it is a list, gets a tuple for each step.
 nb::list run(const Executable& executable, const Weights& weights, const std::vector<Array>& arrays, int threads,
-             bool main_thread) {
+             bool main_thread, Tuning* tuning, nb::handle profile) {
   std::vector<Tensor> inputs(arrays.size());
   std::ranges::transform(arrays, inputs.begin(), to_tensor);
+  std::vector<StepRecord> records;
+  RunOptions options = run_options(threads, main_thread);
+  options.instruments = {tuning, profile.is_none() ? nullptr : &records};
   std::vector<Tensor> outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = executable.run(weights.constants(), inputs, run_options(threads, main_thread));
+    outputs = executable.run(weights.constants(), inputs, options);
+  }
+  for (const StepRecord& r : records) {
+    profile.attr("append")(nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops));
   }
   nb::list capsules;
   for (const Tensor& output : outputs) capsules.append(to_capsule(output));
@@ -92,7 +105,7 @@ void bind_execution(nb::module_& module) {
 
   nb::class_<Executable>(module, "Executable")
       .def(nb::init<const Graph&>(), Unlocked())
-      .def("run", run)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def_prop_ro("steps", [](const Executable& self) {
         std::vector<std::string> names;
         for (const Step& step : self.program().steps) names.push_back(step.name);
@@ -111,6 +124,27 @@ void bind_execution(nb::module_& module) {
           Unlocked())
       .def("unchanged", &Weights::unchanged);
 
+  nb::class_<KnownChoices>(module, "Choices").def("__init__", [](KnownChoices* self, Choices entries) {
+    new (self) KnownChoices{std::move(entries)};
+  });
+
+  nb::class_<Tuning>(module, "Tuning")
+      .def(
+          "__init__",
+          [](Tuning* self, const KnownChoices& known, std::function<void(const std::string&)> progress) {
+            new (self) Tuning(known.entries, std::move(progress));
+          },
+          nb::keep_alive<1, 2>())
+      .def_prop_ro("learned", &Tuning::learned);
+
+  module.def("describe_backend", [] { return cpu::backend().description(); });
+  module.def(
+      "measure_peak_flops",
+      [](int threads) {
+        Workers workers(threads);
+        return cpu::backend().measure_peak_flops(workers);
+      },
+      Unlocked());
   module.def("copy", [](const Array& from, const Array& to) { copy(to_tensor(from), to_tensor(to)); });
 }
 

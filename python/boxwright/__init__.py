@@ -1,6 +1,6 @@
 """Boxwright compiles a PyTorch model whole, once for every input size, and runs it on its own C++ kernels."""
 
-from boxwright._compile import compile, stats
+from boxwright._compile import compile, profile, stats
 from boxwright._engine import Stats
 from boxwright._errors import (
     Error,
@@ -11,18 +11,22 @@ from boxwright._errors import (
     RecompileWarning,
     UnsupportedError,
 )
-
-__version__ = "0.1.0"
+from boxwright._profile import KernelTime, Profile
+from boxwright._version import __version__
 
 __all__ = [
     "Error",
     "FallbackWarning",
     "InputError",
     "InternalError",
+    "KernelTime",
     "OutOfMemoryError",
+    "Profile",
     "RecompileWarning",
     "Stats",
     "UnsupportedError",
+    "__version__",
     "compile",
+    "profile",
     "stats",
 ]

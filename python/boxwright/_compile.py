@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
+import time
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
+from boxwright import _native
 from boxwright._engine import Engine, Stats
+from boxwright._errors import UnsupportedError
+from boxwright._profile import KernelTime, Profile
+from boxwright._program import PROFILE, Settings
 
-_MODES = ("default",)
+_MODES = ("default", "max-autotune")
 _OPTIONS = ("threads",)
 
 
@@ -28,7 +33,8 @@ def compile(
 
     Args:
         strict: Raise `UnsupportedError` for anything that would run in PyTorch, instead of warning.
-        mode: `None` or "default".
+        mode: "default" (or `None`) picks each layer's algorithm from a cost model, so that results repeat bit for
+            bit. "max-autotune" times the candidates when it first meets a size, and keeps its choices on disk.
         options: "threads" fixes the number of threads, which otherwise follows `torch.get_num_threads()`.
     """
     if not callable(model) or isinstance(model, type):
@@ -46,21 +52,43 @@ def compile(
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
         raise ValueError(f"boxwright: options['threads']: expected an integer from 1 to 4096, got {threads!r}")
 
-    if isinstance(model, (CompiledModule, CompiledFunction)):
+    if isinstance(model, _Compiled):
         model = model._boxwright_engine.target
-    return _wrap(model, strict, threads)
+    return _wrap(model, Settings(strict, mode == "max-autotune", threads))
 
 
 def stats(compiled: object) -> Stats:
     """How often `compiled`, a result of `compile`, has compiled and fallen back, and how long compiling took."""
-    if not isinstance(compiled, (CompiledModule, CompiledFunction)):
-        raise TypeError(f"boxwright: stats: expected a result of boxwright.compile, got {type(compiled).__name__}")
-    return compiled._boxwright_engine.stats()
+    return _engine_of(compiled, "stats").stats()
 
 
-def _wrap(model: Callable[..., Any], strict: bool, threads: int | None) -> CompiledModule | CompiledFunction:
+def profile(compiled: object, /, *args: Any, **kwargs: Any) -> Profile:
+    """Calls `compiled` twice with these arguments, once to warm up, and says where the second call's time went."""
+    engine = _engine_of(compiled, "profile")
+    engine(args, kwargs)
+    records: list[Any] = []
+    token = PROFILE.set(records)
+    try:
+        start = time.perf_counter()
+        engine(args, kwargs)
+        seconds = time.perf_counter() - start
+    finally:
+        PROFILE.reset(token)
+    if not records and engine.fallbacks:
+        raise UnsupportedError("profile: the call runs in PyTorch, so it has no kernels; strict=True says why")
+    peak = _native.measure_peak_flops(engine.runtime.run_options()[0])
+    return Profile([KernelTime(*record) for record in records], seconds, peak)
+
+
+def _engine_of(compiled: object, caller: str) -> Engine:
+    if not isinstance(compiled, _Compiled):
+        raise TypeError(f"boxwright: {caller}: expected a result of boxwright.compile, got {type(compiled).__name__}")
+    return compiled._boxwright_engine
+
+
+def _wrap(model: Callable[..., Any], settings: Settings) -> CompiledModule | CompiledFunction:
     kind = CompiledModule if isinstance(model, torch.nn.Module) else CompiledFunction
-    return kind(Engine(model, strict, threads))
+    return kind(Engine(model, settings))
 
 
 class _Compiled:
@@ -81,7 +109,7 @@ class _Compiled:
     def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
         """A copy or a pickle holds the model and the settings, and compiles again."""
         engine = self._boxwright_engine
-        return _wrap, (engine.target, engine.strict, engine.runtime.threads)
+        return _wrap, (engine.target, engine.settings)
 
 
 class CompiledFunction(_Compiled):
@@ -101,9 +129,7 @@ class CompiledFunction(_Compiled):
         engine = self._boxwright_engine
         bound = vars(instance).setdefault("_boxwright_methods", _BoundMethods())
         if id(self) not in bound.by_function:
-            bound.by_function[id(self)] = _wrap(
-                types.MethodType(engine.target, instance), engine.strict, engine.runtime.threads
-            )
+            bound.by_function[id(self)] = _wrap(types.MethodType(engine.target, instance), engine.settings)
         return bound.by_function[id(self)]
 
 

@@ -29,7 +29,7 @@ from boxwright._errors import (
     input_error_like,
 )
 from boxwright._locks import CAPTURE_LOCK
-from boxwright._program import Program, Runtime
+from boxwright._program import Program, Runtime, Settings
 from boxwright._state import Snapshot
 from boxwright._structure import Outline, flatten, rebuild
 from boxwright._tensors import is_strided, kind_of
@@ -74,10 +74,10 @@ def _recent(cache: collections.OrderedDict[Any, Any], key: Hashable, make: Calla
 
 
 class Engine:
-    def __init__(self, target: Callable[..., Any], strict: bool, threads: int | None) -> None:
+    def __init__(self, target: Callable[..., Any], settings: Settings) -> None:
         self.target = target
-        self.strict = strict
-        self.runtime = Runtime(threads)
+        self.settings = settings
+        self.runtime = Runtime(settings)
         self.compilations = 0
         self.capture_seconds = self.compile_seconds = 0.0
         self.fallbacks: dict[str, None] = {}
@@ -160,7 +160,7 @@ class Engine:
         outline: Outline,
         optimistic: bool,
     ) -> None:
-        if options.obstacle is not None and not self.strict:
+        if options.obstacle is not None and not self.settings.strict:
             raise _CaptureError(options.obstacle)
 
         def probe(graph: _native.Graph, parameters: list[Tensor]) -> list[float]:
@@ -193,7 +193,7 @@ class Engine:
         obstacle = failure.obstacle
         # An exception in tracing may be the caller's mistake or the tracer's limit, and only eager can tell which.
         maybe_bad_input = isinstance(obstacle, InputError) or obstacle.__cause__ is not None
-        if self.strict and not maybe_bad_input:
+        if self.settings.strict and not maybe_bad_input:
             raise obstacle
         try:
             result = self.target(*args, **kwargs)
@@ -208,7 +208,7 @@ class Engine:
             raise input_error_like(error, cause, Origins(self.target).of_exception(error)) from error
 
         reason = UnsupportedError(obstacle._cause, obstacle._origin)
-        if self.strict:
+        if self.settings.strict:
             raise reason from obstacle.__cause__
         if failure.options is not None:
             failure.options.obstacle = reason
@@ -217,7 +217,7 @@ class Engine:
 
     def _recompute(self, outline: Outline, inputs: list[Tensor]) -> list[Any]:
         reason = UnsupportedError("backward is not compiled")
-        if self.strict:
+        if self.settings.strict:
             raise UnsupportedError(f"{reason._cause}; without strict=True it would recompute the forward in PyTorch")
         self._report(reason, "It recomputes the forward in PyTorch")
         args, kwargs = rebuild(outline, iter(inputs))

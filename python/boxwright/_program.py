@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import dataclasses
 import threading
 import time
 import weakref
@@ -13,13 +16,26 @@ from torch import Tensor
 from boxwright import _native
 from boxwright._locks import WEIGHTS_LOCK
 from boxwright._tensors import adopt, export, version_of
+from boxwright._tuning import Tuner
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    strict: bool
+    autotune: bool
+    threads: int | None
+
+
+# While this holds a list, each program that runs leaves a record of its steps there.
+PROFILE: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("profile", default=None)
 
 
 class Runtime:
     """What the programs of one compiled model share."""
 
-    def __init__(self, threads: int | None) -> None:
-        self.threads = threads
+    def __init__(self, settings: Settings) -> None:
+        self.threads = settings.threads
+        self.tuner = Tuner() if settings.autotune else None
         self.cache = _native.ConstantCache()
         self.epoch = 0  # Counts refreshes.
         self.prepare_seconds = 0.0
@@ -43,7 +59,10 @@ class Program:
 
     def run(self, parameters: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
         weights = self._current_weights(parameters) or self._prepare(parameters)
-        capsules = self.executable.run(weights, [export(tensor) for tensor in inputs], *self._runtime.run_options())
+        arrays = [export(tensor) for tensor in inputs]
+        tuner = self._runtime.tuner
+        with tuner.call() if tuner else contextlib.nullcontext() as tuning:
+            capsules = self.executable.run(weights, arrays, *self._runtime.run_options(), tuning, PROFILE.get())
         return [adopt(capsule) for capsule in capsules]
 
     def _stamp(self, parameters: list[Tensor]) -> list[Any]:

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 
 from boxwright._structure import CONSTANT_TYPES, constant_identity
-from boxwright._tensors import is_strided, kind_of
+from boxwright._tensors import PLAIN_TYPES, is_strided, kind_of
 
 _TRUSTED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy", "boxwright"}
 _OPEN_TYPES = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
@@ -60,6 +60,10 @@ def _names_in(code: types.CodeType) -> Iterable[str]:
             yield from _names_in(constant)
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in PLAIN_TYPES and is_strided(tensor)
+
+
 def _placement(tensor: Tensor) -> object:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
@@ -90,7 +94,7 @@ class Snapshot:
             self._tokens.append(self._visit(value))
 
         self.signature = tuple(self._tokens)
-        self._placed = [tensor for tensor in self.tensors if is_strided(tensor) and tensor.device.type == "cpu"]
+        self._placed = list(filter(_is_plain, self.tensors))
         self._sized = [*self._dicts, *self._collections, *map(vars, filter(_is_class, self._owners))]
         self._filled_dicts = list(filter(None, self._dicts))
         self._filled = [*self._filled_dicts, *filter(None, self._collections)]
@@ -163,7 +167,7 @@ class Snapshot:
             return type(value)
         if isinstance(value, Tensor):
             self.tensors.append(value)
-            return kind_of(value), is_strided(value) and (tuple(map(repr, value.shape)), value.is_contiguous())
+            return kind_of(value), _is_plain(value) and (value.shape, value.is_contiguous())
         if type(value).__module__ == "numpy" and hasattr(value, "tobytes"):
             self._arrays.append(value)
             return str(value.dtype), value.shape, value.tobytes()

@@ -2,7 +2,6 @@
 
 #include "cpu/backend.h"
 #include "passes/pipeline.h"
-#include "runtime/executor.h"
 
 namespace boxwright {
 
@@ -17,7 +16,7 @@ std::shared_ptr<Workspace> Executable::borrow_workspace(const RunOptions& option
 
 std::vector<Tensor> Executable::run(const ConstantData& constants, const std::vector<Tensor>& inputs,
                                     const RunOptions& options) const {
-  return Frame(program_, plan_, constants, *borrow_workspace(options)).run(inputs);
+  return Frame(program_, plan_, constants, *borrow_workspace(options), options.instruments).run(inputs);
 }
 
 }  // namespace boxwright

@@ -5,15 +5,14 @@
 #include <vector>
 
 #include "ir/graph.h"
-#include "runtime/memory_plan.h"
-#include "runtime/program.h"
-#include "runtime/workspace.h"
+#include "runtime/executor.h"
 
 namespace boxwright {
 
 struct RunOptions {
   int threads = 1;
   std::function<void()> interrupt_check;  // May throw to stop the call.
+  Instruments instruments;
 };
 
 /// A graph taken through the whole pipeline. It holds no weights, and threads may share it.

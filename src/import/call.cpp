@@ -4,11 +4,22 @@
 #include <array>
 
 #include "ir/error.h"
+#include "ir/op_table.h"
 
 namespace boxwright::import {
 namespace {
 
 int category(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+
+/// `x`, with another expression for the size of `axis`. A check has made sure that the two are equal.
+Value retyped(Builder& b, Value x, int64_t axis, const Expr& size) {
+  // A slice fuses into a loop. But of what is in memory anyway, only a reshape is known to leave no gaps.
+  const Value source = x.is(Op::reshape) ? x->operands[0] : x;
+  if (has_trait(source->op, kInLoops)) return b.slice(x, axis, 0, size);
+  Shape shape = x.shape();
+  shape[axis] = size;
+  return b.reshape(x, shape);
+}
 
 }  // namespace
 
@@ -120,18 +131,18 @@ Value Call::broadcast_to(Value x, const Shape& shape) {
     if (size == 1) continue;
     const bool same = sizes.presume(equal(size, shape[lead + i]));
     if (!same && !sizes.decide(equal(size, 1))) refuse();
-    x = b.slice(x, i, 0, same ? shape[lead + i] : 1);
+    x = retyped(b, x, i, same ? shape[lead + i] : 1);
   }
   return b.expand(x, shape);
 }
 
 Value Call::with_size(Value x, int64_t axis, const Expr& size, const std::string& what) {
   require(equal(x.shape()[axis], size), "expected {} " + what + ", got {}", {size, x.shape()[axis]});
-  return b.slice(x, axis, 0, size);
+  return retyped(b, x, axis, size);
 }
 
 Value Call::with_static_shape(Value x) {
-  for (int64_t axis = 0; axis < x.rank(); ++axis) x = b.slice(x, axis, 0, sizes.specialise(x.shape()[axis]));
+  for (int64_t axis = 0; axis < x.rank(); ++axis) x = retyped(b, x, axis, sizes.specialise(x.shape()[axis]));
   return x;
 }
 

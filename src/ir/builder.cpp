@@ -4,16 +4,6 @@
 
 namespace boxwright {
 
-Ints non_unit_axes(const Shape& shape) {
-  Ints axes = axis_range(0, std::ssize(shape));
-  std::erase_if(axes, [&](int64_t axis) { return shape[axis] == 1; });
-  return axes;
-}
-
-bool differ_only_in_unit_axes(const Shape& a, const Shape& b) {
-  return permuted(a, non_unit_axes(a)) == permuted(b, non_unit_axes(b));
-}
-
 Value Builder::add(Op op, Values operands, Attributes attributes) {
   return graph.add(op, std::move(operands), std::move(attributes), origin).result();
 }

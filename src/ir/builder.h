@@ -36,10 +36,4 @@ class Builder {
   std::string origin;  // Given to each new node.
 };
 
-/// The axes of `shape` whose size is not the constant 1.
-Ints non_unit_axes(const Shape& shape);
-
-/// Whether a reshape only adds and removes axes of size 1.
-bool differ_only_in_unit_axes(const Shape& a, const Shape& b);
-
 }  // namespace boxwright

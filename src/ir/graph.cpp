@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
 #include "ir/error.h"
 #include "ir/op_table.h"
@@ -92,22 +93,33 @@ Graph extract(const Graph& graph, const Values& outputs, bool keep_effects) {
   }
   const std::vector<bool> needed = nodes_needed_by(graph, roots);
 
+  std::vector<const Node*> kept;
+  for (const auto& node : graph.nodes()) {
+    if (needed[node->id]) kept.push_back(node.get());
+  }
+  return copy_nodes(kept, outputs);
+}
+
+Graph copy_nodes(const std::vector<const Node*>& nodes, const Values& outputs) {
   Graph result;
-  std::vector<const Node*> copies(needed.size());
+  std::unordered_map<const Node*, const Node*> copies;
   const auto translated = [&](Values values) {
-    for (Value& value : values) value.node = copies[value->id];
+    for (Value& value : values) value.node = copies.at(value.node);
     return values;
   };
-  for (const auto& node : graph.nodes()) {
-    if (needed[node->id]) copies[node->id] = &result.add_copy(*node, translated(node->operands));
-  }
+  for (const Node* node : nodes) copies[node] = &result.add_copy(*node, translated(node->operands));
   result.outputs = translated(outputs);
   return result;
 }
 
-std::optional<Expr> uniform_value(Value value) {
+Value beneath_views(Value value) {
   while (has_trait(value->op, kView)) value = value->operands[0];
-  return value.is(Op::scalar) ? std::optional(value->attributes.expr("value")) : std::nullopt;
+  return value;
+}
+
+std::optional<Expr> uniform_value(Value value) {
+  const Value source = beneath_views(value);
+  return source.is(Op::scalar) ? std::optional(source->attributes.expr("value")) : std::nullopt;
 }
 
 }  // namespace boxwright

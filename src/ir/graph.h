@@ -80,8 +80,14 @@ class Graph {
   std::vector<std::unique_ptr<const Node>> nodes_;
 };
 
+/// A graph of copies of `nodes`, in that order.
+Graph copy_nodes(const std::vector<const Node*>& nodes, const Values& outputs);
+
 /// A graph of just `outputs`, what they need and, if `keep_effects`, the effects and inputs.
 Graph extract(const Graph& graph, const Values& outputs, bool keep_effects);
+
+/// The first value up a chain of views that is not one.
+Value beneath_views(Value value);
 
 /// The value of every element, if `value` is one scalar seen through views.
 std::optional<Expr> uniform_value(Value value);

@@ -128,6 +128,13 @@ std::optional<Op> op_named(std::string_view name) {
   return found == kRows.end() ? std::nullopt : std::optional(found->op);
 }
 
+bool is_pointwise_conv(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  return node.op == Op::conv && tail(node.operands[1].shape(), 2) == Shape{1, 1} && attributes.integer("groups") == 1 &&
+         attributes.integers("stride") == Ints{1, 1} && attributes.integers("padding") == Ints{0, 0} &&
+         !attributes.flag("sparse");
+}
+
 std::vector<Type> infer_types(const Node& node) {
   const Row& row = row_of(node.op);
   try {

@@ -25,6 +25,9 @@ bool has_trait(Op op, Trait trait);
 std::string_view name_of(Op op);
 std::optional<Op> op_named(std::string_view name);
 
+/// Whether `node` is a dense convolution whose every output pixel depends on the same input pixel alone.
+bool is_pointwise_conv(const Node& node);
+
 /// The types of `node`'s results, from its operands and attributes, which it checks.
 std::vector<Type> infer_types(const Node& node);
 

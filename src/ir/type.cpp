@@ -19,6 +19,28 @@ Shape row_major_strides(const Shape& shape) {
 
 bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Expr::is_constant); }
 
+Ints non_unit_axes(const Shape& shape) {
+  Ints axes = axis_range(0, std::ssize(shape));
+  std::erase_if(axes, [&](int64_t axis) { return shape[axis] == 1; });
+  return axes;
+}
+
+bool differ_only_in_unit_axes(const Shape& a, const Shape& b) {
+  return permuted(a, non_unit_axes(a)) == permuted(b, non_unit_axes(b));
+}
+
+std::optional<Ints> split_counts(const Shape& from, const Shape& to) {
+  const Shape pieces = permuted(to, non_unit_axes(to));
+  Ints counts(from.size(), 0);
+  size_t next = 0;
+  for (const int64_t axis : non_unit_axes(from)) {
+    Expr covered = 1;
+    for (; covered != from[axis] && next < pieces.size(); ++counts[axis]) covered = covered * pieces[next++];
+    if (covered != from[axis]) return std::nullopt;
+  }
+  return next == pieces.size() ? std::optional(counts) : std::nullopt;
+}
+
 ExprType scalar_type(DType dtype) {
   return is_float(dtype) ? ExprType::real : dtype == DType::boolean ? ExprType::boolean : ExprType::integer;
 }

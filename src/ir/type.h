@@ -26,6 +26,16 @@ Expr element_count(const Shape& shape);
 Shape row_major_strides(const Shape& shape);
 bool is_static(const Shape& shape);
 
+/// The axes of `shape` whose size is not the constant 1.
+Ints non_unit_axes(const Shape& shape);
+
+/// Whether a reshape only adds and removes axes of size 1.
+bool differ_only_in_unit_axes(const Shape& a, const Shape& b);
+
+/// For each axis of `from`, how many axes of `to` it becomes, if reshaping splits axes and merges none.
+/// Axes of size 1 are not counted on either side.
+std::optional<Ints> split_counts(const Shape& from, const Shape& to);
+
 /// The type of the expression that holds one element of `dtype`.
 ExprType scalar_type(DType dtype);
 

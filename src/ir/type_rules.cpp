@@ -51,7 +51,12 @@ Types layer(const Node& node, const Shape& shape) {
   const DType dtype = node.operands[0].dtype();
   ensure(is_float(dtype) && node.operands[1].dtype() == dtype, "expected floats of one dtype");
   expect(node.operands[2], dtype, {shape.back()});
-  if (node.operands.size() > 3) expect(node.operands[3], dtype, shape);
+  if (node.attributes.flag("sparse")) {
+    ensure(node.op == Op::conv && node.operands.size() == 4, "only a convolution with a mask can be sparse");
+    expect(node.operands[3], DType::boolean, part(shape, 0, 3));
+  } else if (node.operands.size() > 3) {
+    expect(node.operands[3], dtype, shape);
+  }
   if (node.attributes.has("clamp")) pair(node, "clamp");
   return like_first(node, shape);
 }

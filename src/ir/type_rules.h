@@ -34,7 +34,9 @@ Types scatter(const Node& node);    // (x[a..., b...], values[s..., b...], indic
 Types reduce(const Node& node);     // (x) {axes, ascending}
 Types reduce_to_index(const Node& node);
 
-Types conv(const Node& node);  // (x[n,h,w,i], weight[o,i/g,kh,kw], bias[o]) {stride, padding, dilation, groups}
+// (x[n,h,w,i], weight[o,i/g,kh,kw], bias[o]) {stride, padding, dilation, groups}
+// With {sparse}, a fourth operand bool[n,h',w'] marks the output pixels that are read; the others may hold anything.
+Types conv(const Node& node);
 Types conv_transpose(const Node& node);  // As conv, with weight[i,o/g,kh,kw] and {output_padding}
 Types linear(const Node& node);          // (x[..., k], weight[n,k], bias[n])
 Types matmul(const Node& node);          // (a[b,m,k], b[b,k,n])

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "ir/builder.h"
 #include "ir/op_table.h"
 #include "loops/indexing.h"
 

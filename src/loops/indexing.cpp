@@ -3,23 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/builder.h"
 #include "ir/op_table.h"
 #include "ir/polynomial.h"
 
 namespace boxwright::loops {
-
-std::optional<Ints> split_counts(const Shape& from, const Shape& to) {
-  const Shape pieces = permuted(to, non_unit_axes(to));
-  Ints counts(from.size(), 0);
-  size_t next = 0;
-  for (const int64_t axis : non_unit_axes(from)) {
-    Expr covered = 1;
-    for (; covered != from[axis] && next < pieces.size(); ++counts[axis]) covered = covered * pieces[next++];
-    if (covered != from[axis]) return std::nullopt;
-  }
-  return next == pieces.size() ? std::optional(counts) : std::nullopt;
-}
 
 bool is_affine_view(const Node& node) {
   return has_trait(node.op, kView) &&

@@ -7,10 +7,6 @@
 
 namespace boxwright::loops {
 
-/// For each axis of `from`, how many axes of `to` it becomes, if reshaping splits axes and merges none.
-/// Axes of size 1 are not counted on either side.
-std::optional<Ints> split_counts(const Shape& from, const Shape& to);
-
 bool is_affine_view(const Node& node);
 
 /// The element of an affine view's operand that is its own element `index`.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "ir/builder.h"
 #include "ir/op_table.h"
 #include "loops/fusion_plan.h"
 #include "loops/indexing.h"

@@ -1,4 +1,3 @@
-#include "ir/op_table.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -22,11 +21,6 @@ std::optional<Value> per_channel(Rewriter& r, Value value) {
     }
     value = value->operands[0];
   }
-}
-
-bool is_bare_layer(const Rewriter& r, Value value) {
-  return has_trait(value->op, kAffine) && r.uses(value) == 1 && value->operands.size() == 3 &&
-         !value->attributes.has("clamp") && !value->attributes.has("activation");
 }
 
 /// op(layer, other), as a layer with other weights.

@@ -27,4 +27,23 @@ Graph fold_norms(const Graph& graph);
 /// Moves residuals, clamps and activations into the kernel that produces their input.
 Graph fuse_epilogues(const Graph& graph);
 
+/// Joins convolutions of one input that have only a few output channels each, so that the input is read once.
+Graph merge_narrow_layers(const Graph& graph);
+
+/// Turns sigmoid(x) > t into a comparison of x, so that the sigmoid is only needed for what passes.
+Graph compare_logits(const Graph& graph);
+
+/// Moves a gather ahead of the work that only it reads: unary ops, and a 1x1 convolution of which it takes one channel.
+Graph hoist_gathers(const Graph& graph);
+
+/// Makes a chain of convolutions that only a gather reads compute just the pixels that it needs.
+Graph sparsify_convolutions(const Graph& graph);
+
+/// Lets NMS stop at the cut that follows it.
+Graph limit_nms(const Graph& graph);
+
+/// Puts convolutions that share a weight next to each other, such as a head's over the levels of a pyramid, so that
+/// a back end can run them as one.
+Graph group_shared_layers(const Graph& graph);
+
 }  // namespace boxwright::passes

@@ -26,9 +26,19 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"permute_linear_weights", permute_linear_weights},
     // Before epilogues: a scale cannot pass a residual or a clamp.
     {"fold_norms", fold_norms},
+    // Before epilogues too: siblings may differ in theirs.
+    {"merge_narrow_layers", merge_narrow_layers},
     {"fuse_epilogues", fuse_epilogues},
+    // This leaves a sigmoid with only a gather to read it, for the next pass.
+    {"compare_logits", compare_logits},
+    {"hoist_gathers", hoist_gathers},
+    // After epilogues: an activation between two convolutions would end the chain.
+    {"sparsify_convolutions", sparsify_convolutions},
+    {"limit_nms", limit_nms},
     // A head that is shared by several levels has been folded once for each.
     {"merge_common_nodes", merge_common_nodes},
+    // Last: it tells a shared weight by its being one value.
+    {"group_shared_layers", group_shared_layers},
 });
 
 bool verification_wanted() {

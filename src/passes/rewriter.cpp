@@ -1,25 +1,42 @@
 #include "passes/rewriter.h"
 
+#include <utility>
+
+#include "ir/op_table.h"
+
 namespace boxwright::passes {
 
 Graph Rewriter::run(const Graph& old, const Rule& rule) {
-  Rewriter rewriter;
-  std::map<Value, int> old_uses = old.use_counts();
-  std::vector<Values> replacements(old.nodes().size());
-  const auto translated = [&](Values values) {
-    for (Value& value : values) value = replacements[value->id][value.index];
-    return values;
-  };
+  Rewriter rewriter(old, rule);
+  for (const auto& node : old.nodes()) rewriter.visit(*node);
+  Values outputs;
+  for (const Value output : old.outputs) outputs.push_back(rewriter.translated(output));
+  return extract(rewriter.graph, outputs, true);
+}
 
-  for (const auto& node : old.nodes()) {
-    const Values operands = translated(node->operands);
-    rewriter.origin = node->origin;
-    const auto replacement = node->types.size() == 1 ? rule(rewriter, *node, operands) : std::nullopt;
-    Values& results = replacements[node->id];
-    results = replacement ? Values{*replacement} : rewriter.graph.add_copy(*node, operands).results();
-    for (int i = 0; i < std::ssize(results); ++i) rewriter.uses_[results[i]] += old_uses[node->result(i)];
-  }
-  return extract(rewriter.graph, translated(old.outputs), true);
+Value Rewriter::translated(Value old) { return visit(*old.node)[old.index]; }
+
+const Values& Rewriter::visit(const Node& node) {
+  std::optional<Values>& results = replacements_[node.id];
+  if (results) return *results;
+  Values operands;
+  for (const Value operand : node.operands) operands.push_back(translated(operand));
+
+  std::string outer_origin = std::exchange(origin, node.origin);
+  const auto replacement = node.types.size() == 1 ? rule_(*this, node, operands) : std::nullopt;
+  origin = std::move(outer_origin);
+  results = replacement ? Values{*replacement} : graph.add_copy(node, operands).results();
+  for (int i = 0; i < std::ssize(*results); ++i) uses_[(*results)[i]] += old_uses_[node.result(i)];
+  return *results;
+}
+
+Value Rewriter::same_views(Value views, Value source) {
+  return has_trait(views->op, kView) ? again(*views.node, {same_views(views->operands[0], source)}) : source;
+}
+
+bool is_bare_layer(const Rewriter& r, Value value) {
+  return has_trait(value->op, kAffine) && r.uses(value) == 1 && value->operands.size() == 3 &&
+         !value->attributes.has("clamp") && !value->attributes.has("activation");
 }
 
 std::optional<double> uniform_number(Value value) {

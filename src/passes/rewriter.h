@@ -17,17 +17,34 @@ class Rewriter : public Builder {
   /// Applies `rule` to every node of one result, and drops what becomes unused.
   static Graph run(const Graph& old, const Rule& rule);
 
+  /// What stands for a value of the old graph. A constant may be asked for ahead of its turn.
+  Value translated(Value old);
+
   /// How many uses a new value has, counted in the old graph.
   int uses(Value value) const { return uses_.contains(value) ? uses_.at(value) : 0; }
 
   /// Another node like `node`, on other operands.
   Value again(const Node& node, Values operands) { return add(node.op, std::move(operands), node.attributes); }
 
+  /// The chain of views that ends in `views`, on `source` instead of what is beneath it.
+  Value same_views(Value views, Value source);
+
  private:
+  Rewriter(const Graph& old, const Rule& rule)
+      : rule_(rule), old_uses_(old.use_counts()), replacements_(old.nodes().size()) {}
+
+  const Values& visit(const Node& node);
+
+  const Rule& rule_;
+  std::map<Value, int> old_uses_;
   std::map<Value, int> uses_;
+  std::vector<std::optional<Values>> replacements_;
 };
 
 /// The number that fills `value`, if it is known when compiling.
 std::optional<double> uniform_number(Value value);
+
+/// Whether `value` is a layer that has one use, and nothing after its bias.
+bool is_bare_layer(const Rewriter& r, Value value);
 
 }  // namespace boxwright::passes

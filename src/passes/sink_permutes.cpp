@@ -32,11 +32,29 @@ std::optional<Value> sink_past_reduction(Rewriter& r, const Node& node, Value x,
   return r.permute(r.add(node.op, {x}, {{"axes", axes}}), rest);
 }
 
+/// Passes a reshape that splits axes, by splitting them where they lie in `x`.
+std::optional<Value> sink_past_reshape(Rewriter& r, Value x, const Ints& order, const Shape& to) {
+  const Shape from = permuted(x.shape(), order);
+  if (std::ranges::is_sorted(permuted(order, non_unit_axes(from)))) return r.reshape(x, to);
+  const auto counts = split_counts(from, to);
+  if (!counts) return std::nullopt;
+
+  Ints sources;  // For each piece, the axis of `x` that it is part of.
+  for (size_t axis = 0; axis < from.size(); ++axis) sources.insert(sources.end(), (*counts)[axis], order[axis]);
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    if (to[axis] == 1) sources.insert(sources.begin() + axis, axis == 0 ? -1 : sources[axis - 1]);
+  }
+  Ints stored = axis_range(0, std::ssize(to));
+  std::ranges::stable_sort(stored, {}, [&](int64_t axis) { return sources[axis]; });
+  return r.permute(r.reshape(x, permuted(to, stored)), inverse_order(stored));
+}
+
 std::optional<Value> sink(Rewriter& r, const Node& node, const Values& operands) {
   if (node.op == Op::permute) return r.permute(operands[0], node.attributes.integers("order"));
   const auto order = leading_order(operands);
   if (!order) return std::nullopt;
   if (has_trait(node.op, kReduction)) return sink_past_reduction(r, node, operands[0]->operands[0], *order);
+  if (node.op == Op::reshape) return sink_past_reshape(r, operands[0]->operands[0], *order, node.types[0].shape);
 
   const Ints inverse = inverse_order(*order);
   Attributes attributes = node.attributes;

@@ -17,11 +17,13 @@ namespace {
 
 }  // namespace
 
-Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Workspace& workspace)
+Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Workspace& workspace,
+             Instruments instruments)
     : program_(program),
       plan_(plan),
       constants_(constants),
       workspace_(workspace),
+      instruments_(instruments),
       values_(program.exprs),
       placement_(plan),
       addresses_(program.buffers.size()) {
@@ -34,18 +36,25 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs) {
   for (Tensor& input : inputs_) input = densified(input);
 
   for (int index = 0; index < std::ssize(program_.steps); ++index) {
-    const Step& step = program_.steps[index];
-    try {
-      workers().poll();
-      step.run(*this);
-    } catch (Error& error) {
-      if (error.origin.empty()) error.origin = step.origin;
-      throw;
-    }
+    run_step(program_.steps[index]);
     std::erase_if(overflow_, [&](const auto& entry) { return plan_.lifetimes[entry.first].last <= index; });
   }
   workspace_.close_arena(placement_.extent());
   return std::move(outputs_);
+}
+
+void Frame::run_step(const Step& step) {
+  const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); };
+  try {
+    workers().poll();
+    if (instruments_.profile)
+      instruments_.profile->push_back({.name = step.name, .origin = step.origin, .start = elapsed()});
+    step.run(*this);
+    if (StepRecord* done = record()) done->seconds = elapsed() - done->start;
+  } catch (Error& error) {
+    if (error.origin.empty()) error.origin = step.origin;
+    throw;
+  }
 }
 
 void Frame::bind_inputs(const std::vector<Tensor>& inputs) {

@@ -4,14 +4,33 @@
 
 #include "runtime/memory_plan.h"
 #include "runtime/program.h"
+#include "runtime/tuning.h"
 #include "runtime/workspace.h"
 
 namespace boxwright {
 
+/// What a step did in one call.
+struct StepRecord {
+  std::string name;
+  std::string origin;
+  std::string detail;  // Such as the algorithm and the sizes.
+  double start = 0;    // In seconds, from the start of the call.
+  double seconds = 0;
+  double flops = 0;           // As the op is defined.
+  double executed_flops = 0;  // Fewer, with a fast algorithm.
+};
+
+/// What a call may do besides computing. Each is optional.
+struct Instruments {
+  Tuning* tuning = nullptr;
+  std::vector<StepRecord>* profile = nullptr;
+};
+
 /// One call of a program: the values of its sizes and the addresses of its buffers, as its steps see them.
 class Frame {
  public:
-  Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Workspace& workspace);
+  Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Workspace& workspace,
+        Instruments instruments = {});
 
   /// Runs every step, and returns the output buffers. A frame runs once.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
@@ -25,7 +44,13 @@ class Frame {
   std::byte* data(int buffer);
   Workers& workers() { return workspace_.workers(); }
 
+  /// Null unless algorithms are chosen by timing.
+  Tuning* tuning() const { return instruments_.tuning; }
+  /// The running step's record, for it to add to, or null unless the call is profiled.
+  StepRecord* record() const { return instruments_.profile ? &instruments_.profile->back() : nullptr; }
+
  private:
+  void run_step(const Step& step);
   void bind_inputs(const std::vector<Tensor>& inputs);
   void begin_stage();
   void check(int index);
@@ -35,6 +60,8 @@ class Frame {
   const MemoryPlan& plan_;
   const ConstantData& constants_;
   Workspace& workspace_;
+  Instruments instruments_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   ExprValues values_;
   Placement placement_;
   int stage_ = 0;

@@ -80,6 +80,12 @@ class Backend {
 
   /// If `fold_constants`, what depends only on parameters becomes a recipe; otherwise only parameters and literals do.
   virtual Program lower(const Graph& graph, bool fold_constants) const = 0;
+
+  /// The device and the kernels in use. Timings made under one description say nothing under another.
+  virtual std::string description() const = 0;
+
+  /// Measures the most floating-point operations a second that `workers` can do.
+  virtual double measure_peak_flops(Workers& workers) const = 0;
 };
 
 }  // namespace boxwright

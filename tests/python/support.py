@@ -59,7 +59,8 @@ def small_network():
 @functools.cache
 def small_detector(name):
     """A calibrated detector that resizes to a quarter of the usual side. Tests must leave it as they found it."""
-    return workload.build(name, min_size=192, max_size=320)
+    fewer_boxes = {"rpn_post_nms_top_n_test": 150, "box_detections_per_img": 25} if "rcnn" in name else {}
+    return workload.build(name, detections=12, min_size=192, max_size=320, **fewer_boxes)
 
 
 @functools.cache

@@ -1,17 +1,33 @@
 #include "cpu/backend.h"
 
+#include <algorithm>
+
 #include "cpu/loop_vm/compiled_loop.h"
 #include "cpu/lowering/site.h"
+#include "cpu/simd/fma_peak.h"
+#include "cpu/simd/isa.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
 
 namespace boxwright::cpu {
 namespace {
 
-Run lower_kernel(Site& site) {
+bool is_convolution(const Node& node) { return node.op == Op::conv || node.op == Op::conv_transpose; }
+
+/// Whether `next` is the layer of `pool` on another input, so that their tiles can be pooled.
+bool can_pool(std::span<const loops::Task> pool, const loops::Task& next) {
+  const Node& first = *pool[0].node;
+  const Node& node = *next.node;
+  const auto feeds_next = [&](const loops::Task& task) {
+    return std::ranges::count(next.inputs, task.outputs[0], &loops::Location::storage) > 0;
+  };
+  return is_convolution(first) && node.op == first.op && node.attributes == first.attributes &&
+         part(node.operands, 1, 3) == part(first.operands, 1, 3) && std::ranges::none_of(pool, feeds_next);
+}
+
+Run lower_kernel(std::span<Site> sites) {
+  Site& site = sites[0];
   static const std::map<Op, Run (*)(Site&)> kKernels{
-      {Op::conv, lower_conv},
-      {Op::conv_transpose, lower_conv},
       {Op::linear, lower_linear},
       {Op::matmul, lower_matmul},
       {Op::max_pool, lower_pool},
@@ -34,7 +50,7 @@ Run lower_kernel(Site& site) {
   const DType dtype = site.node.operands[0].dtype();
   const bool generic = op == Op::cumsum || op == Op::top_k || op == Op::nonzero || op == Op::item;
   if (!generic && dtype != DType::f32) unsupported(name_of(op), ": the CPU has no kernel for ", dtype);
-  return kKernels.at(op)(site);
+  return is_convolution(site.node) ? lower_convolutions(sites) : kKernels.at(op)(site);
 }
 
 Run lower_loop(Site& site, const loops::Task& task) {
@@ -63,6 +79,16 @@ void add_check(Program& program, const Node& node) {
   program.checks.push_back(std::move(check));
 }
 
+void add_step(Lowering& lowering, std::span<const loops::Task> tasks) {
+  const loops::Task& first = tasks[0];
+  Step step{.name = first.loop ? "loop" : std::string(name_of(first.node->op)), .origin = first.node->origin};
+  if (!first.loop) step.defines = first.node->defined_symbols();
+  std::vector<Site> sites;
+  for (const loops::Task& task : tasks) sites.emplace_back(lowering, task, step);
+  step.run = first.loop ? lower_loop(sites[0], first) : lower_kernel(sites);
+  lowering.program.steps.push_back(std::move(step));
+}
+
 class CpuBackend : public Backend {
  public:
   Program lower(const Graph& graph, bool fold_constants) const override {
@@ -78,20 +104,22 @@ class CpuBackend : public Backend {
       if (schedule.storages[storage].kind == loops::Storage::Kind::input) lowering.buffer_of(storage);
     }
 
-    for (const loops::Task& task : schedule.tasks) {
-      const Node& node = *task.node;
-      if (node.op == Op::guard || node.op == Op::require) {
-        add_check(lowering.program, node);
-        continue;
+    for (std::span rest(schedule.tasks); !rest.empty();) {
+      size_t count = 1;
+      while (count < rest.size() && can_pool(rest.first(count), rest[count])) ++count;
+      if (has_trait(rest[0].node->op, kEffect)) {
+        add_check(lowering.program, *rest[0].node);
+      } else {
+        add_step(lowering, rest.first(count));
       }
-      Step step{.name = task.loop ? "loop" : std::string(name_of(node.op)), .origin = node.origin};
-      if (!task.loop) step.defines = node.defined_symbols();
-      Site site(lowering, task, step);
-      step.run = task.loop ? lower_loop(site, task) : lower_kernel(site);
-      lowering.program.steps.push_back(std::move(step));
+      rest = rest.subspan(count);
     }
     return std::move(lowering.program);
   }
+
+  std::string description() const override { return join_text("cpu ", name_of(active_isa())); }
+
+  double measure_peak_flops(Workers& workers) const override { return measure_fma_peak(workers); }
 };
 
 }  // namespace

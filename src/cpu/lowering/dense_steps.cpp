@@ -10,7 +10,10 @@ namespace {
 /// What convolutions and linear layers share.
 struct Layer {
   explicit Layer(Site& site)
-      : x(site.input(0)), bias(site.input(2)), residual(site.optional_input(3)), out(site.output()) {
+      : x(site.input(0)),
+        bias(site.input(2)),
+        residual(site.attributes.flag("sparse") ? std::nullopt : site.optional_input(3)),
+        out(site.output()) {
     if (site.attributes.has("clamp")) {
       settings.low = static_cast<float>(site.attributes.reals("clamp")[0]);
       settings.high = static_cast<float>(site.attributes.reals("clamp")[1]);
@@ -63,21 +66,43 @@ std::string layout_of(const ConvParams& params) {
                    name_of(active_isa()));
 }
 
+void record_product(Frame& frame, const MatmulShape& shape) {
+  StepRecord* record = frame.record();
+  if (!record) return;
+  record->detail = join_text(shape.batch * shape.m, "x", shape.k, "x", shape.n);
+  record->flops = record->executed_flops =
+      2 * static_cast<double>(shape.batch * shape.m * shape.n) * static_cast<double>(shape.k);
+}
+
 }  // namespace
 
-Run lower_conv(Site& site) {
-  const ConvParams params = conv_params(site.node);
+Run lower_convolutions(std::span<Site> sites) {
+  const ConvParams params = conv_params(sites[0].node);
   const auto pack = [params](const Tensor& weight, Workers& workers) {
     return pack_conv(params, static_cast<const float*>(weight.data), workers);
   };
-  return [layer = Layer(site), weight = site.packed_input(1, pack, layout_of(params))](Frame& frame) {
-    const ConvImage image{.input = layer.x.data(frame),
-                          .output = layer.out.data(frame),
-                          .residual = layer.residual_data(frame),
-                          .n = layer.x.size(frame, 0),
-                          .h = layer.x.size(frame, 1),
-                          .w = layer.x.size(frame, 2)};
-    conv(*static_cast<const PackedConv*>(weight(frame).get()), {&image, 1}, layer.epilogue(frame), frame.workers());
+  std::vector<Layer> layers(sites.begin(), sites.end());
+  return [layers, params, weight = sites[0].packed_input(1, pack, layout_of(params))](Frame& frame) {
+    std::vector<ConvImage> images;
+    for (const Layer& layer : layers) {
+      images.push_back({.input = layer.x.data(frame),
+                        .output = layer.out.data(frame),
+                        .residual = layer.residual_data(frame),
+                        .n = layer.x.size(frame, 0),
+                        .h = layer.x.size(frame, 1),
+                        .w = layer.x.size(frame, 2)});
+    }
+    const auto packed = std::static_pointer_cast<const PackedConv>(weight(frame));
+    conv(*packed, images, layers[0].epilogue(frame), frame.workers());
+    if (StepRecord* record = frame.record()) {
+      record->detail =
+          join_text(conv_algorithm(*packed, images), " ", params.in_channels, ">", params.out_channels, " k",
+                    params.y.kernel, " s", params.y.stride, " ", images[0].n, "x", images[0].h, "x", images[0].w);
+      for (const Layer& layer : layers)
+        record->flops +=
+            2.0 * layer.out.count(frame) * params.in_channels / params.groups * params.y.kernel * params.x.kernel;
+      record->executed_flops = record->flops;
+    }
   };
 }
 
@@ -90,6 +115,7 @@ Run lower_linear(Site& site) {
   return [layer = Layer(site), weight = site.packed_input(1, pack, layout)](Frame& frame) {
     matmul(layer.x.data(frame), *static_cast<const PackedMatrix*>(weight(frame).get()), layer.out.data(frame),
            layer.x.rows(frame), layer.epilogue(frame), frame.workers(), layer.residual_data(frame));
+    record_product(frame, {1, layer.x.rows(frame), layer.x.last_size(frame), layer.out.last_size(frame)});
   };
 }
 
@@ -97,6 +123,7 @@ Run lower_matmul(Site& site) {
   return [a = site.input(0), b = site.input(1), out = site.output()](Frame& frame) {
     const MatmulShape shape{a.size(frame, 0), a.size(frame, 1), a.size(frame, 2), b.size(frame, 2)};
     batched_matmul(a.data(frame), b.data(frame), out.data(frame), shape, {}, frame.workers());
+    record_product(frame, shape);
   };
 }
 

@@ -80,7 +80,7 @@ class Site {
 };
 
 // One for each op that has a kernel of its own.
-Run lower_conv(Site& site);
+Run lower_convolutions(std::span<Site> sites);  // One layer, on one input or several.
 Run lower_linear(Site& site);
 Run lower_matmul(Site& site);
 Run lower_pool(Site& site);

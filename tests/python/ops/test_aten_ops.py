@@ -11,6 +11,8 @@ import boxwright
 from boxwright import _native
 from boxwright._capture.session import Session
 
+aten = torch.ops.aten
+
 ANY_SIZE = [(5, 7), (1, 1), (0, 3), (33, 130), (4, 0), (1, 19)]
 NOT_EMPTY = [(5, 7), (1, 1), (33, 130), (1, 19)]
 AT_LEAST_4 = [(5, 7), (4, 4), (33, 130)]
@@ -89,7 +91,7 @@ ON_ANY_SIZE = {
         torch.scalar_tensor(3),
     ),
     "ranges": lambda x: (rows(x), torch.arange(x.shape[1], -1, -2), torch.arange(0, x.shape[1], 0.75)),
-    "linspace": lambda x: torch.linspace(-1, 2, x.shape[1]),
+    "linspace": lambda x: [torch.linspace(-1, x.shape[1], steps) for steps in (0, 1, 6)],
     "meshgrid": lambda x: [torch.meshgrid(rows(x), rows(x.t()), indexing=order) for order in ("ij", "xy")],
     "casts": lambda x: (x.double(), (x * 9).int(), x.bool(), x.type_as(rows(x)), x.to(torch.float32, copy=True)),
     "sums": lambda x: (
@@ -107,7 +109,7 @@ ON_ANY_SIZE = {
         x.norm(1, dim=1),
         torch.linalg.vector_norm(x, 3, 0),
         F.normalize(x),
-        torch.ops.aten.norm(x),
+        aten.norm(x),
     ),
     "softmax": lambda x: (x.softmax(1), x.softmax(0), x.double().softmax(-1), x.log_softmax(1)),
     "cumsum": lambda x: (x.cumsum(1), x.cumsum(0), (x > 0).cumsum(1)),
@@ -134,7 +136,18 @@ ON_ANY_SIZE = {
     "set a slice": lambda x: written(
         x, lambda y: y.__setitem__((slice(1, None), slice(None, None, 2)), x[1:, ::2] * 2)
     ),
-    "in place through views": lambda x: written(x, lambda y: y.t()[1:].mul_(2).view(1, -1, y.shape[0])[:, ::2].add_(1)),
+    "in place through views": lambda x: written(x, lambda y: y.t()[1:].mul_(2)[None][:, ::2].add_(1)),
+    "inner forms": lambda x: (
+        aten._softmax(x, 1, False),
+        aten._log_softmax(x, 1, False),
+        aten._to_copy(x),
+        aten.lift_fresh(-x),
+        aten._unsafe_view(x, [x.numel()]),
+    ),
+    "more inner forms": lambda x: (
+        written(x, lambda y: aten._index_put_impl_(y, [rows(x)], -x)),
+        aten.bitwise_not(x > 0),
+    ),
     "out=": lambda x: torch.add(x, 1, out=torch.empty_like(x)),
     "products": lambda x: (
         x @ x.t(),
@@ -228,6 +241,7 @@ ON_IMAGES = {
     "scaled bilinear": lambda x: [
         F.interpolate(x, None, 0.7, "bilinear", recompute_scale_factor=r) for r in (False, True)
     ],
+    "inner adaptive": lambda x: aten._adaptive_avg_pool2d(x, (2, 2)),
     "pixel_shuffle": lambda x: F.pixel_shuffle(x, 2),
     "batch_norm": lambda x: (F.batch_norm(x, VECTOR, VECTOR, VECTOR, VECTOR), F.batch_norm(x, VECTOR, VECTOR)),
     "group_norm": lambda x: (F.group_norm(x, 2, VECTOR, VECTOR).relu(), F.instance_norm(x)),

@@ -40,7 +40,7 @@ STEPS = [
     lambda x, other, axis: x.index_select(axis, torch.arange(x.shape[axis]) // 2),
     lambda x, other, axis: F.pad(x, (1, 0, 0, 2)),
     lambda x, other, axis: overwritten(x, axis),
-    lambda x, other, axis: F.conv2d(F.pad(x, (1, 1, 1, 1))[:, None].expand(-1, 3, -1, -1), KERNEL).relu()[:, axis],
+    lambda x, other, axis: F.conv2d(F.pad(x, (1, 1, 1, 2))[:, None].expand(-1, 3, -1, -1), KERNEL).relu()[:, axis],
 ]
 
 

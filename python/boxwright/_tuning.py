@@ -1,0 +1,107 @@
+"""mode="max-autotune": the choices that timing has made, kept in memory and on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import platform
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from boxwright import _native
+from boxwright._locks import WEIGHTS_LOCK
+from boxwright._version import __version__
+
+_LARGEST_FILE = 16 << 20
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("BOXWRIGHT_CACHE_DIR"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "boxwright"
+
+
+def _processor() -> str:
+    """Cloud machines of different generations can share a model name, so the numbers count too."""
+    wanted = ("model name", "cpu family", "model", "cache size", "CPU implementer", "CPU part")
+    try:
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    except OSError:
+        lines = []
+    return " ".join([platform.machine(), *(line for line in lines if line.partition(":")[0].strip() in wanted)])
+
+
+class Tuner:
+    """A choice only names one of several algorithms that all compute the layer, so no file can make a result wrong."""
+
+    def __init__(self) -> None:
+        machine = hashlib.sha256(f"{_processor()} {_native.describe_backend()}".encode()).hexdigest()[:16]
+        self._path = cache_folder() / f"tuning-{__version__}-{machine}.json"
+        self._choices = self._read()
+        self._known = _native.Choices(self._choices)
+        self._warned = False
+
+    @contextlib.contextmanager
+    def call(self) -> Iterator[_native.Tuning]:
+        """For one call. What it learns is kept even if the call is stopped."""
+        progress = _Progress()
+        tuning = _native.Tuning(self._known, progress.show)
+        try:
+            yield tuning
+        finally:
+            if learned := tuning.learned:
+                progress.finish(learned)
+                with WEIGHTS_LOCK:
+                    self._choices = {**self._read(), **self._choices, **learned}
+                    self._known = _native.Choices(self._choices)
+                    self._write()
+
+    def _read(self) -> dict[str, str]:
+        try:
+            with self._path.open("rb") as file:
+                stored = json.loads(file.read(_LARGEST_FILE))
+        except (OSError, ValueError, RecursionError):
+            return {}  # Everything in it can be measured again.
+        entries = stored.items() if isinstance(stored, dict) else ()
+        return {key: name for key, name in entries if isinstance(name, str) and (key + name).isascii()}
+
+    def _write(self) -> None:
+        """Replaces the file in one step, so that other processes read the old one or the new one."""
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
+                draft = Path(folder) / self._path.name
+                draft.write_text(json.dumps(self._choices, indent=0, sort_keys=True))
+                draft.replace(self._path)
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                message = (
+                    f"boxwright: cannot save tuning results ({error}); set BOXWRIGHT_CACHE_DIR to a writable folder"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+class _Progress:
+    """A line that counts up on a terminal; elsewhere, one line at the start and one at the end."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._live = sys.stderr is not None and sys.stderr.isatty()
+
+    def show(self, layer: str) -> None:
+        self._count += 1
+        if self._live:
+            print(f"\r\x1b[Kboxwright: tuning layer {self._count}: {layer[:48]}", end="", file=sys.stderr, flush=True)
+        elif self._count == 1:
+            print("boxwright: tuning layers for this size", file=sys.stderr, flush=True)
+
+    def finish(self, learned: dict[str, str]) -> None:
+        changed = sum(name != "default" for name in learned.values())
+        erase = "\r\x1b[K" if self._live else ""
+        print(f"{erase}boxwright: tuned {len(learned)} layers; {changed} beat the default", file=sys.stderr, flush=True)
