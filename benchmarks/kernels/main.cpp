@@ -11,8 +11,8 @@
 
 #include "cpu/dense/conv.h"
 #include "cpu/dense/matmul.h"
+#include "cpu/simd/fma_peak.h"
 #include "cpu/simd/isa.h"
-#include "fma_peak.h"
 #include "layers.h"
 #include "runtime/memory.h"
 
@@ -34,13 +34,13 @@ Block random_weights(const cpu::ConvParams& params) {
 
 /// Times `call` after one run that grows the scratch memory.
 template <class Call>
-void measure(benchmark::State& state, double flops, const Call& call) {
-  static const double peak = measure_fma_peak();
+void measure(benchmark::State& state, Workers& workers, double flops, const Call& call) {
+  const double peak = cpu::measure_fma_peak(workers);
   call();
   while (state.KeepRunning()) call();
   constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
   state.counters["flops"] = {flops, kRate};
-  state.counters["of_peak"] = {flops / (peak * static_cast<double>(state.range(0))), kRate};
+  state.counters["of_peak"] = {flops / peak, kRate};
 }
 
 void time_conv(benchmark::State& state, const Layer& layer) {
@@ -59,7 +59,7 @@ void time_conv(benchmark::State& state, const Layer& layer) {
     if (layer.residual) image.residual = buffer(outputs);
   }
   state.SetLabel(std::string(cpu::conv_algorithm(*packed, images)));
-  measure(state, layer.flops(), [&] { cpu::conv(*packed, images, epilogue, workers); });
+  measure(state, workers, layer.flops(), [&] { cpu::conv(*packed, images, epilogue, workers); });
 }
 
 void time_packing(benchmark::State& state, const cpu::ConvParams& params) {
@@ -78,9 +78,9 @@ void time_matmul(benchmark::State& state, const cpu::MatmulShape& shape, bool co
   const double flops = 2 * static_cast<double>(shape.batch * shape.m * shape.k * shape.n);
   if (constant) {
     const auto packed = cpu::pack_matrix(b.as<float>(), shape.k, shape.n, 1, shape.k, workers);
-    measure(state, flops, [&] { cpu::matmul(a.as<float>(), *packed, out.as<float>(), shape.m, {}, workers); });
+    measure(state, workers, flops, [&] { cpu::matmul(a.as<float>(), *packed, out.as<float>(), shape.m, {}, workers); });
   } else {
-    measure(state, flops,
+    measure(state, workers, flops,
             [&] { cpu::batched_matmul(a.as<float>(), b.as<float>(), out.as<float>(), shape, {}, workers); });
   }
 }

@@ -132,7 +132,8 @@ uint64_t fresh_taps(const ConvPhase& phase) {
   uint64_t fresh = 0;
   for (int64_t y = std::max<int64_t>(rows - phase.y.input_step, 0); y < rows; ++y) {
     for (int64_t x = std::max<int64_t>(columns - phase.x.input_step, 0); x < columns; ++x) {
-      if (y * columns + x < std::numeric_limits<uint64_t>::digits) fresh |= uint64_t{1} << (y * columns + x);
+      const auto tap = static_cast<uint64_t>(y * columns + x);
+      if (tap < std::numeric_limits<uint64_t>::digits) fresh |= uint64_t{1} << tap;
     }
   }
   return fresh;

@@ -72,6 +72,9 @@ struct RegisterTile {
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
       const Floats value = splat(rows[r][index]);
       BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = add_product(value, columns[v], sums[r][v]);
+#if HWY_ARCH_ARM_A64
+      asm volatile("" ::: "memory");  // GCC would hoist later loads over this row, and spill sums to make room.
+#endif
     }
   }
 

@@ -206,20 +206,20 @@ double count_tiles(const PackedConv& packed, std::span<const ConvImage> images, 
 
 /// In multiply-adds of the strip kernels.
 double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images) {
-  // The transforms wait for memory, so wider vectors do not speed them up: these count vector instructions a float.
-  constexpr double kTileTransform = 2;
-  constexpr double kWeightTransform = 1.5;
+  // To transform one float of a tile takes some arithmetic, and a wait for memory as long as one vector instruction.
+  constexpr double kTransformArithmetic = 8;
+  constexpr double kWeightTransformShare = 0.75;
   // A small layer adds as much error to the network as a large one, so a coarser form has to save real time.
   constexpr double kErrorPrice = 5e6;
   constexpr double kLeastTiles = 4;  // A shorter strip takes as long.
 
   const Panels& taps = taps_for(packed, form);
-  const auto lanes = static_cast<double>(taps.kernels->lanes);
+  const double transform = kTransformArithmetic + static_cast<double>(taps.kernels->lanes);
   const auto inputs = static_cast<double>(channels_of(taps, form));
   const auto outputs = static_cast<double>(round_up(taps.columns, taps.kernels->lanes));
   const double tiles = std::max(count_tiles(packed, images, form.outputs), kLeastTiles);
-  const double point_cost = tiles * (inputs * outputs + kTileTransform * lanes * (inputs + outputs)) +
-                            kWeightTransform * lanes * inputs * outputs;
+  const double point_cost = tiles * (inputs * outputs + transform * (inputs + outputs)) +
+                            kWeightTransformShare * transform * inputs * outputs;
   return static_cast<double>(form.points()) * point_cost + kErrorPrice * std::max(form.error * form.error - 1, 0.0);
 }
 
