@@ -47,6 +47,17 @@ TEST_P(WinogradTest, EveryFormMatchesTheReference) {
   }
 }
 
+TEST_P(WinogradTest, ATileMayEndWhereTheInputEnds) {
+  for (const WinogradForm& form : cpu::winograd_forms()) {
+    const int64_t span = form.folded ? 2 * form.side : form.side;
+    for (const int64_t inputs : {16, 18}) {
+      ConvCase layer(layer_for(form, inputs, 5, 0, 0), random, workers);
+      for (int64_t slack = 0; slack < 18; ++slack) layer.add_images(1, span, span + slack);
+      EXPECT_TRUE(is_right(run(layer, form, workers), layer, form));
+    }
+  }
+}
+
 TEST_P(WinogradTest, NanAndInfinityReachOnlyTheOutputsThatReadThem) {
   for (const WinogradForm& form : cpu::winograd_forms()) {
     for (int i = 0; i < 16; ++i) {
