@@ -58,7 +58,7 @@ void time_conv(benchmark::State& state, const Layer& layer) {
     image.output = buffer(outputs);
     if (layer.residual) image.residual = buffer(outputs);
   }
-  state.SetLabel(std::string(cpu::conv_algorithm(*packed, images)));
+  state.SetLabel(std::string(cpu::cheapest_algorithm(*packed, images).name));
   measure(state, workers, layer.flops(), [&] { cpu::conv(*packed, images, epilogue, workers); });
 }
 

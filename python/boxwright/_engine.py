@@ -19,6 +19,7 @@ from boxwright._capture.origin import Origins
 from boxwright._capture.session import current_session
 from boxwright._describe import describe_arguments
 from boxwright._errors import (
+    INPUT_EXCEPTIONS,
     Error,
     FallbackWarning,
     GuardMissError,
@@ -202,7 +203,7 @@ class Engine:
         except Exception as error:
             if isinstance(obstacle, InputError):
                 raise input_error_like(error, obstacle._cause, obstacle._origin) from None
-            if type(error).__module__ != "builtins":
+            if not maybe_bad_input or not isinstance(error, INPUT_EXCEPTIONS) or type(error).__module__ != "builtins":
                 raise
             cause = f"{type(error).__name__}: {error}"
             raise input_error_like(error, cause, Origins(self.target).of_exception(error)) from error

@@ -55,6 +55,19 @@ class RecompileWarning(UserWarning):
     """A model keeps being compiled again."""
 
 
+# What eager code raises for arguments that it cannot take. Every Error is the first of them already.
+INPUT_EXCEPTIONS = (
+    RuntimeError,
+    ValueError,
+    TypeError,
+    IndexError,
+    KeyError,
+    AttributeError,
+    AssertionError,
+    ZeroDivisionError,
+)
+
+
 @functools.cache
 def _input_error_type(builtin: type[Exception]) -> type[InputError]:
     def reduce(error: InputError) -> tuple[Any, ...]:
@@ -65,7 +78,7 @@ def _input_error_type(builtin: type[Exception]) -> type[InputError]:
 
 def input_error_like(eager_error: Exception, cause: str, origin: str) -> InputError:
     """An InputError that the `except` clause written for eager's exception catches too."""
-    for builtin in (ValueError, TypeError, IndexError, KeyError, AssertionError, ZeroDivisionError):
+    for builtin in INPUT_EXCEPTIONS[1:]:
         if isinstance(eager_error, builtin):
             return _input_error_type(builtin)(cause, origin)
     return InputError(cause, origin)

@@ -49,7 +49,8 @@ Graph merge_narrow_layers(const Graph& graph) {
         weights.push_back(r.translated(member->operands[1]));
         biases.push_back(r.translated(member->operands[2]));
       }
-      const Value merged = r.again(node, {operands[0], r.concat(weights, 0), r.concat(biases, 0)});
+      const Value bias = r.concat(biases, 0);
+      const Value merged = r.again(node, {operands[0], r.concat(weights, 0), bias});
       int64_t start = 0;
       for (const Node* member : groups.at(&node)) {
         pieces[member] = r.slice(merged, 3, start, width_of(*member));

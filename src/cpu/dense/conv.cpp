@@ -16,24 +16,49 @@ int64_t output_size(const ConvAxis& axis, bool transposed, int64_t size) {
   return slack < 0 ? 0 : slack / axis.stride + 1;
 }
 
+ConvAlgorithm direct_algorithm(const PackedConv& packed) {
+  if (packed.depthwise) return {"depthwise"};
+  if (packed.params.transposed) return {"transposed"};
+  return {packed.params.y.kernel * packed.params.x.kernel == 1 ? "pointwise" : "direct"};
+}
+
 }  // namespace
 
 int64_t ConvParams::output_height(int64_t h) const { return output_size(y, transposed, h); }
 int64_t ConvParams::output_width(int64_t w) const { return output_size(x, transposed, w); }
 
-void conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue, Workers& workers) {
-  if (const WinogradForm* form = choose_winograd_form(packed, images)) {
-    winograd_conv(packed, *form, images, epilogue, workers);
+ConvAlgorithm cheapest_algorithm(const PackedConv& packed, std::span<const ConvImage> images) {
+  const WinogradForm* form = choose_winograd_form(packed, images);
+  return form ? ConvAlgorithm{form->name, form} : direct_algorithm(packed);
+}
+
+std::vector<ConvAlgorithm> all_algorithms(const PackedConv& packed) {
+  std::vector algorithms{direct_algorithm(packed)};
+  for (const WinogradForm& form : packed.winograd_forms) {
+    if (winograd_applies(packed, form)) algorithms.push_back({form.name, &form});
+  }
+  return algorithms;
+}
+
+double multiply_adds(const PackedConv& packed, ConvAlgorithm algorithm, std::span<const ConvImage> images) {
+  if (algorithm.form) return winograd_multiply_adds(packed, *algorithm.form, images);
+  const ConvParams& params = packed.params;
+  const int64_t per_tap = params.in_channels / params.groups * params.out_channels;
+  double total = 0;
+  for (const ConvPhase& phase : packed.phases) {
+    const CellGrid grid(params, images, {phase.y.first, phase.y.step}, {phase.x.first, phase.x.step});
+    total += static_cast<double>(grid.count()) * static_cast<double>(phase.taps() * per_tap);
+  }
+  return total;
+}
+
+void conv(const PackedConv& packed, ConvAlgorithm algorithm, std::span<const ConvImage> images,
+          const Epilogue& epilogue, Workers& workers) {
+  if (algorithm.form) {
+    winograd_conv(packed, *algorithm.form, images, epilogue, workers);
   } else {
     direct_conv(packed, images, epilogue, workers);
   }
-}
-
-std::string_view conv_algorithm(const PackedConv& packed, std::span<const ConvImage> images) {
-  if (const WinogradForm* form = choose_winograd_form(packed, images)) return form->name;
-  if (packed.depthwise) return "depthwise";
-  if (packed.params.transposed) return "transposed";
-  return packed.params.y.kernel * packed.params.x.kernel == 1 ? "pointwise" : "direct";
 }
 
 }  // namespace boxwright::cpu

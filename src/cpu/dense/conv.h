@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "cpu/dense/epilogue.h"
 #include "runtime/workers.h"
@@ -43,6 +44,9 @@ struct ConvImage {
   int64_t n = 0;
   int64_t h = 0;
   int64_t w = 0;
+  /// Optional [n, output height, output width]. Only the marked pixels are sure to be computed, and at stride 1, inputs
+  /// that they do not read may hold anything. Not for transposed convolutions.
+  const uint8_t* wanted = nullptr;
 };
 
 /// A copy of the weights, laid out for the active instruction set. It serves every image size, and calls on several
@@ -54,10 +58,40 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
 
 int64_t packed_bytes(const PackedConv& packed);
 
-/// Convolves every entry. Their tiles are pooled, so pass the levels of a pyramid in one call.
-void conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue, Workers& workers);
+struct WinogradForm;
 
-/// The name of the algorithm that `conv` uses at these sizes. The entries' pointers are not looked at.
-std::string_view conv_algorithm(const PackedConv& packed, std::span<const ConvImage> images);
+struct ConvAlgorithm {
+  std::string_view name;
+  const WinogradForm* form = nullptr;  // Null for direct convolution.
+};
+
+/// The cheapest algorithm at these sizes and wanted pixels, by a model that knows neither timings nor the thread
+/// count. The entries' other pointers are not looked at.
+ConvAlgorithm cheapest_algorithm(const PackedConv& packed, std::span<const ConvImage> images);
+
+/// Every algorithm that can compute the layer.
+std::vector<ConvAlgorithm> all_algorithms(const PackedConv& packed);
+
+/// The multiply-adds in the products of `algorithm`, without its transforms.
+double multiply_adds(const PackedConv& packed, ConvAlgorithm algorithm, std::span<const ConvImage> images);
+
+/// Convolves every entry. Their tiles are pooled, so pass the levels of a pyramid in one call.
+void conv(const PackedConv& packed, ConvAlgorithm algorithm, std::span<const ConvImage> images,
+          const Epilogue& epilogue, Workers& workers);
+
+inline void conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue,
+                 Workers& workers) {
+  conv(packed, cheapest_algorithm(packed, images), images, epilogue, workers);
+}
+
+struct ChainLink {
+  const PackedConv* packed = nullptr;
+  ConvImage image;
+  Epilogue epilogue;
+};
+
+/// Takes each block of pixels through all the links while it is in the cache, with the results of direct convolution.
+/// The first link is any forward convolution. The others are 1x1, and read earlier links' outputs at the same pixel.
+void conv_chain(std::span<const ChainLink> links, Workers& workers);
 
 }  // namespace boxwright::cpu

@@ -139,13 +139,53 @@ CellGrid::CellGrid(const ConvParams& params, std::span<const ConvImage> images, 
     return ceil_div(std::max<int64_t>(size - axis.first, 0), axis.step);
   };
   for (const ConvImage& image : images) {
+    if (image.wanted) {
+      add_wanted_cells(params, image, y, x);
+      continue;
+    }
     const Entry entry{&image, count_, cells(params.output_height(image.h), y), cells(params.output_width(image.w), x)};
     count_ += image.n * entry.rows * entry.columns;
     if (count_ > entry.first) entries_.push_back(entry);
   }
 }
 
+void CellGrid::add_wanted_cells(const ConvParams& params, const ConvImage& image, Axis y, Axis x) {
+  const int64_t height = params.output_height(image.h);
+  const int64_t width = params.output_width(image.w);
+  std::vector<uint8_t> band(width);
+  for (int64_t item = 0; item < image.n; ++item) {
+    for (int64_t top = 0; top < height; top += y.step) {
+      std::ranges::fill(band, 0);
+      for (int64_t line = top; line < std::min(top + y.step, height); ++line) {
+        std::transform(band.begin(), band.end(), image.wanted + (item * height + line) * width, band.begin(),
+                       std::bit_or());
+      }
+      for (auto at = std::ranges::find(band, 1); at != band.end(); at = std::find(at, band.end(), 1)) {
+        const int64_t column = (at - band.begin()) / x.step;
+        wanted_.push_back({&image, item, top / y.step, column, 1});
+        at = band.begin() + std::min((column + 1) * x.step, width);
+      }
+    }
+  }
+  count_ = std::ssize(wanted_);
+}
+
+std::span<const CellRun> CellGrid::list_wanted(Range range, CellRun* runs) const {
+  size_t count = 0;
+  for (const CellRun& cell : std::span(wanted_).subspan(range.begin, range.size())) {
+    CellRun* last = count > 0 ? &runs[count - 1] : nullptr;
+    if (last && last->image == cell.image && last->item == cell.item && last->row == cell.row &&
+        last->column + last->length == cell.column) {
+      ++last->length;
+    } else {
+      runs[count++] = cell;
+    }
+  }
+  return {runs, count};
+}
+
 std::span<const CellRun> CellGrid::list(Range range, CellRun* runs) const {
+  if (!wanted_.empty()) return list_wanted(range, runs);
   auto entry = std::upper_bound(entries_.begin(), entries_.end(), range.begin,
                                 [](int64_t index, const Entry& other) { return index < other.first; });
   --entry;

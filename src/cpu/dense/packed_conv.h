@@ -10,8 +10,6 @@
 
 namespace boxwright::cpu {
 
-struct WinogradForm;
-
 /// Along one axis, output `first + i * step` reads input `i * input_step + tap.offset` for each tap.
 struct PhaseAxis {
   struct Tap {
@@ -61,7 +59,8 @@ struct CellRun {
   int64_t length;
 };
 
-/// Numbers the cells (pixels of a phase, or Winograd tiles) of all images of a call in one sequence.
+/// Numbers the cells (pixels of a phase, or Winograd tiles) of all images of a call in one sequence. Of images
+/// with a mask, which must be all or none, only the cells that hold a wanted pixel count.
 class CellGrid {
  public:
   /// Along each axis, cells start at output `first` and at every `step` after it.
@@ -91,7 +90,11 @@ class CellGrid {
     int64_t columns;
   };
 
+  void add_wanted_cells(const ConvParams& params, const ConvImage& image, Axis y, Axis x);
+  std::span<const CellRun> list_wanted(Range range, CellRun* runs) const;
+
   std::vector<Entry> entries_;
+  std::vector<CellRun> wanted_;  // One for each cell.
   int64_t count_ = 0;
 };
 

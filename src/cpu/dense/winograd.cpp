@@ -190,16 +190,6 @@ class WinogradCall {
   Workers& workers_;
 };
 
-bool winograd_applies(const PackedConv& packed, const WinogradForm& form) {
-  const ConvParams& params = packed.params;
-  if (form.folded) return packed.folded_panels.floats() > 0;
-  const auto fits = [&](const ConvAxis& axis) {
-    return axis.kernel == form.taps && axis.dilation == 1 && axis.stride == form.stride;
-  };
-  return !params.transposed && params.groups == 1 && fits(params.y) && fits(params.x) &&
-         params.in_channels >= kMinChannels && params.out_channels > 0;
-}
-
 double count_tiles(const PackedConv& packed, std::span<const ConvImage> images, int64_t side) {
   return static_cast<double>(CellGrid(packed.params, images, {0, side}, {0, side}).count());
 }
@@ -224,6 +214,22 @@ double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<con
 }
 
 }  // namespace
+
+bool winograd_applies(const PackedConv& packed, const WinogradForm& form) {
+  const ConvParams& params = packed.params;
+  if (form.folded) return packed.folded_panels.floats() > 0;
+  const auto fits = [&](const ConvAxis& axis) {
+    return axis.kernel == form.taps && axis.dilation == 1 && axis.stride == form.stride;
+  };
+  return !params.transposed && params.groups == 1 && fits(params.y) && fits(params.x) &&
+         params.in_channels >= kMinChannels && params.out_channels > 0;
+}
+
+double winograd_multiply_adds(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images) {
+  const Panels& taps = taps_for(packed, form);
+  return count_tiles(packed, images, form.outputs) *
+         static_cast<double>(form.points() * channels_of(taps, form) * taps.columns);
+}
 
 const WinogradForm* choose_winograd_form(const PackedConv& packed, std::span<const ConvImage> images) {
   const WinogradForm* best = nullptr;

@@ -11,11 +11,15 @@
 
 namespace boxwright::cpu {
 
+bool winograd_applies(const PackedConv& packed, const WinogradForm& form);
+
+double winograd_multiply_adds(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images);
+
 /// The cheapest form at these sizes, or null if direct convolution is cheaper. It depends on nothing but the sizes
 /// and the instruction set, so results repeat.
 const WinogradForm* choose_winograd_form(const PackedConv& packed, std::span<const ConvImage> images);
 
-/// `form` must be one for this kernel and stride. Unless it is folded, there must be at least 16 input channels.
+/// `form` must apply.
 void winograd_conv(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
                    const Epilogue& epilogue, Workers& workers);
 

@@ -47,7 +47,27 @@ void WinogradTiles::read_plain(const CellRun& tile, float* points, int64_t point
       *pixel++ = real ? image.input + ((tile.item * image.h + y) * image.w + x) * channels : zeros_;
     }
   }
+  if (image.wanted) {
+    // The transforms would mix what the other pixels hold into every output of the tile.
+    const auto needed = needed_inputs(tile);
+    for (int64_t i = 0; i < form_.points(); ++i) pixels[i] = needed[i] ? pixels[i] : zeros_;
+  }
   form_.transform_input(pixels.data(), channels, points, point_stride);
+}
+
+std::bitset<kMaxTilePoints> WinogradTiles::needed_inputs(const CellRun& tile) const {
+  std::bitset<kMaxTilePoints> window;
+  for (int64_t tap = 0; tap < form_.taps * form_.taps; ++tap)
+    window.set(tap / form_.taps * form_.side + tap % form_.taps);
+  const Outputs outputs = outputs_of(tile);
+  const uint8_t* wanted = tile.image->wanted + outputs.first / params_.out_channels;
+  std::bitset<kMaxTilePoints> needed;
+  for (int64_t y = 0; y < outputs.rows; ++y, wanted += outputs.row_stride / params_.out_channels) {
+    for (int64_t x = 0; x < outputs.columns; ++x) {
+      if (wanted[x]) needed |= window << ((y * form_.side + x) * form_.stride);
+    }
+  }
+  return needed;
 }
 
 // Each line holds half of a folded pixel. Where that is less than a vector, the floats after it are transformed too,

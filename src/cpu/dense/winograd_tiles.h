@@ -1,6 +1,7 @@
 // Moves Winograd tiles between the images and their points.
 #pragma once
 
+#include <bitset>
 #include <cstddef>
 #include <span>
 
@@ -60,6 +61,7 @@ class WinogradTiles {
   };
 
   void read_plain(const CellRun& tile, float* points, int64_t point_stride) const;
+  std::bitset<kMaxTilePoints> needed_inputs(const CellRun& tile) const;
   void read_folded(const CellRun& tile, float* points, int64_t point_stride) const;
   Outputs outputs_of(const CellRun& tile) const;
   bool write_fused(const CellRun& tile, Range columns, const float* products, int64_t point_stride,

@@ -1,9 +1,7 @@
 #include "cpu/backend.h"
 
-#include <algorithm>
-
 #include "cpu/loop_vm/compiled_loop.h"
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/conv_steps.h"
 #include "cpu/simd/fma_peak.h"
 #include "cpu/simd/isa.h"
 #include "ir/error.h"
@@ -11,19 +9,6 @@
 
 namespace boxwright::cpu {
 namespace {
-
-bool is_convolution(const Node& node) { return node.op == Op::conv || node.op == Op::conv_transpose; }
-
-/// Whether `next` is the layer of `pool` on another input, so that their tiles can be pooled.
-bool can_pool(std::span<const loops::Task> pool, const loops::Task& next) {
-  const Node& first = *pool[0].node;
-  const Node& node = *next.node;
-  const auto feeds_next = [&](const loops::Task& task) {
-    return std::ranges::count(next.inputs, task.outputs[0], &loops::Location::storage) > 0;
-  };
-  return is_convolution(first) && node.op == first.op && node.attributes == first.attributes &&
-         part(node.operands, 1, 3) == part(first.operands, 1, 3) && std::ranges::none_of(pool, feeds_next);
-}
 
 Run lower_kernel(std::span<Site> sites) {
   Site& site = sites[0];
@@ -105,8 +90,7 @@ class CpuBackend : public Backend {
     }
 
     for (std::span rest(schedule.tasks); !rest.empty();) {
-      size_t count = 1;
-      while (count < rest.size() && can_pool(rest.first(count), rest[count])) ++count;
+      const size_t count = !rest[0].loop && is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
       if (has_trait(rest[0].node->op, kEffect)) {
         add_check(lowering.program, *rest[0].node);
       } else {

@@ -79,8 +79,7 @@ class Site {
   Step& step_;
 };
 
-// One for each op that has a kernel of its own.
-Run lower_convolutions(std::span<Site> sites);  // One layer, on one input or several.
+// One for each op that has a kernel of its own, but for the convolutions.
 Run lower_linear(Site& site);
 Run lower_matmul(Site& site);
 Run lower_pool(Site& site);

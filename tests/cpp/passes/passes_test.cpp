@@ -135,5 +135,74 @@ TEST(Epilogues, AResidualCannotFollowAClamp) {
   expect_kept(fuse_epilogues, kLayer, "%y = linear(%x, %w, %b) {clamp=[0.0, inf]}\n%z = add(%x, %y)\nreturn %z");
 }
 
+TEST(Layout, APermutePassesAReshapeThatSplits) {
+  expect_rewrite(sink_permutes, kMatrix, R"(
+    %t = permute(%x) {order=[1, 0]}
+    %split = reshape(%t) {shape=[2, 2, s0]}
+    %back = permute(%split) {order=[2, 0, 1]}
+    return %back)",
+                 "%split = reshape(%x) {shape=[s0, 2, 2]}\nreturn %split");
+}
+
+const std::string kBoxes = kMatrix + R"(
+  %scores = reduce_sum(%x) {axes=[1]}
+  size s1 <= s0
+)";
+
+TEST(Nms, StopsAtTheCutThatFollows) {
+  const std::string cut = "\n%top = slice(%kept) {axis=0, start=0, step=1, size=min(s1, 100)}\nreturn %top";
+  expect_rewrite(limit_nms, kBoxes, "%kept = nms(%x, %scores) {threshold=0.5, defines=s1}" + cut,
+                 "%kept = nms(%x, %scores) {threshold=0.5, defines=s1, limit=100}" + cut);
+}
+
+TEST(Nms, RunsOnIfTheWholeCountIsRead) {
+  expect_kept(limit_nms, kBoxes, R"(
+    %kept = nms(%x, %scores) {threshold=0.5, defines=s1}
+    %top = slice(%kept) {axis=0, start=0, step=1, size=min(s1, 100)}
+    %count = scalar() {dtype="int64", value=s1}
+    return %top, %count)");
+}
+
+TEST(Gathers, GoAheadOfAUnaryOpThatNothingElseReads) {
+  const std::string start = kMatrix + "%i = iota() {size=2}\n";
+  const std::string gathered = "%e = exp(%x)\n%y = gather(%e, %i) {from_end=0}\nreturn %y";
+  expect_rewrite(hoist_gathers, start, gathered, "%g = gather(%x, %i) {from_end=0}\n%y = exp(%g)\nreturn %y");
+  expect_kept(hoist_gathers, start, gathered + ", %e");
+}
+
+const std::string kTwoImages = R"(
+  %x = input() {dtype="float32", index=0, shape=[1, 8, 8, 4]}
+  %y = input() {dtype="float32", index=1, shape=[1, 4, 4, 4]}
+  %w = parameter() {dtype="float32", index=0, shape=[4, 4, 3, 3]}
+  %v = parameter() {dtype="float32", index=1, shape=[4, 4, 3, 3]}
+  %b = parameter() {dtype="float32", index=2, shape=[4]}
+)";
+
+std::string conv(const std::string& result, const std::string& x, const std::string& weight) {
+  return result + " = conv(" + x + ", " + weight + ", %b) {stride=[1, 1], padding=[1, 1], dilation=[1, 1], groups=1}\n";
+}
+
+TEST(SharedLayers, RunSideBySide) {
+  const std::string x1 = conv("%x1", "%x", "%w");
+  const std::string x2 = conv("%x2", "%x1", "%v");
+  const std::string y1 = conv("%y1", "%y", "%w");
+  const std::string y2 = conv("%y2", "%y1", "%v") + "return %x2, %y2";
+  expect_rewrite(group_shared_layers, kTwoImages, x1 + x2 + y1 + y2, x1 + y1 + x2 + y2);
+}
+
+TEST(SharedLayers, ThatFeedEachOtherKeepTheirOrder) {
+  expect_kept(group_shared_layers, kTwoImages, conv("%x1", "%x", "%w") + conv("%x2", "%x1", "%w") + "return %x2");
+}
+
+TEST(NarrowLayers, OfOneInputMerge) {
+  expect_rewrite(merge_narrow_layers, kTwoImages, conv("%p", "%x", "%w") + conv("%q", "%x", "%v") + "return %p, %q", R"(
+    %biases = concat(%b, %b) {axis=0}
+    %weights = concat(%w, %v) {axis=0}
+    %both = conv(%x, %weights, %biases) {stride=[1, 1], padding=[1, 1], dilation=[1, 1], groups=1}
+    %p = slice(%both) {axis=3, start=0, step=1, size=4}
+    %q = slice(%both) {axis=3, start=4, step=1, size=4}
+    return %p, %q)");
+}
+
 }  // namespace
 }  // namespace boxwright::passes

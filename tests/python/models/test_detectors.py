@@ -186,12 +186,14 @@ def test_bad_input_is_named_and_the_next_call_works(case):
     expected = fast(good)
     with pytest.raises(boxwright.Error, match=f"(?s){message}") as caught:
         fast(make_images())
-    assert isinstance(caught.value, eager_error) or case == "array"
+    assert isinstance(caught.value, eager_error)
     assert_same(fast(good), expected, tolerance=0)
 
 
 def test_a_grey_image_broadcasts_as_in_eager():
-    assert_agree(small_detector(MASK_RCNN), compiled_detector(MASK_RCNN), [[photo()[:1]]])
+    model = copy.deepcopy(small_detector(MASK_RCNN))
+    model.roi_heads.score_thresh = 0.001
+    assert_agree(model, boxwright.compile(model, strict=True), [[photo()[:1]]])
 
 
 @pytest.mark.parametrize("name", DETECTORS)

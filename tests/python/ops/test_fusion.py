@@ -43,8 +43,8 @@ def test_residual_blocks_are_only_convolutions(norm):
     for name, buffer in blocks.named_buffers():
         if "running" in name:
             buffer.uniform_(0.5, 1.5)
-    # One loop changes the layout on the way in, and one on the way out.
-    assert steps(blocks, (2, 32, 9, 9)) == ["loop", *["conv"] * 6, "loop"]
+    # One loop changes the layout on the way in, and one on the way out. The 1x1 layers in the middle are one chain.
+    assert steps(blocks, (2, 32, 60, 70)) == ["loop", *["conv"] * 5, "loop"]
 
 
 @pytest.mark.parametrize("activation", [F.relu6, F.hardswish, F.silu, lambda x: x.clamp(max=-0.2).relu()])

@@ -25,7 +25,8 @@ void check_random_geometry(ConvParams params, Random& random, Workers& workers) 
   for (int64_t i = random.integer(0, 3); i > 0; --i) {
     layer.add_images(random.pick({0, 1, 1, 2}), random.integer(0, 7), random.integer(0, 9), random.pick({0, 0, 0, 2}));
   }
-  if (cpu::conv_algorithm(*layer.packed, layer.images).starts_with("winograd")) return;  // It has its own tests.
+  if (cpu::cheapest_algorithm(*layer.packed, layer.images).name.starts_with("winograd"))
+    return;  // It has its own tests.
   EXPECT_TRUE(matches(layer.run(workers), layer.expected(), kSumTolerance)) << layer.description();
 }
 
@@ -86,7 +87,7 @@ TEST_P(ConvTest, LayersOfManyTasksMatchTheReferenceOnAnyThreadCount) {
     layer.add_images(1, row.h, row.w);
     layer.add_images(2, 3, 2);
     SCOPED_TRACE(layer.description());
-    EXPECT_EQ(cpu::conv_algorithm(*layer.packed, layer.images), row.algorithm);
+    EXPECT_EQ(cpu::cheapest_algorithm(*layer.packed, layer.images).name, row.algorithm);
     const std::vector<float> result = layer.run(one);
     EXPECT_TRUE(matches(result, layer.expected(), kSumTolerance));
     EXPECT_TRUE(same_bits(layer.run(workers), result));

@@ -118,7 +118,7 @@ TEST_P(WinogradTest, WideLayersAreCutAlikeOnAnyThreadCount) {
 TEST_P(WinogradTest, IsChosenWhereItSavesWork) {
   const auto algorithm = [&](const ConvParams& params, int64_t n, int64_t h, int64_t w) {
     const cpu::ConvImage image{.n = n, .h = h, .w = w};
-    return cpu::conv_algorithm(*ConvCase(params, random, workers).packed, {&image, 1});
+    return cpu::cheapest_algorithm(*ConvCase(params, random, workers).packed, {&image, 1}).name;
   };
   const ConvParams tower{256, 256, {3, 1, 1}, {3, 1, 1}};
   EXPECT_EQ(algorithm(tower, 1, 200, 304), "winograd_6x6");

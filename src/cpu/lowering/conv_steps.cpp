@@ -1,0 +1,198 @@
+#include "cpu/lowering/conv_steps.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/dense/conv.h"
+#include "cpu/lowering/layer.h"
+#include "cpu/simd/isa.h"
+#include "ir/error.h"
+#include "ir/op_table.h"
+
+namespace boxwright::cpu {
+namespace {
+
+using Tasks = std::span<const loops::Task>;
+
+/// Every block streams a chain's weights, so they must stay in the L2 cache beside it.
+constexpr int64_t kMostChainWeights = int64_t{48} << 10;
+
+/// On maps up to this size, how the tiles happen to fit decides which algorithm is fastest.
+constexpr int64_t kLargestExactSide = 32;
+
+ConvParams conv_params(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  const auto constant = [](const Expr& size) {
+    if (!size.is_constant()) unsupported("conv: the weight's shape must be constant");
+    return size->number.i;
+  };
+  const bool transposed = node.op == Op::conv_transpose;
+  const auto axis = [&](int i) {
+    return ConvAxis{.kernel = constant(node.operands[1].shape()[2 + i]),
+                    .stride = attributes.integers("stride")[i],
+                    .padding = attributes.integers("padding")[i],
+                    .dilation = attributes.integers("dilation")[i],
+                    .output_padding = transposed ? attributes.integers("output_padding")[i] : 0};
+  };
+  return {.in_channels = constant(node.operands[0].shape()[3]),
+          .out_channels = constant(node.types[0].shape[3]),
+          .y = axis(0),
+          .x = axis(1),
+          .groups = attributes.integer("groups"),
+          .transposed = transposed};
+}
+
+std::string layout_of(const ConvParams& params) {
+  const auto axis = [](const ConvAxis& a) { return Ints{a.stride, a.padding, a.dilation, a.output_padding}; };
+  return join_text(params.transposed ? "conv_transpose " : "conv ", params.groups, axis(params.y), axis(params.x),
+                   name_of(active_isa()));
+}
+
+bool is_same_layer(const Node& a, const Node& b) {
+  return a.op == b.op && a.attributes == b.attributes && part(a.operands, 1, 3) == part(b.operands, 1, 3);
+}
+
+bool writes(Tasks tasks, const loops::Location& location) {
+  return std::ranges::any_of(tasks, [&](const loops::Task& task) { return task.outputs[0] == location.storage; });
+}
+
+bool can_pool(Tasks pool, const loops::Task& next) {
+  return is_same_layer(*pool[0].node, *next.node) &&
+         std::ranges::none_of(next.inputs, [&](const loops::Location& input) { return writes(pool, input); });
+}
+
+bool can_chain(Tasks chain, const loops::Task& next) {
+  const Node& first = *chain[0].node;
+  const Node& node = *next.node;
+  // Neither has an algorithm but the direct one.
+  const bool is_depthwise =
+      first.op == Op::conv && first.operands[1].shape()[1] == 1 && !first.attributes.flag("sparse");
+  if ((!is_depthwise && !is_pointwise_conv(first)) || !is_pointwise_conv(node) || is_same_layer(first, node) ||
+      node.operands[0] != chain.back().node->result()) {
+    return false;
+  }
+  Expr weights = element_count(node.operands[1].shape());
+  for (const loops::Task& link : chain) weights = weights + element_count(link.node->operands[1].shape());
+  for (size_t i = 1; i < node.operands.size(); ++i) {
+    const bool at_same_pixel = i == 3 && node.operands[i].is(Op::conv);
+    if (writes(chain, next.inputs[i]) && !at_same_pixel) return false;
+  }
+  return less_equal(weights, kMostChainWeights).is_true();
+}
+
+/// One convolution node.
+struct Convolution : Layer {
+  explicit Convolution(Site& site)
+      : Layer(site),
+        params(conv_params(site.node)),
+        wanted(site.attributes.flag("sparse") ? site.optional_input(3) : std::nullopt),
+        weight(site.packed_input(1, packer(params), layout_of(params))) {}
+
+  static Recipe::Pack packer(const ConvParams& params) {
+    return [params](const Tensor& weight, Workers& workers) {
+      return pack_conv(params, static_cast<const float*>(weight.data), workers);
+    };
+  }
+
+  std::shared_ptr<const PackedConv> packed(Frame& frame) const {
+    return std::static_pointer_cast<const PackedConv>(weight(frame));
+  }
+
+  ConvImage image(Frame& frame) const {
+    return {x.data(frame),
+            out.data(frame),
+            residual_data(frame),
+            x.size(frame, 0),
+            x.size(frame, 1),
+            x.size(frame, 2),
+            wanted ? wanted->data<uint8_t>(frame) : nullptr};
+  }
+
+  std::string geometry() const {
+    return join_text(params.in_channels, ">", params.out_channels, " ", params.y.kernel, "x", params.x.kernel, "/",
+                     params.y.stride);
+  }
+
+  ConvParams params;
+  std::optional<Operand> wanted;
+  Site::Packed weight;
+};
+
+/// Sizes within a factor of about 1.4 share a choice.
+std::string tuning_key(const Convolution& layer, std::span<const ConvImage> images, int threads) {
+  int64_t pixels = 0;
+  for (const ConvImage& image : images) pixels += image.n * image.h * image.w;
+  const auto side = [](int64_t size) { return size <= kLargestExactSide ? std::to_string(size) : "*"; };
+  return join_text(layer.geometry(), " ", side(images[0].h), "x", side(images[0].w), " bucket ",
+                   std::lround(2 * std::log2(pixels + 1)), " of ", images.size(), " ", layout_of(layer.params), " on ",
+                   threads);
+}
+
+ConvAlgorithm choose(Frame& frame, const Convolution& layer, const PackedConv& packed,
+                     std::span<const ConvImage> images) {
+  const ConvAlgorithm cheapest = cheapest_algorithm(packed, images);
+  // A sparse layer's work changes from call to call, and only the cost model can follow that.
+  if (!frame.tuning() || layer.wanted || multiply_adds(packed, cheapest, images) == 0) return cheapest;
+
+  std::vector<ConvAlgorithm> candidates = all_algorithms(packed);
+  std::iter_swap(candidates.begin(), std::ranges::find(candidates, cheapest.name, &ConvAlgorithm::name));
+  std::vector<std::string_view> names(candidates.size());
+  std::ranges::transform(candidates, names.begin(), &ConvAlgorithm::name);
+  const auto run = [&](size_t index) {
+    conv(packed, candidates[index], images, layer.epilogue(frame), frame.workers());
+  };
+  return candidates[frame.tuning()->choose(tuning_key(layer, images, frame.workers().size()), names, run)];
+}
+
+void record(Frame& frame, const Convolution& layer, const PackedConv& packed, ConvAlgorithm algorithm,
+            std::span<const ConvImage> images) {
+  StepRecord* record = frame.record();
+  if (!record) return;
+  std::vector<ConvImage> dense(images.begin(), images.end());
+  for (ConvImage& image : dense) image.wanted = nullptr;
+  record->flops += 2 * multiply_adds(packed, {}, dense);
+  record->executed_flops += 2 * multiply_adds(packed, algorithm, images);
+  record->detail += join_text(record->detail.empty() ? "" : ", ", algorithm.name, layer.wanted ? " sparse " : " ",
+                              layer.geometry(), " on ", images[0].n, "x", images[0].h, "x", images[0].w,
+                              images.size() > 1 ? join_text(" and ", images.size() - 1, " more") : "");
+}
+
+void run_pool(Frame& frame, const std::vector<Convolution>& layers) {
+  std::vector<ConvImage> images(layers.size());
+  std::ranges::transform(layers, images.begin(), [&](const Convolution& layer) { return layer.image(frame); });
+  const auto packed = layers[0].packed(frame);
+  const ConvAlgorithm algorithm = choose(frame, layers[0], *packed, images);
+  conv(*packed, algorithm, images, layers[0].epilogue(frame), frame.workers());
+  record(frame, layers[0], *packed, algorithm, images);
+}
+
+void run_chain(Frame& frame, const std::vector<Convolution>& layers) {
+  std::vector<std::shared_ptr<const PackedConv>> weights;
+  std::vector<ChainLink> links;
+  for (const Convolution& layer : layers) {
+    const PackedConv& packed = *weights.emplace_back(layer.packed(frame));
+    links.push_back({&packed, layer.image(frame), layer.epilogue(frame)});
+    if (frame.record()) record(frame, layer, packed, all_algorithms(packed)[0], {&links.back().image, 1});
+  }
+  conv_chain(links, frame.workers());
+}
+
+}  // namespace
+
+bool is_convolution(const Node& node) { return node.op == Op::conv || node.op == Op::conv_transpose; }
+
+size_t convolutions_in_step(Tasks tasks) {
+  const auto longest = [&](bool (*can_join)(Tasks, const loops::Task&)) {
+    size_t count = 1;
+    while (count < tasks.size() && !tasks[count].loop && can_join(tasks.first(count), tasks[count])) ++count;
+    return count;
+  };
+  return std::max(longest(can_pool), longest(can_chain));
+}
+
+Run lower_convolutions(std::span<Site> sites) {
+  const auto run = is_same_layer(sites.front().node, sites.back().node) ? run_pool : run_chain;
+  return [layers = std::vector<Convolution>(sites.begin(), sites.end()), run](Frame& frame) { run(frame, layers); };
+}
+
+}  // namespace boxwright::cpu

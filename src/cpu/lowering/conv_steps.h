@@ -1,0 +1,18 @@
+// Convolutions that follow each other may share a step: one layer on several inputs, whose tiles are pooled, or a
+// chain of layers that takes each block of pixels through while it is in the cache.
+#pragma once
+
+#include <span>
+
+#include "cpu/lowering/site.h"
+
+namespace boxwright::cpu {
+
+bool is_convolution(const Node& node);
+
+/// How many of `tasks`, of which the first is a convolution, go into its step.
+size_t convolutions_in_step(std::span<const loops::Task> tasks);
+
+Run lower_convolutions(std::span<Site> sites);
+
+}  // namespace boxwright::cpu

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "cpu/dense/epilogue.h"
+#include "cpu/lowering/site.h"
+
+namespace boxwright::cpu {
+
+/// What convolutions and linear layers share.
+struct Layer {
+  explicit Layer(Site& site)
+      : x(site.input(0)),
+        bias(site.input(2)),
+        residual(site.attributes.flag("sparse") ? std::nullopt : site.optional_input(3)),
+        out(site.output()) {
+    if (site.attributes.has("clamp")) {
+      settings.low = static_cast<float>(site.attributes.reals("clamp")[0]);
+      settings.high = static_cast<float>(site.attributes.reals("clamp")[1]);
+    }
+    if (site.attributes.has("activation")) {
+      settings.activation = site.attributes.text("activation") == "silu" ? Activation::silu : Activation::hard_swish;
+    }
+  }
+
+  Epilogue epilogue(Frame& frame) const {
+    Epilogue result = settings;
+    result.bias = bias.data(frame);
+    return result;
+  }
+
+  const float* residual_data(Frame& frame) const { return residual ? residual->data(frame) : nullptr; }
+
+  Operand x;
+  Operand bias;
+  std::optional<Operand> residual;
+  Operand out;
+  Epilogue settings;
+};
+
+}  // namespace boxwright::cpu

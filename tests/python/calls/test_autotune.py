@@ -1,0 +1,125 @@
+import json
+
+import pytest
+import torch
+from support import agreements, assert_same, small_detector
+from torch import nn
+
+import boxwright
+from tools.matching import all_hold
+from tools.workload import PHOTOS, photo
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BOXWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    with torch.no_grad():
+        yield tmp_path / "cache"
+
+
+def network(channels=32):
+    return nn.Sequential(nn.Conv2d(32, channels, 3, padding=1), nn.ReLU(), nn.Conv2d(channels, 32, 3, 2))
+
+
+def tuned(model):
+    return boxwright.compile(model, strict=True, mode="max-autotune")
+
+
+def choices_in(cache):
+    (file,) = cache.iterdir()
+    return json.loads(file.read_text())
+
+
+def algorithms(fast, x):
+    return [kernel.detail.split()[0] for kernel in boxwright.profile(fast, x).kernels if kernel.name == "conv"]
+
+
+def test_choices_are_made_once_for_each_size_bucket_and_kept(cache, capsys):
+    model, x = network(), torch.randn(1, 32, 100, 100)
+    assert_same(tuned(model)(x), model(x), 1e-4)
+    assert "tuned 2 layers" in capsys.readouterr().err
+    assert len(choices_in(cache)) == 2
+
+    fast = tuned(model)
+    fast(x)
+    fast(torch.randn(1, 32, 101, 100))
+    assert capsys.readouterr().err == ""
+    fast(torch.randn(1, 32, 40, 40))
+    assert len(choices_in(cache)) == 4
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "winograd_4x4"])
+def test_a_stored_choice_is_followed(cache, algorithm):
+    model, x = network()[:1], torch.randn(1, 32, 60, 60)
+    tuned(model)(x)
+    (file,) = cache.iterdir()
+    file.write_text(json.dumps(dict.fromkeys(choices_in(cache), algorithm)))
+    fast = tuned(model)
+    assert algorithms(fast, x) == [algorithm]
+    assert_same(fast(x), model(x), 1e-4)
+
+
+def test_the_default_mode_ignores_the_cache(cache):
+    boxwright.compile(network(), strict=True)(torch.randn(1, 32, 20, 20))
+    assert not cache.exists()
+
+
+DAMAGE = {
+    "truncated": lambda text: text[: len(text) // 2].encode(),
+    "binary": lambda text: bytes(range(256)),
+    "other JSON": lambda text: b"[1, 2]",
+    "wrong values": lambda text: json.dumps(dict.fromkeys(json.loads(text), 7)).encode(),
+    "an algorithm for other layers": lambda text: json.dumps(
+        dict.fromkeys(json.loads(text), "winograd_folded_4x4")
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_measured_again(cache, damage, capsys):
+    model, x = network(), torch.randn(1, 32, 20, 20)
+    tuned(model)(x)
+    (file,) = cache.iterdir()
+    file.write_bytes(DAMAGE[damage](file.read_text()))
+    assert_same(tuned(model)(x), model(x), 1e-4)
+    assert capsys.readouterr().err.count("tuned 2 layers") == 2
+    assert len(choices_in(cache)) == 2
+
+
+def test_models_that_share_a_cache_keep_each_others_choices(cache):
+    first, second = tuned(network(32)), tuned(network(48))
+    for fast in (first, second):
+        fast(torch.randn(1, 32, 20, 20))
+    assert len(choices_in(cache)) == 4
+
+
+def test_a_cache_that_cannot_be_written(cache):
+    cache.write_text("a file where the folder should be")
+    model, x = network(), torch.randn(1, 32, 20, 20)
+    with pytest.warns(RuntimeWarning, match="BOXWRIGHT_CACHE_DIR"):
+        assert_same(tuned(model)(x), model(x), 1e-4)
+
+
+def test_an_empty_first_input_and_a_count_that_depends_on_data():
+    head = nn.Sequential(
+        nn.Conv2d(256, 256, 3, padding=1),
+        nn.ReLU(),
+        nn.ConvTranspose2d(256, 256, 2, 2),
+        nn.ReLU(),
+        nn.Conv2d(256, 91, 1),
+    )
+
+    def function(x):
+        return head(x[x[:, 0, 0, 0] > 0])
+
+    fast = tuned(function)
+    for x in (torch.empty(0, 256, 14, 14), -torch.rand(2, 256, 14, 14), torch.randn(6, 256, 14, 14)):
+        assert_same(fast(x), function(x), 1e-4)
+    assert boxwright.stats(fast).compilations == 1
+
+
+def test_a_tuned_detector_agrees():
+    model = small_detector("maskrcnn_resnet50_fpn")
+    fast = tuned(model)
+    results = [agreements(model, fast, [photo(name)])[0] for name in PHOTOS]
+    assert all_hold(results), results
