@@ -41,7 +41,8 @@ class Profile:
         totals = sorted(kinds.items(), key=lambda kind: -sum(kernel.seconds for kernel in kind[1]))
         return "\n".join(
             [
-                f"{self.seconds * 1e3:.1f} ms in {len(self.kernels)} steps; FMA peak {self.peak_flops / 1e9:.0f} GFLOP/s",
+                f"{self.seconds * 1e3:.1f} ms in {len(self.kernels)} steps",
+                f"FMA peak: {self.peak_flops / 1e9:.0f} GFLOP/s",
                 f"{'ms':>9} {'of call':>7} {'GFLOP/s':>8} {'of peak':>7}  step",
                 *(
                     self._row([k], " ".join(filter(None, (k.name, k.detail, k.module and f"at {k.module}"))))
@@ -56,14 +57,12 @@ class Profile:
         """Writes Chrome's trace format, which chrome://tracing and Perfetto open."""
         events = [
             {
-                **{
-                    "name": kernel.name,
-                    "ph": "X",
-                    "pid": 0,
-                    "tid": 0,
-                    "ts": kernel.start * 1e6,
-                    "dur": kernel.seconds * 1e6,
-                },
+                "name": kernel.name,
+                "ph": "X",
+                "pid": 0,
+                "tid": 0,
+                "ts": kernel.start * 1e6,
+                "dur": kernel.seconds * 1e6,
                 "args": {"module": kernel.module, "detail": kernel.detail, **self._rates([kernel])},
             }
             for kernel in self.kernels

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from boxwright import _native
 from boxwright._locks import WEIGHTS_LOCK
-from boxwright._tensors import adopt, export, version_of
+from boxwright._tensors import export, version_of
 from boxwright._tuning import Tuner
 
 
@@ -59,11 +60,11 @@ class Program:
 
     def run(self, parameters: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
         weights = self._current_weights(parameters) or self._prepare(parameters)
-        arrays = [export(tensor) for tensor in inputs]
+        arrays = [to_dlpack(tensor) for tensor in inputs]
         tuner = self._runtime.tuner
         with tuner.call() if tuner else contextlib.nullcontext() as tuning:
             capsules = self.executable.run(weights, arrays, *self._runtime.run_options(), tuning, PROFILE.get())
-        return [adopt(capsule) for capsule in capsules]
+        return [from_dlpack(capsule) for capsule in capsules]
 
     def _stamp(self, parameters: list[Tensor]) -> list[Any]:
         # The weights hold on to the parameters' memory, so no other tensor can have taken one of these addresses.

@@ -14,7 +14,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ _TRUSTED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy", "boxwright"}
 _OPEN_TYPES = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
 _IMPLICIT_NAMES = ("forward", "__call__", "__getattr__", "__getitem__", "__iter__", "__len__", "__enter__")
 _ABSENT = object()
+_MEMOISED = type(functools.cache(id))
 
 
 class _Same:
@@ -72,6 +73,7 @@ class Snapshot:
     def __init__(self, root: object) -> None:
         self.tensors: list[Tensor] = []
         self.namespaces: dict[int, dict[str, Any]] = {}  # The globals of the functions that were looked into.
+        self.memoised: list[Any] = []  # Functions under `functools.cache`, whose contents cannot be seen.
 
         self._dicts: list[dict[Any, Any]] = []
         self._collections: list[Any] = []  # Lists, sets and deques.
@@ -79,7 +81,7 @@ class Snapshot:
         self._entries: list[tuple[Any, str]] = []  # Of globals, modules and classes: only the names that code uses.
         self._arrays: list[Any] = []
 
-        self._tokens: list[Hashable] = []
+        self._tokens: list[object] = []
         self._numbers: dict[int, int] = {}
         self._objects: list[object] = []  # Keeps the ids above from being reused.
         self._labels: list[str] = []
@@ -132,8 +134,8 @@ class Snapshot:
         for cell, value in zip(self._cells, self._cell_contents, strict=True):
             if value is not _ABSENT:
                 cell.cell_contents = value
-        for (owner, name), value, now in zip(self._entries, self._entry_values, self._observe_entries(), strict=True):
-            if now is not value:
+        for (owner, name), value in zip(self._entries, self._entry_values, strict=True):
+            if _mapping(owner).get(name, _ABSENT) is not value:
                 (operator.setitem if isinstance(owner, dict) else setattr)(owner, name, value)
 
     def _observe_entries(self) -> list[object]:
@@ -150,7 +152,7 @@ class Snapshot:
     def _observe_values(self) -> list[object]:
         return [*map(len, self._sized), *map(_placement, self._placed), *(array.tobytes() for array in self._arrays)]
 
-    def _visit(self, value: Any) -> Hashable:
+    def _visit(self, value: Any) -> object:
         """The token for `value`. What it holds is queued."""
         if isinstance(value, CONSTANT_TYPES):
             return constant_identity(value)
@@ -180,10 +182,12 @@ class Snapshot:
         for wrapper, parts in _WRAPPERS.items():
             if isinstance(value, wrapper):
                 self._queue.extend((self._labels[-1], getattr(value, part)) for part in parts)
+                if wrapper is _MEMOISED:
+                    self.memoised.append(value)
                 return wrapper
         return self._visit_object(value)
 
-    def _visit_object(self, value: Any) -> Hashable:
+    def _visit_object(self, value: Any) -> object:
         label = self._labels[-1]
         is_open = isinstance(value, _OPEN_TYPES) or not _is_trusted(type(value).__module__) or _is_hook(value)
         if isinstance(value, dict):
@@ -257,6 +261,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget",),
+    _MEMOISED: ("__wrapped__",),
 }
 
 

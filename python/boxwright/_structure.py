@@ -44,7 +44,7 @@ class Container(NamedTuple):
 Outline = Constant | Container | None  # None stands for a leaf.
 
 
-def constant_identity(value: Any) -> Hashable:
+def constant_identity(value: Any) -> tuple[Any, Any]:
     return type(value), repr(value) if isinstance(value, (float, complex)) else value
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import to_dlpack
 
 from boxwright import _native
 from boxwright._errors import UnsupportedError
@@ -53,9 +51,5 @@ def version_of(tensor: Tensor) -> int:
 
 
 def export(tensor: Tensor) -> object:
-    # The capsule must not hold the tensor itself, whose storage `.data = ...` would replace and free.
+    """A capsule that may be kept: it holds an alias, whose storage `tensor.data = ...` cannot replace and free."""
     return to_dlpack(tensor.detach())
-
-
-def adopt(capsule: Any) -> Tensor:
-    return from_dlpack(capsule)

@@ -15,7 +15,7 @@ import torchvision
 from torch import Tensor, nn
 
 from tools import workload
-from tools.bench import onnx_export
+from tools.bench import classifier, onnx_export
 from tools.paths import CACHE
 
 
@@ -30,7 +30,7 @@ class Case:
     size: tuple[int, int] | None = None
 
     def image(self) -> Tensor:
-        return workload.photo(self.photo)
+        return workload.photo(self.photo, classifier.SIZE if self.model in classifier.NAMES else None)
 
     def weights_file(self) -> Path:
         def fit(path: Path) -> None:
@@ -40,6 +40,8 @@ class Case:
         return self._cached(".pt", (self.detections, self.size), fit)
 
     def load_model(self) -> nn.Module:
+        if self.model in classifier.NAMES:
+            return classifier.build(self.model)
         model = workload.unfitted(self.model, **self._options())
         workload.freeze_as_shipped(self.model, model)
         model.load_state_dict(torch.load(self.weights_file(), weights_only=True), assign=True)

@@ -13,11 +13,13 @@ import torch
 import torchvision
 
 from tools import workload
+from tools.bench import classifier
 from tools.bench.case import Case
 from tools.bench.chart import save_chart
 from tools.bench.contenders import CONTENDERS
 from tools.bench.measure import Settings, footprint, race
 from tools.bench.report import BASELINE, OURS, Machine, Report, Result
+from tools.bench.scaling import measure_scaling
 from tools.bench.worker import ContenderError
 
 _DEFAULT_MODELS = ["maskrcnn_resnet50_fpn", "fcos_resnet50_fpn", "retinanet_resnet50_fpn"]
@@ -34,6 +36,13 @@ def main(arguments: Sequence[str]) -> int:
         for model in options.models:
             for photo in options.photos:
                 case = Case(model, photo, options.detections, options.score_threshold, size)
+                if options.scaling:
+                    ratios = measure_scaling(case, options.threads, options.rounds)
+                    print(
+                        f"{model}, {photo}: " + ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items()),
+                        flush=True,
+                    )
+                    continue
                 report.results.append(_measure(case, options, settings))
                 # A whole run is long, so what is known is kept after each case.
                 _save(report, options.output)
@@ -42,7 +51,8 @@ def main(arguments: Sequence[str]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    print(f"\n{report.as_markdown()}\nThe table, JSON, chart and logs are in {options.output.resolve()}")
+    if report.results:
+        print(f"\n{report.as_markdown()}\nThe table, JSON, chart and logs are in {options.output.resolve()}")
     return 0 if all(map(_boxwright_passed, report.results)) else 1
 
 
@@ -58,8 +68,15 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    detectors = torchvision.models.list_models(torchvision.models.detection)
-    add("--models", nargs="+", default=_DEFAULT_MODELS, choices=detectors, metavar="NAME", help="torchvision detectors")
+    models = [*torchvision.models.list_models(torchvision.models.detection), *classifier.NAMES]
+    add(
+        "--models",
+        nargs="+",
+        default=_DEFAULT_MODELS,
+        choices=models,
+        metavar="NAME",
+        help="torchvision detectors, or resnet50",
+    )
     add("--contenders", nargs="+", default=list(CONTENDERS), choices=CONTENDERS, metavar="NAME", help="who takes part")
     add(
         "--photos", nargs="+", default=[workload.PHOTOS[0]], choices=workload.PHOTOS, metavar="NAME", help="a race each"
@@ -72,13 +89,15 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--avx2", action="store_true", help="hold the contenders that allow it to AVX2")
     add("--size", nargs=2, type=positive, metavar=("MIN", "MAX"), help="replaces the model's min_size and max_size")
     add("--speed-only", action="store_true", help="skip measuring the first call and peak memory")
+    add("--scaling", action="store_true", help="time Boxwright on other threads, batches and sizes instead")
     add("--timeout", type=positive, default=1800, help="seconds after which a silent contender has failed")
     add("--output", type=Path, default=Path("bench-output"), metavar="FOLDER", help="for the results")
     options = parser.parse_args(arguments)
     if options.crowded:
         options.detections, options.score_threshold = 100, 0.0
-    if options.size and any(model.startswith("ssd") for model in options.models):
-        parser.error("--size: the SSD models have a fixed size")
+    has_fixed_size = any(model.startswith("ssd") or model in classifier.NAMES for model in options.models)
+    if has_fixed_size and (options.size or options.scaling):
+        parser.error("--size and --scaling: the SSD models and the classifiers have a fixed size")
     return options
 
 
@@ -90,7 +109,9 @@ def _measure(case: Case, options: argparse.Namespace, settings: Settings) -> Res
     model: Any = case.load_model()
     with torch.no_grad():
         (expected,) = model([case.image()])
-        height, width = model.transform([case.image()])[0].tensors.shape[-2:]
+        height, width = (
+            classifier.SIZE if case.model in classifier.NAMES else model.transform([case.image()])[0].tensors.shape[-2:]
+        )
 
     contenders = {name: CONTENDERS[name] for name in options.contenders}
     result = Result(case, f"{height}x{width}", race(case, expected, contenders, settings, announce))

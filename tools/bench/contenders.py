@@ -82,7 +82,8 @@ def _inductor(case: Case, _threads: int) -> Runner:
     torch._dynamo.config.recompile_limit = 64
     model: Any = case.load_model()
     # In torch 2.16, freezing fails on a convolution that reads the padded batch, so the one copy into it stays eager.
-    model.transform.batch_images = torch.compiler.disable(model.transform.batch_images)
+    if hasattr(model, "transform"):
+        model.transform.batch_images = torch.compiler.disable(model.transform.batch_images)
     compiled, images = torch.compile(model, dynamic=False), [case.image()]
 
     @torch.no_grad()

@@ -62,6 +62,7 @@ def capture(
     importer = _native.Importer(run_so_far, optimistic, native_dtype(torch.get_default_dtype()))
     session = Session(importer, Origins(target), inputs, parameters)
     generators = _random_state()
+    misses = [function.cache_info().misses for function in before.memoised]
     try:
         with patches.applied([*adapter_patches(), *patches.language_patches(before.namespaces.values())]):
             captured = _trace(session, target, outline)
@@ -73,6 +74,9 @@ def capture(
         del after
         if changed:
             before.restore()
+        for function, count in zip(before.memoised, misses, strict=True):
+            if session.alive and function.cache_info().misses != count:
+                function.cache_clear()  # It may hold a traced tensor, which would spoil eager calls too.
 
     if changed:
         raise UnsupportedError(f"the call changes Python state ('{changed}'), which compiled code cannot repeat")

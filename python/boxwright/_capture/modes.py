@@ -30,9 +30,14 @@ def recording(session: Session) -> Iterator[None]:
     skipped = torch._C.DispatchKeySet(_Key.ADInplaceOrView)
     for key in (_Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedTensor):
         skipped = skipped | torch._C.DispatchKeySet(key)
-    with torch.inference_mode(False), torch.enable_grad(), torch._C._ExcludeDispatchKeyGuard(skipped):
-        with _pushed(_Ops(session)), _Functions(session):
-            yield
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch._C._ExcludeDispatchKeyGuard(skipped),
+        _pushed(_Ops(session)),
+        _Functions(session),
+    ):
+        yield
 
 
 @contextlib.contextmanager
@@ -73,7 +78,7 @@ def _default_of(argument: Any) -> Any:
 
 class _Ops(TorchDispatchMode):
     def __init__(self, session: Session) -> None:
-        super().__init__()
+        TorchDispatchMode.__init__(self)
         self.session = session
 
     @classmethod

@@ -107,7 +107,7 @@ def language_patches(namespaces: Iterable[dict[str, Any]]) -> Iterator[Patch]:
     """For every capture. `namespaces` are the globals of the model's own code."""
     yield Patch(torch, "is_grad_enabled", _grad_mode)
     yield Patch(torch, "is_inference_mode_enabled", _grad_mode)
-    shadows = {
+    shadows: dict[str, Callable[..., Any]] = {
         "min": _extreme(torch.sym_min),
         "max": _extreme(torch.sym_max),
         "len": _len,

@@ -20,6 +20,7 @@ from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
 from boxwright._tensors import TORCH_DTYPES, check_device, check_supported, native_dtype
 
+_CPU = torch.device("cpu")
 _current = threading.local()
 
 
@@ -38,8 +39,8 @@ class Traced(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, *_call: Any, **_options: Any) -> Any:  # type: ignore[override]
-        raise Error("a tensor that the model kept while it was being compiled holds no data")
+    def __torch_dispatch__(cls, *_call: Any, **_options: Any) -> Any:
+        raise UnsupportedError("a traced tensor holds no data, and cannot be used on another thread or after the call")
 
 
 class Session:
@@ -109,7 +110,7 @@ class Session:
     def wrap(self, handle: _native.Handle, *, detached: bool = False) -> Traced:
         shape = [to_python(self.importer, size) for size in handle.shape]
         tensor: Traced = Tensor._make_wrapper_subclass(
-            Traced, shape, strides=[0] * len(shape), storage_size=0, dtype=TORCH_DTYPES[handle.dtype], device="cpu"
+            Traced, shape, strides=[0] * len(shape), storage_size=0, dtype=TORCH_DTYPES[handle.dtype], device=_CPU
         )
         tensor.handle, tensor.detached = handle, detached
         self.alive[id(tensor)] = tensor

@@ -175,5 +175,6 @@ def to_python(importer: _native.Importer, value: _native.Scalar) -> Any:
 
 
 def to_native(value: Any) -> _native.Scalar:
-    scalar: _native.Scalar = value.node.value if isinstance(value, SYMBOLIC_TYPES) else value
+    node = getattr(value, "node", None)
+    scalar: _native.Scalar = node.value if isinstance(node, Symbol) else value
     return scalar

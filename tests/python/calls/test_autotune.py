@@ -2,10 +2,10 @@ import json
 
 import pytest
 import torch
-from support import agreements, assert_same, small_detector
 from torch import nn
 
 import boxwright
+from support import agreements, assert_same, small_detector
 from tools.matching import all_hold
 from tools.workload import PHOTOS, photo
 

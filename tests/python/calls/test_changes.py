@@ -5,10 +5,10 @@ import types
 import numpy as np
 import pytest
 import torch
-from support import assert_same, check, compilations, small_network
 from torch import nn
 
 import boxwright
+from support import assert_same, check, compilations, small_network
 
 SETTINGS = types.SimpleNamespace(gain=2.0)
 OFFSET = 1.0

@@ -1,14 +1,15 @@
 """What cannot be compiled is an error under strict=True, and otherwise runs in PyTorch and is reported once."""
 
+import functools
 import random
 import warnings
 
 import pytest
 import torch
-from support import assert_same, check, small_network
 from torch import nn
 
 import boxwright
+from support import assert_same, check, small_network
 
 
 def swallowing(x):
@@ -85,6 +86,12 @@ def test_a_counter_in_the_model_keeps_counting():
     fast = boxwright.compile(Counting())
     with pytest.warns(boxwright.FallbackWarning):
         assert [fast(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_memoised_tensor_is_compiled_and_leaves_the_cache_usable():
+    table = functools.cache(lambda size: torch.arange(size))
+    assert boxwright.compile(lambda x: x + table(3), strict=True)(torch.ones(3)).tolist() == [1, 2, 3]
+    assert table(3).tolist() == [0, 1, 2]
 
 
 def test_a_changed_list_argument():

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 import torch
-from support import assert_same, compilations, small_network
 
 import boxwright
+from support import assert_same, compilations, small_network
 
 MODES = (torch.enable_grad, torch.no_grad, torch.inference_mode)
 

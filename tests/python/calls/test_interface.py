@@ -7,10 +7,10 @@ import weakref
 
 import pytest
 import torch
-from support import assert_same, check, compilations, small_network
 from torch import nn
 
 import boxwright
+from support import assert_same, check, compilations, small_network
 
 Pair = collections.namedtuple("Pair", "low high")
 
@@ -134,8 +134,8 @@ def test_a_compiled_call_runs_no_pytorch_op():
     with torch.no_grad():
         fast(x)
         with torch.profiler.profile() as profile:
-            fast(x)
-    assert {event.name for event in profile.events()} <= {"aten::detach", "detach"}
+            fast(x).relu()
+    assert [event.name for event in profile.events()] == ["aten::relu", "aten::clamp_min"]
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_same, compilations, small_network
 from torch import nn
 
 import boxwright
+from support import assert_same, compilations, small_network
 
 
 def test_threads_share_a_model_from_its_first_call():

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import DETECTORS, agreements, assert_same, compilations, compiled_detector, small_detector
 from torchvision import tv_tensors
 from torchvision.models.detection import transform
 
 import boxwright
+from support import DETECTORS, agreements, assert_same, compilations, compiled_detector, small_detector
 from tools.matching import all_hold, compare
 from tools.workload import PHOTOS, build, photo
 

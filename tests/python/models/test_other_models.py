@@ -3,14 +3,17 @@
 import pytest
 import torch
 import torchvision
-from support import agreements, check, compilations
 from torch import nn
 
 import boxwright
+from support import agreements, check, compilations
 from tools.matching import all_hold
 from tools.workload import PHOTOS, build, photo
 
-CLASSIFIERS = "resnet18 resnext50_32x4d mobilenet_v3_small efficientnet_b0 shufflenet_v2_x0_5 squeezenet1_1 densenet121 convnext_tiny"
+CLASSIFIERS = (
+    "resnet18 resnext50_32x4d mobilenet_v3_small efficientnet_b0 "
+    "shufflenet_v2_x0_5 squeezenet1_1 densenet121 convnext_tiny"
+)
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS.split())

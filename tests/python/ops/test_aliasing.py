@@ -1,8 +1,8 @@
 import pytest
 import torch
-from support import assert_same, check
 
 import boxwright
+from support import assert_same, check
 
 
 def test_a_write_shows_in_every_view():

@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, check
 
 import boxwright
 from boxwright import _native
 from boxwright._capture.session import Session
+from support import assert_same, check
 
 aten = torch.ops.aten
 

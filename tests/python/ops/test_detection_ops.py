@@ -2,12 +2,12 @@ import math
 
 import pytest
 import torch
-from support import assert_same, check
 from torch import nn
 from torchvision import ops
 from torchvision.models.detection import roi_heads
 
 import boxwright
+from support import assert_same, check
 
 
 def random_boxes(count, extent=100.0):
@@ -101,7 +101,7 @@ def test_a_wild_roi_gives_finite_values_and_spares_the_others(bad, sampling_rati
 def test_a_roi_of_no_image_is_an_error(image):
     fast = boxwright.compile(lambda x, rois: ops.roi_align(x, rois, 3), strict=True)
     rois = torch.tensor([[0.0, 1, 1, 5, 5], [image, 1, 1, 5, 5]])
-    message = rf"box 1 names image {image}, but the batch has 2 images \(0 to 1\)\n  at test_detection_ops.py|  at roi_align.py"
+    message = rf"box 1 names image {image}, but the batch has 2 images \(0 to 1\)\n  at roi_align.py:\d+"
     with pytest.raises(boxwright.InputError, match=message):
         fast(torch.rand(2, 3, 8, 8), rois)
     assert fast(torch.rand(2, 3, 8, 8), rois[:1]).shape == (1, 3, 3, 3)

@@ -3,10 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import check, steps_of
 from torch import nn
 from torchvision.models.resnet import Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
+
+from support import check, steps_of
 
 
 def steps(function, *shapes):

@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from support import check, steps_of
 from torch import nn
 
 import boxwright
+from support import check, steps_of
 
 
 def tower(*tail):

@@ -5,9 +5,9 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same
 
 import boxwright
+from support import assert_same
 
 KERNEL = torch.linspace(-1, 1, 27).view(3, 3, 3, 1)
 

@@ -11,6 +11,7 @@ from tools.bench.case import Case
 from tools.bench.contenders import Contender
 from tools.bench.measure import Entry, Settings, footprint, race
 from tools.bench.report import Machine, Report, Result
+from tools.bench.scaling import measure_scaling
 from tools.bench.worker import ContenderError, Worker
 from tools.matching import Agreement
 
@@ -89,6 +90,14 @@ def test_the_table_shows_ratios_failures_and_conditions():
 def test_a_peer_that_escapes_the_avx2_limit_is_not_the_one_to_beat():
     (result,) = json.loads(json.dumps(report_of(avx2=True).as_json()))["results"]
     assert (result["fastest_peer"], result["speed_up_over_fastest_peer"]) == ("openvino", 3.0)
+
+
+@pytest.mark.full
+def test_scaling_gives_a_ratio_for_each_variation(tmp_path, monkeypatch):
+    monkeypatch.setenv("BOXWRIGHT_CACHE_DIR", str(tmp_path))
+    ratios = measure_scaling(Case("fcos_resnet50_fpn", size=(64, 96)), threads=2, rounds=1)
+    assert list(ratios) == ["one thread", "max-autotune", "each image of 8", "each pixel of 10x"]
+    assert min(ratios.values()) > 0
 
 
 @pytest.mark.full
