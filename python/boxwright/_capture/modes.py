@@ -109,7 +109,8 @@ class _Ops(TorchDispatchMode):
             named.update(zip(named.copy(), args, strict=False), **kwargs)
             results = self.session.call(name, named)
             return results if returns_list else results[0] if len(results) == 1 else tuple(results)
-        if not op.has_kernel_for_dispatch_key(_Key.CompositeImplicitAutograd):
+        # The op's own method also counts kernels that only Python knows, and calling one of those so would crash.
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _Key.CompositeImplicitAutograd):
             raise self.session.fail(UnsupportedError(f"{op} is not supported"))
         with _pushed(self):
             return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)

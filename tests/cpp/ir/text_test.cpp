@@ -9,7 +9,7 @@
 namespace boxwright {
 namespace {
 
-constexpr std::string_view kEverything = R"(size s0
+constexpr std::string_view kEverything = R"ir(size s0
 %0 = input() {dtype="float32", index=0, shape=[s0, 4]} : float32[s0, 4]
 require() {condition=less_equal(2, s0), message="needs \22two\22, got {}", values=[s0]}
 %1 = scalar() {dtype="float32", value=-inf} : float32[]
@@ -23,11 +23,9 @@ item(%1) {defines=s2}
 %6 = constant() {data="\00\ff", dtype="uint8", shape=[2]} : uint8[2]
 %7 = iota() {size=s0*s1 - 2*s0 + 3} : int64[s0*s1 - 2*s0 + 3]
 return %5, %6, %7
-)";
+)ir";
 
-TEST(Text, ReadsBackWhatItPrints) {
-  EXPECT_EQ(to_text(parse_graph(kEverything)), kEverything);
-}
+TEST(Text, ReadsBackWhatItPrints) { EXPECT_EQ(to_text(parse_graph(kEverything)), kEverything); }
 
 std::string refusal(const std::string& text) {
   try {

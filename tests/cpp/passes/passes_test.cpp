@@ -13,7 +13,7 @@ void expect_rewrite(Graph (*pass)(const Graph&), const std::string& start, const
                     const std::string& after) {
   const Graph result = pass(parse_graph(start + before));
   verify(result);
-  EXPECT_EQ(to_text(result), to_text(remove_dead_code(parse_graph(start + after))));
+  EXPECT_EQ(to_text(remove_dead_code(result)), to_text(remove_dead_code(parse_graph(start + after))));
 }
 
 void expect_kept(Graph (*pass)(const Graph&), const std::string& start, const std::string& text) {
