@@ -24,7 +24,7 @@ boxwright_layer(ir)
 boxwright_layer(import USES ir)
 boxwright_layer(passes USES ir)
 boxwright_layer(loops USES ir)
-boxwright_layer(runtime USES ir LINKS Threads::Threads)
+boxwright_layer(runtime USES ir LINKS Threads::Threads HOT)
 boxwright_layer(cpu USES loops runtime LINKS boxwright_highway HOT)
 boxwright_layer(api USES import passes cpu)
 

@@ -3,6 +3,6 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS capture.cpp execution.cpp module.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS capture.cpp dict_watch.cpp execution.cpp module.cpp)
 target_link_libraries(_native PRIVATE boxwright_api)
 install(TARGETS _native LIBRARY DESTINATION boxwright)

@@ -29,5 +29,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   boxwright::python::bind_capture(module);
+  boxwright::python::bind_dict_watch(module);
   boxwright::python::bind_execution(module);
 }

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import dataclasses
+import operator
 import threading
 import time
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,9 @@ from boxwright import _native
 from boxwright._locks import WEIGHTS_LOCK
 from boxwright._tensors import export, version_of
 from boxwright._tuning import Tuner
+
+
+_VERSION = operator.attrgetter("_version")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +50,31 @@ class Runtime:
         return self.threads or torch.get_num_threads(), threading.current_thread() is threading.main_thread()
 
 
-class _Prepared(NamedTuple):
+@dataclasses.dataclass
+class _Prepared:
+    """Packed weights, and what the parameters were like when they were read."""
+
     weights: _native.Weights
     parameters: list[Tensor]
-    stamp: list[Any]
+    epoch: int
+    state: object = None  # A state of the model in which the parameters are known to be these, where they were.
+
+    def __post_init__(self) -> None:
+        self._places = _places_of(self.parameters)
+        self._counted = [tensor for tensor in self.parameters if not tensor.is_inference()]
+        self._versions = list(map(_VERSION, self._counted))
+
+    def is_current(self, parameters: list[Tensor], state: object, epoch: int) -> bool:
+        if state is None or state is not self.state:
+            # The weights hold on to the parameters' memory, so no other tensor can have taken one of these addresses.
+            if not all(map(operator.is_, parameters, self.parameters)) or _places_of(parameters) != self._places:
+                return False
+            self.state = state
+        return epoch == self.epoch and list(map(_VERSION, self._counted)) == self._versions and self.weights.unchanged()
+
+
+def _places_of(tensors: list[Tensor]) -> list[object]:
+    return [(tensor.data_ptr(), tensor.stride()) for tensor in tensors]
 
 
 class Program:
@@ -58,41 +83,34 @@ class Program:
         self._runtime = runtime
         self._prepared: _Prepared | None = None
 
-    def run(self, parameters: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
-        weights = self._current_weights(parameters) or self._prepare(parameters)
+    def run(self, parameters: list[Tensor], inputs: list[Tensor], state: object = None) -> list[Tensor]:
+        """`state`, if given, is another object whenever a parameter has been replaced or moved."""
+        weights = self._current_weights(parameters, state) or self._prepare(parameters)
         arrays = [to_dlpack(tensor) for tensor in inputs]
         tuner = self._runtime.tuner
         with tuner.call() if tuner else contextlib.nullcontext() as tuning:
             capsules = self.executable.run(weights, arrays, *self._runtime.run_options(), tuning, PROFILE.get())
         return [from_dlpack(capsule) for capsule in capsules]
 
-    def _stamp(self, parameters: list[Tensor]) -> list[Any]:
-        # The weights hold on to the parameters' memory, so no other tensor can have taken one of these addresses.
-        return [self._runtime.epoch, *((t.data_ptr(), t.stride(), version_of(t)) for t in parameters)]
-
-    def _current_weights(self, parameters: list[Tensor]) -> _native.Weights | None:
+    def _current_weights(self, parameters: list[Tensor], state: object = None) -> _native.Weights | None:
         prepared = self._prepared
-        if prepared and prepared.stamp == self._stamp(parameters) and prepared.weights.unchanged():
-            return prepared.weights
-        return None
+        return prepared.weights if prepared and prepared.is_current(parameters, state, self._runtime.epoch) else None
 
     def _prepare(self, parameters: list[Tensor]) -> _native.Weights:
         runtime = self._runtime
         with WEIGHTS_LOCK:
             if weights := self._current_weights(parameters):
                 return weights
-            start = time.perf_counter()
-            stamp = self._stamp(parameters)
-            versions = [(export(tensor), (stamp[0] << 40) + version_of(tensor)) for tensor in parameters]
-            weights = _native.Weights(self.executable, versions, runtime.cache)
-            # The new weights have taken what they can reuse. The rest goes now, to keep the peak low.
-            for program in list(runtime.programs):
-                if program is self or (
-                    program._prepared and not program._current_weights(program._prepared.parameters)
-                ):
-                    program._prepared = None
+            start, epoch = time.perf_counter(), runtime.epoch
+            versions = [(export(tensor), (epoch << 40) + version_of(tensor)) for tensor in parameters]
+            prepared = _Prepared(_native.Weights(self.executable, versions, runtime.cache), parameters, epoch)
+            # The new weights have taken what they can reuse. Stale ones go now, to keep the peak low.
+            self._prepared = None
+            for other in list(runtime.programs):
+                if other._prepared and not other._current_weights(other._prepared.parameters):
+                    other._prepared = None
             runtime.programs.add(self)
-            weights.prepare(self.executable, runtime.cache, *runtime.run_options())
-            self._prepared = _Prepared(weights, parameters, stamp)
+            prepared.weights.prepare(self.executable, runtime.cache, *runtime.run_options())
+            self._prepared = prepared
             runtime.prepare_seconds += time.perf_counter() - start
-            return weights
+            return prepared.weights

@@ -20,6 +20,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from boxwright import _native
 from boxwright._structure import CONSTANT_TYPES, constant_identity
 from boxwright._tensors import PLAIN_TYPES, is_strided, kind_of
 
@@ -65,10 +66,6 @@ def _is_plain(tensor: Tensor) -> bool:
     return type(tensor) in PLAIN_TYPES and is_strided(tensor)
 
 
-def _placement(tensor: Tensor) -> object:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-
-
 class Snapshot:
     def __init__(self, root: object) -> None:
         self.tensors: list[Tensor] = []
@@ -95,21 +92,25 @@ class Snapshot:
             self._labels.append(label)
             self._tokens.append(self._visit(value))
 
+        self.identity = object()  # Stands for this snapshot where holding it would keep the model's old tensors alive.
         self.signature = tuple(self._tokens)
         self._placed = list(filter(_is_plain, self.tensors))
-        self._sized = [*self._dicts, *self._collections, *map(vars, filter(_is_class, self._owners))]
-        self._filled_dicts = list(filter(None, self._dicts))
-        self._filled = [*self._filled_dicts, *filter(None, self._collections)]
+        self._sized = [*self._collections, *map(vars, filter(_is_class, self._owners))]
+        # An OrderedDict keeps its order apart from its entries.
+        self._ordered = [*self._collections, *(d for d in self._dicts if len(d) > 1 and type(d) is not dict)]
         self._held, self._values = self._observe_objects(), self._observe_values()
         self._copies = [(container, _copy_of(container)) for container in (*self._dicts, *self._collections)]
+        self._dict_watch = _native.DictWatch(self._dicts)
         self._cell_contents = list(map(_contents, self._cells))
         self._entry_values = self._observe_entries()
 
     def is_current(self) -> bool:
         """Whether nothing was assigned since. Writes inside tensors do not count."""
         try:
-            return self._values == self._observe_values() and all(
-                map(operator.is_, self._held, self._observe_objects())
+            return (
+                self._dict_watch.unchanged()
+                and self._values == self._observe_values()
+                and all(map(operator.is_, self._held, self._observe_objects()))
             )
         except RuntimeError:  # Another thread is changing a container.
             return False
@@ -143,14 +144,19 @@ class Snapshot:
 
     def _observe_objects(self) -> list[object]:
         return [
-            *itertools.chain.from_iterable(self._filled),
-            *itertools.chain.from_iterable(map(dict.values, self._filled_dicts)),
+            *itertools.chain.from_iterable(self._ordered),
             *map(_contents, self._cells),
             *self._observe_entries(),
         ]
 
     def _observe_values(self) -> list[object]:
-        return [*map(len, self._sized), *map(_placement, self._placed), *(array.tobytes() for array in self._arrays)]
+        return [
+            *map(len, self._sized),
+            *map(Tensor.data_ptr, self._placed),
+            *map(Tensor.stride, self._placed),
+            *map(operator.attrgetter("shape", "dtype"), self._placed),
+            *(array.tobytes() for array in self._arrays),
+        ]
 
     def _visit(self, value: Any) -> object:
         """The token for `value`. What it holds is queued."""

@@ -25,6 +25,7 @@ class Variant:
         # A parameter is found again by its place in the model, so that a tensor put there later takes over.
         places = {id(tensor): place for place, tensor in enumerate(state.tensors)}
         self._parameters = [places.get(id(tensor), tensor) for tensor in captured.parameters]
+        self._all_watched = all(isinstance(place, int) for place in self._parameters)
         self._outline = captured.outline
         self._leaves = captured.leaves
         self._gradient_sources = captured.gradient_sources
@@ -44,7 +45,7 @@ class Variant:
             wanted = sum(1 << bit for bit, tensor in enumerate(sources) if tensor.requires_grad)
         self._check_writes(sources, wanted)
 
-        outputs = self.program.run(parameters, inputs)
+        outputs = self.program.run(parameters, inputs, state.identity if self._all_watched else None)
         for index, output in self._written_inputs.items():
             _native.copy(export(outputs[output]), export(inputs[index]))
             if not inputs[index].is_inference():

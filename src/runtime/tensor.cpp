@@ -1,6 +1,7 @@
 #include "runtime/tensor.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <functional>
 #include <string_view>
@@ -105,19 +106,22 @@ uint64_t fingerprint(const Tensor& tensor) {
   const auto* bytes = static_cast<const char*>(tensor.data);
   const std::hash<std::string_view> hash;
   if (count * width <= kHashedWholeBytes) {
-    const Tensor dense = densified(tensor);
-    return hash({static_cast<const char*>(dense.data), static_cast<size_t>(count * width)});
+    if (!tensor.is_dense()) return fingerprint(densified(tensor));
+    return hash({bytes, static_cast<size_t>(count * width)});
   }
 
   // The first and last elements, and one from each equal share between. The place in a share varies, since an even
   // spacing could land on the same filter tap every time.
-  std::string samples(bytes, width);
-  samples.append(bytes + offset_of(tensor, count - 1) * width, width);
+  std::array<int64_t, kSamples + 2> positions{0, count - 1};
   const int64_t share = count / kSamples;
-  for (int64_t i = 0; i < kSamples; ++i) {
-    samples.append(bytes + offset_of(tensor, i * share + i * 2654435761 % share) * width, width);
+  for (int64_t i = 0; i < kSamples; ++i) positions[i + 2] = i * share + i * 2654435761 % share;
+  if (!tensor.is_dense()) {
+    for (int64_t& position : positions) position = offset_of(tensor, position);
   }
-  return hash(samples);
+  for (const int64_t position : positions) __builtin_prefetch(bytes + position * width);
+  std::array<char, positions.size() * sizeof(int64_t)> samples{};
+  for (size_t i = 0; i < positions.size(); ++i) std::memcpy(&samples[i * width], bytes + positions[i] * width, width);
+  return hash({samples.data(), positions.size() * width});
 }
 
 }  // namespace boxwright

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 os.environ["BOXWRIGHT_VERIFY"] = "1"
+pytest.register_assert_rewrite("support")
 
 
 def pytest_addoption(parser):

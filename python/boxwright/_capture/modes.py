@@ -188,7 +188,16 @@ def _index(session: Session, function: Any, tensor: Tensor, index: Any, *value: 
         is_integer = isinstance(item, Tensor) and item.dim() == 0 and item.dtype in (torch.int32, torch.int64)
         return session.item(item) if is_integer else item
 
-    return function(tensor, tuple(map(symbolic, index)) if isinstance(index, tuple) else symbolic(index), *value)
+    if not isinstance(index, (tuple, slice, Tensor, torch.SymInt)):
+        return function(tensor, index, *value)
+    rest: list[Any] = []
+    for item in map(symbolic, index if isinstance(index, tuple) else (index,)):
+        # Older versions of PyTorch also ask for the value of a symbolic integer.
+        if isinstance(item, torch.SymInt) and all(isinstance(earlier, slice) for earlier in rest):
+            tensor = torch.ops.aten.select.int(tensor, len(rest), item)
+        else:
+            rest.append(item)
+    return function(tensor, tuple(rest), *value)
 
 
 _Any: Any = Tensor
