@@ -56,6 +56,18 @@ def small_network():
     return model
 
 
+def mask_head():
+    return nn.Sequential(
+        *(
+            nn.Conv2d(256, 256, 3, padding=1),
+            nn.ReLU(),
+            nn.ConvTranspose2d(256, 256, 2, 2),
+            nn.ReLU(),
+            nn.Conv2d(256, 91, 1),
+        )
+    )
+
+
 @functools.cache
 def small_detector(name):
     """A calibrated detector that resizes to a quarter of the usual side. Tests must leave it as they found it."""

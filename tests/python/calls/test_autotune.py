@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import boxwright
-from support import agreements, assert_same, small_detector
+from support import agreements, assert_same, mask_head, small_detector
 from tools.matching import all_hold
 from tools.workload import PHOTOS, photo
 
@@ -101,13 +101,7 @@ def test_a_cache_that_cannot_be_written(cache):
 
 
 def test_an_empty_first_input_and_a_count_that_depends_on_data():
-    head = nn.Sequential(
-        nn.Conv2d(256, 256, 3, padding=1),
-        nn.ReLU(),
-        nn.ConvTranspose2d(256, 256, 2, 2),
-        nn.ReLU(),
-        nn.Conv2d(256, 91, 1),
-    )
+    head = mask_head()
 
     def function(x):
         return head(x[x[:, 0, 0, 0] > 0])

@@ -31,7 +31,7 @@ def test_classifier(name):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("fasterrcnn_mobilenet_v3_large_320_fpn", {}),
+        ("fasterrcnn_mobilenet_v3_large_fpn", {"min_size": 384, "max_size": 640, "rpn_post_nms_top_n_test": 150}),
         ("maskrcnn_resnet50_fpn_v2", {"min_size": 160, "max_size": 256, "rpn_post_nms_top_n_test": 50}),
         ("ssdlite320_mobilenet_v3_large", {}),
     ],

@@ -2,12 +2,11 @@ import math
 
 import pytest
 import torch
-from torch import nn
 from torchvision import ops
 from torchvision.models.detection import roi_heads
 
 import boxwright
-from support import assert_same, check
+from support import assert_same, check, mask_head
 
 
 def random_boxes(count, extent=100.0):
@@ -132,14 +131,6 @@ def test_paste_masks():
 
 @pytest.mark.parametrize("first", [0, 3])
 def test_an_empty_activation_goes_through_the_mask_head(first):
-    head = nn.Sequential(
-        *(
-            nn.Conv2d(256, 256, 3, padding=1),
-            nn.ReLU(),
-            nn.ConvTranspose2d(256, 256, 2, 2),
-            nn.ReLU(),
-            nn.Conv2d(256, 91, 1),
-        )
-    )
+    head = mask_head()
     fast = check(head, *((torch.randn(count, 256, 14, 14),) for count in (first, 3 - first, 1)), tolerance=1e-4)
     assert fast(torch.empty(0, 256, 14, 14)).shape == (0, 91, 28, 28)
