@@ -4,6 +4,7 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
+#include <chrono>
 #include <random>
 #include <string>
 #include <thread>
@@ -32,15 +33,20 @@ Block random_weights(const cpu::ConvParams& params) {
   return random_floats(params.in_channels / params.groups * params.out_channels * params.y.kernel * params.x.kernel);
 }
 
-/// Times `call` after one run that grows the scratch memory.
+/// Times `call` after one run that grows the scratch memory. The peak is a best of many runs, so the call's best run
+/// is what is set against it.
 template <class Call>
 void measure(benchmark::State& state, Workers& workers, double flops, const Call& call) {
   const double peak = cpu::measure_fma_peak(workers);
   call();
-  while (state.KeepRunning()) call();
-  constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
-  state.counters["flops"] = {flops, kRate};
-  state.counters["of_peak"] = {flops / peak, kRate};
+  double best = 0;
+  while (state.KeepRunning()) {
+    const auto start = std::chrono::steady_clock::now();
+    call();
+    best = std::max(best, flops / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  state.counters["flops"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
+  state.counters["of_peak"] = best / std::max(peak, cpu::measure_fma_peak(workers));
 }
 
 void time_conv(benchmark::State& state, const Layer& layer) {

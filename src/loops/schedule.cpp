@@ -14,6 +14,7 @@ namespace {
 
 /// Below this, elements that follow the reduced axes are too few to fill vectors.
 constexpr int64_t kNarrowestColumns = 16;
+constexpr int64_t kMostPlanes = 4;
 
 /// Where the elements of a value are to be written.
 struct Destination {
@@ -138,10 +139,7 @@ class Scheduler {
     if (computing && value.is(Op::concat)) return write_concat(node, to);
     if (computing && value.is(Op::overwrite)) return write_overwrite(node, to);
     if (computing && value.is(Op::scatter)) return write_scatter(node, to);
-    if (computing && value.is(Op::permute)) {
-      const Ints back = inverse_order(node.attributes.integers("order"));
-      return write(node.operands[0], {to.storage, to.offset, permuted(to.strides, back), permuted(to.depth, back)});
-    }
+    if (computing && value.is(Op::permute)) return write_permuted(node, to);
     if (computing && value.is(Op::reshape) && differ_only_in_unit_axes(value.shape(), node.operands[0].shape())) {
       return write(node.operands[0], with_unit_axes_of(node.operands[0].shape(), value.shape(), to));
     }
@@ -162,6 +160,16 @@ class Scheduler {
       result.depth[into[i]] = to.depth[from[i]];
     }
     return result;
+  }
+
+  void write_permuted(const Node& node, const Destination& to) {
+    const Value source = node.operands[0];
+    const Ints back = inverse_order(node.attributes.integers("order"));
+    Destination inner{to.storage, to.offset, permuted(to.strides, back), permuted(to.depth, back)};
+    // Interleaving a few planes, such as a photo's colours, is quicker plane by plane than pixel by pixel.
+    const Expr& run = source.shape()[std::ranges::max_element(inner.depth) - inner.depth.begin()];
+    if (less_equal(run, kMostPlanes).is_true()) inner.depth = axis_range(0, source.rank());
+    write(source, inner);
   }
 
   void write_concat(const Node& node, Destination to) {
