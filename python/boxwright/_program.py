@@ -20,7 +20,6 @@ from boxwright._locks import WEIGHTS_LOCK
 from boxwright._tensors import export, version_of
 from boxwright._tuning import Tuner
 
-
 _VERSION = operator.attrgetter("_version")
 
 
