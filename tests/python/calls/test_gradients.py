@@ -9,7 +9,7 @@ from support import assert_same, compilations, small_network
 MODES = (torch.enable_grad, torch.no_grad, torch.inference_mode)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(MODES))
+@pytest.mark.parametrize("order", list(itertools.permutations(MODES)))
 def test_one_program_serves_the_grad_modes_in_any_order(order):
     model, x = small_network(), torch.rand(1, 3, 8, 8)
     fast = boxwright.compile(model, strict=True)
