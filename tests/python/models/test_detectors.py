@@ -173,7 +173,7 @@ BAD_INPUTS = {
     "empty list": (list, IndexError, "images: an empty list"),
     "no pixels": (lambda: [torch.rand(3, 0, 60)], RuntimeError, r"zero.*images\[0\]: float32\[3, 0, 60\]"),
     "too thin": (lambda: [torch.rand(3, 1, 4000)], RuntimeError, r"would become 0 x 320.*images\[0\]"),
-    "array": (lambda: [photo().numpy()], AttributeError, r"images\[0\]: ndarray"),
+    "array": (lambda: [photo().numpy()], boxwright.UnsupportedError, r"images\[0\]: ndarray"),
     "huge": (lambda: [torch.zeros(()).expand(3, 400_000, 400_000)], MemoryError, r"out of memory.*images\[0\]"),
 }
 
@@ -181,12 +181,12 @@ BAD_INPUTS = {
 @pytest.mark.parametrize("case", BAD_INPUTS)
 @torch.no_grad()
 def test_bad_input_is_named_and_the_next_call_works(case):
-    make_images, eager_error, message = BAD_INPUTS[case]
+    make_images, kind, message = BAD_INPUTS[case]
     fast, good = compiled_detector(MASK_RCNN), [photo(size=(60, 200))]
     expected = fast(good)
     with pytest.raises(boxwright.Error, match=f"(?s){message}") as caught:
         fast(make_images())
-    assert isinstance(caught.value, eager_error)
+    assert isinstance(caught.value, kind)
     assert_same(fast(good), expected, tolerance=0)
 
 
