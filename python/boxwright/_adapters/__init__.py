@@ -9,7 +9,7 @@ from boxwright._capture.patches import Patch
 
 def adapter_patches() -> list[Patch]:
     """The patches for the libraries that are loaded. A model that uses one has imported it already."""
-    if "torchvision" not in sys.modules:
+    if sys.modules.get("torchvision") is None:
         return []
     from boxwright._adapters import torchvision
 
