@@ -52,6 +52,7 @@ class Build:
             self._run_ninja(targets)
             if EXTENSION in targets:
                 self._link_extension()
+                _declare_entry_points()
 
     def program(self, target: str) -> Path:
         return next(path for path in self.folder.rglob(target) if path.is_file())
@@ -117,6 +118,20 @@ def as_checkout_paths(diagnostics: str) -> str:
     workspace = re.escape(str(WORKSPACE))
     diagnostics = re.sub(rf"(?<!\S)(?:{workspace}|\.\.)/source/", "", diagnostics)
     return re.sub(rf"(?<!\S)(?:{workspace}/\w+/)?layers/\w+/", "src/", diagnostics)
+
+
+def _declare_entry_points() -> None:
+    """Gives the checkout the metadata of an installed package, so that torch.compile finds the backend by name."""
+    tables = re.findall(r"^\[project\.entry-points\.(.+)\]\n((?:.+\n)+)", (ROOT / "pyproject.toml").read_text(), re.M)
+    files = {
+        "METADATA": "Metadata-Version: 2.1\nName: boxwright\nVersion: 0\n",
+        "entry_points.txt": "".join(f"[{group}]\n{entries}".replace('"', "") for group, entries in tables),
+    }
+    folder = ROOT / "python" / "boxwright.dist-info"
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        if not (folder / name).exists() or (folder / name).read_text() != text:
+            (folder / name).write_text(text)
 
 
 def _create_workspace() -> None:

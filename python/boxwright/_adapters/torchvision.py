@@ -10,11 +10,11 @@ import torch
 import torchvision
 from torch import Tensor
 from torchvision import tv_tensors
-from torchvision.models.detection import _utils, anchor_utils, roi_heads, transform
+from torchvision.models.detection import _utils, anchor_utils, generalized_rcnn, roi_heads, transform
 from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 
-from boxwright._capture.modes import paused
+from boxwright._capture.ops import paused
 from boxwright._capture.patches import Patch
 from boxwright._capture.session import Session
 from boxwright._tensors import PLAIN_TYPES
@@ -22,6 +22,11 @@ from boxwright._tensors import PLAIN_TYPES
 Original = Callable[..., Any]
 
 PLAIN_TYPES.add(tv_tensors.Image)
+
+
+def models() -> list[type]:
+    detection = torchvision.models.detection
+    return [generalized_rcnn.GeneralizedRCNN, detection.RetinaNet, detection.FCOS, detection.ssd.SSD]
 
 
 def patches() -> list[Patch]:

@@ -15,6 +15,7 @@ from torch import Tensor
 from boxwright import _native
 from boxwright._adapters import adapter_patches
 from boxwright._capture import modes, patches
+from boxwright._capture.ops import paused
 from boxwright._capture.origin import Origins
 from boxwright._capture.session import Session, Traced
 from boxwright._capture.symbols import TEXT_MARK
@@ -56,7 +57,7 @@ def capture(
     parameters: list[Tensor] = []
 
     def run_so_far(graph: _native.Graph) -> Sequence[float]:
-        with modes.paused():
+        with paused():
             return probe(graph, parameters)
 
     importer = _native.Importer(run_so_far, optimistic, native_dtype(torch.get_default_dtype()))

@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
-from boxwright import _native
-from boxwright._capture.session import Session, Traced
-from boxwright._capture.symbols import SYMBOLIC_TYPES
-from boxwright._errors import UnsupportedError
+from boxwright._capture.functions import Functions
+from boxwright._capture.ops import Ops, pushed
+from boxwright._capture.session import Session
 
 _Key = torch._C.DispatchKey
 
@@ -34,186 +28,7 @@ def recording(session: Session) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         torch._C._ExcludeDispatchKeyGuard(skipped),
-        _pushed(_Ops(session)),
-        _Functions(session),
+        pushed(Ops(session)),
+        Functions(session),
     ):
         yield
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """Within a capture, lets tensor ops on real tensors run."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
-
-
-@contextlib.contextmanager
-def _pushed(mode: TorchDispatchMode) -> Iterator[None]:
-    # Entering the mode the usual way also sets flags that every thread sees.
-    _push_mode(mode)
-    try:
-        yield
-    finally:
-        _pop_mode()
-
-
-@functools.cache
-def _schema_of(op: Any) -> tuple[str, bool, tuple[tuple[str, Any], ...], bool]:
-    schema = op._schema
-    namespace, _, name = schema.name.partition("::")
-    # Of overloads that write to arguments, only the in-place and plain `out=` forms have a rule.
-    written = [argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write]
-    known = namespace in ("aten", "torchvision") and _native.supports(name) and written in ([], ["self"], ["out"])
-    known = known and (name, op._overloadname) != ("view", "dtype")
-    defaults = tuple((argument.name, _default_of(argument)) for argument in schema.arguments)
-    return name, known, defaults, len(schema.returns) == 1 and isinstance(schema.returns[0].type, torch.ListType)
-
-
-def _default_of(argument: Any) -> Any:
-    # A schema gives these defaults as bare numbers.
-    if argument.name == "memory_format" and argument.default_value is not None:
-        return torch.contiguous_format
-    return argument.default_value
-
-
-class _Ops(TorchDispatchMode):
-    def __init__(self, session: Session) -> None:
-        TorchDispatchMode.__init__(self)
-        self.session = session
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # PyTorch would import Dynamo, which takes seconds, just to hide this class from it.
-
-    def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
-            return self._record(op, args, kwargs or {})
-
-    def _record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name, known, defaults, returns_list = _schema_of(op)
-        if name in ("item", "_local_scalar_dense"):
-            return self.session.item(args[0])
-        if name == "is_nonzero":
-            return bool(self.session.item(args[0]) != 0)
-        if name in ("lift_fresh", "lift_fresh_copy") and not isinstance(args[0], Traced):
-            with paused():
-                return self.session.add_constant(args[0])
-        if name == "detach_" and isinstance(args[0], Traced):
-            args[0].detached = True
-            return args[0]
-        if op.namespace == "profiler":
-            return op(*args, **kwargs)
-
-        if known:
-            named = dict(defaults)
-            named.update(zip(named.copy(), args, strict=False), **kwargs)
-            results = self.session.call(name, named)
-            return results if returns_list else results[0] if len(results) == 1 else tuple(results)
-        # The op's own method also counts kernels that only Python knows, and calling one of those so would crash.
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _Key.CompositeImplicitAutograd):
-            raise self.session.fail(UnsupportedError(f"{op} is not supported"))
-        with _pushed(self):
-            return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
-
-
-class _Functions(TorchFunctionMode):
-    """Handles the calls that read a tensor's memory or strides, or a size's value, without an ATen op."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self.session = session
-
-    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        handler = _HANDLERS.get(function)
-        if handler is None:
-            return function(*args, **(kwargs or {}))
-        return handler(self.session, function, *args, **(kwargs or {}))
-
-
-def _refuse(session: Session, function: Any, *_args: Any, **_kwargs: Any) -> Any:
-    name = function.__self__.__name__ if function.__name__ in ("__get__", "__set__") else function.__name__
-    raise session.fail(UnsupportedError(f"Tensor.{name} needs the tensor's data, strides or gradient in Python"))
-
-
-def _is_dynamic(data: Any) -> bool:
-    if isinstance(data, (list, tuple)):
-        return any(map(_is_dynamic, data))
-    return isinstance(data, (Tensor, *SYMBOLIC_TYPES))
-
-
-def _from_numbers(data: Any, dtype: torch.dtype | None) -> Tensor:
-    if isinstance(data, (list, tuple)):
-        return torch.stack([_from_numbers(item, dtype) for item in data])
-    if isinstance(data, Tensor):
-        return data.detach().reshape(()).to(dtype or data.dtype)
-    return torch.full((), data, dtype=dtype)
-
-
-def _make_tensor(session: Session, function: Any, *args: Any, **options: Any) -> Any:
-    """torch.tensor and its kin, for data with sizes or tensors in it."""
-    like, data = args[:2] if function is Tensor.new_tensor else (None, args[0] if args else None)
-    if options.get("requires_grad"):
-        _refuse(session, Tensor.requires_grad_)
-    if isinstance(data, Tensor) or not _is_dynamic(data) or len(args) > (1 if like is None else 2):
-        return function(*args, **options)
-    result = _from_numbers(data, options.get("dtype") or (None if like is None else like.dtype))
-    return result.to(options.get("device") or "cpu")
-
-
-def _contiguous(_session: Session, _function: Any, tensor: Tensor, memory_format: Any = torch.contiguous_format) -> Any:
-    return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
-
-
-def _strides(session: Session, function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    plain_question = function is Tensor.is_contiguous and not args and not kwargs
-    if plain_question and session.importer.is_contiguous(session.handle_of(tensor)):
-        return True
-    return _refuse(session, function)
-
-
-def _to_list(session: Session, function: Any, tensor: Tensor) -> Any:
-    return [_to_list(session, function, row) for row in tensor.unbind()] if tensor.dim() else session.item(tensor)
-
-
-def _requires_grad(session: Session, _function: Any, tensor: Tensor) -> bool:
-    return session.requires_grad(tensor)
-
-
-def _index(session: Session, function: Any, tensor: Tensor, index: Any, *value: Any) -> Any:
-    """A tensor that stands for one integer stays symbolic; PyTorch would ask for its value."""
-
-    def symbolic(item: Any) -> Any:
-        if isinstance(item, slice):
-            return slice(symbolic(item.start), symbolic(item.stop), symbolic(item.step))
-        is_integer = isinstance(item, Tensor) and item.dim() == 0 and item.dtype in (torch.int32, torch.int64)
-        return session.item(item) if is_integer else item
-
-    if not isinstance(index, (tuple, slice, Tensor, torch.SymInt)):
-        return function(tensor, index, *value)
-    rest: list[Any] = []
-    for item in map(symbolic, index if isinstance(index, tuple) else (index,)):
-        # Older versions of PyTorch also ask for the value of a symbolic integer.
-        if isinstance(item, torch.SymInt) and all(isinstance(earlier, slice) for earlier in rest):
-            tensor = torch.ops.aten.select.int(tensor, len(rest), item)
-        else:
-            rest.append(item)
-    return function(tensor, tuple(rest), *value)
-
-
-_Any: Any = Tensor
-_REFUSED = (
-    *(_Any.numpy, _Any.__array__, _Any.__dlpack__, _Any.data_ptr, _Any.untyped_storage, _Any.storage),
-    *(_Any.__repr__, _Any.__format__, _Any.__reduce_ex__, _Any.__deepcopy__, _Any.apply_, _Any.map_),
-    *(_Any.backward, _Any.register_hook, _Any.retain_grad, _Any.requires_grad_, torch.autograd.grad),
-    *(_Any.requires_grad.__set__, _Any.data.__set__, _Any.grad.__get__, _Any.grad_fn.__get__),
-)
-_HANDLERS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys(_REFUSED, _refuse),
-    **dict.fromkeys((torch.tensor, torch.as_tensor, _Any.new_tensor), _make_tensor),
-    **dict.fromkeys((_Any.is_contiguous, _Any.stride, _Any.storage_offset), _strides),
-    **dict.fromkeys((_Any.__getitem__, _Any.__setitem__), _index),
-    _Any.contiguous: _contiguous,
-    _Any.tolist: _to_list,
-    _Any.requires_grad.__get__: _requires_grad,
-    _Any.data.__get__: lambda _session, _function, tensor: tensor.detach(),
-}
