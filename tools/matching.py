@@ -6,8 +6,10 @@ compared row by row. Each expected detection is paired with a found one that has
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -25,6 +27,15 @@ _SCORE_TOLERANCE = 1e-3
 _MASK_TOLERANCE = 0.01
 _KEYPOINT_TOLERANCE = 1.5
 _KEYPOINT_SCORE_TOLERANCE = 0.01
+
+# A key of expected detections only: the pixels of their boolean masks that rounding may flip.
+_UNDECIDED = "undecided_pixels"
+_KEYS_OF_FIELDS = {
+    "pred_boxes": "boxes",
+    "pred_classes": "labels",
+    "pred_masks": "masks",
+    "pred_keypoints": "keypoints",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,7 @@ def all_hold(results: Sequence[Agreement]) -> bool:
 
 def compare(expected: Detections, found: Detections) -> Agreement:
     """Compare two of torchvision's results for one image. Raises AssertionError if their forms differ."""
-    _require_same_form(expected, found)
+    _require_same_form({key: value for key, value in expected.items() if key != _UNDECIDED}, found)
     expected_count, found_count = len(expected["scores"]), len(found["scores"])
     if expected_count == 0 or found_count == 0:
         return Agreement(expected_count, found_count, matched=0)
@@ -74,11 +85,18 @@ def compare(expected: Detections, found: Detections) -> Agreement:
         allowed=same_label & (box_errors < _PAIRING_PIXELS) & (score_errors < _PAIRING_SCORE),
     )
 
+    def errors(key: str, row: int, column: int) -> Tensor:
+        reference, candidate = expected[key][row], found[key][column]
+        if reference.dtype != torch.bool:
+            return (reference - candidate).abs()
+        flipped = reference != candidate
+        return flipped & ~expected[_UNDECIDED][row] if _UNDECIDED in expected else flipped
+
     def pairs_beyond(tolerance: float, key: str) -> int:
         if key not in expected:
             return 0
         # Counting the pairs within the tolerance puts NaN on the wrong side.
-        within = sum(bool((expected[key][row] - found[key][column]).abs().max() <= tolerance) for row, column in pairs)
+        within = sum(bool(errors(key, row, column).max() <= tolerance) for row, column in pairs)
         return len(pairs) - within
 
     return Agreement(
@@ -93,6 +111,42 @@ def compare(expected: Detections, found: Detections) -> Agreement:
         ),
         in_order=_is_best_first(found) or not _is_best_first(expected),
     )
+
+
+def compare_instances(expected: Any, found: Any) -> Agreement:
+    """Compare two of detectron2's `Instances`. Masks must be equal, unless `expected` is from `run_as_reference`."""
+    if type(found) is not type(expected) or tuple(found.image_size) != tuple(expected.image_size):
+        raise AssertionError(f"expected Instances of an image of {expected.image_size}, but found {found}")
+    for name, field in found.get_fields().items():
+        if expected.has(name) and type(field) is not type(expected.get(name)):
+            raise AssertionError(f"{name}: expected {type(expected.get(name))}, but found {type(field)}")
+    return compare(from_instances(expected), from_instances(found))
+
+
+def from_instances(instances: Any) -> dict[str, Tensor]:
+    """The fields of detectron2's `Instances` as tensors, under torchvision's names."""
+    fields = instances.get_fields().items()
+    return {_KEYS_OF_FIELDS.get(name, name): getattr(field, "tensor", field) for name, field in fields}
+
+
+def run_as_reference(model: Callable[[Any], Any], inputs: Any) -> Any:
+    """Call a detectron2 model, and note in its `Instances` which pixels of the masks are next to the threshold."""
+    from detectron2.structures import ROIMasks
+
+    paste = ROIMasks.to_bitmasks
+    undecided = []
+
+    def paste_and_note(masks: Any, boxes: Any, height: int, width: int, threshold: float) -> Any:
+        wide, narrow = (paste(masks, boxes, height, width, threshold + sign * _MASK_TOLERANCE) for sign in (-1, 1))
+        undecided.append(wide.tensor != narrow.tensor)
+        return paste(masks, boxes, height, width, threshold)
+
+    with mock.patch.object(ROIMasks, "to_bitmasks", paste_and_note):
+        results = model(inputs)
+    if undecided:
+        for result, pixels in zip(results, undecided, strict=True):
+            result["instances"].set(_UNDECIDED, pixels)
+    return results
 
 
 def _require_same_form(expected: Detections, found: Detections) -> None:

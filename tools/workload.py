@@ -9,7 +9,7 @@ meaningless, but top-k, NMS, RoIAlign and mask pasting all get a realistic amoun
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from importlib import resources
@@ -24,6 +24,13 @@ from torchvision.ops import FrozenBatchNorm2d
 from torchvision.transforms.functional import to_tensor
 
 PHOTOS = ("coffee.png", "astronaut.png", "chelsea.png", "rocket.jpg", "motorcycle_left.png")
+
+DETECTRON2_CONFIGS = {
+    "fcos": "COCO-Detection/fcos_R_50_FPN_1x.py",
+    "retinanet": "COCO-Detection/retinanet_R_50_FPN_1x.yaml",
+    "faster_rcnn": "COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml",
+    "mask_rcnn": "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml",
+}
 
 # Given pretrained weights, torchvision builds these with frozen batch norm, so that is what users compile.
 _SHIPPED_WITH_FROZEN_NORM = frozenset(
@@ -74,6 +81,47 @@ def freeze_as_shipped(name: str, model: nn.Module) -> None:
                 replacement = FrozenBatchNorm2d(norm.num_features, norm.eps)
                 replacement.load_state_dict(norm.state_dict())
                 parent.add_module(attribute, replacement)
+
+
+def build_detectron2(config: str, seed: int = 0, overrides: Mapping[str, object] | None = None) -> nn.Module:
+    """The model of a config in detectron2's zoo, with its layers fitted. It takes a list of `detectron2_input`s.
+
+    `overrides` are keyed as the config is: "MODEL.FPN.OUT_CHANNELS" for YAML, "model.num_classes" for Python.
+    """
+    torch.manual_seed(seed)
+    model = unfitted_detectron2(config, overrides)
+    small_photos = [detectron2_input(name, (_FITTING_SIDE, _FITTING_SIDE)) for name in PHOTOS]
+    with torch.no_grad():
+        normalise_layers(model, lambda: model(small_photos))
+    return model
+
+
+def unfitted_detectron2(config: str, overrides: Mapping[str, object] | None = None) -> nn.Module:
+    """The model of a config in detectron2's zoo, in eval mode, with its initial weights and nothing downloaded."""
+    from detectron2 import model_zoo
+    from detectron2.config import instantiate
+    from detectron2.modeling import build_model
+    from omegaconf import OmegaConf  # type: ignore[import-not-found]
+
+    settings = model_zoo.get_config(config)
+    model: nn.Module
+    if config.endswith(".py"):
+        if OmegaConf.select(settings, "model.head.norm") == "GN":
+            # The head tries its norm on one channel, and PyTorch no longer lets that have 32 groups.
+            settings.model.head.norm = lambda channels: nn.GroupNorm(min(channels, 32), channels)
+        for key, value in (overrides or {}).items():
+            OmegaConf.update(settings, key, value)
+        model = instantiate(settings.model)
+    else:
+        for key, value in {"MODEL.DEVICE": "cpu", **(overrides or {})}.items():
+            settings.merge_from_list([key, value])
+        model = build_model(settings)
+    return model.eval()
+
+
+def detectron2_input(name: str = PHOTOS[0], size: tuple[int, int] | None = None) -> dict[str, Tensor]:
+    """`photo(name, size)` as detectron2's models take it: blue first, and from 0 to 255."""
+    return {"image": 255 * photo(name, size).flip(0)}
 
 
 def normalise_layers(model: nn.Module, run: Callable[[], object]) -> None:

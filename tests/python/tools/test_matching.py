@@ -107,3 +107,14 @@ def test_misses_on_most_images_are_a_fault():
     assert all_hold([exact] * 3 + [one_miss] * 2)
     assert not all_hold([exact] * 2 + [one_miss] * 3)
     assert not all_hold([exact] * 4 + [two_misses])
+
+
+def test_a_boolean_mask_may_differ_only_where_it_is_undecided():
+    expected = detections(3)
+    expected["masks"] = expected["masks"] > 0.5
+    flipped = torch.zeros_like(expected["masks"])
+    flipped[1, 0, 2, 3] = True
+    found = rows(expected | {"masks": expected["masks"] ^ flipped}, [1, 0, 2])
+    assert compare(expected, found).masks_off == 1
+    assert compare(expected | {"undecided_pixels": flipped}, found).masks_off == 0
+    assert compare(expected | {"undecided_pixels": ~flipped}, found).masks_off == 1
