@@ -89,6 +89,14 @@ Value Call::value_of(const Argument& operand, DType dtype) {
   return operand.is_tensor() ? b.cast(operand.tensor(), dtype) : b.scalar(operand.number(), dtype);
 }
 
+Value Call::stored(const Argument& operand, DType dtype) {
+  return b.cast(value_of(operand, is_half_type(dtype) && !operand.is_tensor() ? DType::f32 : dtype), dtype);
+}
+
+Value Call::carried_as(Value x, DType dtype) {
+  return x.dtype() == dtype ? x : b.add(Op::cast, {x}, {{"dtype", dtype}, {"implicit", true}});
+}
+
 Values Call::operands(const Argument::List& operands, DType dtype) {
   Values values;
   for (const Argument& operand : operands) values.push_back(value_of(operand, dtype));
@@ -177,7 +185,7 @@ void Call::require_float32(const Values& values) const {
       bad_input(name_, ": expected operands of one dtype, got ", values[0].dtype(), " and ", value.dtype());
     }
   }
-  if (values[0].dtype() != DType::f32) unsupported(name_, ": only float32 is compiled, not ", values[0].dtype());
+  if (!computes_in_float32(values[0].dtype())) unsupported(name_, ": ", values[0].dtype(), " is not compiled");
 }
 
 }  // namespace boxwright::import

@@ -51,6 +51,10 @@ class Call {
 
   /// A tensor or number as a value of `dtype`.
   Value value_of(const Argument& operand, DType dtype);
+  /// Like `value_of`, for what a tensor is filled with: a number is rounded to a half type, which an operand is not.
+  Value stored(const Argument& operand, DType dtype);
+  /// A cast between a half type and float32 that the user did not ask for, and so need not round.
+  Value carried_as(Value x, DType dtype);
   /// The operands as `dtype`, broadcast together.
   Values operands(const Argument::List& operands, DType dtype);
   Values broadcast(Values values);
@@ -67,7 +71,7 @@ class Call {
 
   void require(const Expr& condition, const std::string& message, const Shape& values = {});
   void require_rank(Value x, int64_t fewest, int64_t most, const std::string& what) const;
-  /// For ops whose kernels have no other dtype.
+  /// For ops whose kernels compute in float32 alone, which serves the half types too.
   void require_float32(const Values& values) const;
   Type hinted(Value x) const { return {x.dtype(), sizes.hinted(x.shape())}; }
 
@@ -86,5 +90,8 @@ class Call {
 };
 
 DType promote(DType a, DType b);
+
+constexpr bool is_half_type(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+constexpr bool computes_in_float32(DType dtype) { return dtype == DType::f32 || is_half_type(dtype); }
 
 }  // namespace boxwright::import

@@ -14,14 +14,7 @@ std::optional<std::string> functional_form(const std::string& name) {
   return name.ends_with('_') ? std::optional(name.substr(0, name.size() - 1)) : std::nullopt;
 }
 
-void check_dtype(DType dtype) {
-  if (dtype == DType::f16 || dtype == DType::bf16) unsupported(dtype, " tensors are not compiled; use float32");
-}
-
-Attributes source(DType dtype, Shape shape) {
-  check_dtype(dtype);
-  return {{"dtype", dtype}, {"shape", std::move(shape)}};
-}
+Attributes source(DType dtype, Shape shape) { return {{"dtype", dtype}, {"shape", std::move(shape)}}; }
 
 bool asks_for_other_strides(const Call& call) {
   return call.has("memory_format") && call["memory_format"].text().starts_with("channels_last");
@@ -135,7 +128,6 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
   Call call(name, std::move(contents), builder_, context_);
   Values results = rule.build(call);
   for (Value& result : results) {
-    check_dtype(result.dtype());
     const bool unchanged = rule.aliasing == Aliasing::convert && result == call.self() && !call.flag("copy");
     const bool keeps_strides = !call.has("memory_format") || call["memory_format"].text() == "preserve_format";
     if (unchanged && keeps_strides) {

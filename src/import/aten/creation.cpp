@@ -6,9 +6,9 @@ namespace boxwright::import {
 namespace {
 
 /// What a factory fills with. An "empty" tensor is zero, so that results repeat.
-Expr fill_of(const Call& c) {
-  if (c.has("fill_value")) return c["fill_value"].number();
-  return c.name().find("ones") != std::string::npos ? 1 : 0;
+Value filled(Call& c, const Shape& shape, DType otherwise) {
+  const Argument implied{Expr(c.name().find("ones") != std::string::npos ? 1 : 0)};
+  return c.b.expand(c.stored(c.has("fill_value") ? c["fill_value"] : implied, c.dtype_or(otherwise)), shape);
 }
 
 Value arange(Call& c) {
@@ -76,21 +76,20 @@ Value converted(Call& c) {
 }  // namespace
 
 void add_creation_rules(Rules& rules) {
-  rules.add({"empty", "zeros", "ones", "full"}, [](Call& c) {
-    return c.b.full(c.checked_shape(c["size"]), fill_of(c), c.dtype_or(c.common_dtype({c["fill_value"]})));
-  });
+  rules.add({"empty", "zeros", "ones", "full"},
+            [](Call& c) { return filled(c, c.checked_shape(c["size"]), c.common_dtype({c["fill_value"]})); });
   rules.add({"new_empty", "new_zeros", "new_ones", "new_full"},
-            [](Call& c) { return c.b.full(c.checked_shape(c["size"]), fill_of(c), c.dtype_or(c.self().dtype())); });
+            [](Call& c) { return filled(c, c.checked_shape(c["size"]), c.self().dtype()); });
   rules.add({"empty_like", "zeros_like", "ones_like", "full_like", "zero"},
-            [](Call& c) { return c.b.full(c.self().shape(), fill_of(c), c.dtype_or(c.self().dtype())); });
-  rules.add({"scalar_tensor"}, [](Call& c) { return c.b.scalar(c.at(0).number(), c.dtype_or(c.default_float())); });
+            [](Call& c) { return filled(c, c.self().shape(), c.self().dtype()); });
+  rules.add({"scalar_tensor"}, [](Call& c) { return c.stored(c.at(0), c.dtype_or(c.default_float())); });
   rules.add({"arange"}, arange);
   rules.add({"linspace"}, linspace);
   rules.add({"eye"}, eye);
   rules.add({"tril", "triu"}, triangle);
 
   rules.add({"fill", "copy"},
-            [](Call& c) { return c.broadcast_to(c.value_of(c.at(1), c.self().dtype()), c.self().shape()); });
+            [](Call& c) { return c.broadcast_to(c.stored(c.at(1), c.self().dtype()), c.self().shape()); });
   rules.add({"clone", "_to_copy"}, converted);
   rules.add({"to", "type_as"}, converted, Aliasing::convert);
 }

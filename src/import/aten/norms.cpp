@@ -4,9 +4,22 @@
 namespace boxwright::import {
 namespace {
 
+/// The input's dtype, unless it is a half type and the parameters are float32.
+DType parameter_dtype(Call& c) {
+  for (const char* name : {"weight", "bias", "running_mean"}) {
+    if (c.has(name) && c[name].tensor().dtype() == DType::f32 && is_half_type(c.self().dtype())) return DType::f32;
+  }
+  return c.self().dtype();
+}
+
+Value input(Call& c) {
+  if (!is_float(c.self().dtype())) bad_input(c.name(), ": expected a floating-point input, got ", c.self().dtype());
+  return c.carried_as(c.self(), parameter_dtype(c));
+}
+
 /// An optional vector of `size` elements.
 Value vector_or(Call& c, std::string_view name, const Expr& size, int64_t otherwise) {
-  const DType dtype = c.self().dtype();
+  const DType dtype = parameter_dtype(c);
   if (!c.has(name)) return c.b.full({size}, otherwise, dtype);
   const Value given = c[name].tensor();
   const Expr count = element_count(given.shape());
@@ -18,8 +31,7 @@ Value vector_or(Call& c, std::string_view name, const Expr& size, int64_t otherw
 /// The input, with as many channels as the vector `name`, if there is one.
 Value channel_input(Call& c, std::string_view name) {
   c.require_rank(c.self(), 2, 64, "the input");
-  if (!is_float(c.self().dtype())) bad_input(c.name(), ": expected a floating-point input, got ", c.self().dtype());
-  return c.has(name) ? c.with_size(c.self(), 1, element_count(c[name].tensor().shape()), "channels") : c.self();
+  return c.has(name) ? c.with_size(input(c), 1, element_count(c[name].tensor().shape()), "channels") : input(c);
 }
 
 Value with_running_statistics(Call& c) {
@@ -57,7 +69,7 @@ Value instance_norm(Call& c) {
 }
 
 Value layer_norm(Call& c) {
-  Value x = c.self();
+  Value x = input(c);
   const Shape normalised = c["normalized_shape"].numbers();
   c.require_rank(x, std::ssize(normalised), 64, "the input");
   c.require_float32({x});
@@ -74,10 +86,13 @@ Value layer_norm(Call& c) {
 }  // namespace
 
 void add_norm_rules(Rules& rules) {
-  rules.add({"batch_norm"}, batch_norm);
-  rules.add({"instance_norm"}, instance_norm);
-  rules.add({"group_norm"}, [](Call& c) { return in_groups(c, channel_input(c, "weight"), c["num_groups"].number()); });
-  rules.add({"layer_norm"}, layer_norm);
+  const auto norm = [&](std::initializer_list<const char*> names, auto build) {
+    rules.add(names, [=](Call& c) { return c.carried_as(build(c), c.self().dtype()); });
+  };
+  norm({"batch_norm"}, batch_norm);
+  norm({"instance_norm"}, instance_norm);
+  norm({"group_norm"}, [](Call& c) { return in_groups(c, channel_input(c, "weight"), c["num_groups"].number()); });
+  norm({"layer_norm"}, layer_norm);
 }
 
 }  // namespace boxwright::import

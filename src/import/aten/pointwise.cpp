@@ -70,10 +70,15 @@ Value against_infinity(Call& c, Op op, bool otherwise) {
   return c.with_number(op, c.b.add(Op::abs, {c.self()}), Expr::real(kInfinity));
 }
 
+double largest_finite(DType dtype) {
+  if (is_half_type(dtype)) return dtype == DType::f16 ? 0x1.ffcp15 : 0x1.fep127;
+  return dtype == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+}
+
 Value nan_to_num(Call& c) {
   Value x = c.self();
   if (!is_float(x.dtype())) return x;
-  const double most = x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+  const double most = largest_finite(x.dtype());
   const auto replace = [&](Value condition, const char* name, double otherwise) {
     x = c.b.add(Op::where, {condition, c.b.full_like(x, c.has(name) ? c[name].number() : Expr::real(otherwise)), x});
   };

@@ -144,7 +144,7 @@ Value mean_keeping(Call& call, Value x, const Ints& axes) {
 }
 
 Value softmax(Call& call, Value x, int64_t axis) {
-  if (x.dtype() == DType::f32) return along_axis(call, Op::softmax, x, axis)[0];
+  if (computes_in_float32(x.dtype())) return along_axis(call, Op::softmax, x, axis)[0];
   const Ints axes = x.rank() == 0 ? Ints{} : Ints{axis};
   const Value powers = call.b.add(Op::exp, {minus(call.b, x, reduce_keeping(call.b, Op::reduce_max, x, axes))});
   return call.b.add(Op::div, {powers, call.b.expand(reduce_keeping(call.b, Op::reduce_sum, powers, axes), x.shape())});
