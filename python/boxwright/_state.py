@@ -94,6 +94,7 @@ class Snapshot:
 
         self.identity = object()  # Stands for this snapshot where holding it would keep the model's old tensors alive.
         self.signature = tuple(self._tokens)
+        self.modules = {id(value): value for value in self._objects if issubclass(type(value), torch.nn.Module)}
         self._placed = list(filter(_is_plain, self.tensors))
         self._sized = [*self._collections, *map(vars, filter(_is_class, self._owners))]
         # An OrderedDict keeps its order apart from its entries.
