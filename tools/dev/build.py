@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from tools.dev import system
-from tools.dev.environment import Environment
+from tools.dev.environment import Detectron2Environment, Environment
 from tools.dev.system import DevError, locked, output_of, run_step
 from tools.paths import CACHE, ROOT
 
@@ -95,6 +95,11 @@ class Build:
     def _link_extension(self) -> None:
         built = max((self.folder / "python").rglob(f"{EXTENSION}*.so"), key=lambda path: path.stat().st_mtime)
         link = ROOT / "python" / "boxwright" / f"{EXTENSION}.so"
+        # A Python prefers the name that is tagged with its version, so two can share the checkout.
+        if "BOXWRIGHT_CORE" in self._settings:
+            link = link.with_name(built.name)
+        else:
+            link.with_name(built.name).unlink(missing_ok=True)
         if link.resolve() != built.resolve():
             link.unlink(missing_ok=True)
             link.symlink_to(built)
@@ -102,6 +107,17 @@ class Build:
 
 def host_build() -> Build:
     return Build("host", os.environ.get("CXX", "c++"), {"Python_EXECUTABLE": str(Environment().python)})
+
+
+def extension_build(environment: Detectron2Environment) -> Build:
+    """Only the bindings, for another Python. They link the host build's libraries, which must be up to date."""
+    (nanobind,) = Environment().folder.glob("lib/python*/site-packages/nanobind/cmake")
+    settings = {
+        "Python_EXECUTABLE": environment.python,
+        "BOXWRIGHT_CORE": host_build().folder,
+        "nanobind_ROOT": nanobind,
+    }
+    return Build("detectron2", os.environ.get("CXX", "c++"), {name: str(path) for name, path in settings.items()})
 
 
 def neon_build() -> Build:

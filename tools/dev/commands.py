@@ -7,9 +7,12 @@ usage: ./dev COMMAND [ARGUMENTS]
     --full                   include the slow, full-size tests
     --only cpp|python        run one of the two; with cpp, other arguments go to GoogleTest
     --torch VERSION          run the Python tests in a second environment that has this torch
+    --detectron2             run detectron2's tests and a quick core set, in an environment from conda-forge
   bench                    time Boxwright beside other runtimes (--help for options)
+    --detectron2             in the environment that has detectron2
   bench --kernels [ARGS]   time single kernels; arguments go to Google Benchmark
   python [ARGS]            run Python here, with this checkout's package built
+    --detectron2             as the first argument: in the environment that has detectron2
   lint [CHECK...]          run clang-format, ruff, mypy and clang-tidy, or those named
   format                   reformat all C++ and Python
   neon [GOOGLETEST_ARGS]   build the C++ tests for AArch64 and run them under emulation
@@ -30,8 +33,17 @@ from pathlib import Path
 from typing import NoReturn
 
 from tools.dev import system, tidy
-from tools.dev.build import EXTENSION, KERNEL_BENCHMARKS, TESTS, TOOLCHAIN, WORKSPACE, host_build, neon_build
-from tools.dev.environment import Environment, missing_python_packages
+from tools.dev.build import (
+    EXTENSION,
+    KERNEL_BENCHMARKS,
+    TESTS,
+    TOOLCHAIN,
+    WORKSPACE,
+    extension_build,
+    host_build,
+    neon_build,
+)
+from tools.dev.environment import Detectron2Environment, Environment, Prefix, missing_python_packages
 from tools.dev.system import DevError, say
 from tools.paths import ROOT
 
@@ -43,22 +55,31 @@ def demo(arguments: list[str]) -> NoReturn:
 
 
 def python(arguments: list[str]) -> NoReturn:
-    environment = _environment_with_boxwright("dev", "bench")
-    _exec([str(environment.python), *arguments], environment.variables())
+    detectron2 = arguments[:1] == ["--detectron2"]  # Later arguments are the script's own.
+    environment = _detectron2_environment() if detectron2 else _environment_with_boxwright("dev", "bench")
+    _exec([str(environment.python), *arguments[detectron2:]], environment.variables())
 
 
 def bench(arguments: list[str]) -> NoReturn:
     if "--kernels" in arguments:
         arguments.remove("--kernels")
         _exec([str(_built_program(KERNEL_BENCHMARKS)), *arguments], dict(os.environ))
+    if "--detectron2" in arguments:
+        arguments.remove("--detectron2")
+        _exec_tool(_detectron2_environment(), "tools.bench", arguments)
     _exec_tool(_environment_with_boxwright("dev", "bench"), "tools.bench", arguments)
 
 
 def test(arguments: list[str]) -> NoReturn:
     parser = argparse.ArgumentParser(prog="./dev test", add_help=False, allow_abbrev=False)
     parser.add_argument("--only", choices=["cpp", "python"])
-    parser.add_argument("--torch")
+    second_environment = parser.add_mutually_exclusive_group()
+    second_environment.add_argument("--torch")
+    second_environment.add_argument("--detectron2", action="store_true")
     options, arguments = parser.parse_known_args(arguments)
+
+    if options.detectron2 and options.only != "cpp":
+        _exec_pytest(_detectron2_environment(), ["--detectron2", *arguments])
 
     if options.only != "python":
         cpp_arguments = [argument for argument in arguments if argument != "--full"] if options.only else []
@@ -70,8 +91,7 @@ def test(arguments: list[str]) -> NoReturn:
     environment = Environment(options.torch)
     _environment_with_boxwright("dev", "bench")
     environment.provide("dev")
-    os.chdir(ROOT)
-    _exec([str(environment.python), "-m", "pytest", *arguments], environment.variables())
+    _exec_pytest(environment, arguments)
 
 
 def lint(arguments: list[str]) -> int:
@@ -133,6 +153,14 @@ def _environment_with_boxwright(*groups: str) -> Environment:
     return environment
 
 
+def _detectron2_environment() -> Detectron2Environment:
+    environment = Detectron2Environment()
+    environment.provide()
+    _environment_with_boxwright("dev")
+    extension_build(environment).make(EXTENSION)
+    return environment
+
+
 def _built_program(target: str) -> Path:
     system.require(*system.missing(*TOOLCHAIN))
     build = host_build()
@@ -164,7 +192,12 @@ def _linter_passes(*command: str) -> bool:
     return subprocess.call([str(environment.python), "-m", *command], cwd=ROOT) == 0
 
 
-def _exec_tool(environment: Environment, module: str, arguments: list[str]) -> NoReturn:
+def _exec_pytest(environment: Prefix, arguments: list[str]) -> NoReturn:
+    os.chdir(ROOT)
+    _exec([str(environment.python), "-m", "pytest", *arguments], environment.variables())
+
+
+def _exec_tool(environment: Prefix, module: str, arguments: list[str]) -> NoReturn:
     # With `-m`, a `tools` package in the caller's directory would be found before this checkout's.
     start = f"import runpy, sys; sys.path[0] = {str(ROOT)!r}; runpy.run_module({module!r}, run_name='__main__')"
     _exec([str(environment.python), "-c", start, *arguments], environment.variables())

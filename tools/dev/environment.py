@@ -1,4 +1,4 @@
-"""The virtual environments. They hold only third-party packages, so every checkout can share them."""
+"""The Python environments. They hold only third-party packages, so every checkout can share them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import os
 import re
+import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -23,15 +24,35 @@ def missing_python_packages() -> list[str]:
     return [f"python3.{sys.version_info.minor}-{part}" for part, found in present.items() if not found]
 
 
-class Environment:
+class Prefix:
+    """A folder with a Python and its packages."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = CACHE / name
+        self.python = self.folder / "bin" / "python"
+
+    def variables(self) -> dict[str, str]:
+        """The caller's variables, with this environment active and this checkout's code importable."""
+
+        def search_path(*entries: Path | str | None) -> str:
+            return os.pathsep.join(str(entry) for entry in entries if entry)
+
+        return os.environ | {
+            "VIRTUAL_ENV": str(self.folder),
+            "PATH": search_path(self.python.parent, os.environ.get("PATH")),
+            # `tools` is a common name, so the caller's own comes first.
+            "PYTHONPATH": search_path(ROOT / "python", os.environ.get("PYTHONPATH"), ROOT),
+        }
+
+
+class Environment(Prefix):
     """The main environment, or with `torch` (such as "2.10") a second one that has that release."""
 
     def __init__(self, torch: str | None = None) -> None:
         if torch is not None and not re.fullmatch(r"\d+\.\d+(\.\d+)?", torch):
             raise DevError(f"--torch: expected a version such as 2.10, but got '{torch}'")
+        super().__init__(f"venv-torch-{torch}" if torch else "venv")
         self._pins = [f"torch=={torch}.*"] if torch else []
-        self.folder = CACHE / (f"venv-torch-{torch}" if torch else "venv")
-        self.python = self.folder / "bin" / "python"
 
     def provide(self, *groups: str) -> None:
         """Install these dependency groups of pyproject.toml, unless they were installed since it last changed."""
@@ -53,15 +74,30 @@ class Environment:
             for group in stale:
                 stamps[group].write_text(fingerprint)
 
-    def variables(self) -> dict[str, str]:
-        """The caller's variables, with this environment active and this checkout's code importable."""
 
-        def search_path(*entries: Path | str | None) -> str:
-            return os.pathsep.join(str(entry) for entry in entries if entry)
+class Detectron2Environment(Prefix):
+    """detectron2 is not on PyPI. conda-forge builds it for the oldest PyTorch that Boxwright supports."""
 
-        return os.environ | {
-            "VIRTUAL_ENV": str(self.folder),
-            "PATH": search_path(self.python.parent, os.environ.get("PATH")),
-            # `tools` is a common name, so the caller's own comes first.
-            "PYTHONPATH": search_path(ROOT / "python", os.environ.get("PYTHONPATH"), ROOT),
-        }
+    _PACKAGES = (
+        *("python=3.12", "detectron2=0.6", "pytorch=2.10=cpu*", "torchvision"),
+        *("hypothesis", "matplotlib-base", "pytest", "rich", "scikit-image"),
+    )
+
+    def __init__(self) -> None:
+        super().__init__("conda-detectron2")
+
+    def provide(self) -> None:
+        stamp = self.folder / "installed"
+        with locked(self.folder.name):
+            if stamp.exists() and stamp.read_text() == repr(self._PACKAGES):
+                return
+            installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+            if installer is None:
+                raise DevError("--detectron2 needs micromamba, mamba or conda, since detectron2 is not on PyPI")
+            say(f"installing detectron2 from conda-forge into {self.folder}; the first time, this can take minutes")
+            action = "install" if (self.folder / "conda-meta" / "history").exists() else "create"
+            if action == "create":
+                shutil.rmtree(self.folder, ignore_errors=True)  # What an interrupted attempt left.
+            channel = ("--override-channels", "--channel", "conda-forge")
+            run_step(installer, action, "--yes", "--quiet", "--prefix", self.folder, *channel, *self._PACKAGES)
+            stamp.write_text(repr(self._PACKAGES))
