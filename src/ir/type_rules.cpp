@@ -67,6 +67,18 @@ Types positions(const Node& node) {
   return {{DType::i64, {count}}};
 }
 
+void expect_floats(Value value, const Shape& shape) {
+  ensure(is_float(value.dtype()), "expected floats, got ", value.type());
+  expect(value, value.dtype(), shape);
+}
+
+/// Of `count` RoIs pooled from maps of `channels`.
+Shape pooled_shape(const Node& node, const Expr& count, const Expr& channels) {
+  const Shape& size = pair(node, "size");
+  const bool by_position = node.attributes.flag("position_sensitive");
+  return {count, size[0], size[1], by_position ? floor_div(channels, size[0] * size[1]) : channels};
+}
+
 }  // namespace
 
 Types declared(const Node& node) {
@@ -213,6 +225,28 @@ Types matmul(const Node& node) {
   return like_first(node, {a[0], a[1], columns});
 }
 
+Types attention(const Node& node) {
+  const DType dtype = node.operands[0].dtype();
+  const Shape& query = shape_of_rank(node.operands[0], 4);
+  const Shape& value = shape_of_rank(node.operands[2], 4);
+  expect(node.operands[1], dtype, {query[0], value[1], value[2], query[3]});
+  expect(node.operands[2], dtype, {query[0], value[1], value[2], value[3]});
+  if (node.operands.size() > 3) {
+    const Shape& bias = shape_of_rank(node.operands[3], 4);
+    const auto whole_or_one = [&](int axis, const Expr& size) { return bias[axis] == 1 ? bias[axis] : size; };
+    expect_floats(node.operands[3],
+                  {whole_or_one(0, query[0]), whole_or_one(1, query[2]), whole_or_one(2, query[1]), value[1]});
+  }
+  return like_first(node, {query[0], query[1], query[2], value[3]});
+}
+
+Types sample_points(const Node& node) {
+  const Shape& x = shape_of_rank(node.operands[0], 4);
+  const Shape& points = shape_of_rank(node.operands[1], 3);
+  for (const Value operand : tail(node.operands, 1)) expect_floats(operand, {x[0], points[1], points[2]});
+  return like_first(node, {x[0], points[1], x[3]});
+}
+
 Types resample(const Node& node) {
   const Shape& x = shape_of_rank(node.operands[0], 4);
   return like_first(node, {x[0], pair(node, "size")[0], pair(node, "size")[1], x[3]});
@@ -241,7 +275,7 @@ Types nonzero(const Node& node) {
 
 Types nms(const Node& node) {
   const Expr& count = shape_of_rank(node.operands[1], 1)[0];
-  expect(node.operands[0], node.operands[1].dtype(), {count, 4});
+  expect_floats(node.operands[0], {count, 4});
   if (node.operands.size() > 2) expect(node.operands[2], DType::i64, {count});
   return positions(node);
 }
@@ -250,20 +284,41 @@ Types roi_align(const Node& node) {
   const Expr& count = shape_of_rank(node.operands[1], 1)[0];
   const Values maps = tail(node.operands, 2);
   const Shape& first = shape_of_rank(maps[0], 4);
-  expect(node.operands[0], maps[0].dtype(), {count, 5});
+  expect_floats(node.operands[0], {count, 5});
   expect(node.operands[1], DType::i64, {count});
   for (const Value map : maps) {
     const Shape& shape = shape_of_rank(map, 4);
     expect(map, maps[0].dtype(), {first[0], shape[1], shape[2], first[3]});
   }
   ensure(node.attributes.reals("scales").size() == maps.size(), "expected a scale for each level");
-  return like_first(node, {count, pair(node, "size")[0], pair(node, "size")[1], first[3]});
+  return {{maps[0].dtype(), pooled_shape(node, count, first[3])}};
+}
+
+Types roi_pool(const Node& node) {
+  const Expr& count = shape_of_rank(node.operands[0], 2)[0];
+  expect_floats(node.operands[0], {count, 5});
+  const Type pooled{node.operands[1].dtype(), pooled_shape(node, count, shape_of_rank(node.operands[1], 4)[3])};
+  if (node.attributes.flag("position_sensitive")) return {pooled};
+  return {pooled, {DType::i32, pooled.shape}};
 }
 
 Types paste_masks(const Node& node) {
   const Expr& count = shape_of_rank(node.operands[0], 3)[0];
   expect(node.operands[1], DType::i64, {count, 4});
   return like_first(node, {count, pair(node, "size")[0], pair(node, "size")[1]});
+}
+
+Types paste_sampled(const Node& node) {
+  const Expr& count = shape_of_rank(node.operands[0], 3)[0];
+  expect_floats(node.operands[1], {count, 4});
+  const DType dtype = node.attributes.real("threshold") >= 0 ? DType::boolean : DType::u8;
+  return {{dtype, joined({count}, pair(node, "size"))}};
+}
+
+Types resized_peaks(const Node& node) {
+  const Shape shape = part(shape_of_rank(node.operands[0], 4), 0, 2);
+  expect_floats(node.operands[1], {shape[0], 2});
+  return {{node.operands[0].dtype(), shape}, {DType::i64, shape}};
 }
 
 Types item(const Node& node) {

@@ -46,8 +46,29 @@ Types along_rows(const Node& node);      // (x[..., width])
 Types top_k(const Node& node);           // (x[..., width]) {k, largest} -> values, indices
 Types nonzero(const Node& node);         // (mask) {defines} -> flat positions
 Types nms(const Node& node);             // (boxes[n,4], scores[n], classes[n]?) {threshold, limit?, defines}
-Types roi_align(const Node& node);       // (rois[k,5], levels[k], maps[n,h,w,c]...) {size, scales, sampling, aligned}
 Types paste_masks(const Node& node);     // (masks[k,h,w], int64 boxes[k,4]) {size}
+
+// (query[b,m,h,d], key[b,n,g,d], value[b,n,g,e], bias[b,h,m,n]?) {scale, causal, blind_zeros} -> [b,m,h,e]
+// Each of the g key heads serves h/g query heads. The first three axes of the bias may have size 1.
+Types attention(const Node& node);
+
+// (x[n,h,w,c], rows[n,p,g], columns[n,p,g], gains[n,p,g]?) -> [n,p,c]
+// Bilinear samples at pixel coordinates, with zeros around the image. Each of g groups of channels has its own points.
+Types sample_points(const Node& node);
+
+// (rois[k,5], levels[k], maps[n,h,w,c]...) {size, scales, sampling, aligned, position_sensitive?} -> [k, size..., c]
+// If position-sensitive, the channels are [size..., c'], each bin reads its own c' of them, and the result has c'.
+Types roi_align(const Node& node);
+
+// (rois[k,5], x[n,h,w,c]) {size, scale} -> maxima[k, size..., c], their int32 pixels
+// With {position_sensitive}, which is as in roi_align, the one result is the means.
+Types roi_pool(const Node& node);
+
+// (masks[k,h,w], boxes[k,4]) {size, threshold} -> bool[k, size...], or uint8 levels if the threshold is negative
+Types paste_sampled(const Node& node);
+
+// (maps[k,c,h,w], sizes[k,2]) -> values[k,c], int64 pixels[k,c]: the maxima after bicubic resizing to `sizes`
+Types resized_peaks(const Node& node);
 
 Types item(const Node& node);   // (x[]) {defines}
 Types check(const Node& node);  // () {condition, message?, values?}: each "{}" in the message takes a value

@@ -30,6 +30,7 @@ Run lower_kernel(std::span<Site> sites) {
       {Op::nms, lower_nms},
       {Op::roi_align, lower_roi_align},
       {Op::paste_masks, lower_paste_masks},
+      {Op::paste_sampled, lower_paste_sampled},
   };
   const Op op = site.node.op;
   const DType dtype = site.node.operands[0].dtype();

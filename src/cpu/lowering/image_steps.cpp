@@ -1,4 +1,5 @@
 #include "cpu/kernels/paste_masks.h"
+#include "cpu/kernels/paste_sampled.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/resize.h"
 #include "cpu/kernels/roi_align.h"
@@ -82,6 +83,14 @@ Run lower_paste_masks(Site& site) {
   return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output()](Frame& frame) {
     paste_masks(masks.data(frame), boxes.data<int64_t>(frame), out.data(frame), masks.size(frame, 0),
                 masks.plane(frame), out.plane(frame), frame.workers());
+  };
+}
+
+Run lower_paste_sampled(Site& site) {
+  return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output(),
+          threshold = static_cast<float>(site.attributes.real("threshold"))](Frame& frame) {
+    paste_sampled(masks.data(frame), boxes.data(frame), out.data<uint8_t>(frame), masks.size(frame, 0),
+                  masks.plane(frame), out.plane(frame), threshold, frame.workers());
   };
 }
 

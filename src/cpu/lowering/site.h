@@ -94,5 +94,6 @@ Run lower_item(Site& site);
 Run lower_nms(Site& site);
 Run lower_roi_align(Site& site);
 Run lower_paste_masks(Site& site);
+Run lower_paste_sampled(Site& site);
 
 }  // namespace boxwright::cpu

@@ -64,12 +64,23 @@ Value paste_masks(Call& c) {
   return c.b.add(Op::paste_masks, {c.self(), boxes}, {{"size", c.checked_shape(c["size"])}});
 }
 
+/// (masks[k,h,w], boxes[k,4], size, threshold)
+Value paste_sampled_masks(Call& c) {
+  c.require_rank(c.self(), 3, 3, "the masks");
+  const Value masks = is_float(c.self().dtype()) ? c.self() : c.b.cast(c.self(), DType::f32);
+  c.require_float32({masks});
+  const Value boxes = c.with_size(rows_of(c, c["boxes"].tensor(), 4, "the boxes"), 0, masks.shape()[0], "boxes");
+  return c.b.add(Op::paste_sampled, {masks, c.b.cast(boxes, DType::f32)},
+                 {{"size", c.checked_shape(c["size"])}, {"threshold", Expr::real(c.real("threshold"))}});
+}
+
 }  // namespace
 
 void add_detection_rules(Rules& rules) {
   rules.add({"nms"}, nms);
   rules.add({"roi_align"}, roi_align);
   rules.add({"paste_masks"}, paste_masks);
+  rules.add({"paste_sampled_masks"}, paste_sampled_masks);
 }
 
 }  // namespace boxwright::import
