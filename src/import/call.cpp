@@ -99,7 +99,11 @@ Value Call::carried_as(Value x, DType dtype) {
 
 Values Call::operands(const Argument::List& operands, DType dtype) {
   Values values;
-  for (const Argument& operand : operands) values.push_back(value_of(operand, dtype));
+  for (const Argument& operand : operands) {
+    // A float tensor that promotion narrows has no axes, and counts as a number.
+    const bool narrowed = is_half_type(dtype) && operand.is_tensor() && is_float(operand.tensor().dtype());
+    values.push_back(narrowed ? carried_as(operand.tensor(), dtype) : value_of(operand, dtype));
+  }
   return broadcast(values);
 }
 

@@ -38,10 +38,10 @@ const Rules& all_rules() {
 Importer::Importer(Sizes::Probe probe, bool optimistic, DType default_float)
     : sizes_(builder_, std::move(probe), optimistic), context_{sizes_, default_float} {}
 
-Value Importer::add_input(int64_t index, DType dtype, const Ints& shape) {
+Value Importer::add_input(int64_t index, DType dtype, const Ints& shape, bool contiguous) {
   Shape symbols;
   for (const int64_t size : shape) symbols.push_back(sizes_.input_symbol(size));
-  return tensors_.create(builder_.add(Op::input, {}, source(dtype, symbols).with("index", index)), false);
+  return tensors_.create(builder_.add(Op::input, {}, source(dtype, symbols).with("index", index)), contiguous);
 }
 
 Value Importer::add_parameter(int64_t index, DType dtype, const Ints& shape, bool contiguous) {

@@ -18,8 +18,8 @@ class Importer {
  public:
   Importer(Sizes::Probe probe, bool optimistic, DType default_float);
 
-  /// Every size of an input is a symbol, whatever its value in this call.
-  Value add_input(int64_t index, DType dtype, const Ints& shape);
+  /// Every size of an input is a symbol, whatever its value in this call. It is `contiguous` if it is so in every call.
+  Value add_input(int64_t index, DType dtype, const Ints& shape, bool contiguous);
   Value add_parameter(int64_t index, DType dtype, const Ints& shape, bool contiguous);
   Value add_constant(DType dtype, const Ints& shape, std::string data);
 

@@ -78,7 +78,7 @@ class Session:
         traced = []
         for index, tensor in enumerate(self.inputs):
             check_supported(tensor)
-            handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape)
+            handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape, False)
             self._sources[self.importer.storage_of(handle)] = 1 << index
             traced.append(self.wrap(handle))
         return traced
