@@ -69,7 +69,8 @@ def _is_plain(tensor: Tensor) -> bool:
 class Snapshot:
     def __init__(self, root: object) -> None:
         self.tensors: list[Tensor] = []
-        self.namespaces: dict[int, dict[str, Any]] = {}  # The globals of the functions that were looked into.
+        self.functions: list[types.FunctionType] = []  # Those that were looked into.
+        self.namespaces: dict[int, dict[str, Any]] = {}  # Their globals.
         self.memoised: list[Any] = []  # Functions under `functools.cache`, whose contents cannot be seen.
 
         self._dicts: list[dict[Any, Any]] = []
@@ -225,6 +226,7 @@ class Snapshot:
         if _is_trusted(function.__globals__.get("__name__")):
             return
         self._queue.extend((function.__name__, item) for item in (function.__defaults__, function.__kwdefaults__))
+        self.functions.append(function)
         self.namespaces[id(function.__globals__)] = function.__globals__
         for name in dict.fromkeys(_names_in(function.__code__)):
             self._watch(function.__globals__, name)

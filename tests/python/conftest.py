@@ -12,6 +12,8 @@ TESTS = Path(__file__).parent
 QUICK_CORE = (
     "calls/test_interface.py",
     "calls/test_gradients.py",
+    "calls/test_direct_calls.py",
+    "calls/test_python_numbers.py",
     "ops/test_aliasing.py",
     "ops/test_aten_ops.py",
     "ops/test_detection_ops.py",

@@ -2,14 +2,14 @@
 
 usage: ./dev COMMAND [ARGUMENTS]
 
-  demo [IMAGE...]          compile Mask R-CNN and draw what it finds (--help for options)
+  demo [IMAGE...]          compile a detector and draw what it finds (--help for options)
   test [PYTEST_ARGS]       run the C++ tests and then the Python tests
     --full                   include the slow, full-size tests
     --only cpp|python        run one of the two; with cpp, other arguments go to GoogleTest
     --torch VERSION          run the Python tests in a second environment that has this torch
     --detectron2             run detectron2's tests and a quick core set, in an environment from conda-forge
   bench                    time Boxwright beside other runtimes (--help for options)
-    --detectron2             in the environment that has detectron2
+    --detectron2             time detectron2's models, in their environment
   bench --kernels [ARGS]   time single kernels; arguments go to Google Benchmark
   python [ARGS]            run Python here, with this checkout's package built
     --detectron2             as the first argument: in the environment that has detectron2
@@ -65,7 +65,6 @@ def bench(arguments: list[str]) -> NoReturn:
         arguments.remove("--kernels")
         _exec([str(_built_program(KERNEL_BENCHMARKS)), *arguments], dict(os.environ))
     if "--detectron2" in arguments:
-        arguments.remove("--detectron2")
         _exec_tool(_detectron2_environment(), "tools.bench", arguments)
     _exec_tool(_environment_with_boxwright("dev", "bench"), "tools.bench", arguments)
 

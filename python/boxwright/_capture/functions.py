@@ -77,14 +77,17 @@ def _requires_grad(session: Session, _function: Any, tensor: Tensor) -> bool:
     return session.requires_grad(tensor)
 
 
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dim() == 0 and value.dtype in (torch.int32, torch.int64)
+
+
 def _index(session: Session, function: Any, tensor: Tensor, index: Any, *value: Any) -> Any:
     """A tensor that stands for one integer stays symbolic; PyTorch would ask for its value."""
 
     def symbolic(item: Any) -> Any:
         if isinstance(item, slice):
             return slice(symbolic(item.start), symbolic(item.stop), symbolic(item.step))
-        is_integer = isinstance(item, Tensor) and item.dim() == 0 and item.dtype in (torch.int32, torch.int64)
-        return session.item(item) if is_integer else item
+        return session.item(item) if _is_integer(item) else item
 
     if not isinstance(index, (tuple, slice, Tensor, torch.SymInt)):
         return function(tensor, index, *value)
@@ -96,6 +99,24 @@ def _index(session: Session, function: Any, tensor: Tensor, index: Any, *value: 
         else:
             rest.append(item)
     return function(tensor, tuple(rest), *value)
+
+
+def _narrow(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """A start that is a tensor would choose an overload that asks for its value."""
+    named = dict(zip(("input", "dim", "start", "length"), args, strict=False), **kwargs)
+    if not _is_integer(named.get("start")):
+        return function(*args, **kwargs)
+    return torch.narrow(**named | {"start": session.item(named["start"])})
+
+
+def _linspace(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its schema has a plain integer for the count, so PyTorch would ask for the value."""
+    named = dict(zip(("start", "end", "steps"), args, strict=False), **kwargs)
+    steps = named.get("steps")
+    if not (_is_integer(steps) or isinstance(steps, torch.SymInt)) or named.keys() & {"out", "requires_grad"}:
+        return function(*args, **kwargs)
+    numbers = {name: session.item(value) for name, value in named.items() if isinstance(value, Tensor)}
+    return session.call("linspace", named | numbers | {"device": torch.device(named.get("device") or "cpu")})[0]
 
 
 _Any: Any = Tensor
@@ -110,6 +131,8 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.tensor, torch.as_tensor, _Any.new_tensor), _make_tensor),
     **dict.fromkeys((_Any.is_contiguous, _Any.stride, _Any.storage_offset), _strides),
     **dict.fromkeys((_Any.__getitem__, _Any.__setitem__), _index),
+    **dict.fromkeys((torch.narrow, _Any.narrow), _narrow),
+    torch.linspace: _linspace,
     _Any.contiguous: _contiguous,
     _Any.tolist: _to_list,
     _Any.requires_grad.__get__: _requires_grad,

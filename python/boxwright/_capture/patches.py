@@ -9,14 +9,16 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import operator
 import sys
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
 from boxwright._capture.session import Session, Traced, current_session
-from boxwright._capture.symbols import SYMBOLIC_TYPES
+from boxwright._capture.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, presumed
 from boxwright._errors import UnsupportedError
 
 _ABSENT = object()
@@ -25,7 +27,8 @@ _ABSENT = object()
 class Patch(NamedTuple):
     """`replacement(session, original, *args, **kwargs)` is called in place of `owner.name`.
 
-    The owner is a class, a module or a module's globals. For a builtin, it is the module that uses it.
+    The owner is a class, a module or a module's globals. For a builtin, it is the module that uses it. For a method
+    that the class neither has nor inherits, `original` is None.
     """
 
     owner: Any
@@ -45,22 +48,35 @@ def _apply(patch: Patch, undo: contextlib.ExitStack) -> None:
     owner, name, replacement = patch
     namespace = owner if isinstance(owner, dict) else vars(owner)
     previous = namespace.get(name, _ABSENT)
-    original = getattr(builtins, name) if previous is _ABSENT else previous
+    if previous is not _ABSENT:
+        original: Any = previous
+    else:
+        original = getattr(owner, name, None) if isinstance(owner, type) else getattr(builtins, name)
 
     @functools.wraps(original, updated=())
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         session = current_session()
         return original(*args, **kwargs) if session is None else replacement(session, original, *args, **kwargs)
 
-    assign = (
-        functools.partial(setattr, owner, name)
-        if isinstance(owner, type)
-        else functools.partial(namespace.__setitem__, name)
-    )
-    undo.callback(
-        functools.partial(namespace.pop, name, None) if previous is _ABSENT else functools.partial(assign, previous)
-    )
-    assign(dispatch)
+    assign, remove = (setattr, delattr) if isinstance(owner, type) else (operator.setitem, _discard)
+    holder: Any = owner if isinstance(owner, type) else namespace
+    if previous is _ABSENT:
+        undo.callback(remove, holder, name)
+    else:
+        undo.callback(assign, holder, name, previous)
+    assign(holder, name, staticmethod(dispatch) if isinstance(previous, staticmethod) else dispatch)
+
+
+def _discard(namespace: dict[str, Any], name: str) -> None:
+    namespace.pop(name, None)
+
+
+def wherever_imported(function: Callable[..., Any], replacement: Callable[..., Any]) -> Iterator[Patch]:
+    """A patch for each module that holds `function` under its own name."""
+    name = function.__name__
+    for module in list(sys.modules.values()):
+        if type(module) is types.ModuleType and vars(module).get(name) is function:
+            yield Patch(module, name, replacement)
 
 
 def _extreme(symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -81,12 +97,22 @@ def _extreme(symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _len(_session: Session, original: Callable[[Any], int], value: Any) -> Any:
-    return value.shape[0] if isinstance(value, Traced) and value.dim() else original(value)
+    if isinstance(value, Traced) and value.dim():
+        return value.shape[0]
+    method = next((vars(kind)["__len__"] for kind in type(value).__mro__ if "__len__" in vars(kind)), None)
+    if not isinstance(method, types.FunctionType):
+        return original(value)
+    # The builtin would ask for the value of a size that the method returns.
+    length = method(value)
+    if isinstance(length, torch.SymInt) and presumed(length >= 0):
+        return as_python_number(length)
+    if (length := operator.index(length)) < 0:
+        raise ValueError("__len__() should return >= 0")
+    return length
 
 
 def _isinstance(_session: Session, original: Callable[[Any, Any], bool], value: Any, kinds: Any) -> bool:
-    example = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(value), value)
-    return original(value, kinds) or (example is not value and original(example, kinds))
+    return original(value, kinds) or (type(value) in PLAIN_KINDS and original(PLAIN_KINDS[type(value)](), kinds))
 
 
 def _print(session: Session, *_call: Any, **_options: Any) -> None:

@@ -15,6 +15,7 @@ from boxwright import _native
 from boxwright._native import apply
 
 SYMBOLIC_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
+PLAIN_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 # Starts the text of every size, so that one formatted into a result can be noticed.
 TEXT_MARK = "<symbolic "
@@ -23,7 +24,20 @@ TEXT_MARK = "<symbolic "
 def _operation(name: str, *, swapped: bool = False) -> Callable[..., Symbol]:
     def method(*operands: Symbol) -> Symbol:
         values = [operand.value for operand in operands]
-        return operands[0].wrap(apply(name, *(values[::-1] if swapped else values)))
+        result = apply(name, *(values[::-1] if swapped else values))
+        return Symbol(operands[0].importer, result, any(operand.is_python_number for operand in operands))
+
+    return method
+
+
+def _division(name: str) -> Callable[[Symbol, Symbol], Symbol]:
+    divide = _operation(name)
+
+    def method(dividend: Symbol, divisor: Symbol) -> Symbol:
+        # The model's code may be there to catch this.
+        if divisor.is_python_number and not divisor.ne(divisor.wrap(0)).expect_true():
+            raise ZeroDivisionError("division by zero")
+        return divide(dividend, divisor)
 
     return method
 
@@ -35,12 +49,13 @@ def _to_integer(rounding: str) -> Callable[[Symbol], Symbol]:
 class Symbol:
     """The methods are those that PyTorch calls on a SymNode."""
 
-    def __init__(self, importer: _native.Importer, value: _native.Scalar) -> None:
+    def __init__(self, importer: _native.Importer, value: _native.Scalar, is_python_number: bool = False) -> None:
         self.importer = importer
         self.value = value
+        self.is_python_number = is_python_number  # It comes from int() or float(), so its text is its value's.
 
     def wrap(self, value: _native.Scalar) -> Symbol:
-        return Symbol(self.importer, value)
+        return Symbol(self.importer, value, self.is_python_number)
 
     wrap_int = wrap_float = wrap_bool = wrap
 
@@ -105,9 +120,9 @@ class Symbol:
     add = _operation("add")
     sub = _operation("sub")
     mul = _operation("mul")
-    mod = _operation("mod")
-    floordiv = int_floordiv = _operation("floor_div")
-    truediv = int_truediv = float_truediv = _operation("real_div")
+    mod = _division("mod")
+    floordiv = int_floordiv = _division("floor_div")
+    truediv = int_truediv = float_truediv = _division("real_div")
     float_pow = _operation("real_pow")
     sym_sqrt = _operation("sqrt")
     sym_min = _operation("min")
@@ -162,7 +177,7 @@ class Symbol:
         return total
 
     def _graph_repr(self) -> Any:
-        return f"{TEXT_MARK}size>"
+        return repr(self.guard_int()) if self.is_python_number else f"{TEXT_MARK}size>"
 
     str = _graph_repr
 
@@ -178,3 +193,17 @@ def to_native(value: Any) -> _native.Scalar:
     node = getattr(value, "node", None)
     scalar: _native.Scalar = node.value if isinstance(node, Symbol) else value
     return scalar
+
+
+def as_python_number(value: Any) -> Any:
+    node = getattr(value, "node", None)
+    return type(value)(Symbol(node.importer, node.value, True)) if isinstance(node, Symbol) else value
+
+
+def is_python_number(value: Any) -> bool:
+    return isinstance(value.node, Symbol) and value.node.is_python_number
+
+
+def presumed(condition: Any) -> bool:
+    """`bool(condition)` for one that nearly always holds, which spares running the graph so far to ask."""
+    return bool(condition.node.expect_true() if isinstance(condition, torch.SymBool) else condition)

@@ -168,7 +168,7 @@ def test_a_check_behind_a_branch_applies_only_on_that_side():
 
 
 def test_compiling_again_and_again_is_reported():
-    fast = boxwright.compile(lambda x: x * int(x[0]), strict=True)
+    fast = boxwright.compile(lambda x: x * len(range(x[0])), strict=True)
     with pytest.warns(boxwright.RecompileWarning):
         results = [fast(torch.tensor([value])).item() for value in range(40)]
     assert results == [value * value for value in range(40)]
