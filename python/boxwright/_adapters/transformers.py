@@ -1,0 +1,46 @@
+"""Hugging Face's transformers. It has paths of its own for compilers, so this mostly tells it that one is running."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from boxwright._capture.patches import Patch
+
+_DETECTOR = re.compile(r"For\w*(Detection|Segmentation)$")
+# Told of a compiler, this module moves its state from a context variable to a global, which other threads would see.
+_OUTPUT_CAPTURING = "transformers.utils.output_capturing"
+
+
+def models() -> list[type]:
+    """The detection and segmentation models that are loaded. The library imports each only when it is asked for."""
+    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
+    return [kind for kind in dict.fromkeys(_subclasses(base)) if _DETECTOR.search(kind.__name__)] if base else []
+
+
+def patches() -> list[Patch]:
+    """Each module has its own reference to the helpers that it imports, and which exist depends on the version."""
+    loaded = {name: module for name, module in sys.modules.copy().items() if name.startswith("transformers.")}
+    return [
+        Patch(module, helper, replacement)
+        for name, module in loaded.items()
+        for helper, replacement in _REPLACEMENTS.items()
+        if module is not None and name != _OUTPUT_CAPTURING and helper in vars(module)
+    ]
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _subclasses(kind)
+
+
+_REPLACEMENTS: dict[str, Callable[..., Any]] = {
+    # It then neither caches results by their sizes nor asks whether a padding mask is all ones.
+    "is_torchdynamo_compiling": lambda _session, _original: True,
+    "torch_int": lambda _session, _original, value: torch.sym_int(value),
+}
