@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_iou
 
 Detections = Mapping[str, Tensor]
 
@@ -27,6 +28,9 @@ _SCORE_TOLERANCE = 1e-3
 _MASK_TOLERANCE = 0.01
 _KEYPOINT_TOLERANCE = 1.5
 _KEYPOINT_SCORE_TOLERANCE = 0.01
+
+# At half precision, boxes that overlap this much are the same detection.
+_SAME_BOX_IOU = 0.9
 
 # A key of expected detections only: the pixels of their boolean masks that rounding may flip.
 _UNDECIDED = "undecided_pixels"
@@ -62,6 +66,29 @@ class Agreement:
         allowed_misses = max(1, self.expected // 50) if self.expected >= 5 else 0
         close = self.box_error <= _BOX_TOLERANCE and self.score_error <= _SCORE_TOLERANCE
         return close and self.in_order and self.misses <= allowed_misses
+
+
+@dataclass(frozen=True)
+class Recall:
+    """How many of float32 eager's detections a run at half precision lost, and how many eager loses at that one."""
+
+    expected: int
+    missed: int
+    missed_by_eager: int
+
+    def holds(self) -> bool:
+        return self.missed <= 1.5 * self.missed_by_eager + 2
+
+
+def recall(expected: Detections, eager: Detections, found: Detections) -> Recall:
+    """`expected` is eager's result at float32, and `eager` its result at the precision of `found`."""
+
+    def missed(candidates: Detections) -> int:
+        overlaps = box_iou(expected["boxes"].float(), candidates["boxes"].float())
+        same_label = expected["labels"].unsqueeze(1) == candidates["labels"]
+        return len(overlaps) - len(_pair_greedily(1 - overlaps, allowed=same_label & (overlaps >= _SAME_BOX_IOU)))
+
+    return Recall(len(expected["scores"]), missed(found), missed(eager))
 
 
 def all_hold(results: Sequence[Agreement]) -> bool:

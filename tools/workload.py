@@ -8,9 +8,10 @@ meaningless, but top-k, NMS, RoIAlign and mask pasting all get a realistic amoun
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib import resources
 from typing import Any
@@ -25,6 +26,7 @@ from torchvision.transforms.functional import to_tensor
 
 PHOTOS = ("coffee.png", "astronaut.png", "chelsea.png", "rocket.jpg", "motorcycle_left.png")
 
+TORCHVISION_DETECTORS = tuple(torchvision.models.list_models(torchvision.models.detection))
 DETECTRON2_CONFIGS = {
     "fcos": "COCO-Detection/fcos_R_50_FPN_1x.py",
     "retinanet": "COCO-Detection/retinanet_R_50_FPN_1x.yaml",
@@ -101,7 +103,7 @@ def unfitted_detectron2(config: str, overrides: Mapping[str, object] | None = No
     from detectron2 import model_zoo
     from detectron2.config import instantiate
     from detectron2.modeling import build_model
-    from omegaconf import OmegaConf  # type: ignore[import-not-found]
+    from omegaconf import OmegaConf  # type: ignore[import-not-found, unused-ignore]
 
     settings = model_zoo.get_config(config)
     model: nn.Module
@@ -216,6 +218,40 @@ def _bias_classifier(model: Any, detections: int) -> None:
     for layer in layers:
         anchors = len(layer.bias) // len(step)
         layer.bias.add_((steps * step).repeat(anchors))
+
+
+@torch.no_grad()
+def bias_detectron2_classifier(model: Any, example: Mapping[str, Any], detections: int) -> None:
+    """Shift a detectron2 model's class logits towards the background until about `detections` are left in `example`."""
+    is_two_stage = hasattr(model, "roi_heads")
+    stage, name = (model.roi_heads.box_predictor, "inference") if is_two_stage else (model, "forward_inference")
+    postprocess, calls = getattr(stage, name), []
+
+    def stop_at_postprocessing(*arguments: Any) -> None:
+        calls.append(arguments)
+        raise StopIteration
+
+    with mock.patch.object(stage, name, stop_at_postprocessing), suppress(StopIteration):
+        model([example])
+
+    if is_two_stage:
+        (logits, offsets), proposals = calls[0]
+        layer, step = stage.cls_score, _background_step(logits.shape[-1]).flip(0)
+
+        def survivors(steps: float) -> int:
+            (found,), _rows = postprocess((logits + steps * step, offsets), proposals)
+            return len(found)
+
+    else:
+        images, features, (logits, *others) = calls[0]
+        layer, step = model.head.cls_score, -torch.ones(())
+
+        def survivors(steps: float) -> int:
+            # The postprocessing writes to what it is given.
+            predictions = [[level - steps for level in logits], *copy.deepcopy(others)]
+            return len(postprocess(images, features, predictions)[0])
+
+    layer.bias.add_(step * _least_sufficient(lambda steps: survivors(steps) <= detections))
 
 
 def _background_step(classes: int) -> Tensor:

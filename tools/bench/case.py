@@ -4,24 +4,38 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torchvision
 from torch import Tensor, nn
 
-from tools import workload
+from tools import matching, workload
 from tools.bench import classifier, onnx_export
+from tools.matching import Detections
 from tools.paths import CACHE
+
+
+class Reference(NamedTuple):
+    """What eager finds, and the height and width that its network sees."""
+
+    detections: Detections
+    network_input: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Case:
-    """A detector on one photo. `size` is the model's min_size and max_size, where they are not its defaults."""
+    """A detector on one photo. `size` is the model's min_size and max_size, where they are not its defaults.
+
+    This class serves torchvision's models, and `libraries.py` has those for the others.
+    """
+
+    has_onnx_file: ClassVar[bool] = True
 
     model: str
     photo: str = workload.PHOTOS[0]
@@ -32,31 +46,47 @@ class Case:
     def image(self) -> Tensor:
         return workload.photo(self.photo, classifier.SIZE if self.model in classifier.NAMES else None)
 
-    def weights_file(self) -> Path:
-        def fit(path: Path) -> None:
-            model = workload.build(self.model, detections=self.detections, **self._options())
-            torch.save(model.state_dict(), path)
-
-        return self._cached(".pt", (self.detections, self.size), fit)
-
     def load_model(self) -> nn.Module:
         if self.model in classifier.NAMES:
             return classifier.build(self.model)
-        model = workload.unfitted(self.model, **self._options())
+        options: dict[str, Any] = {"min_size": self.size[0], "max_size": self.size[1]} if self.size else {}
+        model = workload.unfitted(self.model, **options)
         workload.freeze_as_shipped(self.model, model)
-        model.load_state_dict(torch.load(self.weights_file(), weights_only=True), assign=True)
+        self._load_weights(model, lambda: workload.build(self.model, detections=self.detections, **options))
         # This is set after fitting, which would otherwise bias the scores to make up for it.
         if self.score_threshold is not None:
             stage: Any = getattr(model, "roi_heads", model)
             stage.score_thresh = self.score_threshold
         return model
 
+    def detector(self, model: Callable[..., Any]) -> Callable[[], Detections]:
+        """The call to time. `model` is the result of `load_model`, or a compiled form of it."""
+        images = [self.image()]
+        return lambda: model(images)[0]
+
+    def reference(self, autocast: torch.dtype | None = None) -> Reference:
+        """Eager's result, which is kept on disk: it can take longer than the race."""
+
+        def write(path: Path) -> None:
+            model = self.load_model()
+            with torch.no_grad(), torch.autocast("cpu", autocast, enabled=autocast is not None):
+                detections, network_input = self._run_eagerly(model)
+            torch.save((dict(detections), tuple(network_input)), path)
+
+        sources = [inspect.getsource(module) for module in (sys.modules[self.__module__], classifier, matching)]
+        return Reference(*torch.load(self._cached(".found.pt", (self, autocast, sources), write), weights_only=True))
+
     def onnx_file(self) -> Path:
         settings = self, inspect.getsource(onnx_export)
         return self._cached(".onnx", settings, lambda path: onnx_export.export(self.load_model(), self.image(), path))
 
-    def _options(self) -> dict[str, Any]:
-        return {"min_size": self.size[0], "max_size": self.size[1]} if self.size else {}
+    def _run_eagerly(self, model: Any) -> Reference:
+        batch = self.image() if self.model in classifier.NAMES else model.transform([self.image()])[0].tensors
+        return Reference(self.detector(model)(), batch.shape[-2:])
+
+    def _load_weights(self, model: nn.Module, fit: Callable[[], nn.Module]) -> None:
+        file = self._cached(".pt", (self.detections, self.size), lambda path: torch.save(fit().state_dict(), path))
+        model.load_state_dict(torch.load(file, weights_only=True), assign=True)
 
     def _cached(self, suffix: str, settings: object, write: Callable[[Path], None]) -> Path:
         origin = settings, inspect.getsource(workload), torch.__version__, torchvision.__version__

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tools.bench.contenders import CONTENDERS
-from tools.bench.report import OURS, Report, Result
+from tools.bench.report import Report
+from tools.bench.results import Result
 
 
 def save_chart(report: Report, path: Path) -> None:
@@ -29,7 +30,7 @@ def _draw_panel(panel: Axes, report: Report, result: Result) -> None:
             panel.text(0, row, " failed", va="center", color="firebrick")
             continue
         whisker = [[entry.median - min(entry.seconds)], [max(entry.seconds) - entry.median]]
-        colour = "#e8710a" if name == OURS else "#a9b4c0"
+        colour = "#e8710a" if CONTENDERS[name].is_ours else "#a9b4c0"
         panel.barh(
             row, entry.median, xerr=whisker, color=colour, ecolor="dimgrey", hatch=None if entry.agrees else "//"
         )

@@ -1,4 +1,4 @@
-"""How each contender is set up: for the lowest latency on one image, at float32, from pixels to final detections.
+"""How each contender is set up: for the lowest latency on one image, from pixels to final detections.
 
 Each imports its runtime only when it is set up, so that no process carries another contender's libraries.
 """
@@ -8,12 +8,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from tools.bench.case import Case
+
+OURS, THROUGH_TORCH, BASELINE = "boxwright", "torch-compile", "eager"
+OURS_BFLOAT16, OPENVINO_BFLOAT16 = "boxwright-bfloat16", "openvino-bfloat16"
 
 
 @dataclass(frozen=True)
@@ -24,24 +28,31 @@ class Runner:
     compile_report: Callable[[], dict[str, float]] = dict
 
 
+SetUp = Callable[[Case, int], Runner]
+
+
 @dataclass(frozen=True)
 class Contender:
-    """`avx2_variables` hold it to AVX2, and are empty if nothing can."""
+    """`avx2_variables` hold it to AVX2, and are empty if nothing can. `half` is its precision, if not float32."""
 
     title: str
     distribution: str
-    set_up: Callable[[Case, int], Runner]
+    set_up: SetUp
     avx2_variables: Mapping[str, str] = field(default_factory=dict)
+    needs_onnx_file: bool = False
+    half: torch.dtype | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.distribution == OURS
+
+
+def compile_through_torch(model: Any, threads: int) -> Any:
+    return torch.compile(model, backend="boxwright", options={"strict": True, "threads": threads})
 
 
 def _detect_with(model: Callable[..., Any], case: Case) -> Callable[[], Mapping[str, Any]]:
-    images = [case.image()]
-
-    @torch.inference_mode()
-    def detect() -> Any:
-        return model(images)[0]
-
-    return detect
+    return torch.inference_mode()(case.detector(model))
 
 
 def _pasting_masks(run_network: Callable[[], dict[str, Any]], image_size: tuple[int, ...]) -> Runner:
@@ -75,6 +86,15 @@ def _boxwright(case: Case, threads: int) -> Runner:
     return Runner(_detect_with(fast, case), compile_report)
 
 
+def _boxwright_bfloat16(case: Case, threads: int) -> Runner:
+    runner = _boxwright(case, threads)
+    return Runner(torch.autocast("cpu", torch.bfloat16)(runner.detect), runner.compile_report)
+
+
+def _through_torch(case: Case, threads: int) -> Runner:
+    return Runner(_detect_with(compile_through_torch(case.load_model(), threads), case))
+
+
 def _inductor(case: Case, _threads: int) -> Runner:
     # Freezing has to be on while Dynamo traces as well, which the `options` of torch.compile do not reach.
     torch._inductor.config.freezing = True
@@ -84,13 +104,7 @@ def _inductor(case: Case, _threads: int) -> Runner:
     # In torch 2.16, freezing fails on a convolution that reads the padded batch, so the one copy into it stays eager.
     if hasattr(model, "transform"):
         model.transform.batch_images = torch.compiler.disable(model.transform.batch_images)
-    compiled, images = torch.compile(model, dynamic=False), [case.image()]
-
-    @torch.no_grad()
-    def detect() -> Any:
-        return compiled(images)[0]
-
-    return Runner(detect)
+    return Runner(torch.no_grad()(case.detector(torch.compile(model, dynamic=False))))
 
 
 def _onnx_runtime(case: Case, threads: int) -> Runner:
@@ -108,14 +122,16 @@ def _onnx_runtime(case: Case, threads: int) -> Runner:
     )
 
 
-def _openvino(case: Case, threads: int) -> Runner:
+def _openvino(case: Case, threads: int, precision: str = "f32") -> Runner:
     # Importing OpenVINO reports usage over the network, unless this import fails.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     # Left alone, it computes in bfloat16 on CPUs that have it.
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     compiled = openvino.Core().compile_model(case.onnx_file(), "CPU", settings)
+    if (actual := compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
+        raise RuntimeError(f"asked for {precision}, OpenVINO computes in {actual} on this CPU")
     request, image = compiled.create_infer_request(), case.image().numpy()
     fields = [name for output in compiled.outputs for name in output.names if name.isidentifier()]
 
@@ -128,11 +144,22 @@ def _openvino(case: Case, threads: int) -> Runner:
 
 _ONEDNN_AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
 _TORCH_AVX2 = _ONEDNN_AVX2 | {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+_OUR_AVX2 = {"BOXWRIGHT_MAX_ISA": "avx2"}
 
 CONTENDERS = {
-    "boxwright": Contender("Boxwright", "boxwright", _boxwright, {"BOXWRIGHT_MAX_ISA": "avx2"}),
-    "eager": Contender("PyTorch eager", "torch", _eager, _TORCH_AVX2),
+    OURS: Contender("Boxwright", OURS, _boxwright, _OUR_AVX2),
+    THROUGH_TORCH: Contender("Boxwright through torch.compile", OURS, _through_torch, _OUR_AVX2),
+    BASELINE: Contender("PyTorch eager", "torch", _eager, _TORCH_AVX2),
     "inductor": Contender("Inductor", "torch", _inductor, _TORCH_AVX2),
-    "onnxruntime": Contender("ONNX Runtime", "onnxruntime", _onnx_runtime),
-    "openvino": Contender("OpenVINO", "openvino", _openvino, _ONEDNN_AVX2),
+    "onnxruntime": Contender("ONNX Runtime", "onnxruntime", _onnx_runtime, needs_onnx_file=True),
+    "openvino": Contender("OpenVINO", "openvino", _openvino, _ONEDNN_AVX2, needs_onnx_file=True),
+    OURS_BFLOAT16: Contender("Boxwright, bfloat16", OURS, _boxwright_bfloat16, _OUR_AVX2, half=torch.bfloat16),
+    OPENVINO_BFLOAT16: Contender(
+        "OpenVINO, bfloat16",
+        "openvino",
+        partial(_openvino, precision="bf16"),
+        _ONEDNN_AVX2,
+        needs_onnx_file=True,
+        half=torch.bfloat16,
+    ),
 }

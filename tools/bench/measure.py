@@ -1,4 +1,4 @@
-"""The two measurements of a case: a race of all contenders, and the first call and memory of one alone."""
+"""Two measurements of a case: a race of all contenders, and the first call and memory of one alone."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ import torch
 from tools.bench.case import Case
 from tools.bench.contenders import Contender
 from tools.bench.worker import ContenderError, Worker
-from tools.matching import Agreement, Detections, compare
+from tools.matching import Agreement, Detections, Recall
 
 # By default glibc returns large blocks to the kernel, and faulting them in again can take a third of eager's time.
 _KEEP_THE_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
-_WARM_UP_CALLS = 2
 _FOOTPRINT_CALLS = 3
+
+Judge = Callable[[Detections], Agreement | Recall]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Settings:
     avx2: bool
     timeout: float
     log_folder: Path
+    warm_up_calls: int = 2  # Before the one whose detections are checked, which is not timed either.
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Entry:
     """One contender's race. It has times unless it failed, and is timed even if its detections differ."""
 
     seconds: list[float] = field(default_factory=list)
-    agreement: Agreement | None = None
+    agreement: Agreement | Recall | None = None
     failure: str | None = None
 
     @property
@@ -62,12 +64,12 @@ class Footprint:
 
 def race(
     case: Case,
-    expected: Detections,
     contenders: Mapping[str, Contender],
+    judges: Mapping[str, Judge],
     settings: Settings,
     announce: Callable[[str], None],
 ) -> dict[str, Entry]:
-    """Check each contender against `expected`, and then time them by turns, so that noise falls on all alike."""
+    """Have each contender checked by its judge, and then time them by turns, so that noise falls on all alike."""
     entries = {name: Entry() for name in contenders}
     running: dict[str, Worker] = {}
 
@@ -80,16 +82,17 @@ def race(
             running.pop(name).close()
 
     with ExitStack() as cleanup:
+        # All start at once, so that their imports overlap.
+        for name, contender in contenders.items():
+            running[name] = cleanup.enter_context(closing(start_worker(case, name, contender, settings)))
         for name, contender in contenders.items():
             announce(f"setting up and checking {contender.title}")
-            log = settings.log_folder / f"{case.model}-{Path(case.photo).stem}-{name}.log"
-            worker = Worker(_variables(contender, settings) | _KEEP_THE_HEAP, log, settings.timeout)
-            running[name] = cleanup.enter_context(closing(worker))
             with dropping_out_on_failure(name):
-                worker.ask("set_up", contender, case, settings.threads)
-                for _ in range(_WARM_UP_CALLS):
-                    worker.ask("seconds_per_call")
-                entries[name].agreement = compare(expected, _as_tensors(worker.ask("detections")))
+                running[name].ask("set_up", contender, case, settings.threads)
+                for _ in range(settings.warm_up_calls):
+                    running[name].ask("seconds_per_call")
+                _, arrays = running[name].ask("seconds_and_detections")
+                entries[name].agreement = judges[name](as_tensors(arrays))
 
         for round_index in range(settings.rounds):
             announce(f"round {round_index + 1} of {settings.rounds}")
@@ -102,7 +105,7 @@ def race(
 
 def footprint(case: Case, name: str, contender: Contender, settings: Settings) -> Footprint:
     """Run the contender alone in a new process. Raises ContenderError if it fails."""
-    log = settings.log_folder / f"{case.model}-{Path(case.photo).stem}-{name}-alone.log"
+    log = _log(case, f"{name}-alone", settings)
     with closing(Worker(_variables(contender, settings), log, settings.timeout)) as worker:
         worker.ask("set_up", contender, case, settings.threads)
         first_call = worker.ask("seconds_per_call")
@@ -113,13 +116,22 @@ def footprint(case: Case, name: str, contender: Contender, settings: Settings) -
     return Footprint(first_call, later_call, stages, max(starting_peak, running_peak), running_peak)
 
 
+def start_worker(case: Case, name: str, contender: Contender, settings: Settings) -> Worker:
+    """A process that keeps its heap, in which the contender is yet to be set up."""
+    return Worker(_variables(contender, settings) | _KEEP_THE_HEAP, _log(case, name, settings), settings.timeout)
+
+
+def as_tensors(arrays: Mapping[str, Any]) -> Detections:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def _log(case: Case, name: str, settings: Settings) -> Path:
+    return settings.log_folder / f"{case.model}-{Path(case.photo).stem}-{name}.log"
+
+
 def _variables(contender: Contender, settings: Settings) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
     variables |= {"OMP_NUM_THREADS": str(settings.threads), "ORT_DISABLE_TELEMETRY": "1"}
     if settings.avx2:
         variables.update(contender.avx2_variables)
     return variables
-
-
-def _as_tensors(arrays: Mapping[str, Any]) -> Detections:
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -2,61 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import platform
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from tools.bench.case import Case
-from tools.bench.contenders import CONTENDERS
+from tools.bench.cold_start import ColdStart
+from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.measure import Entry, Footprint, Settings
-from tools.paths import ROOT
-
-OURS, BASELINE = "boxwright", "eager"
-
-
-@dataclass(frozen=True)
-class Machine:
-    cpu: str
-    logical_cores: int
-    has_avx512: bool
-    versions: dict[str, str]
-
-    @staticmethod
-    def describe(contenders: Iterable[str]) -> Machine:
-        cpuinfo = Path("/proc/cpuinfo").read_text()
-        names = re.findall(r"model name\s*: (.*)", cpuinfo) or [platform.machine()]
-        distributions = sorted({"torch", "torchvision", *(CONTENDERS[name].distribution for name in contenders)})
-        versions = {"python": platform.python_version()} | {name: _version(name) for name in distributions}
-        return Machine(names[0], len(os.sched_getaffinity(0)), "avx512f" in cpuinfo, versions)
-
-
-@dataclass(frozen=True)
-class Result:
-    """All that was measured of a case. A footprint is replaced by the reason if it could not be measured."""
-
-    case: Case
-    network_input: str
-    entries: dict[str, Entry]
-    footprints: dict[str, Footprint | str] = field(default_factory=dict)
-
-    @property
-    def title(self) -> str:
-        return f"{self.case.model}, {self.case.photo} at {self.network_input}"
-
-    def speed_up(self, name: str, over: str | None) -> float | None:
-        ours, theirs = self.entries.get(name), self.entries.get(over or "")
-        return theirs.median / ours.median if ours and ours.seconds and theirs and theirs.seconds else None
-
-    def first_call_in_eager_calls(self) -> float | None:
-        ours, eager = self.footprints.get(OURS), self.footprints.get(BASELINE)
-        if isinstance(ours, Footprint) and isinstance(eager, Footprint):
-            return ours.first_call_seconds / eager.later_call_seconds
-        return None
+from tools.bench.results import Machine, Result
+from tools.bench.targets import NO_BFLOAT16, Target, targets_of
+from tools.matching import Recall
 
 
 @dataclass(frozen=True)
@@ -69,7 +24,8 @@ class Report:
         limit = ", held to AVX2" if self.settings.avx2 else ""
         return [
             f"{self.machine.cpu} ({'with' if self.machine.has_avx512 else 'no'} AVX-512){limit}; "
-            f"threads: {self.settings.threads}; float32; median of {self.settings.rounds} alternating rounds",
+            f"threads: {self.settings.threads}; float32 unless named; "
+            f"median of {self.settings.rounds} alternating rounds",
             ", ".join(f"{name} {version}" for name, version in self.machine.versions.items()),
         ]
 
@@ -79,8 +35,16 @@ class Report:
     def fastest_peer(self, result: Result) -> str | None:
         """A peer whose detections differ still counts: leaving it out could only flatter Boxwright."""
         timed = [name for name, entry in result.entries.items() if entry.seconds]
-        peers = [name for name in timed if name != OURS and not self.escapes_limit(name)]
+        alike = [name for name in timed if not CONTENDERS[name].half and not self.escapes_limit(name)]
+        peers = [name for name in alike if not CONTENDERS[name].is_ours]
         return min(peers, key=lambda name: result.entries[name].median, default=None)
+
+    @property
+    def uses_bfloat16_instructions(self) -> bool:
+        return self.machine.has_bfloat16 and not self.settings.avx2
+
+    def targets(self) -> list[Target]:
+        return [target for result in self.results for target in targets_of(result, self.uses_bfloat16_instructions)]
 
     def as_markdown(self) -> str:
         sections = self.conditions()
@@ -93,6 +57,12 @@ class Report:
                 )
             if result.footprints:
                 sections += _footprint_sections(result)
+            if result.cold_start:
+                sections.append(_cold_start_section(result.cold_start))
+        if targets := self.targets():
+            sections += ["## Targets", _targets_table(targets)]
+            if not self.uses_bfloat16_instructions:
+                sections.append(f"The targets for bfloat16 cannot be tested here: {NO_BFLOAT16}.")
         return "\n\n".join(sections) + "\n"
 
     def as_json(self) -> dict[str, Any]:
@@ -102,6 +72,7 @@ class Report:
             "rounds": self.settings.rounds,
             "held_to_avx2": self.settings.avx2,
             "results": [self._result_as_json(result) for result in self.results],
+            "targets": [asdict(target) | {"verdict": target.verdict} for target in self.targets()],
         }
 
     def _result_as_json(self, result: Result) -> dict[str, Any]:
@@ -134,6 +105,11 @@ class Report:
 def _verdict(entry: Entry) -> str:
     agreement = entry.agreement
     assert agreement, "a contender is checked before it is timed"
+    if isinstance(agreement, Recall):
+        return (
+            f"{'agree' if entry.agrees else 'FAILED the check'}: {agreement.missed} of float32's {agreement.expected} "
+            f"missed, where eager at this precision misses {agreement.missed_by_eager}"
+        )
     matched = f"{agreement.matched}/{max(agreement.expected, agreement.found)} matched"
     if entry.agrees:
         return f"agree, {matched}"
@@ -165,6 +141,31 @@ def _footprint_sections(result: Result) -> list[str]:
     return sections
 
 
+def _cold_start_section(cold: ColdStart | str) -> str:
+    if isinstance(cold, str):
+        return f"The five photos through torch.compile FAILED: {cold}"
+    first, *others = cold.our_seconds
+    return (
+        f"In a new process, the five photos through torch.compile take {cold.over_eager:.2f}x eager's "
+        f"{sum(cold.eager_seconds):.1f} s: importing Dynamo {cold.import_seconds:.1f} s, the first photo with "
+        f"compiling {first:.1f} s, the others {sum(others):.1f} s. "
+        f"The detections {'agree' if cold.agrees else 'FAILED the check'}."
+    )
+
+
+def _targets_table(targets: Sequence[Target]) -> str:
+    rows = [
+        [
+            target.what,
+            "" if target.measured is None else f"{target.measured:.3f}x",
+            f"at {'most' if target.is_ceiling else 'least'} {target.bound:g}x",
+            target.verdict,
+        ]
+        for target in targets
+    ]
+    return _table(["what", "measured", "target", "verdict"], rows)
+
+
 def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Markdown that is also aligned for a terminal. The last column can hold a long error, so it is not padded."""
     widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
@@ -172,13 +173,3 @@ def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [heading, ["-" * width for width in widths], *rows]
     padded = ([cell.replace("|", "/").ljust(width) for cell, width in zip(line, widths, strict=True)] for line in lines)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
-
-
-def _version(distribution: str) -> str:
-    if distribution == OURS:
-        # ./dev runs the package from the checkout, where it has no installed metadata.
-        return str(re.findall(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[0])
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return "not installed"

@@ -40,9 +40,11 @@ class Session:
         torch.set_num_threads(threads)
         self._runner = contender.set_up(case, threads)
 
-    def detections(self) -> dict[str, Any]:
-        # Arrays travel by value, where tensors would need the sender awake to share their memory.
-        return {name: np.asarray(value) for name, value in self._runner.detect().items()}
+    def seconds_and_detections(self) -> tuple[float, dict[str, Any]]:
+        start = time.perf_counter()
+        found = self._runner.detect()
+        seconds = time.perf_counter() - start
+        return seconds, {name: _as_array(value) for name, value in found.items()}
 
     def seconds_per_call(self) -> float:
         start = time.perf_counter()
@@ -99,6 +101,11 @@ class Worker:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._connection.close()
+
+
+def _as_array(value: Any) -> Any:
+    """Arrays travel by value, where tensors would need the sender awake to share their memory."""
+    return np.asarray(value.float() if getattr(value, "dtype", None) is torch.bfloat16 else value)
 
 
 def _serve(connection: Connection) -> None:

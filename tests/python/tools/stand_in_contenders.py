@@ -22,6 +22,11 @@ def wrong(_case, _threads):
     return Runner(lambda: EXPECTED | {"labels": torch.tensor([2])})
 
 
+def wrong_the_third_time(_case, _threads):
+    labels = iter([1, 1, 2, 1, 1])
+    return Runner(lambda: EXPECTED | {"labels": torch.tensor([next(labels)])})
+
+
 def raising(_case, _threads):
     raise NotImplementedError("no such op")
 

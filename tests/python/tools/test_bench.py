@@ -2,20 +2,27 @@ import json
 import os
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 import stand_in_contenders as stand_ins
 
 from tools.bench.case import Case
+from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import Contender
 from tools.bench.measure import Entry, Settings, footprint, race
-from tools.bench.report import Machine, Report, Result
+from tools.bench.options import parse
+from tools.bench.plan import plan
+from tools.bench.report import Report
+from tools.bench.results import Machine, Result
 from tools.bench.scaling import measure_scaling
+from tools.bench.targets import least_speed_up
 from tools.bench.worker import ContenderError, Worker
-from tools.matching import Agreement
+from tools.matching import Agreement, Recall, compare
 
 CASE = Case("no_model")
+MASK_RCNN = "maskrcnn_resnet50_fpn"
 
 
 @pytest.fixture
@@ -31,7 +38,8 @@ def contender(set_up):
 def test_a_race_outlives_its_failing_contenders(settings):
     set_ups = stand_ins.raising, stand_ins.crashing, stand_ins.wrong, stand_ins.correct
     contenders = {set_up.__name__: contender(set_up) for set_up in set_ups}
-    entries = race(CASE, stand_ins.EXPECTED, contenders, settings, announce=print)
+    judges = dict.fromkeys(contenders, partial(compare, stand_ins.EXPECTED))
+    entries = race(CASE, contenders, judges, settings, announce=print)
     assert {name: (entry.agrees, len(entry.seconds), entry.failure) for name, entry in entries.items()} == {
         "raising": (False, 0, "NotImplementedError: no such op"),
         "crashing": (False, 0, "crashed with SIGKILL"),
@@ -66,6 +74,93 @@ def test_the_first_call_and_later_calls_have_their_own_peaks(settings):
     assert (measured.peak_bytes - measured.running_peak_bytes) >> 20 == pytest.approx(200, abs=20)
 
 
+def test_a_cold_start_times_and_checks_each_photo(settings):
+    measured = cold_start(CASE, settings, ours=stand_ins.wrong_the_third_time, eager=stand_ins.correct)
+    assert (len(measured.our_seconds), len(measured.eager_seconds)) == (5, 5)
+    assert [agreement.holds() for agreement in measured.agreements] == [True, True, False, True, True]
+    assert not measured.agrees
+    assert measured.import_seconds > 0
+
+
+def planned(*arguments, has_bfloat16=False):
+    return {race.case.model: race for race in plan(parse(arguments), has_bfloat16)}
+
+
+@pytest.mark.parametrize("quick", [[], ["--quick"]])
+def test_a_plain_run_covers_every_target(quick):
+    races = planned(*quick, has_bfloat16=True)
+    assert len(races) == 13
+    assert all({"boxwright", "eager"} <= set(race.contenders) for race in races.values())
+    assert [model for model, race in races.items() if race.has_cold_start] == [MASK_RCNN]
+    assert {"torch-compile", "boxwright-bfloat16", "openvino-bfloat16"} <= set(races[MASK_RCNN].contenders)
+    assert sum("inductor" in race.contenders for race in races.values()) == (0 if quick else 3)
+
+
+def test_options_narrow_a_run():
+    assert "boxwright-bfloat16" not in planned()[MASK_RCNN].contenders
+    assert [race.contenders for race in planned("--detectron2").values()] == [["boxwright", "eager"]] * 4
+    assert [race.contenders for race in planned("--contenders", "eager").values()] == [["eager"]] * 3
+    assert planned("--models", "detr")["detr"].contenders == ["boxwright", "torch-compile", "eager", "inductor"]
+    assert planned("--dtype", "bfloat16")[MASK_RCNN].contenders == [
+        "boxwright",
+        "boxwright-bfloat16",
+        "openvino-bfloat16",
+    ]
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--models detectron2_fcos", "--detectron2 --models detr", "--scaling --models detr"]
+)
+def test_options_that_do_not_go_together_are_refused(arguments):
+    with pytest.raises(SystemExit, match="2"):
+        parse(arguments.split())
+
+
+def test_each_kind_of_model_has_its_least_speed_up():
+    models = MASK_RCNN, "ssd300_vgg16", "detectron2_fcos", "detr", "ssdlite320_mobilenet_v3_large"
+    assert [least_speed_up(model) for model in models] == [2, 2, 2, 1.5, 1]
+
+
+def report_on_targets(has_bfloat16=True, **changes):
+    agrees = Agreement(30, 30, matched=30)
+    entries = {
+        "boxwright": Entry([1.0], agrees),
+        "torch-compile": Entry([1.04], agrees),
+        "eager": Entry([2.5], agrees),
+        "boxwright-bfloat16": Entry([0.5], Recall(30, 4, 3)),
+        "openvino-bfloat16": Entry([0.4], Recall(30, 4, 3)),
+    }
+    cold = ColdStart(2.0, [4.0, 1, 1, 1, 1], [2.5] * 5, [agrees] * 5)
+    result = Result(Case(MASK_RCNN), "800x1216", entries | changes, cold_start=cold)
+    return Report(Machine("Some CPU", 2, True, has_bfloat16, {}), Settings(2, 1, False, 1, Path()), [result])
+
+
+def test_each_target_stands_beside_its_measurement():
+    report = report_on_targets()
+    targets = json.loads(json.dumps(report.as_json()))["targets"]
+    assert [(target["measured"], target["bound"], target["verdict"]) for target in targets] == [
+        (0.8, 3, "met"),
+        (1.04, 1.03, "MISSED"),
+        (2.5, 2, "met"),
+        (2, 1, "met"),
+        (0.8, 1, "MISSED"),
+    ]
+    assert "| 1.040x | at most 1.03x | MISSED" in " ".join(report.as_markdown().split())
+    assert report.fastest_peer(report.results[0]) == "eager"
+
+
+def test_a_target_is_not_met_by_a_failure_or_by_wrong_detections():
+    changes = {"torch-compile": Entry(failure="crashed"), "boxwright-bfloat16": Entry([0.1], Recall(30, 20, 3))}
+    verdicts = [target.verdict for target in report_on_targets(**changes).targets()]
+    assert verdicts == ["met", "FAILED: not measured", "met", *["FAILED: the detections differ"] * 2]
+
+
+def test_a_cpu_without_bfloat16_is_said_to_have_none():
+    assert "no bfloat16 instructions" not in report_on_targets().as_markdown()
+    verdicts = [target.verdict for target in report_on_targets(has_bfloat16=False).targets()]
+    assert ["no bfloat16 instructions" in verdict for verdict in verdicts] == [False] * 3 + [True] * 2
+
+
 def report_of(avx2):
     agrees, differs = Agreement(30, 30, matched=30), Agreement(30, 36, matched=20)
     entries = {
@@ -75,7 +170,7 @@ def report_of(avx2):
         "onnxruntime": Entry([2.0], agrees),
         "openvino": Entry([3.0], differs),
     }
-    machine = Machine("Some CPU", logical_cores=2, has_avx512=True, versions={"torch": "2.10.0"})
+    machine = Machine("Some CPU", logical_cores=2, has_avx512=True, has_bfloat16=True, versions={"torch": "2.10.0"})
     return Report(machine, Settings(2, 3, avx2, 1, Path()), [Result(CASE, "800x1216", entries)])
 
 
@@ -110,4 +205,5 @@ def test_the_real_contenders_agree_with_eager(tmp_path):
     (result,) = json.loads((tmp_path / "results.json").read_text())["results"]
     assert [name for name, entry in result["entries"].items() if not entry["agrees"]] == []
     assert result["first_call_in_eager_calls"] > 0
+    assert len(result["cold_start"]["our_seconds"]) == 5
     assert (tmp_path / "chart.png").exists()

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tools.matching import Agreement, all_hold, compare
+from tools.matching import Agreement, all_hold, compare, recall
 
 
 def detections(count):
@@ -118,3 +118,17 @@ def test_a_boolean_mask_may_differ_only_where_it_is_undecided():
     assert compare(expected, found).masks_off == 1
     assert compare(expected | {"undecided_pixels": flipped}, found).masks_off == 0
     assert compare(expected | {"undecided_pixels": ~flipped}, found).masks_off == 1
+
+
+def test_half_precision_may_miss_half_as_many_again_as_eager_and_two_more():
+    expected = detections(30)
+    eager = rows(expected, range(4, 30))
+    assert recall(expected, eager, rows(expected, range(8, 30))).holds()
+    assert not recall(expected, eager, rows(expected, range(9, 30))).holds()
+    assert recall(expected, eager, detections(0)).missed == 30
+
+
+@pytest.mark.parametrize(("key", "shift", "missed"), [("boxes", 0.2, 0), ("boxes", 0.25, 1), ("labels", 1, 1)])
+def test_recall_pairs_by_label_and_overlap(key, shift, missed):
+    expected = detections(4)
+    assert recall(expected, expected, with_first_rows_shifted(expected, key, shift)).missed == missed

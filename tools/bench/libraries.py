@@ -1,0 +1,80 @@
+"""The cases whose models come from transformers and detectron2. Neither model resizes, so that is not timed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from tools import detr, matching, workload
+from tools.bench.case import Case, Reference
+from tools.matching import Detections
+
+_DETECTRON2_CONFIGS = {f"detectron2_{name}": config for name, config in workload.DETECTRON2_CONFIGS.items()}
+_DETECTRON2_SIZE = (800, 1333)
+
+DETECTRON2_MODELS = tuple(_DETECTRON2_CONFIGS)
+
+
+def case_type(model: str) -> type[Case]:
+    if model == detr.NAME:
+        return DetrCase
+    return Detectron2Case if model in DETECTRON2_MODELS else Case
+
+
+class DetrCase(Case):
+    """The weights are trained, so nothing is fitted. Without a score threshold, all 100 queries are checked."""
+
+    has_onnx_file = False
+
+    def load_model(self) -> nn.Module:
+        model: nn.Module = _loaded_detr(self.size).model
+        return model
+
+    def detector(self, model: Callable[..., Any]) -> Callable[[], Detections]:
+        return _loaded_detr(self.size).detector(model, self.image(), self.score_threshold or 0.0)
+
+    def _run_eagerly(self, model: Any) -> Reference:
+        batch = _loaded_detr(self.size).inputs([self.image()])["pixel_values"]
+        return Reference(self.detector(model)(), batch.shape[-2:])
+
+
+_loaded_detr = functools.lru_cache(maxsize=1)(detr.load)
+
+
+class Detectron2Case(Case):
+    has_onnx_file = False
+
+    def load_model(self) -> nn.Module:
+        config = _DETECTRON2_CONFIGS[self.model]
+
+        def fit() -> nn.Module:
+            fitted = workload.build_detectron2(config)
+            workload.bias_detectron2_classifier(fitted, self._input(workload.PHOTOS[0]), self.detections)
+            return fitted
+
+        model: Any = workload.unfitted_detectron2(config)
+        self._load_weights(model, fit)
+        if self.score_threshold is not None:
+            stage = model.roi_heads.box_predictor if hasattr(model, "roi_heads") else model
+            stage.test_score_thresh = self.score_threshold
+        loaded: nn.Module = model
+        return loaded
+
+    def detector(self, model: Callable[..., Any]) -> Callable[[], Detections]:
+        inputs = [self._input(self.photo)]
+        return lambda: matching.from_instances(model(inputs)[0]["instances"])
+
+    def _run_eagerly(self, model: Any) -> Reference:
+        detections = self.detector(functools.partial(matching.run_as_reference, model))()
+        return Reference(detections, model.preprocess_image([self._input(self.photo)]).tensor.shape[-2:])
+
+    def _input(self, photo: str) -> dict[str, Any]:
+        """As detectron2's own predictor gives it: resized, and asking for results in the photo's pixels."""
+        _, height, width = workload.photo(photo).shape
+        shorter, longer = self.size or _DETECTRON2_SIZE
+        scale = min(shorter / min(height, width), longer / max(height, width))
+        resized = workload.detectron2_input(photo, (round(scale * height), round(scale * width)))
+        return {**resized, "height": height, "width": width}

@@ -1,0 +1,75 @@
+"""What a run of the benchmark learns, of the machine and of each case."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from tools.bench.case import Case
+from tools.bench.cold_start import ColdStart
+from tools.bench.contenders import BASELINE, CONTENDERS, OURS
+from tools.bench.measure import Entry, Footprint
+from tools.paths import ROOT
+
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    logical_cores: int
+    has_avx512: bool
+    has_bfloat16: bool
+    versions: dict[str, str]
+
+    @staticmethod
+    def describe(contenders: Iterable[str]) -> Machine:
+        cpuinfo = Path("/proc/cpuinfo").read_text()
+        names = re.findall(r"model name\s*: (.*)", cpuinfo) or [platform.machine()]
+        distributions = sorted({"torch", "torchvision", *(CONTENDERS[name].distribution for name in contenders)})
+        versions = {"python": platform.python_version()} | {name: _version(name) for name in distributions}
+        return Machine(names[0], len(os.sched_getaffinity(0)), "avx512f" in cpuinfo, cpu_has_bfloat16(), versions)
+
+
+@dataclass
+class Result:
+    """All that was measured of a case. A footprint or cold start that failed is replaced by the reason."""
+
+    case: Case
+    network_input: str
+    entries: dict[str, Entry]
+    footprints: dict[str, Footprint | str] = field(default_factory=dict)
+    cold_start: ColdStart | str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.case.model}, {self.case.photo} at {self.network_input}"
+
+    def speed_up(self, name: str, over: str | None) -> float | None:
+        ours, theirs = self.entries.get(name), self.entries.get(over or "")
+        return theirs.median / ours.median if ours and ours.seconds and theirs and theirs.seconds else None
+
+    def first_call_in_eager_calls(self) -> float | None:
+        ours, eager = self.footprints.get(OURS), self.footprints.get(BASELINE)
+        if isinstance(ours, Footprint) and isinstance(eager, Footprint):
+            return ours.first_call_seconds / eager.later_call_seconds
+        return None
+
+
+def _version(distribution: str) -> str:
+    if distribution == OURS:
+        # ./dev runs the package from the checkout, where it has no installed metadata.
+        return str(re.findall(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[0])
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def cpu_has_bfloat16() -> bool:
+    return not _BFLOAT16_FLAGS.isdisjoint(Path("/proc/cpuinfo").read_text().split())
