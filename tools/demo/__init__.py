@@ -1,1 +1,1 @@
-"""./dev demo: compiles Mask R-CNN, runs photos through it and through eager PyTorch, and draws what it finds."""
+"""./dev demo: compiles a detector, runs photos through it and through eager PyTorch, and draws what it finds."""

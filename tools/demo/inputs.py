@@ -14,16 +14,13 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
-from torchvision.models.detection import MaskRCNN_ResNet50_FPN_Weights
-from torchvision.ops import FrozenBatchNorm2d
+from torchvision.models import get_model, get_model_weights
 from torchvision.transforms.functional import to_tensor
 
 from tools import workload
 
-MODEL = "maskrcnn_resnet50_fpn"
-COCO = MaskRCNN_ResNet50_FPN_Weights.COCO_V1
-
 _SILENCE_SECONDS = 5
+_UNREADABLE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError)
 
 
 class InputError(Exception):
@@ -61,41 +58,55 @@ def overlay_paths(sources: Sequence[Path], folder: Path) -> list[Path]:
     return paths
 
 
-def load_model(weights: Path) -> nn.Module:
-    """Mask R-CNN with the state dict in `weights`, which may have any number of classes."""
+def coco_class_names(name: str) -> list[str]:
+    return list(get_model_weights(name).DEFAULT.meta["categories"])
+
+
+def load_model(name: str, weights: Path) -> tuple[nn.Module, int]:
+    """torchvision's detector `name` with the state dict in `weights`, and its number of classes, which may be any."""
     try:
         state = torch.load(weights, map_location="cpu", weights_only=True)
     except OSError as error:
         raise InputError(f"{weights}: cannot read the weights: {error.strerror}") from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+    except _UNREADABLE:
         raise InputError(f"{weights}: not a state dict written by torch.save") from None
     if isinstance(state, dict):
         state = state.get("model", state)  # As torchvision's training script saves it.
-    class_bias = state.get("roi_heads.box_predictor.cls_score.bias") if isinstance(state, dict) else None
-    if class_bias is None:
-        raise InputError(f"{weights}: expected a state dict of torchvision's {MODEL}, but it has no box classifier")
+    key, rows_per_class = _classifier_bias(name)
+    class_bias = state.get(key) if isinstance(state, dict) else None
+    if not isinstance(class_bias, Tensor):
+        raise InputError(f"{weights}: expected a state dict of torchvision's {name}, but it has no box classifier")
 
-    model = workload.unfitted(MODEL, num_classes=len(class_bias))
-    workload.freeze_as_shipped(MODEL, model)
+    classes = max(1, class_bias.numel() // rows_per_class)
+    model = workload.unfitted(name, num_classes=classes)
+    workload.freeze_as_shipped(name, model)
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
-        raise InputError(f"{weights}: does not fit torchvision's {MODEL}: {cause[:200]}") from None
-    return model
+        raise InputError(f"{weights}: does not fit torchvision's {name}: {cause[:200]}") from None
+    return model, classes
 
 
-def load_coco_model() -> nn.Module:
-    """Mask R-CNN with torchvision's COCO weights. Raises OSError if they are neither cached nor downloadable."""
-    cached = Path(torch.hub.get_dir()) / "checkpoints" / COCO.url.rpartition("/")[2]
+def _classifier_bias(name: str) -> tuple[str, int]:
+    """The first bias of the detector that grows with the number of classes, and by how much for each."""
+    with torch.device("meta"):
+        fewer, more = (workload.unfitted(name, num_classes=classes).state_dict() for classes in (2, 3))
+    growth = {key: len(more[key]) - len(fewer[key]) for key in fewer if key.endswith(".bias")}
+    return next((key, rows) for key, rows in growth.items() if rows)
+
+
+def load_coco_model(name: str) -> nn.Module:
+    """The detector with torchvision's COCO weights. Raises OSError if they are neither cached nor downloadable."""
+    weights = get_model_weights(name).DEFAULT
+    cached = Path(torch.hub.get_dir()) / "checkpoints" / weights.url.rpartition("/")[2]
     if not cached.exists():
-        download(COCO.url, cached)
-    model = load_model(cached)
-    # This checkpoint was trained with no epsilon, and torchvision's own loader removes it too.
-    for layer in model.modules():
-        if isinstance(layer, FrozenBatchNorm2d):
-            layer.eps = 0.0
-    return model
+        download(weights.url, cached)
+    try:
+        model: nn.Module = get_model(name, weights=weights)
+    except _UNREADABLE:
+        raise InputError(f"{cached}: not torchvision's weights for {name}; delete it to download them again") from None
+    return model.eval()
 
 
 def download(url: str, destination: Path) -> None:

@@ -1,9 +1,10 @@
-"""Draws a detector's boxes, masks and labels over the photo."""
+"""Draws a detector's boxes, masks, keypoints and labels over the photo."""
 
 from __future__ import annotations
 
 import colorsys
 from collections.abc import Sequence
+from itertools import pairwise
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
@@ -13,6 +14,9 @@ from tools.matching import Detections
 
 _MASK_OPACITY = 0.4
 _GOLDEN_RATIO = 0.618
+# Lines through COCO's keypoints of a person: the face, the arms, the legs, and the two sides of the trunk.
+_PERSON_KEYPOINTS = 17
+_PERSON_LINES = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
 
 
 def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | None, least_score: float) -> Image.Image:
@@ -20,15 +24,20 @@ def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | Non
     canvas: Image.Image = to_pil_image(photo)
     # Worst first, so that the best end up on top.
     rows = [row for row in detections["scores"].argsort().tolist() if detections["scores"][row] >= least_score]
-    for row in rows:
+    for row in rows if "masks" in detections else []:
         inside = detections["masks"][row] > 0.5
         canvas.paste(_colour(row), mask=to_pil_image(inside * _MASK_OPACITY))
 
     pen = ImageDraw.Draw(canvas)
     font = ImageFont.load_default(max(11, max(canvas.size) // 60))
+    stroke = max(2, max(canvas.size) // 400)
     for row in rows:
         left, top, right, bottom = detections["boxes"][row].tolist()
-        pen.rectangle((left, top, right, bottom), outline=_colour(row), width=max(2, max(canvas.size) // 400))
+        pen.rectangle((left, top, right, bottom), outline=_colour(row), width=stroke)
+        if "keypoints" in detections:
+            _draw_keypoints(
+                pen, detections["keypoints"][row], detections["keypoints_scores"][row], _colour(row), stroke
+            )
         label = int(detections["labels"][row])
         caption = f"{class_names[label] if class_names else f'#{label}'} {detections['scores'][row]:.2f}"
         _, _, width, height = pen.textbbox((0, 0), caption, font)
@@ -36,6 +45,19 @@ def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | Non
         pen.rectangle((x, y, x + width + 4, y + height + 2), fill=_colour(row))
         pen.text((x + 2, y), caption, fill="black", font=font)
     return canvas
+
+
+def _draw_keypoints(
+    pen: ImageDraw.ImageDraw, keypoints: Tensor, logits: Tensor, colour: tuple[int, ...], stroke: int
+) -> None:
+    """The model places every keypoint, even one that is out of sight, which then has a low logit."""
+    seen = {index: (x, y) for index, (x, y, _) in enumerate(keypoints.tolist()) if logits[index] > 0}
+    for line in _PERSON_LINES if len(keypoints) == _PERSON_KEYPOINTS else ():
+        for start, end in pairwise(line):
+            if start in seen and end in seen:
+                pen.line((seen[start], seen[end]), fill=colour, width=stroke)
+    for x, y in seen.values():
+        pen.ellipse((x - 2 * stroke, y - 2 * stroke, x + 2 * stroke, y + 2 * stroke), fill=colour, outline="black")
 
 
 def _colour(row: int) -> tuple[int, ...]:

@@ -16,21 +16,29 @@ from rich.table import Column, Table
 from torch import Tensor, nn
 
 import boxwright
-from tools import workload
+from tools import detr, workload
 from tools.demo import inputs, overlay
 from tools.matching import Agreement, Detections, all_hold, compare
 
+_DEFAULT_MODEL = "maskrcnn_resnet50_fpn"
 _SEEDED_NOTICE = (
-    "The weights are seeded, not trained, so the boxes and masks mean nothing. "
-    "The times and the agreement are real. Pass --weights FILE for real detections."
+    "The weights are seeded, not trained, so the detections mean nothing. "
+    "The times and the agreement are real. Pass --model detr or --weights FILE for real detections."
 )
+
+
+def _torchvision_call(model: Callable[..., Any], photo: Tensor) -> Callable[[], Detections]:
+    return lambda: model([photo])[0]
 
 
 @dataclass(frozen=True)
 class _Detector:
+    """`call_of` makes the call that is timed, from the model or its compiled form and a photo."""
+
     model: nn.Module
     class_names: Sequence[str] | None = None
     is_trained: bool = True
+    call_of: Callable[[Callable[..., Any], Tensor], Callable[[], Detections]] = _torchvision_call
 
 
 @dataclass(frozen=True)
@@ -56,16 +64,27 @@ def main(arguments: Sequence[str]) -> int:
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="./dev demo", description="Compile Mask R-CNN, time it beside eager PyTorch, and draw what it finds."
+        prog="./dev demo", description="Compile a detector, time it beside eager PyTorch, and draw what it finds."
     )
     parser.add_argument("images", nargs="*", type=Path, metavar="IMAGE", help="default: five photos from scikit-image")
+    models = [detr.NAME, *workload.TORCHVISION_DETECTORS]
+    parser.add_argument(
+        "--model",
+        choices=models,
+        default=_DEFAULT_MODEL,
+        metavar="NAME",
+        help=f"one of {', '.join(models)} (default: %(default)s)",
+    )
     weights = parser.add_mutually_exclusive_group()
-    weights.add_argument("--weights", type=Path, metavar="FILE", help=f"a state dict of {inputs.MODEL} (default: COCO)")
+    weights.add_argument("--weights", type=Path, metavar="FILE", help="a state dict of the model (default: COCO)")
     weights.add_argument("--seeded", action="store_true", help="use seeded weights, and download nothing")
     parser.add_argument(
         "--output", type=Path, default=Path("demo-output"), metavar="FOLDER", help="for the PNGs (default: %(default)s)"
     )
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if options.model == detr.NAME and (options.weights or options.seeded):
+        parser.error(f"--weights and --seeded are for torchvision's models; {detr.NAME} is {detr.CHECKPOINT}")
+    return options
 
 
 def _run(options: argparse.Namespace, console: Console) -> int:
@@ -86,17 +105,17 @@ def _run(options: argparse.Namespace, console: Console) -> int:
                 console.print(step)
 
         detector = _choose_detector(options, announce, console)
-        announce("Compiling Mask R-CNN")
+        announce(f"Compiling {options.model}")
         fast = boxwright.compile(detector.model, strict=True)
-        _, first_call_seconds = _timed(fast, photos[0])
+        _, first_call_seconds = _timed(detector.call_of(fast, photos[0]))
         announce("Warming up eager PyTorch")
-        _timed(detector.model, photos[0])
+        _timed(detector.call_of(detector.model, photos[0]))
 
         outcomes = []
         for photo, destination in zip(photos, destinations, strict=True):
             announce(f"Running {destination.stem}")
-            expected, eager_seconds = _timed(detector.model, photo)
-            found, our_seconds = _timed(fast, photo)
+            expected, eager_seconds = _timed(detector.call_of(detector.model, photo))
+            found, our_seconds = _timed(detector.call_of(fast, photo))
             least_score = 0.5 if detector.is_trained else 0.0
             overlay.draw(photo, found, detector.class_names, least_score).save(destination)
             size = f"{photo.shape[1]}x{photo.shape[2]}"
@@ -117,26 +136,30 @@ def _run(options: argparse.Namespace, console: Console) -> int:
 
 
 def _choose_detector(options: argparse.Namespace, announce: Callable[[str], None], console: Console) -> _Detector:
-    coco_names = inputs.COCO.meta["categories"]
+    name = options.model
+    if name == detr.NAME:
+        announce(f"Fetching {detr.CHECKPOINT} (170 MB)")
+        loaded = detr.load()
+        return _Detector(loaded.model, loaded.class_names, call_of=loaded.detector)
+    coco_names = inputs.coco_class_names(name)
     if options.weights:
         announce(f"Loading {options.weights}")
-        model: Any = inputs.load_model(options.weights)
-        has_coco_classes = model.roi_heads.box_predictor.cls_score.out_features == len(coco_names)
-        return _Detector(model, coco_names if has_coco_classes else None)
+        model, classes = inputs.load_model(name, options.weights)
+        return _Detector(model, coco_names if classes == len(coco_names) else None)
     if not options.seeded:
-        announce("Fetching the COCO weights (170 MB)")
+        announce("Fetching the COCO weights")
         try:
-            return _Detector(inputs.load_coco_model(), coco_names)
+            return _Detector(inputs.load_coco_model(name), coco_names)
         except OSError as error:
             console.print(f"The COCO weights could not be downloaded ({error}).", style="yellow")
     announce("Fitting seeded weights")
-    return _Detector(workload.build(inputs.MODEL), is_trained=False)
+    return _Detector(workload.build(name), is_trained=False)
 
 
 @torch.no_grad()
-def _timed(model: Callable[[list[Tensor]], Any], photo: Tensor) -> tuple[Detections, float]:
+def _timed(call: Callable[[], Detections]) -> tuple[Detections, float]:
     start = time.perf_counter()
-    (detections,) = model([photo])
+    detections = call()
     return detections, time.perf_counter() - start
 
 

@@ -12,6 +12,8 @@ from PIL import ExifTags, Image
 from tools import workload
 from tools.demo import inputs, overlay, run
 
+SMALLEST = "ssdlite320_mobilenet_v3_large"
+
 
 def test_a_photo_is_turned_upright(tmp_path):
     stored = Image.new("RGB", (4, 2))
@@ -64,13 +66,38 @@ def test_a_bad_file_is_named(arguments, complaint, tmp_path, monkeypatch, capsys
     assert re.search(complaint, capsys.readouterr().err)
 
 
-def test_weights_may_have_any_number_of_classes(tmp_path):
-    trained = workload.unfitted(inputs.MODEL, num_classes=3)
-    torch.save({"model": trained.state_dict(), "epoch": 7}, tmp_path / "checkpoint.pt")
-    loaded = inputs.load_model(tmp_path / "checkpoint.pt")
-    assert torch.equal(
-        loaded.roi_heads.box_predictor.cls_score.weight, trained.roi_heads.box_predictor.cls_score.weight
-    )
+@pytest.mark.parametrize("name", ["maskrcnn_resnet50_fpn", "retinanet_resnet50_fpn", SMALLEST])
+def test_weights_may_have_any_number_of_classes(name, tmp_path):
+    trained = workload.unfitted(name, num_classes=5).state_dict()
+    torch.save({"model": trained, "epoch": 7}, tmp_path / "checkpoint.pt")
+    loaded, classes = inputs.load_model(name, tmp_path / "checkpoint.pt")
+    assert classes == 5
+    assert all(torch.equal(tensor, trained[key]) for key, tensor in loaded.state_dict().items())
+
+
+def test_coco_weights_are_fetched_once_and_a_damaged_file_is_named(tmp_path, monkeypatch):
+    published, fetched = workload.unfitted(SMALLEST).state_dict(), []
+
+    def download(_url, destination):
+        destination.parent.mkdir(parents=True)
+        torch.save(published, destination)
+        fetched.append(destination)
+
+    monkeypatch.setattr(inputs, "download", download)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    model = inputs.load_coco_model(SMALLEST)
+    assert not model.training
+    assert all(torch.equal(tensor, published[key]) for key, tensor in model.state_dict().items())
+    fetched[0].write_text("damaged")
+    with pytest.raises(inputs.InputError, match=f"{fetched[0].name}: not torchvision's weights"):
+        inputs.load_coco_model(SMALLEST)
+
+
+@pytest.mark.parametrize("arguments", [["--model", "yolo"], ["--model", "detr", "--seeded"]])
+def test_a_wrong_choice_of_model_is_explained(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run.main(arguments)
+    assert "detr" in capsys.readouterr().err.partition("error:")[2]
 
 
 def test_overlays_overwrite_neither_each_other_nor_an_input():
@@ -86,6 +113,19 @@ def test_an_overlay_tints_the_masks_of_confident_detections():
     drawn = overlay.draw(torch.zeros(3, 100, 100), found, ["background", "cat"], least_score=0.5)
     assert drawn.getpixel((15, 45)) != (0, 0, 0)
     assert drawn.getpixel((75, 75)) == (0, 0, 0)
+
+
+def test_an_overlay_joins_the_keypoints_that_are_in_sight():
+    keypoints, logits = torch.zeros(1, 17, 3), torch.full((1, 17), -1.0)
+    shoulder, elbow, wrist = 5, 7, 9
+    keypoints[0, [shoulder, elbow, wrist], :2] = torch.tensor([[20.0, 40], [60, 40], [60, 80]])
+    logits[0, [shoulder, elbow]] = 5
+    found = {"boxes": torch.tensor([[5.0, 20, 95, 95]]), "labels": torch.tensor([1]), "scores": torch.ones(1)}
+    drawn = overlay.draw(
+        torch.zeros(3, 100, 100), found | {"keypoints": keypoints, "keypoints_scores": logits}, None, 0.5
+    )
+    lit = [any(drawn.getpixel(place)) for place in ((20, 42), (40, 40), (60, 60), (60, 80))]
+    assert lit == [True, True, False, False]
 
 
 @pytest.fixture
@@ -128,3 +168,15 @@ def test_with_no_download_the_demo_says_that_its_boxes_mean_nothing(tmp_path, mo
     assert "mean nothing" in said
     assert "Compilations: 1." in said
     assert len(list(tmp_path.glob("*.png"))) == len(workload.PHOTOS)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("arguments", "is_seeded"), [(["detr"], False), ([SMALLEST, "--seeded"], True)])
+def test_the_demo_runs_the_chosen_model(arguments, is_seeded, tmp_path, capsys):
+    if not is_seeded:
+        pytest.importorskip("transformers", reason="only the main environment has it")
+    assert run.main(["--model", *arguments, "--output", str(tmp_path)]) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert f"Compiling {arguments[0]}" in said
+    assert "Compilations: 1." in said
+    assert ("mean nothing" in said) == is_seeded
