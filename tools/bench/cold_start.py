@@ -41,7 +41,8 @@ class ColdStart:
 
 
 def _each_photo_once(case: Case, wrap: Callable[[Any], Any]) -> Runner:
-    model, wrapped = case.load_model(), []
+    model = case.load_model()
+    wrapped: list[Any] = []
     photos = [dataclasses.replace(case, photo=photo) for photo in workload.PHOTOS]
     calls = iter([each.detector(lambda *args, **kwargs: wrapped[0](*args, **kwargs)) for each in photos])
 
