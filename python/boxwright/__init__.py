@@ -1,5 +1,6 @@
 """Boxwright compiles a PyTorch model whole, once for every input size, and runs it on its own C++ kernels."""
 
+from boxwright._adapters import register_adapter
 from boxwright._compile import compile, profile, stats
 from boxwright._engine import Stats
 from boxwright._errors import (
@@ -28,5 +29,6 @@ __all__ = [
     "__version__",
     "compile",
     "profile",
+    "register_adapter",
     "stats",
 ]

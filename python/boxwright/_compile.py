@@ -14,10 +14,8 @@ from boxwright import _native
 from boxwright._engine import Engine, Stats
 from boxwright._errors import UnsupportedError
 from boxwright._profile import KernelTime, Profile
-from boxwright._program import PROFILE, Settings
-
-_MODES = ("default", "max-autotune")
-_OPTIONS = ("threads",)
+from boxwright._program import PROFILE
+from boxwright._settings import Settings, settings_from
 
 
 def compile(
@@ -39,22 +37,10 @@ def compile(
     """
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"boxwright: model: expected an nn.Module or a function, got {model!r}")
-    if not isinstance(strict, bool):
-        raise TypeError(f"boxwright: strict: expected True or False, got {strict!r}")
-    if mode is not None and mode not in _MODES:
-        raise ValueError(f"boxwright: mode: expected one of {list(_MODES)}, got {mode!r}")
-    if options is not None and not isinstance(options, Mapping):
-        raise TypeError(f"boxwright: options: expected a dict, got {options!r}")
-    options = options or {}
-    if unknown := [name for name in options if name not in _OPTIONS]:
-        raise ValueError(f"boxwright: options: expected keys among {list(_OPTIONS)}, got {unknown}")
-    threads = options.get("threads")
-    if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
-        raise ValueError(f"boxwright: options['threads']: expected an integer from 1 to 4096, got {threads!r}")
-
+    settings = settings_from(strict, mode, options)
     if isinstance(model, _Compiled):
         model = model._boxwright_engine.target
-    return _wrap(model, Settings(strict, mode == "max-autotune", threads))
+    return _wrap(model, settings)
 
 
 def stats(compiled: object) -> Stats:
@@ -74,7 +60,7 @@ def profile(compiled: object, /, *args: Any, **kwargs: Any) -> Profile:
         seconds = time.perf_counter() - start
     finally:
         PROFILE.reset(token)
-    if not records and engine.fallbacks:
+    if not records and engine.reports.reasons():
         raise UnsupportedError("profile: the call runs in PyTorch, so it has no kernels; strict=True says why")
     peak = _native.measure_peak_flops(engine.runtime.run_options()[0])
     return Profile([KernelTime(*record) for record in records], seconds, peak)

@@ -16,12 +16,28 @@ Recompute = Callable[[list[Tensor]], list[Any]]
 
 
 def attach_backward(
-    leaves: list[Any], differentiable: list[int], inputs: list[Tensor], parameters: list[Tensor], recompute: Recompute
+    leaves: list[Any],
+    differentiable: list[int],
+    inputs: list[Tensor],
+    overwritten: list[int],
+    parameters: list[Tensor],
+    recompute: Recompute,
 ) -> list[Any]:
-    """`leaves`, with those at the places `differentiable` joined to the autograd graph."""
+    """`leaves`, with those at the places `differentiable` joined to the autograd graph.
+
+    The last leaves are what the inputs at the places `overwritten` are about to hold.
+    """
+
+    def protected(tensors: list[Tensor]) -> list[Tensor]:
+        return [tensor.clone() if place in overwritten else tensor for place, tensor in enumerate(tensors)]
+
+    def recompute_all(given: list[Tensor]) -> list[Any]:
+        copies = protected(given)
+        return [*recompute(copies), *(copies[place] for place in overwritten)]
+
     first_places = {id(leaves[place]): place for place in reversed(differentiable)}
     places = sorted(first_places.values())
-    results = _Recomputed.apply((leaves, places, len(inputs), recompute), *inputs, *parameters)
+    results = _Recomputed.apply((leaves, places, len(inputs), recompute_all), *protected(inputs), *parameters)
     attached = {id(leaves[place]): result for place, result in zip(places, results, strict=True)}
     return [attached.get(id(leaf), leaf) for leaf in leaves]
 
@@ -38,7 +54,7 @@ class _Recomputed(torch.autograd.Function):
             (leaf.detach(), leaf._version) if isinstance(leaf, Tensor) and not leaf.is_inference() else None
             for leaf in leaves
         ]
-        return tuple(leaves[place] for place in ctx.places)
+        return tuple(leaves[place].detach() for place in ctx.places)  # Autograd forbids writes to a view made here.
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:

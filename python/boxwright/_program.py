@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import dataclasses
+import functools
 import operator
 import threading
 import time
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,17 +18,11 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from boxwright import _native
 from boxwright._locks import WEIGHTS_LOCK
+from boxwright._settings import Settings
 from boxwright._tensors import export, version_of
 from boxwright._tuning import Tuner
 
 _VERSION = operator.attrgetter("_version")
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    strict: bool
-    autotune: bool
-    threads: int | None
 
 
 # While this holds a list, each program that runs leaves a record of its steps there.
@@ -35,41 +30,47 @@ PROFILE: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("prof
 
 
 class Runtime:
-    """What the programs of one compiled model share."""
+    """What the programs of one compiled model, and of its parts, share."""
 
     def __init__(self, settings: Settings) -> None:
-        self.threads = settings.threads
+        self.settings = settings
         self.tuner = Tuner() if settings.autotune else None
         self.cache = _native.ConstantCache()
         self.epoch = 0  # Counts refreshes.
-        self.prepare_seconds = 0.0
+        self.compilations = 0
+        self.capture_seconds = self.compile_seconds = self.prepare_seconds = 0.0
         self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
 
     def run_options(self) -> tuple[int, bool]:
-        return self.threads or torch.get_num_threads(), threading.current_thread() is threading.main_thread()
+        threads = self.settings.threads or torch.get_num_threads()
+        return threads, threading.current_thread() is threading.main_thread()
 
 
-@dataclasses.dataclass
 class _Prepared:
     """Packed weights, and what the parameters were like when they were read."""
 
-    weights: _native.Weights
-    parameters: list[Tensor]
-    epoch: int
-    state: object = None  # A state of the model in which the parameters are known to be these, where they were.
-
-    def __post_init__(self) -> None:
-        self._places = _places_of(self.parameters)
-        self._counted = [tensor for tensor in self.parameters if not tensor.is_inference()]
+    def __init__(self, weights: _native.Weights, parameters: list[Tensor], epoch: int) -> None:
+        self.weights = weights
+        self.watchers: list[object] = []  # Drop this when a parameter dies, so that its id is not mistaken.
+        self._epoch = epoch
+        self._state: object = None  # A state of the model in which the parameters are known to be these, in place.
+        self._ids = list(map(id, parameters))
+        self._places = _places_of(parameters)
+        # Aliases count the same writes, and let the parameters themselves die.
+        self._counted = [tensor.detach() for tensor in parameters if not tensor.is_inference()]
         self._versions = list(map(_VERSION, self._counted))
 
-    def is_current(self, parameters: list[Tensor], state: object, epoch: int) -> bool:
-        if state is None or state is not self.state:
+    def is_for(self, parameters: list[Tensor], state: object) -> bool:
+        if state is None or state is not self._state:
             # The weights hold on to the parameters' memory, so no other tensor can have taken one of these addresses.
-            if not all(map(operator.is_, parameters, self.parameters)) or _places_of(parameters) != self._places:
+            if list(map(id, parameters)) != self._ids or _places_of(parameters) != self._places:
                 return False
-            self.state = state
-        return epoch == self.epoch and list(map(_VERSION, self._counted)) == self._versions and self.weights.unchanged()
+            self._state = state
+        return True
+
+    def is_fresh(self, epoch: int) -> bool:
+        unwritten = epoch == self._epoch and list(map(_VERSION, self._counted)) == self._versions
+        return unwritten and self.weights.unchanged()
 
 
 def _places_of(tensors: list[Tensor]) -> list[object]:
@@ -80,36 +81,52 @@ class Program:
     def __init__(self, graph: _native.Graph, runtime: Runtime) -> None:
         self.executable = _native.Executable(graph)
         self._runtime = runtime
-        self._prepared: _Prepared | None = None
+        self._prepared: dict[tuple[int, ...], _Prepared] = {}  # By the ids of the weights that the call brought.
 
-    def run(self, parameters: list[Tensor], inputs: list[Tensor], state: object = None) -> list[Tensor]:
-        """`state`, if given, is another object whenever a parameter has been replaced or moved."""
-        weights = self._current_weights(parameters, state) or self._prepare(parameters)
+    def run(
+        self, parameters: list[Tensor], inputs: list[Tensor], state: object = None, brought: Sequence[Tensor] = ()
+    ) -> list[Tensor]:
+        """`state`, if given, is another object whenever a parameter has been replaced or moved.
+
+        Layers of one kind can share a program by each bringing its own weights. They stay packed while they live.
+        """
+        weights = self._current_weights(parameters, brought, state) or self._prepare(parameters, brought)
         arrays = [to_dlpack(tensor) for tensor in inputs]
         tuner = self._runtime.tuner
         with tuner.call() if tuner else contextlib.nullcontext() as tuning:
             capsules = self.executable.run(weights, arrays, *self._runtime.run_options(), tuning, PROFILE.get())
         return [from_dlpack(capsule) for capsule in capsules]
 
-    def _current_weights(self, parameters: list[Tensor], state: object = None) -> _native.Weights | None:
-        prepared = self._prepared
-        return prepared.weights if prepared and prepared.is_current(parameters, state, self._runtime.epoch) else None
+    def _current_weights(
+        self, parameters: list[Tensor], brought: Sequence[Tensor], state: object = None
+    ) -> _native.Weights | None:
+        prepared = self._prepared.get(tuple(map(id, brought)))
+        is_current = prepared and prepared.is_for(parameters, state) and prepared.is_fresh(self._runtime.epoch)
+        return prepared.weights if prepared and is_current else None
 
-    def _prepare(self, parameters: list[Tensor]) -> _native.Weights:
-        runtime = self._runtime
+    def _prepare(self, parameters: list[Tensor], brought: Sequence[Tensor]) -> _native.Weights:
+        runtime, key = self._runtime, tuple(map(id, brought))
         with WEIGHTS_LOCK:
-            if weights := self._current_weights(parameters):
+            if weights := self._current_weights(parameters, brought):
                 return weights
             start, epoch = time.perf_counter(), runtime.epoch
             versions = [(export(tensor), (epoch << 40) + version_of(tensor)) for tensor in parameters]
             prepared = _Prepared(_native.Weights(self.executable, versions, runtime.cache), parameters, epoch)
             # The new weights have taken what they can reuse. Stale ones go now, to keep the peak low.
-            self._prepared = None
-            for other in list(runtime.programs):
-                if other._prepared and not other._current_weights(other._prepared.parameters):
-                    other._prepared = None
+            self._prepared.pop(key, None)
+            for program in list(runtime.programs):
+                for other_key, other in list(program._prepared.items()):
+                    if not other.is_fresh(epoch):
+                        program._prepared.pop(other_key, None)
             runtime.programs.add(self)
             prepared.weights.prepare(self.executable, runtime.cache, *runtime.run_options())
-            self._prepared = prepared
+            forget = functools.partial(_forget, weakref.ref(self), key)
+            prepared.watchers = [weakref.ref(tensor, forget) for tensor in (*parameters, *brought)]
+            self._prepared[key] = prepared
             runtime.prepare_seconds += time.perf_counter() - start
             return prepared.weights
+
+
+def _forget(program: weakref.ref[Program], key: tuple[int, ...], _dead: object) -> None:
+    if alive := program():
+        alive._prepared.pop(key, None)

@@ -41,7 +41,20 @@ class Container(NamedTuple):
     attributes: tuple[tuple[str, Outline], ...]
 
 
-Outline = Constant | Container | None  # None stands for a leaf.
+class Carried(enum.Enum):
+    """A number that travels in a tensor: a float as its one element, and an integer as the size of its last axis."""
+
+    FLOAT = enum.auto()
+    SIZE = enum.auto()
+    NEGATIVE = enum.auto()
+
+    def number_in(self, carrier: torch.Tensor) -> Any:
+        if self is Carried.FLOAT:
+            return carrier.item()
+        return -carrier.shape[-1] if self is Carried.NEGATIVE else carrier.shape[-1]
+
+
+Outline = Constant | Container | Carried | None  # None stands for a leaf.
 
 
 def constant_identity(value: Any) -> tuple[Any, Any]:
@@ -95,6 +108,8 @@ def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     if isinstance(outline, Constant):
         return outline.value
+    if isinstance(outline, Carried):
+        return outline.number_in(next(leaves))
 
     # No constructor is run: it has had its effect already, and may not take what it stored.
     kind: Any = outline.kind
@@ -117,7 +132,7 @@ def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:
 def constants_in(outline: Outline) -> Iterator[Any]:
     if isinstance(outline, Constant):
         yield outline.value
-    elif outline is not None:
+    elif isinstance(outline, Container):
         for part in (*(outline.keys or ()), *outline.items, *(item for _, item in outline.attributes)):
             yield from constants_in(part)
 

@@ -50,6 +50,29 @@ def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def _extent(tensor: Tensor) -> range:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
+
+
+def overlaps(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors may share an element."""
+    if a.untyped_storage().data_ptr() != b.untyped_storage().data_ptr() or not a.numel() or not b.numel():
+        return False
+    first, second = _extent(a), _extent(b)
+    return first.start < second.stop and second.start < first.stop
+
+
+def overlaps_itself(tensor: Tensor) -> bool:
+    """Whether two elements may share their memory."""
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return tensor.numel() > 0
+        reach += stride * max(size - 1, 0)
+    return False
+
+
 def export(tensor: Tensor) -> object:
     """A capsule that may be kept: it holds an alias, whose storage `tensor.data = ...` cannot replace and free."""
     return to_dlpack(tensor.detach())

@@ -10,59 +10,64 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._capture.capture import Captured
+from boxwright._call import Call
+from boxwright._capture.results import Captured, Leaf
 from boxwright._errors import GuardMissError, UnsupportedError
 from boxwright._gradients import Recompute, attach_backward
 from boxwright._program import Program
 from boxwright._state import Snapshot
 from boxwright._structure import rebuild
-from boxwright._tensors import export
+from boxwright._tensors import export, overlaps, overlaps_itself
 
 
 class Variant:
-    def __init__(self, captured: Captured, program: Program, state: Snapshot, inputs: list[Tensor]) -> None:
+    def __init__(self, captured: Captured, program: Program, state: Snapshot, call: Call) -> None:
         self.program = program
         # A parameter is found again by its place in the model, so that a tensor put there later takes over.
-        places = {id(tensor): place for place, tensor in enumerate(state.tensors)}
+        places = {id(tensor): place for place, tensor in enumerate([*state.tensors, *call.weights])}
         self._parameters = [places.get(id(tensor), tensor) for tensor in captured.parameters]
-        self._all_watched = all(isinstance(place, int) for place in self._parameters)
+        self._all_watched = not call.weights and all(isinstance(place, int) for place in self._parameters)
         self._outline = captured.outline
         self._leaves = captured.leaves
+        self._replays = captured.replays
         self._gradient_sources = captured.gradient_sources
         self._all_gradient_sources = functools.reduce(operator.or_, captured.gradient_sources, 0)
-        self._written_inputs = captured.written_inputs
+        self._written = captured.written
         self._reads_grad_mode = captured.reads_grad_mode
         self._reads_requires_grad = captured.reads_requires_grad
-        self._autograd_facts = self._observe_autograd(inputs + captured.parameters)
+        self._autograd_facts = self._observe_autograd(call.inputs + captured.parameters)
 
-    def __call__(self, state: Snapshot, inputs: list[Tensor], recompute: Recompute) -> Any:
-        parameters = [state.tensors[place] if isinstance(place, int) else place for place in self._parameters]
+    def __call__(self, state: Snapshot, call: Call, recompute: Recompute) -> Any:
+        inputs, held = call.inputs, [*state.tensors, *call.weights] if call.weights else state.tensors
+        parameters = [held[place] if isinstance(place, int) else place for place in self._parameters]
         sources = inputs + parameters
         if self._observe_autograd(sources) != self._autograd_facts:
             raise GuardMissError("the model's code reads the grad mode")
         wanted = 0
         if torch.is_grad_enabled():
             wanted = sum(1 << bit for bit, tensor in enumerate(sources) if tensor.requires_grad)
-        self._check_writes(sources, wanted)
+        pools: dict[str, list[Tensor]] = {"input": inputs, "parameter": parameters}
+        written = [pools[source][position] for source, position in self._written]
+        self._check_writes(written, sources, wanted)
 
-        outputs = self.program.run(parameters, inputs, state.identity if self._all_watched else None)
-        for index, output in self._written_inputs.items():
-            _native.copy(export(outputs[output]), export(inputs[index]))
-            if not inputs[index].is_inference():
-                torch.autograd.graph.increment_version(inputs[index])
-
-        pools = {"input": inputs, "parameter": parameters, "output": outputs}
-        leaves = [
-            outputs[index].item() if source == "number" else pools[source][index] for source, index in self._leaves
-        ]
+        identity = state.identity if self._all_watched else None
+        pools["output"] = self.program.run(parameters, inputs, identity, call.weights)
+        pools["view"] = [self._replayed(index, pools) for index in range(len(self._replays))]
+        leaves = [_value_of(leaf, pools) for leaf in self._leaves]
         if wanted & self._all_gradient_sources:
-            differentiable = [
-                place
-                for place, (source, index) in enumerate(self._leaves)
-                if source == "output" and self._gradient_sources[index] & wanted
-            ]
-            leaves = attach_backward(leaves, differentiable, inputs, parameters, recompute)
+            differentiable = [place for place, bits in enumerate(self._gradient_sources) if bits & wanted]
+            overwritten = [position for _, position in self._written]
+            leaves = attach_backward(leaves, differentiable, inputs, overwritten, parameters, recompute)
+        for tensor, contents in zip(written, leaves[len(leaves) - len(written) :], strict=True):
+            _write(tensor, contents)
         return rebuild(self._outline, iter(leaves))
+
+    def _replayed(self, index: int, pools: dict[str, list[Tensor]]) -> Tensor:
+        base, steps, numbers = self._replays[index]
+        tensor: Tensor = _value_of(base, pools)
+        for step in rebuild(steps, (_value_of(number, pools) for number in numbers)):
+            tensor = step(tensor)
+        return tensor
 
     def _observe_autograd(self, sources: list[Tensor]) -> object:
         return (
@@ -70,16 +75,25 @@ class Variant:
             self._reads_requires_grad and [tensor.requires_grad for tensor in sources],
         )
 
-    def _check_writes(self, sources: list[Tensor], wanted: int) -> None:
-        for index in self._written_inputs:
-            written = sources[index]
-            if wanted & (1 << index | self._all_gradient_sources):
-                raise UnsupportedError("the call changes an argument in place while gradients are being recorded")
-            memory = written.untyped_storage().data_ptr()
-            shared = sum(tensor.untyped_storage().data_ptr() == memory for tensor in sources) > 1
-            if written.numel() and (
-                shared or any(s == 0 and n > 1 for s, n in zip(written.stride(), written.shape, strict=True))
-            ):
+    def _check_writes(self, written: list[Tensor], sources: list[Tensor], wanted: int) -> None:
+        for leaf, tensor in zip(self._written, written, strict=True):
+            if leaf.source == "parameter" and wanted & self._all_gradient_sources:
+                raise UnsupportedError("the call changes a parameter or buffer while gradients are being recorded")
+            if overlaps_itself(tensor) or sum(overlaps(tensor, other) for other in sources) > 1:
                 raise UnsupportedError(
                     "the call changes an argument in place that shares memory with another tensor or itself"
                 )
+
+
+def _value_of(leaf: Leaf, pools: dict[str, list[Tensor]]) -> Any:
+    source, position = leaf
+    return pools["output"][position].item() if source == "number" else pools[source][position]
+
+
+def _write(tensor: Tensor, contents: Tensor) -> None:
+    if contents.requires_grad:
+        tensor.copy_(contents)  # Gives it the history too.
+        return
+    _native.copy(export(contents), export(tensor))
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)

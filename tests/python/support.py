@@ -1,11 +1,14 @@
 """What the tests of compiled functions and models share."""
 
+import contextlib
 import functools
+from unittest import mock
 
 import torch
 from torch import nn
 
 import boxwright
+from boxwright import _programs
 from tools import workload
 from tools.matching import compare
 
@@ -83,3 +86,34 @@ def compiled_detector(name):
 def agreements(model, fast, images):
     with torch.no_grad():
         return [compare(expected, found) for expected, found in zip(model(images), fast(images), strict=True)]
+
+
+def through_dynamo(function, **settings):
+    """`function` under torch.compile with our backend, strictly."""
+    return torch.compile(function, backend="boxwright", options={"strict": True}, **settings)
+
+
+def dynamo_graphs():
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+@contextlib.contextmanager
+def counting_programs():
+    """Gives a list that holds each program compiled so far, whichever model or graph it is for."""
+    programs, original = [], _programs.Variant
+
+    def counted(captured, program, *others):
+        programs.append(program)
+        return original(captured, program, *others)
+
+    with mock.patch.object(_programs, "Variant", counted):
+        yield programs
+
+
+@contextlib.contextmanager
+def ops_run_by_pytorch():
+    """Gives a set that, afterwards, holds the names of the ATen ops that PyTorch ran."""
+    names = set()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        yield names
+    names.update(event.name.removeprefix("aten::") for event in profile.events())

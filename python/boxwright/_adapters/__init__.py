@@ -1,28 +1,88 @@
 """One module for each model library, replacing only those of its functions that branch or loop on data.
 
-Each has `patches()`, which last for a capture, and `models()`, the classes that `torch.compile` passes on whole.
+Each has `patches()`, which last for a capture, and `models()`, the classes that `torch.compile` passes on whole. It may
+list in `SIZE_KEYS` the dict keys under which its models take numbers that change from call to call.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 import sys
-from types import ModuleType
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
 
 from boxwright._capture.patches import Patch
+from boxwright._locks import CAPTURE_LOCK
 
 LIBRARIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
 
 
-def _loaded() -> list[ModuleType]:
+_registered_patches: dict[tuple[int, str], Patch] = {}
+_registered_models: dict[type, None] = {}
+# Any model may run these, so they are watched as a part of its state. A new one thereby makes it compile again.
+REGISTERED_FUNCTIONS: list[Callable[..., Any]] = []
+
+
+def register_adapter(
+    replacements: Mapping[tuple[object, str], Callable[..., Any]] | None = None, *, models: Iterable[type] = ()
+) -> None:
+    """Teaches Boxwright a library, or code of your own, that cannot be compiled as it is written.
+
+    Args:
+        replacements: For each `(owner, name)`, where the owner is a class or a Python module, the function that is
+            traced in place of `owner.name`. It takes the same arguments, and must give the same results. Eager calls
+            never see it. It goes before Boxwright's own replacement of that function, and before earlier ones.
+        models: `nn.Module` classes that `torch.compile(backend="boxwright")` is to pass on whole, untraced by Dynamo.
+    """
+    replacements, models = dict(replacements or {}), list(models)
+    for place, replacement in replacements.items():
+        _check_replacement(place, replacement)
+    for model in models:
+        if not isinstance(model, type) or not issubclass(model, torch.nn.Module):
+            raise TypeError(f"boxwright: register_adapter: models: expected subclasses of nn.Module, got {model!r}")
+    with CAPTURE_LOCK:
+        for (owner, name), replacement in replacements.items():
+            _registered_patches[id(owner), name] = Patch(owner, name, functools.partial(_call_users, replacement))
+        _registered_models.update(dict.fromkeys(models))
+        REGISTERED_FUNCTIONS[:] = [patch.replacement for patch in _registered_patches.values()]
+
+
+def _check_replacement(place: Any, replacement: object) -> None:
+    prefix = "boxwright: register_adapter: replacements:"
+    is_pair = isinstance(place, tuple) and len(place) == 2
+    if not is_pair or not isinstance(place[0], (type, types.ModuleType)) or not isinstance(place[1], str):
+        raise TypeError(f"{prefix} expected keys of the form (class or module, name), got {place!r}")
+    owner, name = place
+    current = vars(owner).get(name)
+    if not callable(current) or isinstance(current, (type, staticmethod)):
+        raise ValueError(f"{prefix} {owner.__name__} does not itself define a plain function or method '{name}'")
+    if not callable(replacement):
+        raise TypeError(f"{prefix} expected a function for {owner.__name__}.{name}, got {replacement!r}")
+
+
+def _call_users(
+    replacement: Callable[..., Any], _session: object, _original: object, /, *args: Any, **kwargs: Any
+) -> Any:
+    return replacement(*args, **kwargs)
+
+
+def _loaded() -> list[types.ModuleType]:
     """The adapters of the libraries that are loaded. A model that uses one has imported it already."""
     return [importlib.import_module(f"{__name__}.{name}") for name in LIBRARIES if sys.modules.get(name) is not None]
 
 
 def adapter_patches() -> list[Patch]:
-    return [patch for adapter in _loaded() for patch in adapter.patches()]
+    return [*(patch for adapter in _loaded() for patch in adapter.patches()), *_registered_patches.values()]
 
 
 def whole_models() -> list[type]:
-    return [model for adapter in _loaded() for model in adapter.models()]
+    return [*(model for adapter in _loaded() for model in adapter.models()), *_registered_models]
+
+
+def size_keys() -> list[str]:
+    return [key for adapter in _loaded() for key in getattr(adapter, "SIZE_KEYS", ())]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -14,10 +15,31 @@ _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _CAPTURE = os.path.join(os.path.dirname(__file__), "capture.py")
 
 
+def is_machinery(path: str) -> bool:
+    """Whether a source file is PyTorch's or Boxwright's, and so says nothing about the model."""
+    return path.startswith(_MACHINERY)
+
+
+def place_of(module: str, path: str, line: int) -> str:
+    source = f"{os.path.basename(path)}:{line}" if path else ""
+    return f"{module} ({source})" if module and source else module or source
+
+
+def call_from(place: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """For code that stands for the user's: what `function` does is put down to `place`."""
+    return function(*args, **kwargs)
+
+
+def module_of(target: object) -> torch.nn.Module | None:
+    """The module that `target` is, or is a method of."""
+    owner = target if isinstance(target, torch.nn.Module) else getattr(target, "__self__", None)
+    return owner if isinstance(owner, torch.nn.Module) else None
+
+
 class Origins:
     def __init__(self, model: object) -> None:
-        modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
-        self._names = {id(module): name for name, module in modules}
+        root = module_of(model)
+        self._names = {id(module): name for name, module in root.named_modules()} if root is not None else {}
 
     def of_frame(self, frame: FrameType) -> str:
         return self._describe(traceback.walk_stack(frame))
@@ -25,14 +47,26 @@ class Origins:
     def of_exception(self, error: BaseException) -> str:
         return self._describe(reversed(list(traceback.walk_tb(error.__traceback__))))
 
+    def of_definition(self, target: Any) -> str:
+        """Where a module's `forward`, or a function, begins."""
+        function = target.forward if isinstance(target, torch.nn.Module) else target
+        while hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        code, name = getattr(function, "__code__", None), self._names.get(id(target), "")
+        if code is None or is_machinery(code.co_filename):
+            return name
+        return place_of(name, code.co_filename, code.co_firstlineno)
+
     def _describe(self, innermost_first: Iterable[tuple[FrameType, int]]) -> str:
-        module = line = ""
+        module, path, line = "", "", 0
         for frame, number in innermost_first:
-            path = frame.f_code.co_filename
-            if path == _CAPTURE or (module and line):
+            code = frame.f_code
+            if code.co_filename == _CAPTURE or (module and path):
                 break
-            if not module and frame.f_code is _MODULE_CALL:
+            if code is call_from.__code__:
+                return place_of(module, path, line) or str(frame.f_locals["place"])
+            if not module and code is _MODULE_CALL:
                 module = self._names.get(id(frame.f_locals["self"]), "")
-            elif not line and not path.startswith(_MACHINERY):
-                line = f"{os.path.basename(path)}:{number}"
-        return f"{module} ({line})" if module and line else module or line
+            elif not path and not is_machinery(code.co_filename):
+                path, line = code.co_filename, number
+        return place_of(module, path, line)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import numbers
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from boxwright import _native
+from boxwright._capture import views
 from boxwright._capture.origin import Origins
 from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
@@ -35,6 +37,7 @@ class Traced(Tensor):
 
     handle: _native.Handle
     detached: bool
+    view_of: views.View | None = None
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -57,6 +60,7 @@ class Session:
         self.reads_grad_mode = False
         self.reads_requires_grad = False
         self.afterwards: list[Callable[[], None]] = []  # Changes that an eager call makes to the model too.
+        self.cleanup = contextlib.ExitStack()  # Undoes what an adapter set up for the capture alone.
         self.alive: weakref.WeakValueDictionary[int, Traced] = weakref.WeakValueDictionary()
         self._lifted: dict[int, _native.Handle] = {}
         # By storage, a bit for each input and then each parameter that a gradient could flow back to.
@@ -68,17 +72,19 @@ class Session:
 
     def __exit__(self, *_exception: object) -> None:
         _current.session = None
+        self.cleanup.close()
 
     def fail(self, error: Error) -> Error:
         error._origin = error._origin or self.origins.of_frame(sys._getframe())
         self.failure = self.failure or error
         return error
 
-    def add_inputs(self) -> list[Traced]:
+    def add_inputs(self, strides_known: bool) -> list[Traced]:
         traced = []
         for index, tensor in enumerate(self.inputs):
             check_supported(tensor)
-            handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape, False)
+            contiguous = strides_known and tensor.is_contiguous()
+            handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape, contiguous)
             self._sources[self.importer.storage_of(handle)] = 1 << index
             traced.append(self.wrap(handle))
         return traced
@@ -124,7 +130,13 @@ class Session:
             handles = self.importer.call(name, {key: self._convert(item, tensors) for key, item in arguments.items()})
         except Error as error:
             raise self.fail(error) from None
-        return [self._result(name, handle, tensors) for handle in handles]
+        results = [self._result(name, handle, tensors) for handle in handles]
+        for position, result in enumerate(results):
+            is_new = isinstance(result, Traced) and not any(result is tensor for tensor in tensors)
+            if is_new and (step := views.step_for(name, arguments, result, position)):
+                source = tensors[position if name in _VIEWS_OF_ALL else 0]
+                cast("Traced", result).view_of = views.View(source, step, handles[position])
+        return results
 
     def item(self, tensor: Tensor) -> Any:
         try:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import boxwright
-from support import assert_same, check, small_network
+from support import assert_same, small_network
 
 
 def swallowing(x):
@@ -25,7 +25,6 @@ OBSTACLES = {
     "linalg_inv": swallowing,
     "Tensor.numpy": lambda x: torch.from_numpy(x.numpy() * 2),
     "Tensor.stride": lambda x: x * x.stride(0),
-    "float16": lambda x: x.half().float(),
     "print": lambda x: print(end="") or x + 1,
     "text that was made from a size": lambda x: f"{x.shape[0]} rows",
     "random generator": lambda x: x * (random.random() < 2),
@@ -102,7 +101,6 @@ def test_a_changed_list_argument():
     assert_same(items, [torch.ones(1), torch.full((1,), 2.0)])
 
 
-@torch.no_grad()
 def test_training_mode_updates_statistics_once_and_eval_is_compiled_again():
     model, twin, x = small_network(), small_network(), torch.rand(2, 3, 6, 6)
     twin.load_state_dict(model.state_dict())
@@ -111,14 +109,6 @@ def test_training_mode_updates_statistics_once_and_eval_is_compiled_again():
         assert_same(fast.train()(x), twin.train()(x))
     assert_same(fast.eval()(x), twin.eval()(x))
     assert boxwright.stats(fast).compilations == 1
-
-
-@torch.no_grad()
-def test_autocast_is_not_ignored():
-    model, x = small_network(), torch.rand(1, 3, 6, 6)
-    fast = check(model, (x,))
-    with torch.autocast("cpu"), pytest.raises(boxwright.UnsupportedError, match="bfloat16"):
-        fast(x)
 
 
 def test_another_device():

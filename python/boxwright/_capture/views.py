@@ -1,0 +1,86 @@
+"""Results that share memory with an argument, a parameter or one another, as they would in eager.
+
+A program's outputs are always new tensors. So it computes only what such a result is a view of, and PyTorch takes
+the same views of that afterwards, which costs nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from boxwright import _native
+
+# These take their shape from a second tensor, which is not at hand later. A program's output may also have other
+# strides than eager's, which `view` could refuse.
+_BY_SHAPE = {
+    **dict.fromkeys(("view", "view_as", "reshape_as", "_unsafe_view"), ("reshape", "shape")),
+    **dict.fromkeys(("expand_as", "broadcast_tensors"), ("expand", "size")),
+}
+_PERMUTATIONS = {"permute", "transpose", "t", "movedim", "moveaxis", "swapaxes", "swapdims", "numpy_T", "mT"}
+
+
+class Step(NamedTuple):
+    """An ATen op that gives a view of its first argument, or may, depending on the strides."""
+
+    op: str
+    arguments: dict[str, Any]  # The others.
+    position: int | None  # Among several results.
+
+    def __call__(self, source: Tensor) -> Tensor:
+        result = getattr(torch.ops.aten, self.op)(source, **self.arguments)
+        view: Tensor = result if self.position is None else result[self.position]
+        return view
+
+
+class View(NamedTuple):
+    source: Tensor
+    step: Step
+    handle: _native.Handle  # The view's, at the time. An op such as `t_` changes it.
+
+
+@functools.cache
+def _returns_of(op: str) -> tuple[bool, bool]:
+    """Whether the op may return views, and whether it returns a list."""
+    packet = getattr(torch.ops.aten, op, None)
+    schemas = [getattr(packet, overload)._schema for overload in packet.overloads()] if packet else []
+    results = [result for schema in schemas for result in schema.returns]
+    views = [result for result in results if result.alias_info and not result.alias_info.is_write]
+    return bool(views), any(isinstance(result.type, torch.ListType) for result in views)
+
+
+def step_for(op: str, arguments: dict[str, Any], result: Tensor, position: int) -> Step | None:
+    """How to get `result` from the op's first tensor again, if eager's may share memory with it."""
+    if op in _BY_SHAPE:
+        name, key = _BY_SHAPE[op]
+        return Step(name, {key: list(result.shape)}, None)
+    is_view, returns_list = _returns_of(op)
+    (_, source), *others = arguments.items() if is_view else [("", None)]
+    if not isinstance(source, Tensor) or source.dtype != result.dtype or arguments.get("copy"):
+        return None
+    if any(isinstance(value, Tensor) for _, value in others):
+        return None
+    return Step(op, dict(others), position if returns_list else None)
+
+
+def chain_of(tensor: Tensor) -> list[View]:
+    """The views that lead to `tensor`, last first."""
+    chain = []
+    while (view := getattr(tensor, "view_of", None)) and view.handle is tensor.handle:  # type: ignore[attr-defined]
+        chain.append(view)
+        tensor = view.source
+    return chain
+
+
+def root_of(tensor: Tensor) -> Tensor:
+    chain = chain_of(tensor)
+    return chain[-1].source if chain else tensor
+
+
+def last_permutations(chain: list[View]) -> list[View]:
+    """Code that permutes a result back expects it to be contiguous then, so these are worth taking afterwards too."""
+    count = next((index for index, view in enumerate(chain) if view.step.op not in _PERMUTATIONS), len(chain))
+    return chain[:count]

@@ -1,0 +1,191 @@
+"""The programs of one function or module: finds the one that fits a call, or compiles it."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import time
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwright import _native
+from boxwright._call import Call
+from boxwright._capture.capture import SideEffectError, capture, snapshot_of
+from boxwright._capture.origin import Origins, module_of
+from boxwright._capture.results import Captured
+from boxwright._errors import Error, GuardMissError, InputError, InternalError, RecompileWarning, UnsupportedError
+from boxwright._gradients import Recompute
+from boxwright._locks import CAPTURE_LOCK
+from boxwright._program import Program, Runtime
+from boxwright._reports import warn
+from boxwright._state import Snapshot
+from boxwright._tensors import is_strided, kind_of
+from boxwright._variant import Variant
+
+_MOST_KEPT = 32  # Of model states, of kinds of call for each, and of programs for each of those.
+_COMPILATIONS_BEFORE_WARNING = 16
+_VARIANTS_BEFORE_SPLITTING = 8
+_LONGEST_PAUSE = 64  # In calls.
+
+
+@dataclasses.dataclass
+class _Options:
+    """The ways to run one kind of call in one state of the model."""
+
+    variants: list[Variant] = dataclasses.field(default_factory=list)
+    obstacle: Error | None = None  # Why a call that none of them fits was not compiled.
+
+
+class NoProgramError(Exception):
+    def __init__(self, obstacle: Error, options: _Options | None = None) -> None:
+        self.obstacle = obstacle
+        self._options = options
+
+    def remember(self) -> None:
+        """Once the arguments are known to be good: calls of this kind are not captured again."""
+        if self._options is not None:
+            self._options.obstacle = UnsupportedError(self.obstacle._cause, self.obstacle._origin)
+
+
+class _Pause:
+    """Code with a counter is in a new state in every call. Capturing it each time, in vain, would be slow."""
+
+    def __init__(self) -> None:
+        self._failures = self._calls_left = 0
+        self._obstacle: Error | None = None
+
+    def after(self, obstacle: Error) -> None:
+        self._failures += 1
+        self._calls_left = min((1 << self._failures) // 4, _LONGEST_PAUSE)
+        self._obstacle = UnsupportedError(obstacle._cause, obstacle._origin)
+
+    def check(self) -> None:
+        if self._calls_left and self._obstacle:
+            self._calls_left -= 1
+            raise NoProgramError(self._obstacle)
+
+
+def _recent(cache: collections.OrderedDict[Any, Any], key: Hashable, make: Callable[[], Any]) -> Any:
+    value = cache[key] = cache.pop(key) if key in cache else make()
+    if len(cache) > _MOST_KEPT:
+        cache.popitem(last=False)
+    return value
+
+
+class Programs:
+    def __init__(self, target: Callable[..., Any], root: object, runtime: Runtime, is_part: bool) -> None:
+        """Modules are named by their place in `root`."""
+        self._target = target
+        self._root = root
+        self._runtime = runtime
+        self._is_part = is_part
+        self._compilations = 0
+        self._pause = _Pause()
+        self._states: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+        self._current: tuple[Snapshot, collections.OrderedDict[Hashable, _Options]] | None = None
+
+    def modules(self) -> dict[int, torch.nn.Module]:
+        """Those that the target can reach, by id."""
+        with CAPTURE_LOCK:
+            return self._up_to_date()[0].modules
+
+    def run(self, call: Call, recompute: Recompute) -> Any:
+        key = self._key_of(call)
+        # Programs run outside the lock, so another thread may add the one that fits while this one tries the others.
+        tried: set[Variant] = set()
+        attempts = [True, False]  # Whether the capture may presume that two sizes which depend on data are equal.
+        missed_at = ""
+        while True:
+            state, options = self._options_for(key)
+            variant = next((each for each in options.variants if each not in tried), None)
+            if variant is None:
+                with CAPTURE_LOCK:
+                    state, options = self._options_for(key)
+                    if tried.issuperset(options.variants):
+                        if not attempts:
+                            raise InternalError("a program does not accept the call that it was compiled for")
+                        self._check_worth_capturing(options, state, missed_at)
+                        self._add_variant(options, state, key, call, optimistic=attempts.pop(0))
+                continue
+            try:
+                result = variant(state, call, recompute)
+            except GuardMissError as miss:
+                tried.add(variant)
+                missed_at = miss._origin
+                continue
+            if options.variants[0] is not variant:
+                with CAPTURE_LOCK:
+                    options.variants = [variant, *(each for each in options.variants if each is not variant)]
+            return result
+
+    def capture(self, call: Call, state: Snapshot, optimistic: bool) -> Captured:
+        def probe(graph: _native.Graph, parameters: list[Tensor]) -> list[float]:
+            return [output.item() for output in Program(graph, self._runtime).run(parameters, call.inputs)]
+
+        return capture(self._target, call, state, Origins(self._root), probe, optimistic, self._is_part)
+
+    def _key_of(self, call: Call) -> Hashable:
+        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        kinds = tuple(
+            (kind_of(tensor), is_strided(tensor) and (tensor.dim(), self._is_part and tensor.is_contiguous()))
+            for tensor in call.inputs
+        )
+        return call.outline, kinds, autocast, torch.get_default_dtype()
+
+    def _options_for(self, key: Hashable) -> tuple[Snapshot, _Options]:
+        current = self._current
+        if current and (options := current[1].get(key)) and current[0].is_current():
+            return current[0], options
+        with CAPTURE_LOCK:
+            state, kinds = self._up_to_date()
+            return state, _recent(kinds, key, _Options)
+
+    def _up_to_date(self) -> tuple[Snapshot, collections.OrderedDict[Hashable, _Options]]:
+        if not self._current or not self._current[0].is_current():
+            state = snapshot_of(self._target)
+            self._current = state, _recent(self._states, state.signature, collections.OrderedDict)
+        return self._current
+
+    def _check_worth_capturing(self, options: _Options, state: Snapshot, missed_at: str) -> None:
+        if self._runtime.settings.strict:
+            return
+        if options.obstacle is not None:
+            raise NoProgramError(options.obstacle)
+        self._pause.check()
+        has_parts = any(module is not module_of(self._target) for module in state.modules.values())
+        if has_parts and len(options.variants) >= _VARIANTS_BEFORE_SPLITTING:
+            cause = "the model keeps compiling, as its code depends on a size or a value that keeps changing"
+            raise NoProgramError(UnsupportedError(cause, missed_at), options)
+
+    def _add_variant(self, options: _Options, state: Snapshot, key: Hashable, call: Call, optimistic: bool) -> None:
+        runtime = self._runtime
+        try:
+            start = time.perf_counter()
+            captured = self.capture(call, state, optimistic)
+            middle = time.perf_counter()
+            program = Program(captured.graph, runtime)
+        except GuardMissError:
+            return  # What it presumed was wrong. The next attempt presumes nothing.
+        except SideEffectError as error:
+            self._pause.after(error)
+            raise NoProgramError(UnsupportedError(error._cause), options) from None
+        except (InputError, UnsupportedError, InternalError) as error:
+            raise NoProgramError(error, options) from None
+        runtime.capture_seconds += middle - start
+        runtime.compile_seconds += time.perf_counter() - middle
+        runtime.compilations += 1
+        self._pause = _Pause()
+
+        # An adapter may have changed the model as an eager call would.
+        state, options = self._options_for(key)
+        options.variants = [Variant(captured, program, state, call), *options.variants][:_MOST_KEPT]
+        self._compilations += 1
+        if self._compilations == _COMPILATIONS_BEFORE_WARNING:
+            message = (
+                f"boxwright: the model has been compiled {self._compilations} times. Its settings or non-tensor "
+                "arguments keep changing, or its code branches on sizes or values or turns them into Python numbers"
+            )
+            warn(message, RecompileWarning)

@@ -1,0 +1,67 @@
+"""Tells the user, once for each, what runs in PyTorch and what would mend it."""
+
+from __future__ import annotations
+
+import re
+import sys
+import types
+import warnings
+from collections.abc import Callable
+
+from boxwright._capture.origin import is_machinery
+from boxwright._errors import Error, FallbackWarning
+
+_ADAPTER = "boxwright.register_adapter can replace a library's function while compiling"
+# By the cause. A cause that has a semicolon gives its own advice after it.
+_REMEDIES = {
+    r"is not supported": f"write it with supported ops, or move it out of the model; {_ADAPTER}",
+    r"print\(\)|changes Python state|keeps one of its tensors|changes a list": (
+        "return the value instead, and act on it outside the model"
+    ),
+    r"needs the tensor's": f"use tensor ops here; {_ADAPTER}",
+    r"random": "draw the numbers outside the model, and pass them as a tensor",
+    r"only CPU tensors": "move the model and its arguments to the CPU",
+    r"cannot be an argument or result": "pass tensors, numbers, strings, and lists, tuples or dicts of those",
+    r"gradients are being recorded|backward": "call the model under torch.no_grad() if no gradients are needed",
+    r"shares memory": "pass a clone() of it",
+    r"keeps compiling": "use torch.where or a mask in place of the branch, and keep sizes out of range()",
+    r"": f"rewrite or move this code; {_ADAPTER}",
+}
+
+
+def remedy_for(cause: str) -> str | None:
+    if "; " in cause:
+        return None
+    return next(remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, cause))
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """From the nearest line of the user's code."""
+    frame: types.FrameType | None = sys._getframe()
+    level = 1
+    while frame and (is_machinery(frame.f_code.co_filename) or frame.f_code.co_filename.endswith("contextlib.py")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+class Reports:
+    """Shared by a model and its parts, each of which meets the obstacles of the parts inside it."""
+
+    def __init__(self) -> None:
+        self._reasons: dict[tuple[str, str], str] = {}  # By cause and source line.
+
+    def reasons(self) -> list[str]:
+        return list(self._reasons.values())
+
+    def add(self, obstacle: Error, consequence: str, otherwise_at: Callable[[], str] = str) -> None:
+        """An obstacle without an origin is put down to the innermost part that meets it, which is at `otherwise_at`."""
+        cause, origin = obstacle._cause, obstacle._origin
+        if not origin and any(cause == earlier for earlier, _ in self._reasons):
+            return
+        origin = origin or otherwise_at()
+        key = cause, origin.rpartition("(")[2].rstrip(")")
+        if key in self._reasons:
+            return
+        self._reasons[key] = reason = str(Error(cause, origin))
+        mend = f"\n  To compile it, {remedy}." if (remedy := remedy_for(cause)) else ""
+        warn(f"{reason}\n  {consequence}; strict=True makes this an error.{mend}", FallbackWarning)

@@ -1,0 +1,44 @@
+"""The settings of a compiled model, from the arguments of `boxwright.compile` or `torch.compile`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+_MODES = ("default", "max-autotune")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    strict: bool
+    autotune: bool
+    threads: int | None
+
+
+def settings_from(strict: object, mode: object, options: object) -> Settings:
+    return _checked(strict, mode, _checked_options(options, ["threads"]).get("threads"))
+
+
+def backend_settings_from(mode: object, options: object) -> Settings:
+    """`torch.compile` has no `strict`, and refuses `mode` beside `options`, so both are options here."""
+    named = _checked_options(options, ["mode", "strict", "threads"])
+    return _checked(named.get("strict", False), named.get("mode", mode), named.get("threads"))
+
+
+def _checked_options(options: object, valid: list[str]) -> Mapping[str, Any]:
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"boxwright: options: expected a dict, got {options!r}")
+    if unknown := [name for name in options or {} if name not in valid]:
+        raise ValueError(f"boxwright: options: expected keys among {valid}, got {unknown}")
+    return options or {}
+
+
+def _checked(strict: object, mode: object, threads: Any) -> Settings:
+    if not isinstance(strict, bool):
+        raise TypeError(f"boxwright: strict: expected True or False, got {strict!r}")
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"boxwright: mode: expected one of {list(_MODES)}, got {mode!r}")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
+        raise ValueError(f"boxwright: options['threads']: expected an integer from 1 to 4096, got {threads!r}")
+    return Settings(strict, mode == "max-autotune", threads)
