@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import gc
 import random
 import sys
@@ -14,7 +16,7 @@ from torch import Tensor
 from boxwright import _native
 from boxwright._adapters import REGISTERED_FUNCTIONS, adapter_patches
 from boxwright._call import Call
-from boxwright._capture import modes, patches
+from boxwright._capture import modes, patches, python_numbers
 from boxwright._capture.ops import paused
 from boxwright._capture.origin import Origins
 from boxwright._capture.results import Captured, finish
@@ -50,6 +52,22 @@ def capture(
     With `keeps_aliases`, results share memory as eager's do, and the graph is only for inputs as contiguous as these.
     The model is left as it was, but for what its adapters say that any call would do to it.
     """
+    attempt = functools.partial(_attempt, target, call, before, origins, probe, optimistic, keeps_aliases)
+    with contextlib.suppress(python_numbers.NotSymbolicError):
+        return attempt(symbolic_numbers=True)
+    return attempt(symbolic_numbers=False)
+
+
+def _attempt(
+    target: Callable[..., Any],
+    call: Call,
+    before: Snapshot,
+    origins: Origins,
+    probe: Probe,
+    optimistic: bool,
+    keeps_aliases: bool,
+    symbolic_numbers: bool,
+) -> Captured:
     parameters: list[Tensor] = []
 
     def run_so_far(graph: _native.Graph) -> Sequence[float]:
@@ -61,7 +79,10 @@ def capture(
     generators = _random_state()
     misses = [function.cache_info().misses for function in before.memoised]
     try:
-        with patches.applied([*adapter_patches(), *patches.language_patches(before.namespaces.values())]):
+        with (
+            patches.applied([*adapter_patches(), *patches.language_patches(before.namespaces.values())]),
+            python_numbers.kept_symbolic(before.functions if symbolic_numbers else ()),
+        ):
             captured = _trace(session, target, call, keeps_aliases)
     finally:
         after = snapshot_of(target)
