@@ -32,6 +32,7 @@ class Lowering {
       code_.reduction = loop_.reduction;
       code_.fold = fold_of(loop_.reduction->op, type);
     } else if (loop_.store.indirect || loop_.accumulate) {
+      ensure(!loop_.accumulate || code_.output->scatter_add != nullptr, "loop: cannot add to ", type);
       code_.scatter_offsets = offsets(loop_.store);
       code_.accumulate = loop_.accumulate;
     } else {
@@ -57,6 +58,7 @@ class Lowering {
   }
 
   int fill(loops::Argument argument, DType type) {
+    ensure(transfer_of(type).fill != nullptr, "loop: an argument cannot be ", type);
     return emit({.kind = Step::Kind::fill, .source = argument, .transfer = &transfer_of(type)});
   }
 

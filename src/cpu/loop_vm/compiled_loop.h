@@ -16,7 +16,7 @@ struct Bytecode;
 /// A loop as register bytecode, run over tiles on precompiled SIMD micro-kernels. Immutable: threads may share it.
 class CompiledLoop {
  public:
-  /// float16 and bfloat16 values are unsupported.
+  /// float16 and bfloat16 values can only be moved, and cast to and from float32.
   explicit CompiledLoop(const loops::Loop& loop);
 
   /// `output` may be an input that is loaded only at the address being stored; otherwise they must not overlap.

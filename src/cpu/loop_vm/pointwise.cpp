@@ -7,6 +7,7 @@
 #include "cpu/loop_vm/registers.h"
 #include "cpu/loop_vm/scalar_ops.h"
 #include "cpu/simd/dispatch.h"
+#include "ir/half.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/loop_vm/pointwise.cpp"
@@ -259,7 +260,16 @@ Pointwise find_pointwise(Op op, DType type) {
   return vm::with_types(type, [&](auto, auto held) { return kernel_on<decltype(held)>(op); });
 }
 
+Pointwise half_cast(DType from, DType to) {
+  ensure(from == DType::f32 || to == DType::f32, "loop: cannot cast ", from, " to ", to);
+  if (from == DType::f16) return unary<uint16_t>([](uint16_t x) { return from_float16(x); });
+  if (from == DType::bf16) return unary<uint16_t>([](uint16_t x) { return from_bfloat16(x); });
+  if (to == DType::f16) return unary<float>([](float x) { return to_float16(x); });
+  return unary<float>([](float x) { return to_bfloat16(x); });
+}
+
 Pointwise find_cast(DType from, DType to) {
+  if (is_half(from) || is_half(to)) return half_cast(from, to);
   return vm::with_types(from, [&](auto, auto held) { return cast_from<decltype(held)>(to); });
 }
 

@@ -1,4 +1,5 @@
 // A register holds one tile of float, double, int64_t or, for booleans, uint8_t. Narrower integers are widened.
+// float16 and bfloat16 are held as their bits, which can only be moved, and cast to and from float.
 #pragma once
 
 #include <cstdint>
@@ -37,7 +38,7 @@ auto with_types(DType type, Pick pick) {
     case DType::f64:
       return pick(double{}, double{});
     default:
-      unsupported(type, " tensors are not supported on the CPU yet; use float32");
+      fail(ErrorKind::internal, "loop: cannot compute in ", type);
   }
 }
 

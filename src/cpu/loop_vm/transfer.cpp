@@ -5,6 +5,7 @@
 
 #include "cpu/loop_vm/registers.h"
 #include "cpu/loop_vm/scalar_ops.h"
+#include "ir/half.h"
 
 namespace boxwright::cpu::vm {
 namespace {
@@ -52,9 +53,17 @@ struct Moves {
       sizeof(Stored), std::same_as<Stored, Held>, fill, load, store, gather, scatter<false>, scatter<true>};
 };
 
+using BitMoves = Moves<uint16_t, uint16_t>;
+constexpr Transfer kHalfTransfer{.bytes = sizeof(uint16_t),
+                                 .load = BitMoves::load,
+                                 .store = BitMoves::store,
+                                 .gather = BitMoves::gather,
+                                 .scatter = BitMoves::scatter<false>};
+
 }  // namespace
 
 const Transfer& transfer_of(DType type) {
+  if (is_half(type)) return kHalfTransfer;
   return *with_types(type, [](auto stored, auto held) { return &Moves<decltype(stored), decltype(held)>::kTransfer; });
 }
 

@@ -10,6 +10,7 @@
 namespace boxwright::cpu::vm {
 
 /// The moves of one dtype. Each widens or narrows between the register's type and memory's.
+/// The half types have no `fill` and no `scatter_add`.
 struct Transfer {
   using Scatter = void (*)(const void* tile, void* memory, const int64_t* offsets, int64_t count);
 

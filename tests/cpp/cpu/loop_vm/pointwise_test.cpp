@@ -1,5 +1,7 @@
+#include <array>
 #include <bit>
 #include <functional>
+#include <numeric>
 
 #include "cpu/loop_vm/loop_builder.h"
 
@@ -176,10 +178,74 @@ TEST_P(LoopVmPointwise, CastsAreDefinedForEveryValue) {
   EXPECT_TRUE(matches(evaluate<float, uint8_t>(Op::cast, DType::u8, DType::f32, {{200}}, workers), {200}));
 }
 
-TEST_P(LoopVmPointwise, HalfTypesAreUnsupported) {
-  EXPECT_EQ(error_of([&] { evaluate<uint16_t, float>(Op::cast, DType::f32, DType::f16, {{1}}, workers); },
-                     ErrorKind::unsupported),
-            "float16 tensors are not supported on the CPU yet; use float32");
+struct HalfFormat {
+  DType dtype;
+  int mantissa_bits;
+  int bias;
+
+  int infinity() const { return (2 * bias + 1) << mantissa_bits; }
+
+  /// From the definition. The pattern of infinity gives the power of two that follows the largest value.
+  double magnitude(int bits) const {
+    const int exponent = bits >> mantissa_bits;
+    const int mantissa = bits % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);
+    return std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits);
+  }
+};
+
+constexpr std::array<HalfFormat, 2> kHalfFormats{{{DType::f16, 10, 15}, {DType::bf16, 7, 127}}};
+constexpr int kHalfSign = 0x8000;
+
+TEST_P(LoopVmPointwise, EveryHalfValueWidensExactly) {
+  std::vector<uint16_t> all(1 << 16);
+  std::iota(all.begin(), all.end(), 0);
+  for (const HalfFormat format : kHalfFormats) {
+    const auto wide = evaluate<float, uint16_t>(Op::cast, format.dtype, DType::f32, {all}, workers);
+    for (const int bits : all) {
+      const int rest = bits % kHalfSign;
+      ASSERT_EQ(std::signbit(wide[bits]), bits >= kHalfSign) << bits;
+      ASSERT_EQ(std::isnan(wide[bits]), rest > format.infinity()) << bits;
+      if (rest > format.infinity()) continue;
+      ASSERT_EQ(std::abs(wide[bits]), rest == format.infinity() ? HUGE_VAL : format.magnitude(rest)) << bits;
+    }
+  }
+}
+
+TEST_P(LoopVmPointwise, NarrowingIsRightOnBothSidesOfEveryTie) {
+  for (const HalfFormat format : kHalfFormats) {
+    std::vector<float> x;
+    std::vector<uint16_t> expected;
+    const auto add = [&](float value, int bits) {
+      x.insert(x.end(), {value, -value});
+      expected.insert(expected.end(), {static_cast<uint16_t>(bits), static_cast<uint16_t>(bits + kHalfSign)});
+    };
+    for (int bits = 0; bits < format.infinity(); ++bits) {
+      const auto tie = static_cast<float>((format.magnitude(bits) + format.magnitude(bits + 1)) / 2);
+      add(static_cast<float>(format.magnitude(bits)), bits);
+      add(std::nextafter(tie, 0.f), bits);
+      add(tie, bits + bits % 2);
+      add(std::nextafter(tie, kInfinity), bits + 1);
+    }
+    add(std::numeric_limits<float>::denorm_min(), 0);
+    add(std::numeric_limits<float>::max(), format.infinity());
+    add(kInfinity, format.infinity());
+    const auto narrow = evaluate<uint16_t, float>(Op::cast, DType::f32, format.dtype, {x}, workers);
+    for (size_t i = 0; i < x.size(); ++i) ASSERT_EQ(narrow[i], expected[i]) << format.dtype << " " << x[i];
+
+    std::vector<float> nans;
+    for (const uint32_t bits : {0x7F800001U, 0x7FC00000U, 0x7FFFFFFFU, 0xFF800001U, 0xFFFFFFFFU}) {
+      nans.push_back(std::bit_cast<float>(bits));
+    }
+    for (const int bits : evaluate<uint16_t, float>(Op::cast, DType::f32, format.dtype, {nans}, workers)) {
+      EXPECT_GT(bits % kHalfSign, format.infinity());
+    }
+  }
+}
+
+TEST_P(LoopVmPointwise, NothingIsComputedInAHalfType) {
+  EXPECT_EQ(error_of([&] { evaluate<uint16_t, uint16_t>(Op::neg, DType::f16, DType::f16, {{1}}, workers); },
+                     ErrorKind::internal),
+            "loop: cannot compute in float16");
 }
 
 }  // namespace
