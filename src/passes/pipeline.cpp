@@ -17,6 +17,8 @@ struct Pass {
 };
 
 constexpr auto kPipeline = std::to_array<Pass>({
+    // First: the other passes, and the kernels, know no half type.
+    {"widen_halves", widen_halves},
     {"simplify_views", simplify_views},
     // The passes from here on count uses, which are only right once duplicates are merged.
     {"merge_common_nodes", merge_common_nodes},

@@ -204,5 +204,56 @@ TEST(NarrowLayers, OfOneInputMerge) {
     return %p, %q)");
 }
 
+TEST(WidenHalves, RoundsForADecisionButNotBetweenArithmetic) {
+  const std::string start = R"(
+    %h = input() {dtype="float16", index=0, shape=[4]}
+  )";
+  expect_rewrite(widen_halves, start, R"(
+    %square = mul(%h, %h)
+    %sum = add(%square, %h)
+    %less = lt(%square, %h)
+    return %sum, %less)",
+                 R"(
+    %x = cast(%h) {dtype="float32"}
+    %square = mul(%x, %x)
+    %sum = add(%square, %x)
+    %narrow = cast(%square) {dtype="float16"}
+    %rounded = cast(%narrow) {dtype="float32"}
+    %less = lt(%rounded, %x)
+    %result = cast(%sum) {dtype="float16"}
+    return %result, %less)");
+}
+
+TEST(WidenHalves, DropsCastsThatOnlyAProductReads) {
+  expect_rewrite(widen_halves, kLayer, R"(
+    %hx = cast(%x) {dtype="bfloat16"}
+    %hw = cast(%w) {dtype="bfloat16"}
+    %hb = cast(%b) {dtype="bfloat16"}
+    %turned = permute(%hw) {order=[1, 0]}
+    %y = linear(%hx, %turned, %hb)
+    %result = cast(%y) {dtype="float32"}
+    return %result)",
+                 R"(
+    %turned = permute(%w) {order=[1, 0]}
+    %y = linear(%x, %turned, %b) {bfloat16=1}
+    return %y)");
+}
+
+TEST(WidenHalves, RoundsOnlyTheCastsThatWereAskedFor) {
+  const std::string round_trip = R"(
+    %result = cast(%h) {dtype="float32"}
+    return %result)";
+  expect_kept(widen_halves, kMatrix, R"(%h = cast(%x) {dtype="float16"})" + round_trip);
+  expect_rewrite(widen_halves, kMatrix, R"(%h = cast(%x) {dtype="float16", implicit=1})" + round_trip, "return %x");
+}
+
+TEST(WidenHalves, KeepsNoWideCopyOfAnEmbedding) {
+  expect_kept(widen_halves, "", R"(
+    %index = input() {dtype="int64", index=0, shape=[3]}
+    %table = parameter() {dtype="bfloat16", index=0, shape=[1000, 8]}
+    %rows = gather(%table, %index) {from_end=0}
+    return %rows)");
+}
+
 }  // namespace
 }  // namespace boxwright::passes
