@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 import torch
 
+from boxwright._capture.autocast import AutocastOps, uncached_casts
 from boxwright._capture.functions import Functions
-from boxwright._capture.ops import Ops, pushed
+from boxwright._capture.ops import pushed
 from boxwright._capture.session import Session
 
 _Key = torch._C.DispatchKey
@@ -28,7 +29,8 @@ def recording(session: Session) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         torch._C._ExcludeDispatchKeyGuard(skipped),
-        pushed(Ops(session)),
+        uncached_casts(),
+        pushed(AutocastOps(session)),
         Functions(session),
     ):
         yield
