@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "import/rules.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
 
@@ -131,6 +132,10 @@ Values Call::broadcast(Values values) {
   return values;
 }
 
+Shape Call::broadcast_shapes(const Shape& first, const Shape& second) {
+  return broadcast({b.full(first, 0, DType::boolean), b.full(second, 0, DType::boolean)})[0].shape();
+}
+
 Value Call::broadcast_to(Value x, const Shape& shape) {
   const Type original = x.type();
   const auto refuse = [&] {
@@ -153,6 +158,14 @@ Value Call::with_size(Value x, int64_t axis, const Expr& size, const std::string
   return retyped(b, x, axis, size);
 }
 
+Value Call::with_shape(Value x, const Shape& shape, const std::string& what) {
+  require_rank(x, std::ssize(shape), std::ssize(shape), what);
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    x = with_size(x, axis, shape[axis], join_text("elements in dimension ", axis, " of ", what));
+  }
+  return x;
+}
+
 Value Call::with_static_shape(Value x) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) x = retyped(b, x, axis, sizes.specialise(x.shape()[axis]));
   return x;
@@ -173,6 +186,24 @@ Value Call::true_positions(Value mask) {
   return entry->second;
 }
 
+Expr Call::item(Value x) {
+  const Expr count = element_count(x.shape());
+  require(equal(count, 1), "expected a tensor of one element, got {}", {count});
+  const Value element = b.reshape(x, {});
+  // A size that was put in a tensor is still that size.
+  const bool exact = element.dtype() == DType::i64 || element.dtype() == DType::f64;
+  if (const auto value = uniform_value(element); value && exact) return *value;
+
+  Expr symbol = sizes.item_symbol(scalar_type(element.dtype()));
+  b.add(Op::item, {element}, {{"defines", symbol}});
+  return symbol;
+}
+
+Values Call::apply(const std::string& name, Arguments arguments) {
+  Call inner(name, std::move(arguments), b, context_);
+  return all_rules().by_name.at(name).build(inner);
+}
+
 void Call::require(const Expr& condition, const std::string& message, const Shape& values) {
   if (!condition.is_true()) sizes.require(condition, name_ + ": " + message, values);
 }
@@ -183,12 +214,16 @@ void Call::require_rank(Value x, int64_t fewest, int64_t most, const std::string
             " dimensions, got ", hinted(x));
 }
 
-void Call::require_float32(const Values& values) const {
+void Call::require_one_dtype(const Values& values) const {
   for (const Value value : values) {
     if (value.dtype() != values[0].dtype()) {
       bad_input(name_, ": expected operands of one dtype, got ", values[0].dtype(), " and ", value.dtype());
     }
   }
+}
+
+void Call::require_float32(const Values& values) const {
+  require_one_dtype(values);
   if (!computes_in_float32(values[0].dtype())) unsupported(name_, ": ", values[0].dtype(), " is not compiled");
 }
 

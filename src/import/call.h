@@ -7,6 +7,7 @@
 
 #include "import/argument.h"
 #include "import/sizes.h"
+#include "import/term.h"
 
 namespace boxwright::import {
 
@@ -58,9 +59,12 @@ class Call {
   /// The operands as `dtype`, broadcast together.
   Values operands(const Argument::List& operands, DType dtype);
   Values broadcast(Values values);
+  Shape broadcast_shapes(const Shape& first, const Shape& second);
   Value broadcast_to(Value x, const Shape& shape);
   /// `x`, known to have `size` along `axis`. `what` names that size in the error for when it has not.
   Value with_size(Value x, int64_t axis, const Expr& size, const std::string& what);
+  /// `x`, known to have `shape`. `what` names `x` in the error for when it has not.
+  Value with_shape(Value x, const Shape& shape, const std::string& what);
   /// `x` with every size a constant.
   Value with_static_shape(Value x);
   /// Checks that a size given as an argument is not negative.
@@ -68,9 +72,15 @@ class Call {
 
   /// The flat positions where `mask` is not zero.
   Value true_positions(Value mask);
+  /// The one element of `x`, as a symbol.
+  Expr item(Value x);
+
+  /// The results of another op's rule. Arguments that are left out are None.
+  Values apply(const std::string& name, Arguments arguments);
 
   void require(const Expr& condition, const std::string& message, const Shape& values = {});
   void require_rank(Value x, int64_t fewest, int64_t most, const std::string& what) const;
+  void require_one_dtype(const Values& values) const;
   /// For ops whose kernels compute in float32 alone, which serves the half types too.
   void require_float32(const Values& values) const;
   Type hinted(Value x) const { return {x.dtype(), sizes.hinted(x.shape())}; }

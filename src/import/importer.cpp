@@ -16,8 +16,18 @@ std::optional<std::string> functional_form(const std::string& name) {
 
 Attributes source(DType dtype, Shape shape) { return {{"dtype", dtype}, {"shape", std::move(shape)}}; }
 
-bool asks_for_other_strides(const Call& call) {
-  return call.has("memory_format") && call["memory_format"].text().starts_with("channels_last");
+std::string memory_format(const Call& call) {
+  return call.has("memory_format") ? call["memory_format"].text() : "preserve_format";
+}
+
+std::optional<Value> only_tensor(const Arguments& arguments) {
+  Values tensors;
+  for (const NamedArgument& named : arguments) {
+    for (const Argument& item : named.argument.list()) {
+      if (item.is_tensor()) tensors.push_back(item.tensor());
+    }
+  }
+  return tensors.size() == 1 ? std::optional(tensors[0]) : std::nullopt;
 }
 
 }  // namespace
@@ -25,9 +35,12 @@ bool asks_for_other_strides(const Call& call) {
 const Rules& all_rules() {
   static const Rules rules = [] {
     Rules all;
-    for (const auto add : {add_activation_rules, add_convolution_rules, add_creation_rules, add_detection_rules,
-                           add_indexing_rules, add_joining_rules, add_matmul_rules, add_norm_rules, add_pointwise_rules,
-                           add_reduction_rules, add_resampling_rules, add_view_rules}) {
+    for (const auto add :
+         {add_activation_rules, add_assertion_rules, add_contraction_rules, add_convolution_rules, add_creation_rules,
+          add_detection_rules,  add_function_rules,  add_indexing_rules,    add_joining_rules,     add_loss_rules,
+          add_matmul_rules,     add_norm_rules,      add_padding_rules,     add_patch_rules,       add_pointwise_rules,
+          add_pooling_rules,    add_reduction_rules, add_resizing_rules,    add_scattering_rules,  add_sorting_rules,
+          add_view_rules}) {
       add(all);
     }
     return all;
@@ -59,7 +72,8 @@ bool Importer::supports(const std::string& name) {
   const auto rule = all_rules().by_name.find(functional.value_or(name));
   if (rule == all_rules().by_name.end()) return false;
   // An in-place view, such as t_(), changes a tensor's shape rather than its elements.
-  return !functional || rule->second.aliasing != Aliasing::view;
+  const Aliasing aliasing = rule->second.aliasing;
+  return !functional || (aliasing != Aliasing::view && aliasing != Aliasing::window && aliasing != Aliasing::memory);
 }
 
 std::vector<std::string> Importer::supported_names() {
@@ -113,14 +127,22 @@ Value Importer::call_into(const std::string& name, const Arguments& arguments, V
 Values Importer::call_functional(const std::string& name, const Arguments& arguments) {
   const Rule& rule = all_rules().by_name.at(name);
   Call on_views(name, arguments, tensors_.views, context_);
-  const bool reformats = asks_for_other_strides(on_views);
+  const std::string format = memory_format(on_views);
+  const bool reformats = format.starts_with("channels_last");
   if (rule.aliasing == Aliasing::view ||
       (rule.aliasing == Aliasing::reshape && !reformats && tensors_.is_contiguous(on_views.self()))) {
     return rule.build(on_views);
   }
+  if (rule.aliasing == Aliasing::memory) {
+    const Value x = on_views.self();
+    if (!tensors_.is_contiguous(x) || (on_views.has("storage_offset") && !tensors_.starts_its_memory(x))) {
+      unsupported(name, ": the tensor's strides or offset are not known; call it on a contiguous clone()");
+    }
+  }
 
   Arguments contents = arguments;
-  bool contiguous = rule.aliasing != Aliasing::strided && !reformats;
+  const bool is_window = rule.aliasing == Aliasing::window || rule.aliasing == Aliasing::memory;
+  bool contiguous = rule.aliasing != Aliasing::strided && !is_window && !reformats;
   for (NamedArgument& item : contents) {
     contiguous = contiguous && all_contiguous(item.argument);
     item.argument = read(item.argument);
@@ -129,30 +151,21 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
   Values results = rule.build(call);
   for (Value& result : results) {
     const bool unchanged = rule.aliasing == Aliasing::convert && result == call.self() && !call.flag("copy");
-    const bool keeps_strides = !call.has("memory_format") || call["memory_format"].text() == "preserve_format";
-    if (unchanged && keeps_strides) {
+    if (unchanged && format == "preserve_format") {
       result = on_views.self();
     } else if (unchanged || rule.aliasing == Aliasing::reshape) {
-      result = tensors_.create_maybe_alias(result, on_views.self(), !keeps_strides && !reformats);
+      result = tensors_.create_maybe_alias(result, on_views.self(), format == "contiguous_format");
+    } else if (const auto viewed = is_window ? only_tensor(arguments) : std::nullopt) {
+      result = tensors_.create_maybe_alias(result, *viewed, false);
     } else {
-      result = tensors_.create(result, contiguous || result.rank() <= 1);
+      const bool dense_line = result.rank() <= 1 && !name.ends_with("empty_strided");
+      result = tensors_.create_result(result, contiguous || format == "contiguous_format" || dense_line);
     }
   }
   return results;
 }
 
-Expr Importer::item(Value tensor) {
-  const Expr count = element_count(tensor.shape());
-  sizes_.require(equal(count, 1), "item: expected a tensor of one element, got {}", {count});
-  const Value element = builder_.reshape(tensors_.read(tensor), {});
-  // A size that was put in a tensor is still that size.
-  const bool exact = element.dtype() == DType::i64 || element.dtype() == DType::f64;
-  if (const auto value = uniform_value(element); value && exact) return *value;
-
-  Expr symbol = sizes_.item_symbol(scalar_type(element.dtype()));
-  builder_.add(Op::item, {element}, {{"defines", symbol}});
-  return symbol;
-}
+Expr Importer::item(Value tensor) { return Call("item", {}, builder_, context_).item(tensors_.read(tensor)); }
 
 Graph Importer::finish(const Values& outputs) {
   Values values;

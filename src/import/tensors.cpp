@@ -10,6 +10,12 @@ Value Tensors::create(Value contents, bool contiguous) {
   return views.add(Op::parameter, {}, {{"index", index}, {"dtype", contents.dtype()}, {"shape", contents.shape()}});
 }
 
+Value Tensors::create_result(Value contents, bool contiguous) {
+  const Value tensor = create(contents, contiguous);
+  storages_.back().allocated = true;
+  return tensor;
+}
+
 Value Tensors::create_maybe_alias(Value contents, Value source, bool contiguous) {
   const Value tensor = create(contents, contiguous);
   storages_.back().family = storages_[storage_of(source)].family;
@@ -31,11 +37,22 @@ bool Tensors::is_contiguous(Value tensor) const {
   return tensor.is(Op::reshape) && is_contiguous(source);
 }
 
+bool Tensors::starts_its_memory(Value tensor) const {
+  return tensor.is(Op::parameter) ? storages_[storage_of(tensor)].allocated
+                                  : tensor.is(Op::reshape) && starts_its_memory(tensor->operands[0]);
+}
+
+bool Tensors::was_written(Value tensor) const {
+  const Storage& storage = storages_[storage_of(tensor)];
+  return storage.version > 0 || storage.uncertain;
+}
+
 Value Tensors::read(Value tensor) {
   const Storage& storage = storages_[storage_of(tensor)];
   if (storage.uncertain) {
     unsupported("a tensor is used after an in-place write to the result or source of reshape(), flatten() or ",
-                "contiguous(), which share memory for some strides and not for others; use view() or clone()");
+                "contiguous(), which share memory for some strides and not for others, or of diagonal(), unfold() or ",
+                "as_strided(); use view() or clone()");
   }
   if (tensor.is(Op::parameter)) return storage.contents;
   if (const auto found = reads_.find(tensor); found != reads_.end() && found->second.first == storage.version) {

@@ -17,6 +17,8 @@ class Tensors {
 
   /// A tensor with a storage of its own. It is `contiguous` if eager's is sure to be, in every call.
   Value create(Value contents, bool contiguous);
+  /// The same, for one that an op allocates.
+  Value create_result(Value contents, bool contiguous);
 
   /// A copy of `source` that eager may or may not have made, depending on strides that the graph does not know.
   /// The two cannot be told apart until one is written; reading the other after that is unsupported.
@@ -26,9 +28,12 @@ class Tensors {
   void write(Value tensor, Value contents);
 
   bool is_contiguous(Value tensor) const;
+  /// Whether eager's tensor is sure to have a storage offset of zero.
+  bool starts_its_memory(Value tensor) const;
   /// Identifies the storage.
   int64_t storage_of(Value tensor) const;
-  bool was_written(Value tensor) const { return storages_[storage_of(tensor)].version > 0; }
+  /// Whether it was, or may have been.
+  bool was_written(Value tensor) const;
 
   Builder views;
 
@@ -36,7 +41,8 @@ class Tensors {
   struct Storage {
     Value contents;
     bool contiguous = false;
-    int64_t family = 0;  // Shared by storages that may be one in eager.
+    int64_t family = 0;      // Shared by storages that may be one in eager.
+    bool allocated = false;  // By an op of the graph.
     int version = 0;
     bool uncertain = false;
   };

@@ -57,9 +57,46 @@ Value prelu(Call& c) {
   return if_above(c, v[0], 0, v[0], c.b.add(Op::mul, v));
 }
 
+Term celu(Call& c) {
+  if (c.real("alpha") == 0) bad_input("celu: alpha cannot be 0");
+  const Term x(c.b, float_self(c));
+  return (0 < x).choose(x, (x * (1 / c.real("alpha"))).apply(Op::expm1) * c.real("alpha"));
+}
+
+Term glu(Call& c) {
+  const Value x = float_self(c);
+  c.require_rank(x, 1, 64, "the input");
+  const int64_t axis = c.axis("dim", x.rank());
+  c.require(equal(mod(x.shape()[axis], 2), 0), "cannot halve a dimension of size {}", {x.shape()[axis]});
+  const Expr half = floor_div(x.shape()[axis], 2);
+  return c.b.slice(x, axis, 0, half) * Term(c.b, c.b.slice(x, axis, half, half)).apply(Op::sigmoid);
+}
+
+Term shrink(Call& c) {
+  const Term x(c.b, float_self(c));
+  const double limit = c.real("lambd");
+  if (c.name() == "hardshrink") return (x.abs() <= limit).choose(0, x);
+  if (limit < 0) bad_input("softshrink: lambd cannot be negative");
+  return (x.abs() <= limit).choose(0, (0 < x).choose(x - limit, x + limit));
+}
+
+void refuse_training(Call& c, bool training) {
+  if (training) unsupported(c.name(), ": training mode is not compiled; call model.eval()");
+}
+
+Value rrelu(Call& c) {
+  refuse_training(c, c.flag("training"));
+  return if_above(c, float_self(c), 0, c.self(), times(c, c.self(), (c.real("lower") + c.real("upper")) / 2));
+}
+
 Value dropout(Call& c) {
-  if (c.flag("train") && c.real("p") > 0) unsupported(c.name(), ": training mode is not compiled; call model.eval()");
+  refuse_training(c, c.flag("train") && c.real("p") > 0);
   return c.self();
+}
+
+Values native_dropout(Call& c) {
+  refuse_training(c, (!c.has("train") || c.flag("train")) && c.real("p") > 0);
+  return {c.self(), c.b.full(c.self().shape(), 1, DType::boolean)};
 }
 
 }  // namespace
@@ -85,6 +122,19 @@ void add_activation_rules(Rules& rules) {
   });
   rules.add({"gelu"}, gelu);
   rules.add({"elu"}, elu);
+  rules.add({"celu"}, celu);
+  rules.add({"rrelu"}, rrelu);
+  rules.add({"glu"}, glu);
+  rules.add({"hardshrink", "softshrink"}, shrink);
+  rules.add({"threshold"}, [](Call& c) {
+    const Term x(c.b, c.self());
+    return (x <= c["threshold"].number()).choose(c["value"].number(), x);
+  });
+  rules.add({"log_sigmoid"}, [](Call& c) {
+    const Term x(c.b, float_self(c));
+    return x.at_most(0) - log_one_plus_exp(c, -x.abs());
+  });
+  rules.add({"native_dropout"}, native_dropout);
   rules.add({"softplus"}, softplus);
   rules.add({"prelu"}, prelu);
   rules.add({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}, dropout, Aliasing::convert);

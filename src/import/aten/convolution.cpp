@@ -1,73 +1,146 @@
+// Convolution. The kernels are for float32 images: one axis is an image one pixel high, and a third axis moves into the
+// batch and the channels. Other dtypes are gathers and sums.
 #include <algorithm>
 
+#include "import/aten/windows.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
 namespace boxwright::import {
 namespace {
 
-/// A setting for each spatial axis. A one-dimensional convolution runs on images one pixel high.
-Ints per_axis(Call& c, std::string_view name, int64_t spatial, int64_t neutral) {
-  const Ints values = c.integers(name, spatial);
-  if (std::ranges::min(values) < neutral) bad_input(c.name(), ": ", name, " cannot be ", values);
-  return joined(Ints(2 - spatial, neutral), values);
+struct Convolution {
+  Value x;  // With a batch.
+  Value weight;
+  Value bias;
+  int64_t groups = 1;
+  bool transposed = false;
+  std::vector<Window> windows;
+  Ints extra;  // After each axis: the output padding, or the odd part of "same" padding.
+
+  Expr output_size(int64_t axis) const {
+    const Window& w = windows[axis];
+    const Expr& size = x.shape()[2 + axis];
+    return transposed ? (size - 1) * w.stride - 2 * w.padding + w.reach() + extra[axis] : w.count(size + extra[axis]);
+  }
+
+  Taps taps(Builder& b, int64_t axis) const {
+    return (transposed ? covering_taps : sliding_taps)(b, x.shape()[2 + axis], output_size(axis), windows[axis]);
+  }
+};
+
+Ints per_axis(Call& c, std::string_view name, int64_t spatial, int64_t least) {
+  Ints values = c.integers(name, spatial);
+  if (std::ranges::min(values) < least) bad_input(c.name(), ": ", name, " cannot be ", values);
+  return values;
 }
 
-/// "same" padding, of which an odd remainder goes after the image.
-Ints pad_to_same(Call& c, Value& x, const Shape& kernel, const Ints& dilation) {
-  Ints padding(2);
-  Shape extra(4, 0);
-  for (int i = 0; i < 2; ++i) {
-    const int64_t total = dilation[i] * (kernel[i].as_int().value() - 1);
-    padding[i] = total / 2;
-    extra[1 + i] = total % 2;
+void read_windows(Call& c, Convolution& conv) {
+  const int64_t spatial = conv.weight.rank() - 2;
+  const Ints stride = per_axis(c, "stride", spatial, 1);
+  const Ints dilation = per_axis(c, "dilation", spatial, 1);
+  const Ints padding = c["padding"].is_text() ? Ints(spatial, 0) : per_axis(c, "padding", spatial, 0);
+  conv.extra = conv.transposed ? per_axis(c, "output_padding", spatial, 0) : Ints(spatial, 0);
+  for (int64_t i = 0; i < spatial; ++i) {
+    Window window{c.integer({conv.weight.shape()[2 + i]}), stride[i], padding[i], dilation[i]};
+    if (c["padding"].is_text() && c["padding"].text() == "same") {
+      if (window.stride != 1) bad_input(c.name(), ": padding 'same' needs a stride of 1, got ", stride);
+      window.padding = (window.reach() - 1) / 2;
+      conv.extra[i] = (window.reach() - 1) % 2;
+    }
+    conv.windows.push_back(window);
+    c.require(less(0, minimum(conv.x.shape()[2 + i], conv.output_size(i))),
+              "a side of {} is too small for a kernel of {}", {conv.x.shape()[2 + i], window.kernel});
   }
-  if (extra != Shape(4, 0)) x = pad_with(c, x, Shape(4, 0), extra, 0);
-  return padding;
+}
+
+Value on_plane(Call& c, const Convolution& conv) {
+  Value x = channels_last(c.b, conv.x);
+  Attributes attributes{{"stride", each(conv.windows, &Window::stride)},
+                        {"padding", each(conv.windows, &Window::padding)},
+                        {"dilation", each(conv.windows, &Window::dilation)},
+                        {"groups", conv.groups}};
+  if (conv.transposed) {
+    attributes = attributes.with("output_padding", conv.extra);
+  } else if (conv.extra != Ints{0, 0}) {
+    x = pad_with(c, x, Shape(4, 0), {0, conv.extra[0], conv.extra[1], 0}, 0);
+  }
+  const Op op = conv.transposed ? Op::conv_transpose : Op::conv;
+  return channels_first(c.b, c.b.add(op, {x, conv.weight, conv.bias}, attributes));
+}
+
+Value on_line(Call& c, Convolution conv) {
+  conv.x = c.b.unsqueeze(conv.x, 2);
+  conv.weight = c.b.unsqueeze(conv.weight, 2);
+  conv.windows.insert(conv.windows.begin(), Window{});
+  conv.extra.insert(conv.extra.begin(), 0);
+  return c.b.select(on_plane(c, conv), 2, 0);
+}
+
+/// Each output slice is an image, whose channels are those of all the slices that it reads.
+Value on_volume(Call& c, Convolution conv) {
+  const Value slices = c.b.permute(gather_taps(c.b, conv.x, 2, conv.taps(c.b, 0), 0), {0, 2, 4, 5, 1, 3});
+  const Shape& s = slices.shape();
+  conv.x = channels_first(c.b, c.b.reshape(slices, {s[0] * s[1], s[2], s[3], s[4] * s[5]}));
+  const Shape& w = conv.weight.shape();
+  conv.weight = conv.transposed ? c.b.reshape(c.b.move_axis(conv.weight, 2, 1), {w[0] * w[2], w[1], w[3], w[4]})
+                                : c.b.reshape(conv.weight, {w[0], w[1] * w[2], w[3], w[4]});
+  conv.windows = tail(conv.windows, 1);
+  conv.extra = tail(conv.extra, 1);
+  const Value y = channels_last(c.b, on_plane(c, conv));
+  return channels_first(c.b, c.b.reshape(y, joined({s[0], s[1]}, tail(y.shape(), 1))));
+}
+
+Value as_sums(Call& c, const Convolution& conv) {
+  const Expr outputs = conv.bias.shape()[0];
+  const Shape channels{conv.groups, floor_div(outputs, conv.groups), floor_div(conv.x.shape()[1], conv.groups)};
+  std::vector<Taps> taps;
+  Shape kernel;
+  for (int64_t i = 0; i < std::ssize(conv.windows); ++i) {
+    taps.push_back(conv.taps(c.b, i));
+    kernel = joined(kernel, {1, conv.windows[i].kernel});
+  }
+  const Value windows = gather_windows(c.b, conv.x, taps, 0);
+  const Expr& batch = conv.x.shape()[0];
+  const Shape all = joined(joined({batch}, channels), tail(windows.shape(), 2));
+  const Value x = c.b.reshape(windows, joined({batch, channels[0], 1, channels[2]}, tail(windows.shape(), 2)));
+  const Value weight =
+      conv.transposed
+          ? c.b.move_axis(c.b.reshape(conv.weight, joined({channels[0], channels[2], channels[1]}, kernel)), 2, 1)
+          : c.b.reshape(conv.weight, joined(channels, kernel));
+  const Value products = c.b.add(Op::mul, {c.b.expand(x, all), c.b.expand(weight, all)});
+  Value y = c.b.add(Op::reduce_sum, {products}, {{"axes", joined({3}, tap_axes(products, std::ssize(taps)))}});
+  y = c.b.reshape(y, joined({batch, outputs}, tail(y.shape(), 3)));
+  return c.b.add(Op::add, {y, c.b.along(conv.bias, 1, y.shape())});
 }
 
 Value convolution(Call& c) {
-  Value x = c.self();
-  Value weight = c.with_static_shape(c["weight"].tensor());
-  const int64_t spatial = weight.rank() - 2;
-  if (spatial == 3) unsupported(c.name(), ": three-dimensional convolution is not supported");
-  c.require_rank(weight, 3, 4, "the weight");
-  c.require_rank(x, spatial + 1, spatial + 2, "the input");
-  const bool batched = x.rank() == spatial + 2;
-  if (!batched) x = c.b.unsqueeze(x, 0);
-  if (spatial == 1) {
-    x = c.b.unsqueeze(x, 2);
-    weight = c.b.unsqueeze(weight, 2);
-  }
+  Convolution conv{.weight = c.with_static_shape(c["weight"].tensor()),
+                   .groups = c.integer("groups"),
+                   .transposed = c.name().starts_with("conv_transpose") || c.flag("transposed")};
+  c.require_rank(conv.weight, 3, 5, "the weight");
+  const int64_t spatial = conv.weight.rank() - 2;
+  c.require_rank(c.self(), spatial + 1, spatial + 2, "the input");
+  const bool batched = c.self().rank() == spatial + 2;
 
-  const bool transposed = c.name().starts_with("conv_transpose") || c.flag("transposed");
-  const int64_t groups = c.integer("groups");
-  const Shape& filters = weight.shape();
-  if (groups < 1 || mod(filters[0], groups) != 0) bad_input(c.name(), ": ", groups, " groups do not divide ", filters);
+  const Shape& filters = conv.weight.shape();
+  if (conv.groups < 1 || mod(filters[0], conv.groups) != 0) {
+    bad_input(c.name(), ": ", conv.groups, " groups do not divide ", filters);
+  }
   if (element_count(filters) == 0) unsupported(c.name(), ": an empty weight is not supported");
-  const Expr outputs = transposed ? filters[1] * groups : filters[0];
-  Value bias = c.has("bias") ? c["bias"].tensor() : c.b.full({outputs}, 0, weight.dtype());
-  c.require_rank(bias, 1, 1, "the bias");
-  bias = c.with_size(bias, 0, outputs, "biases");
-  c.require_float32({x, weight, bias});
-  x = channels_last(c.b, c.with_size(x, 1, transposed ? filters[0] : filters[1] * groups, "input channels"));
+  const Expr outputs = conv.transposed ? filters[1] * conv.groups : filters[0];
+  const Expr inputs = conv.transposed ? filters[0] : filters[1] * conv.groups;
+  conv.bias = c.has("bias") ? c["bias"].tensor() : c.b.full({outputs}, 0, conv.weight.dtype());
+  c.require_rank(conv.bias, 1, 1, "the bias");
+  conv.bias = c.with_size(conv.bias, 0, outputs, "biases");
+  c.require_one_dtype({c.self(), conv.weight, conv.bias});
+  conv.x = c.with_size(batched ? c.self() : c.b.unsqueeze(c.self(), 0), 1, inputs, "input channels");
+  read_windows(c, conv);
 
-  const Ints stride = per_axis(c, "stride", spatial, 1);
-  const Ints dilation = per_axis(c, "dilation", spatial, 1);
-  const Ints padding = !c["padding"].is_text()         ? per_axis(c, "padding", spatial, 0)
-                       : c["padding"].text() == "same" ? pad_to_same(c, x, tail(filters, 2), dilation)
-                                                       : Ints{0, 0};
-  Attributes attributes{{"stride", stride}, {"padding", padding}, {"dilation", dilation}, {"groups", groups}};
-  if (transposed) attributes = attributes.with("output_padding", per_axis(c, "output_padding", spatial, 0));
-
-  Value y = c.b.add(transposed ? Op::conv_transpose : Op::conv, {x, weight, bias}, attributes);
-  for (int axis = 1; axis < 3; ++axis) {
-    c.require(less(0, minimum(x.shape()[axis], y.shape()[axis])),
-              "an image of {} x {} is too small for a kernel of {} x {}",
-              {x.shape()[1], x.shape()[2], filters[2], filters[3]});
-  }
-  y = channels_first(c.b, y);
-  if (spatial == 1) y = c.b.select(y, 2, 0);
+  const Value y = !computes_in_float32(conv.x.dtype()) ? as_sums(c, conv)
+                  : spatial == 1                       ? on_line(c, conv)
+                  : spatial == 2                       ? on_plane(c, conv)
+                                                       : on_volume(c, conv);
   return batched ? y : c.b.select(y, 0, 0);
 }
 
@@ -77,7 +150,8 @@ Value channels_last(Builder& b, Value x) { return b.move_axis(x, 1, x.rank() - 1
 Value channels_first(Builder& b, Value x) { return b.move_axis(x, x.rank() - 1, 1); }
 
 void add_convolution_rules(Rules& rules) {
-  rules.add({"convolution", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"}, convolution);
+  rules.add({"convolution", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"},
+            convolution);
 }
 
 }  // namespace boxwright::import

@@ -34,26 +34,27 @@ Value arange(Call& c) {
 }
 
 /// Each half counts from its own end, so that both ends are exact.
-Value linspace(Call& c) {
+Term linspace(Call& c) {
   const DType dtype = c.dtype_or(c.default_float());
-  if (!is_float(dtype)) unsupported("linspace: only floating-point results are supported");
+  const DType precision = computes_in_float32(dtype) ? DType::f32 : DType::f64;
   const Expr steps = c.checked_shape(c["steps"])[0];
-  const Value start = c.b.full({steps}, c["start"].number(), dtype);
-  const Value end = c.b.full({steps}, c["end"].number(), dtype);
-  const Value step = c.with_number(Op::div, c.b.add(Op::sub, {end, start}), maximum(steps - 1, 1));
-  const Value index = c.b.iota(steps);
-  const auto from = [&](Value origin, Value offset) {
-    return c.b.add(Op::add, {origin, c.b.add(Op::mul, {step, c.b.cast(offset, dtype)})});
+  const auto end_at = [&](const Argument& end) {
+    if (end.is_tensor()) c.require_rank(end.tensor(), 0, 0, "each end");
+    return Term(c.b, c.b.expand(c.stored(end, dtype), {steps})).to(precision);
   };
-  const Value first_half = c.with_number(Op::lt, index, maximum(floor_div(steps, 2), 1));
-  return c.b.add(Op::where, {first_half, from(start, index), from(end, c.with_number(Op::sub, index, steps - 1))});
+  const Term start = end_at(c["start"]);
+  const Term end = end_at(c["end"]);
+  const Term step = (end - start) / maximum(steps - 1, 1);
+  const Term index(c.b, c.b.iota(steps));
+  const Term first_half = index < maximum(floor_div(steps, 2), 1);
+  return first_half.choose(start + step * index.to(precision), end + step * (index - (steps - 1)).to(precision))
+      .to(dtype);
 }
 
 /// column - row, over the last two axes of `shape`.
 Value diagonal_offsets(Call& c, const Shape& shape) {
   const int64_t last = std::ssize(shape) - 1;
-  const auto index = [&](int64_t axis) { return c.b.along(c.b.iota(shape[axis]), axis, shape); };
-  return c.b.add(Op::sub, {index(last), index(last - 1)});
+  return index_along(c.b, last, shape) - index_along(c.b, last - 1, shape);
 }
 
 Value eye(Call& c) {
@@ -69,6 +70,16 @@ Value triangle(Call& c) {
   return c.b.add(Op::where, {c.b.add(Op::le, order), x, c.b.full_like(x, 0)});
 }
 
+Value triangle_indices(Call& c) {
+  const Shape shape = c.checked_shape({Argument::List{c["row"], c["col"]}});
+  const Term offsets(c.b, diagonal_offsets(c, shape));
+  const Expr& limit = c["offset"].number();
+  const Term places(
+      c.b, c.b.unsqueeze(c.true_positions(c.name() == "tril_indices" ? offsets <= limit : limit <= offsets), 0));
+  const Expr width = maximum(shape[1], 1);
+  return c.b.cast(c.b.concat({places.floor_div(width), places % width}, 0), c.dtype_or(DType::i64));
+}
+
 Value converted(Call& c) {
   return c.b.cast(c.self(), c.has("other") ? c["other"].tensor().dtype() : c.dtype_or(c.self().dtype()));
 }
@@ -82,11 +93,18 @@ void add_creation_rules(Rules& rules) {
             [](Call& c) { return filled(c, c.checked_shape(c["size"]), c.self().dtype()); });
   rules.add({"empty_like", "zeros_like", "ones_like", "full_like", "zero"},
             [](Call& c) { return filled(c, c.self().shape(), c.self().dtype()); });
+  rules.add(
+      {"empty_strided", "new_empty_strided"},
+      [](Call& c) {
+        return filled(c, c.checked_shape(c["size"]), c.has("self") ? c.self().dtype() : c.default_float());
+      },
+      Aliasing::strided);
   rules.add({"scalar_tensor"}, [](Call& c) { return c.stored(c.at(0), c.dtype_or(c.default_float())); });
   rules.add({"arange"}, arange);
   rules.add({"linspace"}, linspace);
   rules.add({"eye"}, eye);
   rules.add({"tril", "triu"}, triangle);
+  rules.add({"tril_indices", "triu_indices"}, triangle_indices);
 
   rules.add({"fill", "copy"},
             [](Call& c) { return c.broadcast_to(c.stored(c.at(1), c.self().dtype()), c.self().shape()); });

@@ -9,13 +9,6 @@ namespace {
 
 bool is_mask(Value index) { return index.dtype() == DType::boolean || index.dtype() == DType::u8; }
 
-Value as_index(Call& c, Value index) {
-  if (index.dtype() != DType::i64 && index.dtype() != DType::i32) {
-    bad_input(c.name(), ": expected indices of int64 or int32, got ", index.dtype());
-  }
-  return c.b.cast(index, DType::i64);
-}
-
 /// For each axis of `mask`, the coordinates of its true elements.
 Values true_coordinates(Call& c, Value mask) {
   Value rest = c.true_positions(mask);
@@ -78,10 +71,10 @@ Value gather_selection(Call& c, Value x, const Argument::List& items) {
   return c.b.permute(gathered, s.placement);
 }
 
-Value scatter_selection(Call& c, const Argument::List& items, Value values, bool accumulate, bool from_end) {
-  const Selection s = select_by(c, c.self(), items);
-  values = c.broadcast_to(c.b.cast(values, c.self().dtype()), permuted(s.shape, s.placement));
-  const Values operands{c.b.permute(c.self(), s.order), c.b.permute(values, inverse_order(s.placement))};
+Value scatter_selection(Call& c, Value x, const Argument::List& items, Value values, bool accumulate, bool from_end) {
+  const Selection s = select_by(c, x, items);
+  values = c.broadcast_to(c.b.cast(values, x.dtype()), permuted(s.shape, s.placement));
+  const Values operands{c.b.permute(x, s.order), c.b.permute(values, inverse_order(s.placement))};
   const Value result =
       c.b.add(Op::scatter, joined(operands, s.indices), {{"from_end", from_end}, {"accumulate", accumulate}});
   return c.b.permute(result, inverse_order(s.order));
@@ -102,59 +95,36 @@ Value index_put(Call& c) {
       items[0].tensor().shape() == x.shape() && !c.flag("accumulate")) {
     return choose(c, items[0].tensor(), {values}, {x}, x.dtype());
   }
-  return scatter_selection(c, items, values, c.flag("accumulate"), true);
+  return scatter_selection(c, x, items, values, c.flag("accumulate"), true);
 }
-
-Value with_an_axis(Call& c, Value x) { return x.rank() > 0 ? x : c.b.unsqueeze(x, 0); }
 
 Value index_line(Call& c) {
   c.require_rank(c["index"].tensor(), 0, 1, "the index");
-  return as_index(c, with_an_axis(c, c["index"].tensor()));
+  return as_index(c, with_an_axis(c.b, c["index"].tensor()));
 }
 
 /// index_add, index_copy and index_fill.
 Value write_lines(Call& c) {
-  c.require_rank(c.self(), 1, 64, "the tensor");
   Argument::List items(c.axis("dim", c.self().rank()));
   items.push_back({index_line(c)});
   Value values = c.value_of(c.at(3), c.self().dtype());
   if (c.has("alpha") && c["alpha"].number() != 1) values = c.with_number(Op::mul, values, c["alpha"].number());
-  return scatter_selection(c, items, values, c.name() == "index_add", c.name() == "index_fill");
+  const Value x = with_an_axis(c.b, c.self());
+  return c.b.reshape(scatter_selection(c, x, items, values, c.name() == "index_add", c.name() == "index_fill"),
+                     c.self().shape());
 }
 
-/// The coordinates in `x` that torch.gather reads and torch.scatter writes.
-Values element_coordinates(Call& c, Value x) {
-  const Value index = as_index(c, with_an_axis(c, c["index"].tensor()));
-  c.require_rank(index, x.rank(), x.rank(), "the index");
-  const int64_t chosen = c.axis("dim", x.rank());
-  Values coordinates;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    coordinates.push_back(axis == chosen ? index : c.b.along(c.b.iota(index.shape()[axis]), axis, index.shape()));
-  }
-  return coordinates;
-}
-
-Value gather(Call& c) {
-  const Value x = with_an_axis(c, c.self());
-  const Value result = c.b.add(Op::gather, joined({x}, element_coordinates(c, x)), {{"from_end", false}});
-  return c.b.reshape(result, c["index"].tensor().shape());
-}
-
-Value scatter(Call& c) {
-  if (c.has("reduce")) unsupported("scatter: 'reduce' is not supported; use scatter_add");
-  const Value x = with_an_axis(c, c.self());
-  const Values coordinates = element_coordinates(c, x);
-  const Shape& shape = coordinates[0].shape();
-  Value values = c.value_of(c.at(3), x.dtype());
-  if (values.rank() > 0) c.require_rank(values, x.rank(), x.rank(), "the source");
-  for (int64_t axis = 0; axis < values.rank(); ++axis) {
-    const Shape sizes{shape[axis], values.shape()[axis]};
-    c.require(less_equal(sizes[0], sizes[1]), "an index of size {} does not fit a source of size {}", sizes);
-    values = c.b.slice(values, axis, 0, shape[axis]);
-  }
-  const Value result = c.b.add(Op::scatter, joined({x, c.b.expand(values, shape)}, coordinates),
-                               {{"from_end", false}, {"accumulate", c.name() == "scatter_add"}});
-  return c.b.reshape(result, c.self().shape());
+Value masked_scatter(Call& c) {
+  c.require_one_dtype({c.self(), c["source"].tensor()});
+  if (!is_mask(c["mask"].tensor())) bad_input(c.name(), ": expected a bool mask, got ", c["mask"].tensor().dtype());
+  const Values v = c.broadcast({c.self(), c["mask"].tensor()});
+  const Value places = c.true_positions(v[1]);
+  const Value source = flattened(c.b, c["source"].tensor());
+  const Shape sizes{places.shape()[0], source.shape()[0]};
+  c.require(less_equal(sizes[0], sizes[1]), "the mask picks {} elements, but the source has {}", sizes);
+  const Value result =
+      scatter_selection(c, flattened(c.b, v[0]), {{places}}, c.b.slice(source, 0, 0, sizes[0]), false, false);
+  return c.b.reshape(result, v[0].shape());
 }
 
 Value nonzero(Call& c) {
@@ -165,11 +135,18 @@ Value nonzero(Call& c) {
 }
 
 Values where(Call& c) {
-  if (c.at(1).is_none()) return true_coordinates(c, with_an_axis(c, c.self()));
+  if (c.at(1).is_none()) return true_coordinates(c, with_an_axis(c.b, c.self()));
   return {choose(c, c.self(), c.at(1), c.at(2), c.common_dtype({c.at(1), c.at(2)}))};
 }
 
 }  // namespace
+
+Value as_index(Call& call, Value index) {
+  if (index.dtype() != DType::i64 && index.dtype() != DType::i32) {
+    bad_input(call.name(), ": expected indices of int64 or int32, got ", index.dtype());
+  }
+  return call.b.cast(index, DType::i64);
+}
 
 Value take_along(Builder& b, Value x, int64_t axis, Value index, bool from_end) {
   return b.move_axis(b.add(Op::gather, {b.move_axis(x, axis, 0), index}, {{"from_end", from_end}}), 0, axis);
@@ -177,25 +154,29 @@ Value take_along(Builder& b, Value x, int64_t axis, Value index, bool from_end) 
 
 void add_indexing_rules(Rules& rules) {
   rules.add(
-      {"index"}, [](Call& c) { return gather_selection(c, c.self(), c["indices"].list()); }, Aliasing::strided);
-  rules.add({"index_put", "_index_put_impl"}, index_put);
+      {"index", "_unsafe_index"}, [](Call& c) { return gather_selection(c, c.self(), c["indices"].list()); },
+      Aliasing::strided);
+  rules.add({"index_put", "_index_put_impl", "_unsafe_index_put"}, index_put);
   rules.add({"index_select"}, [](Call& c) {
-    c.require_rank(c.self(), 1, 64, "the tensor");
-    return take_along(c.b, c.self(), c.axis("dim", c.self().rank()), index_line(c), false);
+    const Value lines =
+        take_along(c.b, with_an_axis(c.b, c.self()), c.axis("dim", c.self().rank()), index_line(c), false);
+    return c.self().rank() > 0 ? lines : c.b.reshape(c.with_size(lines, 0, 1, "indices"), {});
   });
   rules.add({"index_add", "index_copy", "index_fill"}, write_lines);
   rules.add({"embedding"}, [](Call& c) {
     c.require_rank(c.self(), 2, 2, "the weight");
     return c.b.add(Op::gather, {c.self(), as_index(c, c["indices"].tensor())}, {{"from_end", false}});
   });
-  rules.add({"gather"}, gather);
-  rules.add({"scatter", "scatter_add"}, scatter);
+  rules.add({"take"}, [](Call& c) {
+    return c.b.add(Op::gather, {flattened(c.b, c.self()), as_index(c, c["index"].tensor())}, {{"from_end", true}});
+  });
+  rules.add({"masked_scatter"}, masked_scatter);
   rules.add({"nonzero", "argwhere"}, nonzero, Aliasing::strided);
   rules.add({"where", "nonzero_numpy"}, where);
   rules.add({"masked_fill"},
             [](Call& c) { return choose(c, c["mask"].tensor(), c["value"], c.at(0), c.self().dtype()); });
   rules.add({"masked_select"}, [](Call& c) {
-    const Values v = c.broadcast({with_an_axis(c, c.self()), c["mask"].tensor()});
+    const Values v = c.broadcast({with_an_axis(c.b, c.self()), c["mask"].tensor()});
     return gather_selection(c, v[0], {{v[1]}});
   });
 }

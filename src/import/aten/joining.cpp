@@ -1,4 +1,4 @@
-// Ops that rearrange whole tensors: joining, repeating, padding and flipping.
+// Ops that rearrange whole tensors: joining, repeating, flipping and shuffling.
 #include <algorithm>
 
 #include "import/rules.h"
@@ -71,21 +71,51 @@ Value repeat(Call& c) {
   return x;
 }
 
-Value flat_unless(Call& c, bool keep) {
-  return keep ? c.self() : c.b.reshape(c.self(), {element_count(c.self().shape())});
+Value flat_unless(Call& c, bool keep) { return keep ? c.self() : flattened(c.b, c.self()); }
+
+/// Each place of `counts`, as often as it says.
+Value repeated_places(Call& c, Value counts) {
+  if (counts.dtype() != DType::i64 && counts.dtype() != DType::i32) {
+    bad_input(c.name(), ": expected repeats of int64 or int32, got ", counts.dtype());
+  }
+  counts = c.b.cast(counts, DType::i64);
+  const auto over_all = [&](Op op) { return c.item(c.b.add(op, {counts}, {{"axes", Ints{0}}})); };
+  const Expr total = over_all(Op::reduce_sum);
+  c.require(less_equal(0, over_all(Op::reduce_min)), "repeats cannot be negative");
+  const Expr size = c.has("output_size") ? c["output_size"].number() : maximum(total, 0);
+  c.require(equal(size, total), "output_size is {}, but the repeats add up to {}", {size, total});
+  const Value ends = c.b.unsqueeze(c.b.add(Op::cumsum, {counts}), 0);
+  return c.b.select(insertion_points(c.b, ends, c.b.unsqueeze(c.b.iota(size), 0), true), 0, 0);
 }
 
 Value repeat_interleave(Call& c) {
-  if (c["repeats"].is_tensor()) unsupported("repeat_interleave: repeats given as a tensor are not supported");
+  if (c["repeats"].is_tensor()) c.require_rank(c["repeats"].tensor(), c.has("self") ? 0 : 1, 1, "repeats");
+  if (!c.has("self")) return c.b.cast(repeated_places(c, c.self()), c.self().dtype());
   const Value x = flat_unless(c, c.has("dim") && c.self().rank() > 0);
-  return repeat_axis(c.b, x, c.has("dim") ? c.axis("dim", x.rank()) : 0, c.checked_shape(c["repeats"])[0], true);
+  const int64_t axis = c.has("dim") ? c.axis("dim", x.rank()) : 0;
+  if (!c["repeats"].is_tensor()) return repeat_axis(c.b, x, axis, c.checked_shape(c["repeats"])[0], true);
+  return take_along(c.b, x, axis, repeated_places(c, c.broadcast_to(c["repeats"].tensor(), {x.shape()[axis]})), false);
+}
+
+Value reversed(Builder& b, Value x, int64_t axis) { return b.slice(x, axis, x.shape()[axis] - 1, x.shape()[axis], -1); }
+
+Value rot90(Call& c) {
+  Value x = c.self();
+  const Ints dims = c.integers("dims");
+  if (dims.size() != 2 || x.rank() < 2 || c.axis(dims[0], x.rank()) == c.axis(dims[1], x.rank())) {
+    bad_input("rot90: expected two different dimensions of ", c.hinted(x), ", got ", dims);
+  }
+  const int64_t second = c.axis(dims[1], x.rank());
+  Ints order = axis_range(0, x.rank());
+  std::swap(order[c.axis(dims[0], x.rank())], order[second]);
+  for (int64_t turns = c.integer("k") & 3; turns > 0; --turns) x = c.b.permute(reversed(c.b, x, second), order);
+  return x;
 }
 
 Value flip(Call& c) {
   Value x = c.self();
   for (const int64_t dim : x.rank() > 0 ? c.integers("dims") : Ints{}) {
-    const int64_t axis = c.axis(dim, x.rank());
-    x = c.b.slice(x, axis, x.shape()[axis] - 1, x.shape()[axis], -1);
+    x = reversed(c.b, x, c.axis(dim, x.rank()));
   }
   return x;
 }
@@ -105,53 +135,11 @@ Value roll(Call& c) {
   return c.b.reshape(x, c.self().shape());
 }
 
-/// Pads one axis with elements of its own.
-Value pad_from_inside(Call& c, Value x, int64_t axis, const Expr& before, const Expr& after, const std::string& mode) {
-  const Expr size = x.shape()[axis];
-  const Expr most = mode == "reflect" ? size - 1 : size;
-  if (mode != "replicate") {
-    c.require(less_equal(maximum(before, after), most), "cannot pad a dimension of size {} by {} and {}",
-              {size, before, after});
-  }
-  c.require(both(less(0, size), less(0, size + before + after)), "cannot pad an empty dimension, or leave one empty");
-  Value index = c.with_number(Op::sub, c.b.iota(size + before + after), before);
-  if (mode == "replicate") {
-    index = c.with_number(Op::minimum, c.with_number(Op::maximum, index, 0), size - 1);
-  } else if (mode == "reflect") {
-    const Value to_end = c.b.add(Op::abs, {c.with_number(Op::sub, c.b.add(Op::abs, {index}), size - 1)});
-    index = c.b.add(Op::sub, {c.b.full_like(index, size - 1), to_end});
-  } else {
-    if (!c.sizes.presume(less_equal(0, minimum(before, after)))) unsupported("pad: negative circular padding");
-    index = c.with_number(Op::remainder, index, size);
-  }
-  return take_along(c.b, x, axis, index, false);
-}
-
-Value pad(Call& c) {
-  Value x = c.self();
-  const Shape amounts = c["pad"].numbers();
-  const int64_t padded = std::ssize(amounts) / 2;
-  if (amounts.size() % 2 != 0 || padded > x.rank())
-    bad_input("pad: ", amounts.size(), " amounts do not suit ", c.hinted(x));
-  Shape before(x.rank(), 0);
-  Shape after(x.rank(), 0);
-  for (int64_t i = 0; i < padded; ++i) {
-    before[x.rank() - 1 - i] = amounts[2 * i];
-    after[x.rank() - 1 - i] = amounts[2 * i + 1];
-  }
-  const std::string mode = c.has("mode") ? c["mode"].text() : "constant";
-  if (mode == "constant") return pad_with(c, x, before, after, c.has("value") ? c["value"].number() : 0);
-  if (mode != "reflect" && mode != "replicate" && mode != "circular") bad_input("pad: unknown mode '", mode, "'");
-  for (int64_t axis = x.rank() - padded; axis < x.rank(); ++axis) {
-    x = pad_from_inside(c, x, axis, before[axis], after[axis], mode);
-  }
-  return x;
-}
-
 Value pixel_shuffle(Call& c) {
   const Value x = c.self();
   c.require_rank(x, 3, 64, "the input");
   const int64_t factor = c.integer("upscale_factor");
+  if (factor < 1) bad_input(c.name(), ": expected a positive factor, got ", factor);
   const Shape lead = part(x.shape(), 0, x.rank() - 3);
   const Shape image = tail(x.shape(), x.rank() - 3);
   const Expr channels = floor_div(image[0], factor * factor);
@@ -162,23 +150,33 @@ Value pixel_shuffle(Call& c) {
                      joined(lead, {channels, image[1] * factor, image[2] * factor}));
 }
 
-}  // namespace
-
-Value pad_with(Call& call, Value x, const Shape& before, const Shape& after, const Expr& fill) {
-  Shape shape = x.shape();
-  Shape starts(x.rank());
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    // A negative amount crops.
-    const Expr kept = shape[axis] + minimum(before[axis], 0) + minimum(after[axis], 0);
-    call.require(less_equal(0, kept), "cannot pad a dimension of size {} by {} and {}",
-                 {shape[axis], before[axis], after[axis]});
-    x = call.b.slice(x, axis, -minimum(before[axis], 0), kept);
-    starts[axis] = maximum(before[axis], 0);
-    shape[axis] = shape[axis] + before[axis] + after[axis];
-  }
-  return call.b.add(Op::overwrite, {call.b.full(shape, fill, x.dtype()), x},
-                    {{"starts", starts}, {"steps", Ints(x.rank(), 1)}});
+Value pixel_unshuffle(Call& c) {
+  const Value x = c.self();
+  c.require_rank(x, 3, 64, "the input");
+  const int64_t factor = c.integer("downscale_factor");
+  if (factor < 1) bad_input(c.name(), ": expected a positive factor, got ", factor);
+  const Shape lead = part(x.shape(), 0, x.rank() - 3);
+  const Shape image = tail(x.shape(), x.rank() - 3);
+  const Shape size{floor_div(image[1], factor), floor_div(image[2], factor)};
+  c.require(both(equal(size[0] * factor, image[1]), equal(size[1] * factor, image[2])),
+            "an image of {} x {} is no multiple of the factor", tail(image, 1));
+  const Value split = c.b.reshape(x, {element_count(lead), image[0], size[0], factor, size[1], factor});
+  return c.b.reshape(c.b.permute(split, {0, 1, 3, 5, 2, 4}),
+                     joined(lead, {image[0] * factor * factor, size[0], size[1]}));
 }
+
+Value channel_shuffle(Call& c) {
+  const Value x = c.self();
+  c.require_rank(x, 3, 64, "the input");
+  const int64_t groups = c.integer("groups");
+  if (groups < 1) bad_input(c.name(), ": expected at least one group");
+  c.require(equal(mod(x.shape()[1], groups), 0), "{} groups do not divide {} channels", {groups, x.shape()[1]});
+  const Value split =
+      c.b.reshape(x, joined({x.shape()[0], groups, floor_div(x.shape()[1], groups)}, tail(x.shape(), 2)));
+  return c.b.reshape(c.b.move_axis(split, 2, 1), x.shape());
+}
+
+}  // namespace
 
 void add_joining_rules(Rules& rules) {
   rules.add({"cat"}, cat);
@@ -187,8 +185,10 @@ void add_joining_rules(Rules& rules) {
   rules.add({"repeat_interleave"}, repeat_interleave);
   rules.add({"flip"}, flip);
   rules.add({"roll"}, roll);
-  rules.add({"pad", "constant_pad_nd"}, pad);
+  rules.add({"rot90"}, rot90, Aliasing::strided);
   rules.add({"pixel_shuffle"}, pixel_shuffle);
+  rules.add({"pixel_unshuffle"}, pixel_unshuffle);
+  rules.add({"channel_shuffle"}, channel_shuffle);
 }
 
 }  // namespace boxwright::import

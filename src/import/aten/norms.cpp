@@ -1,3 +1,6 @@
+// Each norm also gives the statistics that its native form returns. They cost nothing unless they are used.
+#include <limits>
+
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -34,7 +37,22 @@ Value channel_input(Call& c, std::string_view name) {
   return c.has(name) ? c.with_size(input(c), 1, element_count(c[name].tensor().shape()), "channels") : input(c);
 }
 
-Value with_running_statistics(Call& c) {
+/// `x` with a mean of 0 and a variance of 1 over `axes`; its mean; and the inverse of its standard deviation.
+Values standardised(Call& c, Value x, const Ints& axes) {
+  const Value mean = mean_keeping(c, x, axes);
+  const Term centred = Term(c.b, x) - c.b.expand(mean, x.shape());
+  const Term scale = 1 / (Term(c.b, mean_keeping(c, centred * centred, axes)) + c["eps"].number()).sqrt();
+  return {centred * c.b.expand(scale, x.shape()), mean, scale};
+}
+
+Value affine(Call& c, Value x, int64_t axis) {
+  const auto laid = [&](const char* name, int64_t otherwise) {
+    return c.b.along(vector_or(c, name, x.shape()[axis], otherwise), axis, x.shape());
+  };
+  return Term(c.b, x) * laid("weight", 1) + laid("bias", 0);
+}
+
+Values with_running_statistics(Call& c) {
   if (!c.has("running_mean") || !c.has("running_var")) bad_input(c.name(), ": expected running statistics");
   const Value x = channel_input(c, "running_mean");
   const Expr& channels = x.shape()[1];
@@ -43,56 +61,124 @@ Value with_running_statistics(Call& c) {
   const Value offset = c.b.add(Op::mul, {vector_or(c, "running_mean", channels, 0), scale});
   const Value shift = c.b.add(Op::sub, {vector_or(c, "bias", channels, 0), offset});
   const Value scaled = c.b.add(Op::mul, {x, c.b.along(scale, 1, x.shape())});
-  return c.b.add(Op::add, {scaled, c.b.along(shift, 1, x.shape())});
+  const Value nothing = c.b.full({0}, 0, x.dtype());
+  return {c.b.add(Op::add, {scaled, c.b.along(shift, 1, x.shape())}), nothing, nothing};
 }
 
-Value in_groups(Call& c, Value x, const Expr& groups) {
-  c.require_float32({x});
+Values in_groups(Call& c, Value x, const Expr& groups) {
   const Expr& channels = x.shape()[1];
   c.require(less(0, groups), "expected at least one group");
   c.require(equal(mod(channels, groups), 0), "{} groups do not divide {} channels", {groups, channels});
-  const Values operands{channels_last(c.b, x), vector_or(c, "weight", channels, 1), vector_or(c, "bias", channels, 0)};
-  return channels_first(
-      c.b, c.b.add(Op::group_norm, operands, {{"groups", groups}, {"epsilon", Expr::real(c.real("eps"))}}));
+  const Shape rows{x.shape()[0], groups, floor_div(channels, groups) * element_count(tail(x.shape(), 2))};
+  const Values plain = standardised(c, c.b.reshape(x, rows), {2});
+  Value y;
+  if (computes_in_float32(x.dtype())) {
+    const Values operands{channels_last(c.b, x), vector_or(c, "weight", channels, 1),
+                          vector_or(c, "bias", channels, 0)};
+    y = channels_first(c.b,
+                       c.b.add(Op::group_norm, operands, {{"groups", groups}, {"epsilon", Expr::real(c.real("eps"))}}));
+  } else {
+    y = affine(c, c.b.reshape(plain[0], x.shape()), 1);
+  }
+  return {y, c.b.select(plain[1], 2, 0), c.b.select(plain[2], 2, 0)};
 }
 
-Value batch_norm(Call& c) {
-  if (c.flag("training")) unsupported("batch_norm: training mode is not compiled; call model.eval()");
-  return with_running_statistics(c);
+void refuse_updates(Call& c) {
+  if (c.has("running_mean") || c.has("running_var")) {
+    unsupported(c.name(), ": training mode is not compiled; call model.eval()");
+  }
 }
 
-Value instance_norm(Call& c) {
+/// Without running statistics, a batch's own are used in eval mode too, as in weight standardisation.
+Values batch_norm(Call& c) {
+  if (!c.flag("training")) return with_running_statistics(c);
+  refuse_updates(c);
+  const Value x = channel_input(c, "weight");
+  const Values plain = standardised(c, x, joined({0}, axis_range(2, x.rank())));
+  return {affine(c, plain[0], 1), flattened(c.b, plain[1]), flattened(c.b, plain[2])};
+}
+
+Values instance_norm(Call& c) {
   if (!c.flag("use_input_stats")) return with_running_statistics(c);
-  if (c.has("running_mean")) unsupported("instance_norm: training mode is not compiled; call model.eval()");
+  refuse_updates(c);
   const Value x = channel_input(c, "weight");
   return in_groups(c, x, x.shape()[1]);
 }
 
-Value layer_norm(Call& c) {
-  Value x = input(c);
+/// `x` with the axes of "normalized_shape" made one.
+Value in_rows(Call& c, Value x) {
   const Shape normalised = c["normalized_shape"].numbers();
+  if (normalised.empty()) bad_input(c.name(), ": normalized_shape cannot be empty");
   c.require_rank(x, std::ssize(normalised), 64, "the input");
-  c.require_float32({x});
   const int64_t lead = x.rank() - std::ssize(normalised);
   for (int64_t axis = lead; axis < x.rank(); ++axis) {
     x = c.with_size(x, axis, normalised[axis - lead], join_text("elements in dimension ", axis));
   }
-  const Expr width = element_count(normalised);
-  const Values operands{c.b.reshape(x, joined(part(x.shape(), 0, lead), {width})), vector_or(c, "weight", width, 1),
-                        vector_or(c, "bias", width, 0)};
-  return c.b.reshape(c.b.add(Op::layer_norm, operands, {{"epsilon", Expr::real(c.real("eps"))}}), x.shape());
+  return c.b.reshape(x, joined(part(x.shape(), 0, lead), {element_count(normalised)}));
+}
+
+Shape out_of_rows(Value rows, const Shape& row) { return joined(part(rows.shape(), 0, rows.rank() - 1), row); }
+
+Values layer_norm(Call& c) {
+  const Value x = in_rows(c, input(c));
+  const Expr& width = x.shape().back();
+  const Values plain = standardised(c, x, {x.rank() - 1});
+  const Value y = computes_in_float32(x.dtype())
+                      ? c.b.add(Op::layer_norm, {x, vector_or(c, "weight", width, 1), vector_or(c, "bias", width, 0)},
+                                {{"epsilon", Expr::real(c.real("eps"))}})
+                      : affine(c, plain[0], x.rank() - 1);
+  const Shape normalised = c["normalized_shape"].numbers();
+  const Shape thin = out_of_rows(x, Shape(normalised.size(), 1));
+  return {c.b.reshape(y, out_of_rows(x, normalised)), c.b.reshape(plain[1], thin), c.b.reshape(plain[2], thin)};
+}
+
+Values rms_norm(Call& c) {
+  const Value rows = in_rows(c, input(c));
+  const int64_t last = rows.rank() - 1;
+  const double least =
+      rows.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  const Term x(c.b, rows);
+  const Term scale = 1 / (Term(c.b, mean_keeping(c, x * x, {last})) + (c.has("eps") ? c.real("eps") : least)).sqrt();
+  const Term y =
+      x * c.b.expand(scale, x.shape()) * c.b.along(vector_or(c, "weight", x.shape()[last], 1), last, x.shape());
+  return {c.b.reshape(y, out_of_rows(rows, c["normalized_shape"].numbers()))};
+}
+
+/// Scales each slice of "v" along "dim" to the length in "g". A dim of -1 stands for the whole tensor.
+Value weight_norm(Call& c) {
+  const Term v(c.b, input(c));
+  Ints axes = axis_range(0, c.self().rank());
+  if (c.integer("dim") != -1) std::erase(axes, c.axis("dim", c.self().rank()));
+  const Term length = Term(c.b, reduce_keeping(c.b, Op::reduce_sum, v * v, axes)).sqrt();
+  c.require_one_dtype({v, c["g"].tensor()});
+  if (c["g"].tensor().rank() != 0 && c["g"].tensor().rank() != c.self().rank()) {
+    unsupported(c.name(), ": g must have as many dimensions as v");
+  }
+  return v * c.b.expand(c.broadcast_to(c["g"].tensor(), length.shape()) / length, v.shape());
 }
 
 }  // namespace
 
 void add_norm_rules(Rules& rules) {
-  const auto norm = [&](std::initializer_list<const char*> names, auto build) {
-    rules.add(names, [=](Call& c) { return c.carried_as(build(c), c.self().dtype()); });
+  const auto norm = [&](std::initializer_list<const char*> names, Values (*build)(Call&), int64_t count) {
+    rules.add(names, [=](Call& c) {
+      Values results = part(build(c), 0, count);
+      results[0] = c.carried_as(results[0], c.self().dtype());
+      return results;
+    });
   };
-  norm({"batch_norm"}, batch_norm);
-  norm({"instance_norm"}, instance_norm);
-  norm({"group_norm"}, [](Call& c) { return in_groups(c, channel_input(c, "weight"), c["num_groups"].number()); });
-  norm({"layer_norm"}, layer_norm);
+  const auto group_norm = [](Call& c) {
+    return in_groups(c, channel_input(c, "weight"), c[c.has("group") ? "group" : "num_groups"].number());
+  };
+  norm({"batch_norm"}, batch_norm, 1);
+  norm({"instance_norm"}, instance_norm, 1);
+  norm({"group_norm"}, group_norm, 1);
+  norm({"layer_norm"}, layer_norm, 1);
+  norm({"rms_norm"}, rms_norm, 1);
+  norm({"native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training"}, batch_norm, 3);
+  norm({"native_group_norm"}, group_norm, 3);
+  norm({"native_layer_norm"}, layer_norm, 3);
+  rules.add({"_weight_norm"}, weight_norm);
 }
 
 }  // namespace boxwright::import

@@ -11,8 +11,6 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Value floating_self(Call& c) { return c.b.cast(c.self(), c.floating(c.self().dtype())); }
-
 Values promoted_pair(Call& c) { return c.operands({c.at(0), c.at(1)}, c.common_dtype({c.at(0), c.at(1)})); }
 
 Values floating_pair(Call& c) { return c.operands({c.at(0), c.at(1)}, c.floating(c.common_dtype({c.at(0), c.at(1)}))); }
@@ -96,11 +94,6 @@ Value sign(Call& c) {
   return c.b.add(Op::sub, {below(zero, x), below(x, zero)});
 }
 
-Value round(Call& c) {
-  if (c.flag("decimals")) unsupported("round: decimals are not supported");
-  return is_float(c.self().dtype()) ? c.b.add(Op::round, {c.self()}) : c.self();
-}
-
 Value lerp(Call& c) {
   const Values v = c.operands({c.at(0), c.at(1), c.at(2)}, c.self().dtype());
   const Value gap = c.b.add(Op::sub, {v[1], v[0]});
@@ -129,7 +122,6 @@ void add_unary_rules(Rules& rules) {
            {"floor", Op::floor}, {"ceil", Op::ceil}, {"trunc", Op::trunc}}) {
     rules.add({name}, [op = op](Call& c) { return is_float(c.self().dtype()) ? c.b.add(op, {c.self()}) : c.self(); });
   }
-  rules.add({"round"}, round);
   rules.add({"neg"}, [](Call& c) { return numeric(c, Op::neg, {c.self()}); });
   rules.add({"abs"}, [](Call& c) { return numeric(c, Op::abs, {c.self()}); });
   rules.add({"sign", "sgn"}, sign);
@@ -207,6 +199,8 @@ void add_logic_rules(Rules& rules) {
 }
 
 }  // namespace
+
+Term floating_self(Call& call) { return Term(call.b, call.self()).to(call.floating(call.self().dtype())); }
 
 void add_pointwise_rules(Rules& rules) {
   add_unary_rules(rules);

@@ -1,7 +1,8 @@
-// Reductions, and the ops that work along one axis: softmax, running sums and sorting.
+// Reductions, and the ops that work along one axis: softmax and running totals.
 #include <algorithm>
 #include <cmath>
 
+#include "import/aten/windows.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -59,12 +60,15 @@ Values max_or_min(Call& c, Op pairwise, Op value, Op index) {
 Value count_true(Call& c, Value truth) { return reduce(c, Op::reduce_sum, c.b.cast(truth, DType::i64)); }
 
 Value any_or_all(Call& c) {
-  if (c["dim"].is_list() && c["dim"].list().empty()) unsupported(c.name(), ": an empty list of dimensions");
   const Value truth = c.b.cast(c.self(), DType::boolean);
-  const Value result = c.name() == "any" ? c.with_number(Op::ne, count_true(c, truth), 0)
-                                         : c.with_number(Op::eq, count_true(c, c.b.add(Op::bit_not, {truth})), 0);
+  const bool no_axes = c["dim"].is_list() && c["dim"].list().empty();
+  const Value result = no_axes             ? truth
+                       : c.name() == "any" ? c.with_number(Op::ne, count_true(c, truth), 0)
+                                           : c.with_number(Op::eq, count_true(c, c.b.add(Op::bit_not, {truth})), 0);
   return c.self().dtype() == DType::u8 ? c.b.cast(result, DType::u8) : result;
 }
+
+Value mean(Call& c) { return finish(c, mean_keeping(c, float_self(c), reduced_axes(c)), reduced_axes(c)); }
 
 Value variance(Call& c) {
   const Value x = float_self(c);
@@ -110,28 +114,42 @@ Value logsumexp(Call& c) {
   return finish(c, c.b.add(Op::add, {log_sum_exp_keeping(c.b, minus(c.b, x, peak), axes), peak}), axes);
 }
 
-/// Runs a kernel that works on the last axis, on `axis`. The kernels take int64 for every integer dtype.
-Values along_axis(Call& c, Op op, Value x, int64_t axis, const Attributes& attributes = {}) {
-  const Value rows = x.rank() == 0 ? c.b.unsqueeze(x, 0) : c.b.move_axis(x, axis, x.rank() - 1);
-  Values results = c.b.add(op, {is_float(x.dtype()) ? rows : c.b.cast(rows, DType::i64)}, attributes)->results();
-  results[0] = c.b.cast(results[0], x.dtype());
-  for (Value& result : results) {
-    result = x.rank() == 0 ? c.b.reshape(result, {}) : c.b.move_axis(result, x.rank() - 1, axis);
-  }
-  return results;
+/// An exponential of a row that is all -infinity is zero, not NaN.
+Term safe_softmax(Call& c) {
+  const Value x = float_self(c);
+  const Term peak(c.b, c.b.expand(reduce_keeping(c.b, Op::reduce_max, x, reduced_axes(c)), x.shape()));
+  return peak.equals(-HUGE_VAL).choose(0, Term(c.b, softmax(c, x, c.axis("dim", x.rank()))));
 }
 
-Values top_k(Call& c) {
-  const Value x = c.self();
+/// Reduces each element with those before it, nearest first, in quadratic time. An index is a distance back.
+Value running(Call& c, Op op, Value x) {
+  x = with_an_axis(c.b, x);
   const int64_t axis = c.axis("dim", x.rank());
-  const Expr size = x.rank() == 0 ? 1 : x.shape()[axis];
-  const Expr k = c.has("k") ? c["k"].number() : size;
-  c.require(both(less_equal(x.rank() == 0 ? 1 : 0, k), less_equal(k, size)), "cannot take {} of {} elements",
-            {k, size});
-  return along_axis(c, Op::top_k, x, axis, {{"k", k}, {"largest", c.flag("largest") || c.flag("descending")}});
+  const Expr& size = x.shape()[axis];
+  const Term position = index_along(c.b, 0, {size, size}) - index_along(c.b, 1, {size, size});
+  // Reading the first element again changes no extreme.
+  const Value terms = op == Op::reduce_prod ? gather_taps(c.b, x, axis, {position, 0 <= position}, 1)
+                                            : gather_taps(c.b, x, axis, position);
+  return c.b.reshape(c.b.add(op, {terms}, {{"axes", Ints{axis + 1}}}), c.self().shape());
+}
+
+Values running_extremes(Call& c, Op value, Op index) {
+  const Term back(c.b, running(c, index, c.self()));
+  const int64_t axis = c.axis("dim", c.self().rank());
+  return {running(c, value, c.self()), c.self().rank() == 0 ? back : index_along(c.b, axis, back.shape()) - back};
 }
 
 }  // namespace
+
+Values along_axis(Builder& b, Op op, Value x, int64_t axis, const Attributes& attributes) {
+  const Value rows = x.rank() == 0 ? b.unsqueeze(x, 0) : b.move_axis(x, axis, x.rank() - 1);
+  // The kernels take int64 for every integer dtype.
+  Values results = b.add(op, {is_float(x.dtype()) ? rows : b.cast(rows, DType::i64)}, attributes)->results();
+  results[0] = b.cast(results[0], x.dtype());
+  for (Value& result : results)
+    result = x.rank() == 0 ? b.reshape(result, {}) : b.move_axis(result, x.rank() - 1, axis);
+  return results;
+}
 
 Value reduce_keeping(Builder& b, Op op, Value x, const Ints& axes) {
   Shape shape = x.shape();
@@ -144,7 +162,7 @@ Value mean_keeping(Call& call, Value x, const Ints& axes) {
 }
 
 Value softmax(Call& call, Value x, int64_t axis) {
-  if (computes_in_float32(x.dtype())) return along_axis(call, Op::softmax, x, axis)[0];
+  if (computes_in_float32(x.dtype())) return along_axis(call.b, Op::softmax, x, axis)[0];
   const Ints axes = x.rank() == 0 ? Ints{} : Ints{axis};
   const Value powers = call.b.add(Op::exp, {minus(call.b, x, reduce_keeping(call.b, Op::reduce_max, x, axes))});
   return call.b.add(Op::div, {powers, call.b.expand(reduce_keeping(call.b, Op::reduce_sum, powers, axes), x.shape())});
@@ -153,8 +171,14 @@ Value softmax(Call& call, Value x, int64_t axis) {
 void add_reduction_rules(Rules& rules) {
   rules.add({"sum"}, [](Call& c) { return reduce(c, Op::reduce_sum, widened_self(c)); });
   rules.add({"prod"}, [](Call& c) { return reduce(c, Op::reduce_prod, widened_self(c)); });
-  rules.add({"mean"},
-            [](Call& c) { return finish(c, mean_keeping(c, float_self(c), reduced_axes(c)), reduced_axes(c)); });
+  rules.add({"nansum"}, [](Call& c) {
+    const Term x(c.b, c.self());
+    return reduce(c, Op::reduce_sum, x.is_nan().choose(0, Term(c.b, widened_self(c))));
+  });
+  rules.add({"mean"}, mean);
+  rules.add({"aminmax"}, [](Call& c) {
+    return Values{extreme(c, Op::reduce_min, c.self()), extreme(c, Op::reduce_max, c.self())};
+  });
   rules.add({"amax"}, [](Call& c) { return extreme(c, Op::reduce_max, c.self()); });
   rules.add({"amin"}, [](Call& c) { return extreme(c, Op::reduce_min, c.self()); });
   rules.add({"argmax"}, [](Call& c) { return extreme(c, Op::reduce_argmax, c.self()); });
@@ -165,15 +189,19 @@ void add_reduction_rules(Rules& rules) {
   rules.add({"count_nonzero"}, [](Call& c) { return count_true(c, c.b.cast(c.self(), DType::boolean)); });
   rules.add({"var"}, variance);
   rules.add({"std"}, [](Call& c) { return c.b.add(Op::sqrt, {variance(c)}); });
+  rules.add({"var_mean"}, [](Call& c) { return Values{variance(c), mean(c)}; });
+  rules.add({"std_mean"}, [](Call& c) { return Values{c.b.add(Op::sqrt, {variance(c)}), mean(c)}; });
   rules.add({"linalg_vector_norm", "norm"}, vector_norm);
   rules.add({"logsumexp"}, logsumexp);
 
   rules.add({"softmax", "_softmax"}, [](Call& c) { return softmax(c, float_self(c), c.axis("dim", c.self().rank())); });
+  rules.add({"_safe_softmax"}, safe_softmax);
   rules.add({"log_softmax", "_log_softmax"}, log_softmax);
   rules.add({"cumsum"},
-            [](Call& c) { return along_axis(c, Op::cumsum, widened_self(c), c.axis("dim", c.self().rank())); });
-  rules.add({"topk", "sort"}, top_k);
-  rules.add({"argsort"}, [](Call& c) { return top_k(c)[1]; });
+            [](Call& c) { return along_axis(c.b, Op::cumsum, widened_self(c), c.axis("dim", c.self().rank())); });
+  rules.add({"cumprod"}, [](Call& c) { return running(c, Op::reduce_prod, widened_self(c)); });
+  rules.add({"cummax"}, [](Call& c) { return running_extremes(c, Op::reduce_max, Op::reduce_argmax); });
+  rules.add({"cummin"}, [](Call& c) { return running_extremes(c, Op::reduce_min, Op::reduce_argmin); });
 }
 
 }  // namespace boxwright::import

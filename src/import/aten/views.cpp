@@ -140,6 +140,7 @@ Value select_index(Call& c) {
 Value narrow(Call& c) {
   const int64_t axis = existing_axis(c);
   const Expr& size = c.self().shape()[axis];
+  if (c["start"].is_tensor()) unsupported("narrow: a start given as a tensor is not supported; pass its item()");
   const Expr start = wrapped(c["start"].number(), size);
   const Expr length = c.checked_shape(c["length"])[0];
   c.require(both(less_equal(0, start), less_equal(start + length, size)), "{} elements from {} do not fit in {}",
@@ -204,7 +205,24 @@ Values meshgrid(Call& c) {
   return lines;
 }
 
+/// A copy with "src" in the place of the view that `take` gives.
+Value written_into(Call& c, Value (*take)(Call&)) {
+  const Value view = take(c);
+  const Value patch = c.with_shape(c.b.cast(c["src"].tensor(), view.dtype()), view.shape(), "the source");
+  const int64_t axis = existing_axis(c);
+  const Expr& size = c.self().shape()[axis];
+  Shape starts(c.self().rank(), 0);
+  Ints steps(c.self().rank(), 1);
+  starts[axis] = c.has("index") ? wrapped(c["index"].number(), size) : slice_end(c["start"], size, 0);
+  if (c.has("step")) steps[axis] = c.integer("step");
+  return c.b.add(Op::overwrite, {c.self(), c.has("index") ? c.b.unsqueeze(patch, axis) : patch},
+                 {{"starts", starts}, {"steps", steps}});
+}
+
 }  // namespace
+
+Value with_an_axis(Builder& b, Value x) { return x.rank() > 0 ? x : b.unsqueeze(x, 0); }
+Value flattened(Builder& b, Value x) { return b.reshape(x, {element_count(x.shape())}); }
 
 void add_view_rules(Rules& rules) {
   const auto view = [&](std::initializer_list<const char*> names, auto build) {
@@ -228,14 +246,20 @@ void add_view_rules(Rules& rules) {
   view({"slice"}, slice);
   view({"select"}, select_index);
   view({"narrow"}, narrow);
-  view({"split", "split_with_sizes"}, split);
-  view({"chunk"}, chunk);
+  view({"split", "split_with_sizes", "unsafe_split"}, split);
+  view({"chunk", "unsafe_chunk"}, chunk);
   view({"unbind"}, unbind);
+  for (const std::string name : {"alias", "expand", "narrow", "permute", "select", "slice", "split", "split_with_sizes",
+                                 "squeeze", "t", "transpose", "unbind", "unsqueeze", "view"}) {
+    rules.by_name[name + "_copy"] = {rules.by_name.at(name).build};
+  }
+  rules.add({"slice_scatter"}, [](Call& c) { return written_into(c, slice); });
+  rules.add({"select_scatter"}, [](Call& c) { return written_into(c, select_index); });
 
   rules.add({"reshape", "reshape_as"}, reshape, Aliasing::reshape);
   rules.add({"flatten"}, flatten, Aliasing::reshape);
   rules.add(
-      {"ravel"}, [](Call& c) { return c.b.reshape(c.self(), {element_count(c.self().shape())}); }, Aliasing::reshape);
+      {"ravel"}, [](Call& c) { return flattened(c.b, c.self()); }, Aliasing::reshape);
   rules.add({"contiguous"}, same, Aliasing::reshape);
 }
 

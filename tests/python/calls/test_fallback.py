@@ -21,7 +21,7 @@ def swallowing(x):
 
 OBSTACLES = {
     "is not supported": lambda x: torch.fft.rfft(x).real,
-    "native_batch_norm": lambda x: torch.native_batch_norm(x, None, None, x[0], x[1], False, 0.1, 1e-5)[0],
+    "reducing by a product": lambda x: x.scatter_reduce(0, x.argsort(0), x, "prod"),
     "linalg_inv": swallowing,
     "Tensor.numpy": lambda x: torch.from_numpy(x.numpy() * 2),
     "Tensor.stride": lambda x: x * x.stride(0),

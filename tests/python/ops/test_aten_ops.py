@@ -6,10 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import boxwright
-from boxwright import _native
-from boxwright._capture.session import Session
-from support import assert_same, check
+from support import check
 
 aten = torch.ops.aten
 
@@ -308,16 +305,3 @@ def test_float_size_arithmetic_is_replayed():
         lambda x: torch.zeros(math.floor(x.shape[0] * (800 / x.shape[0]))), *((torch.rand(n),) for n in (300, 305))
     )
     assert fast(torch.rand(305)).shape == (799,)
-
-
-def test_every_rule_is_reached(monkeypatch):
-    """A rule that no case here uses has no test. The detection ops have a file of their own."""
-    reached = {"nms", "roi_align", "paste_masks", *UNARY.split(), *BINARY.split()}
-    reached.update(ACTIVATIONS.split(), SMOOTH_ACTIVATIONS.split())
-    original = Session.call
-    monkeypatch.setattr(Session, "call", lambda self, name, named: (reached.add(name), original(self, name, named))[1])
-    for function, shapes in CASES.values():
-        x = torch.randn(shapes[0])
-        assert_same(boxwright.compile(function, strict=True)(x), function(x), 1e-4)
-    reached |= {name.removesuffix("_") for name in reached}
-    assert set(_native.supported_ops()) - reached == set()

@@ -1,0 +1,143 @@
+// Elementary functions that are formulas in the primitive ones, written so that they do not cancel or overflow early.
+#include <cmath>
+#include <numbers>
+
+#include "import/rules.h"
+#include "ir/error.h"
+
+namespace boxwright::import {
+namespace {
+
+using std::numbers::ln2;
+using std::numbers::pi;
+
+Term atan2(const auto& y, const auto& x) { return Term::combine(Op::atan2, y, x); }
+
+/// Tells -0 from 0 too.
+Term is_negative(const Term& x) { return is_float(x.dtype()) ? (x < 0) | (1 / x < 0) : x.to(DType::i64) < 0; }
+
+Term with_sign_of(const Term& magnitude, const Term& x) { return is_negative(x).choose(-magnitude, magnitude); }
+
+Term other_leg(const Term& x) { return ((1 - x) * (1 + x)).sqrt(); }
+
+/// exp(|x|) / 2, which is finite a little longer than exp(|x|).
+Term half_exp(const Term& x) {
+  const Term root = (x.abs() * 0.5).apply(Op::exp);
+  return root * 0.5 * root;
+}
+
+Term cosh(const Term& x) {
+  const Term half = half_exp(x);
+  return half + 0.25 / half;
+}
+
+// Past this, 1 + x * x is x * x in every precision.
+constexpr double kHuge = 0x1p28;
+
+Term asinh(const Term& x) {
+  const Term a = x.abs();
+  const Term usual = (a + a * a / (1 + (1 + a * a).sqrt())).apply(Op::log1p);
+  return with_sign_of((a < kHuge).choose(usual, a.apply(Op::log) + ln2), x);
+}
+
+Term acosh(const Term& x) {
+  const Term usual = ((x - 1) + (x - 1).sqrt() * (x + 1).sqrt()).apply(Op::log1p);
+  return (x < kHuge).choose(usual, x.apply(Op::log) + ln2);
+}
+
+Term hypot(const Term& x, const Term& y) {
+  const Term longer = x.abs().at_least(y.abs());
+  const Term ratio = x.abs().at_most(y.abs()) / longer;
+  const Term usual = longer.equals(0).choose(0, longer * (1 + ratio * ratio).sqrt());
+  return (x.abs().equals(HUGE_VAL) | y.abs().equals(HUGE_VAL)).choose(HUGE_VAL, usual);
+}
+
+Term logaddexp(const Term& x, const Term& y) {
+  const Term gap = x.equals(y).choose(0, (x - y).abs());  // Equal infinities have no difference.
+  return x.at_least(y) + (-gap).apply(Op::exp).apply(Op::log1p);
+}
+
+Term logit(Call& c) {
+  Term x = floating_self(c);
+  if (c.has("eps") && c.real("eps") >= 0) {
+    const Term low = x.like(c.real("eps"));
+    x = (x < low).choose(low, x.at_most(1 - low));
+  }
+  return (x / (1 - x)).apply(Op::log);
+}
+
+Term round(Call& c) {
+  const Term x(c.b, c.self());
+  const int64_t decimals = c.has("decimals") ? c.integer("decimals") : 0;
+  if (!is_float(x.dtype())) {
+    if (decimals != 0) bad_input("round: decimals need a floating-point tensor, got ", x.dtype());
+    return x;
+  }
+  const double scale = std::pow(10.0, static_cast<double>(std::abs(decimals)));
+  if (decimals == 0) return x.apply(Op::round);
+  return decimals > 0 ? (x * scale).apply(Op::round) / scale : (x / scale).apply(Op::round) * scale;
+}
+
+/// A shift that is negative, or as wide as the dtype, pushes every bit out.
+Term shift(Call& c, bool left) {
+  const DType dtype = c.common_dtype({c.at(0), c.at(1)});
+  if (!is_integer(dtype)) bad_input(c.name(), ": is not defined on ", dtype, " tensors");
+  const Values v = c.operands({c.at(0), c.at(1)}, dtype);
+  const Term x = Term(c.b, v[0]).to(DType::i64);
+  const Term bits = Term(c.b, v[1]).to(DType::i64);
+  const Term fits = (0 <= bits) & (bits < (left ? 64 : 63));
+  const Term power = Term::combine(Op::pow, 2, fits.choose(bits, 0));
+  return fits.choose(left ? x * power : x.floor_div(power), left ? x.like(0) : -(x < 0).to(DType::i64)).to(dtype);
+}
+
+Term ignoring_nan(Call& c, Op op) {
+  const Values v = c.operands({c.at(0), c.at(1)}, c.common_dtype({c.at(0), c.at(1)}));
+  const Term x(c.b, v[0]);
+  const Term y(c.b, v[1]);
+  return x.is_nan().choose(y, y.is_nan().choose(x, Term::combine(op, x, y)));
+}
+
+}  // namespace
+
+void add_function_rules(Rules& rules) {
+  const auto unary = [&](const char* name, Term (*formula)(const Term&)) {
+    rules.add({name}, [=](Call& c) { return formula(floating_self(c)); });
+  };
+  unary("tan", [](const Term& x) { return x.apply(Op::sin) / x.apply(Op::cos); });
+  unary("asin", [](const Term& x) { return atan2(x, other_leg(x)); });
+  unary("acos", [](const Term& x) { return atan2(other_leg(x), x); });
+  unary("atan", [](const Term& x) { return atan2(x, 1); });
+  unary("sinh", [](const Term& x) { return x.apply(Op::tanh) * cosh(x); });
+  unary("cosh", cosh);
+  unary("asinh", asinh);
+  unary("acosh", acosh);
+  unary("atanh", [](const Term& x) { return (x.apply(Op::log1p) - (-x).apply(Op::log1p)) * 0.5; });
+  unary("sinc", [](const Term& x) { return x.equals(0).choose(1, (x * pi).apply(Op::sin) / (x * pi)); });
+  unary("deg2rad", [](const Term& x) { return x * (pi / 180); });
+  unary("rad2deg", [](const Term& x) { return x * (180 / pi); });
+  unary("frac", [](const Term& x) { return x - x.apply(Op::trunc); });
+
+  const auto binary = [&](const char* name, Term (*formula)(const Term&, const Term&)) {
+    rules.add({name}, [=](Call& c) {
+      const Values v = c.operands({c.at(0), c.at(1)}, c.floating(c.common_dtype({c.at(0), c.at(1)})));
+      return formula({c.b, v[0]}, {c.b, v[1]});
+    });
+  };
+  binary("hypot", hypot);
+  binary("logaddexp", logaddexp);
+  binary("copysign", [](const Term& x, const Term& y) { return with_sign_of(x.abs(), y); });
+  binary("xlogy",
+         [](const Term& x, const Term& y) { return (x.equals(0) & ~y.is_nan()).choose(0, x * y.apply(Op::log)); });
+
+  rules.add({"logit"}, logit);
+  rules.add({"round"}, round);
+  rules.add({"signbit"}, [](Call& c) { return is_negative({c.b, c.self()}); });
+  rules.add({"isposinf"}, [](Call& c) { return floating_self(c).equals(HUGE_VAL); });
+  rules.add({"isneginf"}, [](Call& c) { return floating_self(c).equals(-HUGE_VAL); });
+  rules.add({"fmax"}, [](Call& c) { return ignoring_nan(c, Op::maximum); });
+  rules.add({"fmin"}, [](Call& c) { return ignoring_nan(c, Op::minimum); });
+  rules.add({"bitwise_left_shift", "__lshift__"}, [](Call& c) { return shift(c, true); });
+  rules.add({"bitwise_right_shift", "__rshift__"}, [](Call& c) { return shift(c, false); });
+}
+
+}  // namespace boxwright::import

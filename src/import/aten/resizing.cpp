@@ -1,0 +1,159 @@
+// Resizing. Nearest and bilinear float32 images have kernels; the rest is a weighted gather along each axis in turn.
+#include <array>
+
+#include "import/aten/windows.h"
+#include "import/rules.h"
+#include "ir/error.h"
+
+namespace boxwright::import {
+namespace {
+
+enum class Filter : uint8_t { nearest, nearest_exact, linear, cubic, smooth_linear, smooth_cubic };
+
+struct Axis {
+  Expr from;
+  Expr size;
+  Expr factor;  // Zero for none: the sizes are then divided.
+};
+
+struct Weights {
+  Term position;
+  Term weight;
+};
+
+Expr quotient(const Expr& a, const Expr& b) { return apply_op(ExprOp::real_div, {a, b}); }
+
+std::vector<Axis> axes_of(Call& c) {
+  const int64_t spatial = spatial_rank(c);
+  c.require_rank(c.self(), spatial + 2, spatial + 2, "the input");
+  constexpr std::array kFactorNames{"scales_d", "scales_h", "scales_w"};
+  std::vector<Axis> axes;
+  for (int64_t i = 0; i < spatial; ++i) {
+    Axis axis{.from = c.self().shape()[2 + i]};
+    const char* name = spatial == 1 ? "scales" : kFactorNames[3 - spatial + i];
+    if (c.has("scale_factors")) axis.factor = sizes_for_axes(c, "scale_factors", spatial)[i];
+    if (c.has(name)) axis.factor = c[name].number();
+    axis.factor = convert(axis.factor, ExprType::real);
+    if (c.has("output_size")) {
+      axis.size = sizes_for_axes(c, "output_size", spatial)[i];
+    } else {
+      // A whole factor is exact, and as an integer it lets later sizes be proved equal.
+      const Expr whole = convert(axis.factor, ExprType::integer);
+      axis.size =
+          equal(whole, axis.factor).is_true() ? axis.from * whole : convert(axis.from * axis.factor, ExprType::integer);
+    }
+    c.require(less(0, minimum(axis.from, axis.size)), "a side of {} would become {}, but no size may be below 1",
+              {axis.from, axis.size});
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// The distance between two outputs, in inputs.
+Expr step_of(const Axis& axis, bool align_corners) {
+  if (align_corners)
+    return select(less(1, axis.size), quotient(axis.from - 1, maximum(axis.size - 1, 1)), Expr::real(0));
+  return axis.factor == Expr::real(0) ? quotient(axis.from, axis.size) : quotient(1, axis.factor);
+}
+
+/// A rounding error here picks another pixel, so each product is rounded as ATen's is. ATen has a kernel of its own
+/// for `small` outputs, which always works in float32.
+Value nearest_sources(Builder& b, const Axis& axis, bool exact, const Expr& small, DType precision) {
+  const Expr whole_ratio = either(equal(axis.size, axis.from), equal(axis.size, axis.from * 2));
+  const Expr step = select(exact ? Expr::boolean(false) : both(small, whole_ratio), quotient(axis.from, axis.size),
+                           step_of(axis, false));
+  const Term index = index_along(b, 0, {axis.size}).to(DType::f64);
+  const auto scaled = [&](DType dtype) {
+    return (index + (exact ? 0.5 : 0)) * index.like(step).to(dtype).to(DType::f64);
+  };
+  const Term general = exact ? (scaled(precision) - 0.5).to(precision).at_least(0) + 0.5 : scaled(precision);
+  const Term is_small(b, b.full({axis.size}, small, DType::boolean));
+  const Term source = is_small.choose(scaled(DType::f32).to(DType::f32), general.to(DType::f32));
+  return source.to(DType::i64).at_most(axis.from - 1);
+}
+
+/// Keys' cubic with the parameter `a`, at a distance that is not negative.
+Term cubic_weight(const Term& x, double a) {
+  const Term near = ((a + 2) * x - (a + 3)) * x * x + 1;
+  const Term far = ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
+  return (x <= 1).choose(near, (x < 2).choose(far, 0));
+}
+
+Weights interpolating(Builder& b, const Axis& axis, bool cubic, bool align_corners, DType precision) {
+  const Shape shape{axis.size, cubic ? 4 : 2};
+  const Expr usual = step_of(axis, align_corners);
+  const Expr step = cubic ? usual : select(equal(axis.size, axis.from), Expr::real(1), usual);
+  const Term index = index_along(b, 0, shape).to(precision);
+  Term source = align_corners ? index * step : (index + 0.5) * step - 0.5;
+  if (!cubic) source = source.at_least(0);
+  const Term below = source.apply(Op::floor).at_most(axis.from - 1);
+  const Term offset = index_along(b, 1, shape) - (cubic ? 1 : 0);
+  const Term distance = ((source - below).at_most(1) - offset.to(precision)).abs();
+  return {below.to(DType::i64) + offset, cubic ? cubic_weight(distance, -0.75) : 1 - distance};
+}
+
+/// The filter widens with the step, and what falls outside the image is left out.
+Weights antialiasing(Builder& b, const Axis& axis, bool cubic, bool align_corners, DType precision) {
+  const Expr step = select(equal(axis.size, axis.from), Expr::real(1), step_of(axis, align_corners));
+  const Expr width = maximum(step, Expr::real(1));
+  const Expr support = width * (cubic ? 2 : 1);
+  const Shape shape{axis.size, convert(apply_op(ExprOp::real_ceil, {support}), ExprType::integer) * 2 + 1};
+  const Term centre = (index_along(b, 0, shape).to(precision) + 0.5) * step;
+  const Term position = (centre - support + 0.5).to(DType::i64).at_least(0) + index_along(b, 1, shape);
+  const Term distance = ((position.to(precision) - centre + 0.5) / width).abs();
+  const Term weight =
+      (position < axis.from).choose(cubic ? cubic_weight(distance, -0.5) : (1 - distance).at_least(0), 0);
+  const Term total(b, b.expand(reduce_keeping(b, Op::reduce_sum, weight, {1}), shape));
+  return {position, total.equals(0).choose(weight, weight / total)};
+}
+
+Value blend(Call& c, Value x, int64_t position, const Axis& axis, Filter filter, DType precision) {
+  const bool smooth = filter >= Filter::smooth_linear;
+  const bool cubic = filter == Filter::cubic || filter == Filter::smooth_cubic;
+  const Weights w = (smooth ? antialiasing : interpolating)(c.b, axis, cubic, c.flag("align_corners"), precision);
+  const Term taps(c.b, gather_taps(c.b, x, position, w.position));
+  const Term weight = laid_over(c.b, c.carried_as(w.weight, x.dtype()), position, taps.shape());
+  // The spare taps of a wide filter must not spread a NaN.
+  const Term terms = smooth ? weight.equals(0).choose(0, taps * weight) : taps * weight;
+  return c.b.add(Op::reduce_sum, {terms}, {{"axes", Ints{position + 1}}});
+}
+
+Value resize(Call& c, Filter filter) {
+  const std::vector<Axis> axes = axes_of(c);
+  Value x = c.self();
+  const bool exact = filter == Filter::nearest_exact;
+  if (axes.size() == 2 && computes_in_float32(x.dtype()) && filter <= Filter::linear) {
+    const Attributes sizes{{"size", Shape{axes[0].size, axes[1].size}},
+                           {"scales", Shape{axes[0].factor, axes[1].factor}}};
+    return filter == Filter::linear
+               ? on_images(c, Op::resize_bilinear, x, sizes.with("align_corners", c.flag("align_corners")))
+               : on_images(c, Op::resize_nearest, x, sizes.with("exact", exact));
+  }
+  if (filter >= Filter::linear && !is_float(x.dtype())) unsupported(c.name(), ": integer images are not blended");
+
+  Expr sides = 0;
+  for (const Axis& axis : axes) sides = sides + axis.size;
+  const Expr small = axes.size() == 1 ? Expr::boolean(false) : less_equal(sides, 128);
+  const DType precision = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  for (int64_t i = std::ssize(axes) - 1; i >= 0; --i) {
+    x = filter >= Filter::linear
+            ? blend(c, x, 2 + i, axes[i], filter, precision)
+            : take_along(c.b, x, 2 + i, nearest_sources(c.b, axes[i], exact, small, precision), false);
+  }
+  return x;
+}
+
+}  // namespace
+
+void add_resizing_rules(Rules& rules) {
+  const auto with = [](Filter filter) { return [=](Call& c) { return resize(c, filter); }; };
+  rules.add({"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"}, with(Filter::nearest));
+  rules.add({"_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d"},
+            with(Filter::nearest_exact));
+  rules.add({"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"}, with(Filter::linear));
+  rules.add({"upsample_bicubic2d"}, with(Filter::cubic));
+  rules.add({"_upsample_bilinear2d_aa"}, with(Filter::smooth_linear));
+  rules.add({"_upsample_bicubic2d_aa"}, with(Filter::smooth_cubic));
+}
+
+}  // namespace boxwright::import
