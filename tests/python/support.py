@@ -52,6 +52,11 @@ def steps_of(fast):
     return program.executable.steps
 
 
+def random_boxes(count, extent=100.0):
+    corners = torch.rand(count, 2) * extent
+    return torch.cat([corners, corners + torch.rand(count, 2) * extent / 2], 1)
+
+
 def small_network():
     model = nn.Sequential(nn.Conv2d(3, 48, 3, padding=1), nn.BatchNorm2d(48), nn.ReLU(), nn.Conv2d(48, 48, 3)).eval()
     model[1].running_mean.normal_()

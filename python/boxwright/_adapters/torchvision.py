@@ -15,7 +15,7 @@ from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 
 from boxwright._capture.ops import paused
-from boxwright._capture.patches import Patch
+from boxwright._capture.patches import Patch, wherever_imported
 from boxwright._capture.session import Session
 from boxwright._tensors import PLAIN_TYPES
 
@@ -40,7 +40,9 @@ def patches() -> list[Patch]:
         # Whatever name `batched_nms` was imported under, it looks these two up in its own module.
         *(Patch(owner, "batched_nms", _batched_nms) for owner in (box_ops, torchvision.ops)),
         *(Patch(box_ops, name, _batched_nms) for name in ("_batched_nms_vanilla", "_batched_nms_coordinate_trick")),
-        *(Patch(owner, "paste_masks_in_image", _paste_masks) for owner in (transform, roi_heads)),
+        *wherever_imported(roi_heads.paste_masks_in_image, _paste_masks),
+        *wherever_imported(roi_heads.heatmaps_to_keypoints, _locate_keypoints),
+        *wherever_imported(box_ops.masks_to_boxes, _bound_masks),
     ]
 
 
@@ -94,9 +96,40 @@ def _pool_from_levels(
     return session.call("roi_align", arguments)[0]
 
 
+def _widened(boxes: Tensor) -> Tensor:
+    """A half type cannot tell neighbouring pixels of a photo apart."""
+    return boxes.float() if boxes.dtype in (torch.float16, torch.bfloat16) else boxes
+
+
 def _paste_masks(
     session: Session, _original: Original, masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1
 ) -> Tensor:
     padded, scale = roi_heads.expand_masks(masks, padding=padding)
-    corners = roi_heads.expand_boxes(boxes, scale).to(torch.int64)
+    corners = roi_heads.expand_boxes(_widened(boxes), scale).to(torch.int64)
     return session.call("paste_masks", {"masks": padded[:, 0], "boxes": corners, "size": img_shape})[0][:, None]
+
+
+def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+    rois = _widened(rois)
+    corners = rois[:, None, :2]
+    extents = (rois[:, None, 2:] - corners).clamp(min=1)
+    pixels = extents.ceil()
+    scores, positions = session.call("resized_peaks", {"maps": maps, "sizes": pixels[:, 0].flip(1)})
+    width = pixels[..., 0].long()
+    peaks = torch.stack([positions % width, positions // width], 2)
+    points = (peaks.float() + 0.5) * (extents / pixels) + corners
+    return torch.cat([points, torch.ones_like(points[..., :1])], 2).float(), scores.float()
+
+
+def _bound_masks(_session: Session, original: Original, masks: Tensor) -> Any:
+    """An empty mask gives zeros. Older versions of the original loop over the masks, and raise for that one."""
+    if masks.dim() != 3 or masks.shape[1] * masks.shape[2] == 0:
+        return original(masks)
+    filled = masks != 0
+    lows, highs = [], []
+    for occupied in (filled.any(1), filled.any(2)):
+        length = occupied.shape[1]
+        lines = torch.arange(length)
+        lows.append(torch.where(occupied, lines, length).amin(1) % length)
+        highs.append(torch.where(occupied, lines, 0).amax(1))
+    return torch.stack([*lows, *highs], 1).float()

@@ -140,5 +140,6 @@ def language_patches(namespaces: Iterable[dict[str, Any]]) -> Iterator[Patch]:
         "isinstance": _isinstance,
         "print": _print,
     }
+    yield Patch(torch.nn.functional, "min", shadows["min"])  # `affine_grid` checks the least of its sizes.
     for namespace in namespaces:
         yield from (Patch(namespace, name, shadow) for name, shadow in shadows.items() if name not in namespace)

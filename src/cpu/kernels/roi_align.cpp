@@ -10,7 +10,6 @@
 
 #include "cpu/kernels/grain.h"
 #include "cpu/kernels/taps.h"
-#include "ir/error.h"
 
 namespace boxwright::cpu {
 namespace {
@@ -52,6 +51,7 @@ class BinnedAxis {
   }
 
   int64_t samples() const { return samples_; }
+  bool too_thin() const { return samples_ == 0 && std::ceil(bin_size_) == 0; }
 
  private:
   float coordinate(int64_t bin, int64_t sample) const {
@@ -120,18 +120,21 @@ class RoiPooler {
     const auto scale = static_cast<float>(level.spatial_scale);
     columns_.cover(roi[1], roi[3], scale, level.size.w);
     rows_.cover(roi[2], roi[4], scale, level.size.h);
-    const float samples = std::max(static_cast<float>(rows_.samples()) * static_cast<float>(columns_.samples()), 1.f);
+    float samples = std::max(static_cast<float>(rows_.samples()) * static_cast<float>(columns_.samples()), 1.f);
+    if (align_.position_sensitive && (rows_.too_thin() || columns_.too_thin())) samples = 0;
     const int64_t channels = align_.channels;
+    const int64_t width = align_.pooled_channels();
     const float* image = level.data + static_cast<int64_t>(roi[0]) * level.size.h * level.size.w * channels;
     for (int64_t y = 0; y < align_.pooled.h; ++y) {
-      for (int64_t x = 0; x < align_.pooled.w; ++x, output += channels) {
+      for (int64_t x = 0; x < align_.pooled.w; ++x, output += width) {
         taps_.clear();
         for (const WeightedLine row : rows_.lines(y)) {
           for (const WeightedLine column : columns_.lines(x)) {
             taps_.push_back({image + (row.index * level.size.w + column.index) * channels, row.weight * column.weight});
           }
         }
-        kernels_.weighted_mean(taps_, samples, output, channels);
+        kernels_.weighted_mean(taps_, samples, output, width);
+        if (align_.position_sensitive) image += width;
       }
     }
   }
@@ -143,17 +146,6 @@ class RoiPooler {
   BinnedAxis columns_;
   std::vector<Tap> taps_;
 };
-
-void check_images(const float* rois, int64_t count, int64_t batch) {
-  for (int64_t box = 0; box < count; ++box) {
-    const double image = std::trunc(rois[5 * box]);
-    if (image >= 0 && image < static_cast<double>(batch)) continue;
-    bad_input("roi_align: box ", box, " names image ", image, ", but the batch has ",
-              batch == 0   ? "no images"
-              : batch == 1 ? "1 image (0)"
-                           : join_text(batch, " images (0 to ", batch - 1, ")"));
-  }
-}
 
 /// The RoIs by level, image and top edge: neighbours then find their pixels in the cache.
 std::vector<int64_t> in_spatial_order(const float* rois, const int64_t* roi_levels, int64_t count) {
@@ -171,8 +163,8 @@ std::vector<int64_t> in_spatial_order(const float* rois, const int64_t* roi_leve
 
 void roi_align(const RoiAlign& align, const float* rois, const int64_t* roi_levels, int64_t count, float* output,
                Workers& workers) {
-  check_images(rois, count, align.batch);
-  const int64_t roi_size = align.pooled.h * align.pooled.w * align.channels;
+  check_images(align.position_sensitive ? "ps_roi_align" : "roi_align", rois, count, align.batch);
+  const int64_t roi_size = align.pooled.h * align.pooled.w * align.pooled_channels();
   if (roi_size == 0) return;
   const std::vector<int64_t> order = in_spatial_order(rois, roi_levels, count);
   workers.for_ranges(count, 2 * grain_for(roi_size), [&](int64_t begin, int64_t end, int worker) {

@@ -1,18 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
-#include "cpu/kernels/images.h"
+#include "cpu/kernels/rois.h"
 #include "runtime/workers.h"
 
 namespace boxwright::cpu {
-
-struct FeatureLevel {
-  const float* data = nullptr;  // [batch, size.h, size.w, channels]
-  Plane size;
-  double spatial_scale = 1;
-};
 
 struct RoiAlign {
   std::span<const FeatureLevel> levels;
@@ -21,9 +16,16 @@ struct RoiAlign {
   Plane pooled;
   int64_t sampling_ratio = 0;  // Samples along each side of a bin; if not positive, one for each pixel.
   bool aligned = false;
+  // The channels are [pooled.h, pooled.w, c], and each bin pools its own c. As in torchvision, a bin that is too thin
+  // for an adaptive sample then gives NaN.
+  bool position_sensitive = false;
+
+  int64_t pooled_channels() const {
+    return position_sensitive ? channels / std::max<int64_t>(pooled.h * pooled.w, 1) : channels;
+  }
 };
 
-/// Pools [count, 5] RoIs (image, x1, y1, x2, y2) into [count, pooled.h, pooled.w, channels].
+/// Pools [count, 5] RoIs (image, x1, y1, x2, y2) into [count, pooled.h, pooled.w, pooled_channels()].
 ///
 /// `roi_levels` picks the level of each RoI; if it is null, all use the first. A RoI gives zeros if its level does not
 /// exist, its size is not finite, or an adaptive bin would span over 2^24 pixels. One that names no image of the batch

@@ -15,11 +15,13 @@ Run lower_kernel(std::span<Site> sites) {
   static const std::map<Op, Run (*)(Site&)> kKernels{
       {Op::linear, lower_linear},
       {Op::matmul, lower_matmul},
+      {Op::attention, lower_attention},
       {Op::max_pool, lower_pool},
       {Op::avg_pool, lower_pool},
       {Op::adaptive_avg_pool, lower_pool},
       {Op::resize_nearest, lower_resize},
       {Op::resize_bilinear, lower_resize},
+      {Op::sample_points, lower_sample_points},
       {Op::group_norm, lower_group_norm},
       {Op::layer_norm, lower_layer_norm},
       {Op::softmax, lower_softmax},
@@ -29,8 +31,10 @@ Run lower_kernel(std::span<Site> sites) {
       {Op::item, lower_item},
       {Op::nms, lower_nms},
       {Op::roi_align, lower_roi_align},
+      {Op::roi_pool, lower_roi_pool},
       {Op::paste_masks, lower_paste_masks},
       {Op::paste_sampled, lower_paste_sampled},
+      {Op::resized_peaks, lower_resized_peaks},
   };
   const Op op = site.node.op;
   const DType dtype = site.node.operands[0].dtype();

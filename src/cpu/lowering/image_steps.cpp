@@ -2,7 +2,10 @@
 #include "cpu/kernels/paste_sampled.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/resize.h"
+#include "cpu/kernels/resized_peaks.h"
 #include "cpu/kernels/roi_align.h"
+#include "cpu/kernels/roi_pool.h"
+#include "cpu/kernels/sample_points.h"
 #include "cpu/lowering/site.h"
 
 namespace boxwright::cpu {
@@ -60,11 +63,22 @@ Run lower_resize(Site& site) {
   });
 }
 
+Run lower_sample_points(Site& site) {
+  return [x = site.input(0), rows = site.input(1), columns = site.input(2), gains = site.optional_input(3),
+          out = site.output()](Frame& frame) {
+    const Points points{rows.data(frame), columns.data(frame), gains ? gains->data(frame) : nullptr,
+                        rows.size(frame, 1), rows.size(frame, 2)};
+    sample_points(x.data(frame), x.size(frame, 0), x.plane(frame), x.size(frame, 3), points, out.data(frame),
+                  frame.workers());
+  };
+}
+
 Run lower_roi_align(Site& site) {
   std::vector<Operand> maps;
   for (size_t i = 2; i < site.node.operands.size(); ++i) maps.push_back(site.input(i));
   const RoiAlign settings{.sampling_ratio = site.attributes.integer("sampling"),
-                          .aligned = site.attributes.flag("aligned")};
+                          .aligned = site.attributes.flag("aligned"),
+                          .position_sensitive = site.attributes.flag("position_sensitive")};
   return [rois = site.input(0), chosen = site.input(1), out = site.output(), scales = site.attributes.reals("scales"),
           maps, settings](Frame& frame) {
     std::vector<FeatureLevel> levels(maps.size());
@@ -76,6 +90,20 @@ Run lower_roi_align(Site& site) {
     align.pooled = out.plane(frame);
     roi_align(align, rois.data(frame), chosen.data<int64_t>(frame), rois.size(frame, 0), out.data(frame),
               frame.workers());
+  };
+}
+
+Run lower_roi_pool(Site& site) {
+  const auto pixels = site.attributes.flag("position_sensitive") ? std::nullopt : std::optional(site.output(1));
+  return [rois = site.input(0), x = site.input(1), out = site.output(), scale = site.attributes.real("scale"),
+          pixels](Frame& frame) {
+    const RoiPool pool{{x.data(frame), x.plane(frame), scale}, x.size(frame, 0), x.size(frame, 3), out.plane(frame)};
+    const int64_t count = rois.size(frame, 0);
+    if (pixels) {
+      roi_max_pool(pool, rois.data(frame), count, out.data(frame), pixels->data<int32_t>(frame), frame.workers());
+    } else {
+      position_sensitive_pool(pool, rois.data(frame), count, out.data(frame), frame.workers());
+    }
   };
 }
 
@@ -91,6 +119,13 @@ Run lower_paste_sampled(Site& site) {
           threshold = static_cast<float>(site.attributes.real("threshold"))](Frame& frame) {
     paste_sampled(masks.data(frame), boxes.data(frame), out.data<uint8_t>(frame), masks.size(frame, 0),
                   masks.plane(frame), out.plane(frame), threshold, frame.workers());
+  };
+}
+
+Run lower_resized_peaks(Site& site) {
+  return [x = site.input(0), sizes = site.input(1), values = site.output(0), positions = site.output(1)](Frame& frame) {
+    const Heatmaps maps{x.data(frame), x.size(frame, 0), x.size(frame, 1), {x.size(frame, 2), x.size(frame, 3)}};
+    resized_peaks(maps, sizes.data(frame), values.data(frame), positions.data<int64_t>(frame), frame.workers());
   };
 }
 

@@ -1,4 +1,5 @@
 #include "cpu/dense/matmul.h"
+#include "cpu/kernels/attention.h"
 #include "cpu/lowering/layer.h"
 #include "cpu/simd/isa.h"
 #include "ir/error.h"
@@ -12,6 +13,11 @@ void record_product(Frame& frame, const MatmulShape& shape) {
   record->detail = join_text(shape.batch * shape.m, "x", shape.k, "x", shape.n);
   record->flops = record->executed_flops =
       2 * static_cast<double>(shape.batch * shape.m * shape.n) * static_cast<double>(shape.k);
+}
+
+AttentionBias bias_of(const Operand& bias, Frame& frame) {
+  const auto stride = [&](int64_t axis) { return bias.size(frame, axis) == 1 ? 0 : bias.count(frame, axis + 1); };
+  return {bias.data(frame), stride(0), stride(1), stride(2)};
 }
 
 }  // namespace
@@ -34,6 +40,30 @@ Run lower_matmul(Site& site) {
     const MatmulShape shape{a.size(frame, 0), a.size(frame, 1), a.size(frame, 2), b.size(frame, 2)};
     batched_matmul(a.data(frame), b.data(frame), out.data(frame), shape, {}, frame.workers());
     record_product(frame, shape);
+  };
+}
+
+Run lower_attention(Site& site) {
+  return [query = site.input(0), key = site.input(1), value = site.input(2), bias = site.optional_input(3),
+          out = site.output(), scale = site.slot(site.attributes.expr("scale")),
+          causal = site.attributes.flag("causal"), blind_zeros = site.attributes.flag("blind_zeros")](Frame& frame) {
+    const Attention problem{.batch = query.size(frame, 0),
+                            .heads = query.size(frame, 2),
+                            .key_heads = key.size(frame, 2),
+                            .queries = query.size(frame, 1),
+                            .keys = key.size(frame, 1),
+                            .depth = query.last_size(frame),
+                            .value_depth = value.last_size(frame),
+                            .query = query.data(frame),
+                            .key = key.data(frame),
+                            .value = value.data(frame),
+                            .bias = bias ? bias_of(*bias, frame) : AttentionBias{},
+                            .scale = static_cast<float>(frame.number(scale).f),
+                            .causal = causal,
+                            .blind_zeros = blind_zeros};
+    attention(problem, out.data(frame), frame.workers());
+    record_product(frame,
+                   {problem.batch * problem.heads, problem.queries, problem.depth + problem.value_depth, problem.keys});
   };
 }
 

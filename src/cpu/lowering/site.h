@@ -82,8 +82,10 @@ class Site {
 // One for each op that has a kernel of its own, but for the convolutions.
 Run lower_linear(Site& site);
 Run lower_matmul(Site& site);
+Run lower_attention(Site& site);
 Run lower_pool(Site& site);
 Run lower_resize(Site& site);
+Run lower_sample_points(Site& site);
 Run lower_group_norm(Site& site);
 Run lower_layer_norm(Site& site);
 Run lower_softmax(Site& site);
@@ -93,7 +95,9 @@ Run lower_nonzero(Site& site);
 Run lower_item(Site& site);
 Run lower_nms(Site& site);
 Run lower_roi_align(Site& site);
+Run lower_roi_pool(Site& site);
 Run lower_paste_masks(Site& site);
 Run lower_paste_sampled(Site& site);
+Run lower_resized_peaks(Site& site);
 
 }  // namespace boxwright::cpu

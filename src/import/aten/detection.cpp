@@ -1,5 +1,7 @@
 // torchvision's ops, and those that the adapters put in place of its loops over data.
-#include "import/rules.h"
+#include "import/aten/detection.h"
+
+#include "import/term.h"
 #include "ir/error.h"
 
 namespace boxwright::import {
@@ -17,9 +19,9 @@ Value one_for_each(Call& c, Value x, const Expr& count, const std::string& what)
 
 /// (boxes, scores, classes?, iou_threshold)
 Value nms(Call& c) {
-  const Value boxes = rows_of(c, c.self(), 4, "the boxes");
+  const Value boxes = rows_of(c, widened(c, c.self()), 4, "the boxes");
   const Expr& count = boxes.shape()[0];
-  Values operands{boxes, one_for_each(c, c["scores"].tensor(), count, "scores")};
+  Values operands{boxes, one_for_each(c, widened(c, c["scores"].tensor()), count, "scores")};
   c.require_float32(operands);
   if (c.has("classes")) {
     Value classes = one_for_each(c, c["classes"].tensor(), count, "classes");
@@ -33,27 +35,66 @@ Value nms(Call& c) {
   return c.b.add(Op::nms, operands, {{"threshold", threshold}, {"defines", c.sizes.data_symbol(count)}});
 }
 
+Value rois_of(Call& c) { return rows_of(c, widened(c, c["rois"].tensor()), 5, "the RoIs"); }
+
+Shape pooled_size(Call& c) { return c.checked_shape({Argument::List{c["pooled_height"], c["pooled_width"]}}); }
+
+bool is_position_sensitive(const Call& c) { return c.name().starts_with("ps_"); }
+
+/// A feature map as the kernels take it: channels-last, and with each bin's channels together if it has its own.
+Value feature_map(Call& c, Value map, Value rois) {
+  c.require_rank(map, 4, 4, "the feature map");
+  c.require_float32({widened(c, map), rois});
+  map = channels_last(c.b, map);
+  if (!is_position_sensitive(c)) return map;
+  const Expr bins = element_count(pooled_size(c));
+  const Expr& channels = map.shape()[3];
+  c.require(less(0, bins), "expected at least one bin");
+  c.require(equal(mod(channels, bins), 0), "{} bins do not divide {} channels", {bins, channels});
+  const Value split = c.b.reshape(map, joined(part(map.shape(), 0, 3), {floor_div(channels, bins), bins}));
+  return c.b.reshape(c.b.move_axis(split, 4, 3), map.shape());
+}
+
+/// A position-sensitive op's result, and the input channel of each of its elements.
+Values with_source_channels(Builder& b, Value pooled) {
+  const Shape& shape = pooled.shape();
+  const Term channel =
+      (index_along(b, 1, shape) * shape[2] + index_along(b, 2, shape)) * shape[3] + index_along(b, 3, shape);
+  return {pooled, channel.to(DType::i32)};
+}
+
 /// torchvision's arguments, or lists for `input` and `spatial_scale` with the `levels` that choose among them.
 Value roi_align(Call& c) {
-  const Value rois = rows_of(c, c["rois"].tensor(), 5, "the RoIs");
+  const Value rois = rois_of(c);
   const Expr& count = rois.shape()[0];
   Values maps = c["input"].tensors();
-  c.require_float32(joined(maps, {rois}));
-  const Shape first = maps[0].shape();
+  const Type first = maps[0].type();
   for (Value& map : maps) {
     c.require_rank(map, 4, 4, "the feature map");
-    map = c.with_size(c.with_size(map, 0, first[0], "images at each level"), 1, first[1], "channels at each level");
-    map = channels_last(c.b, map);
+    map = c.with_size(map, 0, first.shape[0], "images at each level");
+    map = feature_map(c, widened(c, c.with_size(map, 1, first.shape[1], "channels at each level")), rois);
   }
   const Value levels =
       c.has("levels") ? one_for_each(c, c["levels"].tensor(), count, "levels") : c.b.full({count}, 0, DType::i64);
   Shape scales = c["spatial_scale"].numbers();
   for (Expr& scale : scales) scale = c.sizes.specialise(convert(scale, ExprType::real));
-  const Attributes attributes{{"size", c.checked_shape({Argument::List{c["pooled_height"], c["pooled_width"]}})},
-                              {"scales", scales},
-                              {"sampling", c.integer("sampling_ratio")},
-                              {"aligned", c.flag("aligned")}};
-  return channels_first(c.b, c.b.add(Op::roi_align, joined({rois, levels}, maps), attributes));
+  Attributes attributes{{"size", pooled_size(c)},
+                        {"scales", scales},
+                        {"sampling", c.integer("sampling_ratio")},
+                        {"aligned", c.flag("aligned") || is_position_sensitive(c)}};
+  if (is_position_sensitive(c)) attributes = attributes.with("position_sensitive", true);
+  const Value pooled = c.b.add(Op::roi_align, joined({rois, levels}, maps), attributes);
+  return channels_first(c.b, c.carried_as(pooled, first.dtype));
+}
+
+Values roi_pool(Call& c) {
+  const Value rois = rois_of(c);
+  const Attributes attributes{{"size", pooled_size(c)},
+                              {"scale", Expr::real(c.real("spatial_scale"))},
+                              {"position_sensitive", is_position_sensitive(c)}};
+  Values results = c.b.add(Op::roi_pool, {rois, feature_map(c, c.self(), rois)}, attributes)->results();
+  for (Value& result : results) result = channels_first(c.b, result);
+  return is_position_sensitive(c) ? with_source_channels(c.b, results[0]) : results;
 }
 
 /// (masks[k,h,w], int64 boxes[k,4], size)
@@ -74,13 +115,26 @@ Value paste_sampled_masks(Call& c) {
                  {{"size", c.checked_shape(c["size"])}, {"threshold", Expr::real(c.real("threshold"))}});
 }
 
+/// (maps[k,c,h,w], sizes[k,2]): the value and the flat position of each map's maximum at its box's height and width.
+Values resized_peaks(Call& c) {
+  c.require_rank(c.self(), 4, 4, "the heatmaps");
+  c.require_float32({c.self()});
+  const Value sizes = c.with_size(rows_of(c, c["sizes"].tensor(), 2, "the sizes"), 0, c.self().shape()[0], "boxes");
+  return c.b.add(Op::resized_peaks, {c.self(), c.b.cast(sizes, DType::f32)})->results();
+}
+
 }  // namespace
 
 void add_detection_rules(Rules& rules) {
   rules.add({"nms"}, nms);
   rules.add({"roi_align"}, roi_align);
+  rules.add({"ps_roi_align"}, [](Call& c) { return with_source_channels(c.b, roi_align(c)); });
+  rules.add({"roi_pool", "ps_roi_pool"}, roi_pool);
   rules.add({"paste_masks"}, paste_masks);
   rules.add({"paste_sampled_masks"}, paste_sampled_masks);
+  rules.add({"resized_peaks"}, resized_peaks);
+  add_rotated_box_rules(rules);
+  add_sampling_rules(rules);
 }
 
 }  // namespace boxwright::import

@@ -2,16 +2,13 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torchvision import ops
 from torchvision.models.detection import roi_heads
 
 import boxwright
-from support import assert_same, check, mask_head
-
-
-def random_boxes(count, extent=100.0):
-    corners = torch.rand(count, 2) * extent
-    return torch.cat([corners, corners + torch.rand(count, 2) * extent / 2], 1)
+from boxwright._capture.session import current_session
+from support import assert_same, check, mask_head, random_boxes
 
 
 def degenerate_boxes(count):
@@ -127,6 +124,43 @@ def test_paste_masks():
     check(
         paste, *((torch.rand(n, 1, 28, 28), random_boxes(n, min(h, w) * 0.6), torch.empty(h, w)) for n, h, w in sizes)
     )
+
+
+@pytest.mark.parametrize("threshold", [0.5, -1])
+def test_sampled_pasting_is_grid_sampling(threshold):
+    def paste(masks, boxes):
+        arguments = {"masks": masks, "boxes": boxes, "size": (90, 120), "threshold": threshold}
+        return current_session().call("paste_sampled_masks", arguments)[0]
+
+    masks, boxes = torch.rand(5, 28, 28), random_boxes(5) - 10
+    centres = torch.stack(torch.meshgrid(torch.arange(120), torch.arange(90), indexing="xy"), 2) + 0.5
+    low, high = boxes[:, None, None].chunk(2, 3)
+    samples = F.grid_sample(masks[:, None], (centres - low) / (high - low) * 2 - 1, align_corners=False)[:, 0]
+    least, most = ((samples + d) >= threshold if threshold > 0 else ((samples + d) * 255).byte() for d in (-1e-4, 1e-4))
+    found = boxwright.compile(paste, strict=True)(masks, boxes)
+    assert found.dtype == least.dtype
+    assert ((found == least) | (found == most)).all()
+
+
+def locate_keypoints(maps, boxes):
+    return roi_heads.heatmaps_to_keypoints(maps, boxes)
+
+
+def test_keypoints_of_any_number_of_people_of_any_size():
+    def people(count):
+        boxes = random_boxes(count, 400)
+        boxes[1:2, 2:] = boxes[1:2, :2] + torch.tensor([0.3, 70])
+        return torch.randn(count, 17, 56, 56), boxes
+
+    check(locate_keypoints, people(1), people(0), people(10))
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, 1e30])
+def test_keypoints_of_a_wild_box_are_an_error(bad):
+    with pytest.raises(boxwright.InputError, match="keypoints: box 1 is"):
+        boxwright.compile(locate_keypoints, strict=True)(
+            torch.randn(2, 3, 8, 8), torch.tensor([[0, 0, 5, 5], [0, 0, bad, 5]])
+        )
 
 
 @pytest.mark.parametrize("first", [0, 3])
