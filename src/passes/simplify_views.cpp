@@ -5,6 +5,15 @@
 namespace boxwright::passes {
 namespace {
 
+/// Whether an overwrite replaces one unbroken stretch of `axis`, and the whole of every other axis.
+bool replaces_a_stretch(Value overwrite, int64_t axis) {
+  Shape whole = overwrite->operands[1].shape();
+  whole[axis] = overwrite.shape()[axis];
+  return whole == overwrite.shape() && overwrite->attributes.integers("steps") == Ints(whole.size(), 1);
+}
+
+bool surely_in_order(const Expr& first, const Expr& second) { return (second - first).as_int().value_or(-1) >= 0; }
+
 Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& size, int64_t step) {
   const bool same_axis = x->attributes.has("axis") && x->attributes.integer("axis") == axis;
   if (x.is(Op::slice) && same_axis) {
@@ -16,6 +25,15 @@ Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& s
     for (const Value piece : x->operands) {
       if (offset == start && piece.shape()[axis] == size) return piece;
       offset = offset + piece.shape()[axis];
+    }
+  }
+  // Code that works in place on each image of a batch then never touches the others.
+  if (x.is(Op::overwrite) && step == 1 && replaces_a_stretch(x, axis)) {
+    const Value piece = x->operands[1];
+    const Expr offset = x->attributes.exprs("starts")[axis];
+    if (offset == start && piece.shape()[axis] == size) return piece;
+    if (surely_in_order(start + size, offset) || surely_in_order(offset + piece.shape()[axis], start)) {
+      return slice(r, x->operands[0], axis, start, size, step);
     }
   }
   return r.slice(x, axis, start, size, step);

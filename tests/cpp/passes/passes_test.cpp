@@ -60,6 +60,25 @@ TEST(Views, ASliceTakesBackAPieceOfAConcat) {
   expect_kept(simplify_views, start, "%s = slice(%all) {axis=0, start=1, step=1, size=s0}\nreturn %s");
 }
 
+TEST(Views, ASliceReadsPastAnOverwrite) {
+  const std::string start = kMatrix + R"(
+    %old = slice(%x) {axis=1, start=1, step=1, size=2}
+    %new = exp(%old)
+    %all = overwrite(%x, %new) {starts=[0, 1], steps=[1, 1]}
+    %spaced = overwrite(%x, %new) {starts=[0, 1], steps=[1, 2]}
+  )";
+  const auto columns = [](const std::string& of, int first, int count) {
+    return "%s = slice(" + of + ") {axis=1, start=" + std::to_string(first) +
+           ", step=1, size=" + std::to_string(count) + "}\nreturn %s";
+  };
+  expect_rewrite(simplify_views, start, columns("%all", 1, 2), "return %new");
+  for (const int outside : {0, 3}) {
+    expect_rewrite(simplify_views, start, columns("%all", outside, 1), columns("%x", outside, 1));
+  }
+  for (const int across : {0, 2}) expect_kept(simplify_views, start, columns("%all", across, 2));
+  expect_kept(simplify_views, start, columns("%spaced", 3, 1));
+}
+
 TEST(Views, SlicesOfOneAxisMerge) {
   expect_rewrite(simplify_views, kMatrix, R"(
     %a = slice(%x) {axis=1, start=3, step=-1, size=4}
