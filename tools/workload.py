@@ -166,7 +166,8 @@ def _fit_norm(path: str, norm: Any, data: Tensor) -> None:
     norm.running_var.copy_(variances + 0.1 * variances.mean() + 1e-3)
     # At full strength, a stack of random residual branches would magnify every rounding difference.
     ends_residual_branch = path.endswith(("bn3", "conv3.norm"))
-    norm.weight.fill_(0.2 if ends_residual_branch else 1.0)
+    if norm.weight is not None:
+        norm.weight.fill_(0.2 if ends_residual_branch else 1.0)
 
 
 def _wanted_deviation(path: str) -> float:

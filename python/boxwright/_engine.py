@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwright._adapters import size_keys
+from boxwright._adapters import label_keys, size_keys
 from boxwright._call import Call, VaryingNumbers
 from boxwright._capture.origin import Origins, module_of
 from boxwright._capture.session import current_session
 from boxwright._describe import describe_arguments
 from boxwright._errors import INPUT_EXCEPTIONS, Error, InputError, UnsupportedError, input_error_like
+from boxwright._labels import without_labels
 from boxwright._program import Runtime
 from boxwright._programs import NoProgramError, Programs
 from boxwright._reports import Reports
@@ -82,7 +83,7 @@ class Engine:
             raise UnsupportedError("forward-mode gradients are not compiled")
 
         call = Call(inputs, outline, weights)
-        general = self._numbers.lifted(call, size_keys())
+        general = without_labels(self._numbers.lifted(call, size_keys()), label_keys())
         if general is not call:
             try:
                 return self._programs.run(general, functools.partial(self._recompute, general))

@@ -13,7 +13,11 @@ QUICK_CORE = (
     "calls/test_interface.py",
     "calls/test_gradients.py",
     "calls/test_direct_calls.py",
+    "calls/test_labels.py",
     "calls/test_python_numbers.py",
+    "dynamo/test_graphs.py",
+    "dynamo/test_tensors_as_numbers.py",
+    "dynamo/test_whole_models.py",
     "ops/test_aliasing.py",
     "ops/test_aten_ops.py",
     "ops/test_detection_ops.py",
@@ -28,10 +32,10 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     """Each environment collects only what it has the packages for. A path on the command line is never ignored."""
     if not config.getoption("--detectron2"):
-        return collection_path == TESTS / "detectron2" or None
+        return collection_path == TESTS / "with_detectron2" or None
     if config.args_source != pytest.Config.ArgsSource.TESTPATHS:
         return None
-    chosen = [TESTS / name for name in ("detectron2", *QUICK_CORE)]
+    chosen = [TESTS / name for name in ("with_detectron2", *QUICK_CORE)]
     return (
         not any(collection_path.is_relative_to(path) or path.is_relative_to(collection_path) for path in chosen) or None
     )

@@ -1,7 +1,8 @@
 """One module for each model library, replacing only those of its functions that branch or loop on data.
 
 Each has `patches()`, which last for a capture, and `models()`, the classes that `torch.compile` passes on whole. It may
-list in `SIZE_KEYS` the dict keys under which its models take numbers that change from call to call.
+list in `SIZE_KEYS` the dict keys under which its models take numbers that change from call to call, and in
+`LABEL_KEYS` those of strings that do, and that its models do not read.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 
 import torch
 
-from boxwright._capture.patches import Patch
+from boxwright._capture.patches import Patch, is_overridden
 from boxwright._locks import CAPTURE_LOCK
 
 LIBRARIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
@@ -77,7 +78,9 @@ def _loaded() -> list[types.ModuleType]:
 
 
 def adapter_patches() -> list[Patch]:
-    return [*(patch for adapter in _loaded() for patch in adapter.patches()), *_registered_patches.values()]
+    libraries = {adapter.__name__.rpartition(".")[2]: adapter.patches() for adapter in _loaded()}
+    ours = [patch for name, patches in libraries.items() for patch in patches if not is_overridden(patch, name)]
+    return [*ours, *_registered_patches.values()]
 
 
 def whole_models() -> list[type]:
@@ -86,3 +89,7 @@ def whole_models() -> list[type]:
 
 def size_keys() -> list[str]:
     return [key for adapter in _loaded() for key in getattr(adapter, "SIZE_KEYS", ())]
+
+
+def label_keys() -> list[str]:
+    return [key for adapter in _loaded() for key in getattr(adapter, "LABEL_KEYS", ())]

@@ -73,10 +73,23 @@ def _discard(namespace: dict[str, Any], name: str) -> None:
 
 def wherever_imported(function: Callable[..., Any], replacement: Callable[..., Any]) -> Iterator[Patch]:
     """A patch for each module that holds `function` under its own name."""
-    name = function.__name__
+    name = getattr(function, "__name__", "")
     for module in list(sys.modules.values()):
         if type(module) is types.ModuleType and vars(module).get(name) is function:
             yield Patch(module, name, replacement)
+
+
+def is_overridden(patch: Patch, library: str) -> bool:
+    """Whether someone has put code of their own where the patch expects the library's. That code must be traced."""
+    function = (patch.owner if isinstance(patch.owner, dict) else vars(patch.owner)).get(patch.name)
+    while function is not None:
+        if isinstance(function, types.FunctionType):
+            if str(function.__globals__.get("__name__")).partition(".")[0] not in (library, "torch", "contextlib"):
+                return True
+        elif not hasattr(function, "__wrapped__"):
+            return True
+        function = getattr(function, "__wrapped__", None)
+    return False
 
 
 def _extreme(symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
