@@ -84,17 +84,30 @@ class Engine:
 
         call = Call(inputs, outline, weights)
         general = without_labels(self._numbers.lifted(call, size_keys()), label_keys())
-        if general is not call:
-            try:
-                return self._programs.run(general, functools.partial(self._recompute, general))
-            except NoProgramError as error:
-                error.remember()  # The code may need these numbers as they are, to look something up.
+        if general is call:
+            return self._run_program(call)
+        try:
+            return self._run_program(general)
+        except NoProgramError as error:
+            if error.is_final:
+                raise
+            failure = error.with_traceback(None)
+        # The code may need these numbers as they are, to look something up.
+        try:
+            result = self._run_program(call)
+        except NoProgramError as error:
+            if not _may_be_bad_input(error.obstacle):
+                failure.remember(is_final=error.obstacle._cause == failure.obstacle._cause)
+            raise
+        failure.remember()
+        return result
+
+    def _run_program(self, call: Call) -> Any:
         return self._programs.run(call, functools.partial(self._recompute, call))
 
     def _run_without_program(self, failure: NoProgramError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         obstacle = failure.obstacle
-        # An exception in tracing may be the caller's mistake or the tracer's limit, and only eager can tell which.
-        maybe_bad_input = isinstance(obstacle, InputError) or obstacle.__cause__ is not None
+        maybe_bad_input = _may_be_bad_input(obstacle)
         if self.settings.strict and not maybe_bad_input:
             raise obstacle
         try:
@@ -145,6 +158,11 @@ class Engine:
         args, kwargs = call.arguments(inputs)
         with substituted(None):
             return flatten(self.target(*args, **kwargs))[0]
+
+
+def _may_be_bad_input(obstacle: Error) -> bool:
+    """An exception in tracing may be the caller's mistake or the tracer's limit, and only eager can tell which."""
+    return isinstance(obstacle, InputError) or obstacle.__cause__ is not None
 
 
 def _weights_of(module: torch.nn.Module) -> list[Tensor]:

@@ -37,6 +37,7 @@ class _Options:
 
     variants: list[Variant] = dataclasses.field(default_factory=list)
     obstacle: Error | None = None  # Why a call that none of them fits was not compiled.
+    is_final: bool = False  # Making the call's numbers constants does not get past that obstacle.
 
 
 class NoProgramError(Exception):
@@ -44,10 +45,15 @@ class NoProgramError(Exception):
         self.obstacle = obstacle
         self._options = options
 
-    def remember(self) -> None:
+    @property
+    def is_final(self) -> bool:
+        return self._options is not None and self._options.is_final
+
+    def remember(self, is_final: bool = False) -> None:
         """Once the arguments are known to be good: calls of this kind are not captured again."""
         if self._options is not None:
             self._options.obstacle = UnsupportedError(self.obstacle._cause, self.obstacle._origin)
+            self._options.is_final |= is_final
 
 
 class _Pause:
@@ -153,7 +159,7 @@ class Programs:
         if self._runtime.settings.strict:
             return
         if options.obstacle is not None:
-            raise NoProgramError(options.obstacle)
+            raise NoProgramError(options.obstacle, options)
         self._pause.check()
         has_parts = any(module is not module_of(self._target) for module in state.modules.values())
         if has_parts and len(options.variants) >= _VARIANTS_BEFORE_SPLITTING:

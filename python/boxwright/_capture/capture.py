@@ -10,13 +10,13 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from boxwright import _native
 from boxwright._adapters import REGISTERED_FUNCTIONS, adapter_patches
 from boxwright._call import Call
 from boxwright._capture import modes, patches, python_numbers
+from boxwright._capture.importer import Importer
 from boxwright._capture.ops import paused
 from boxwright._capture.origin import Origins
 from boxwright._capture.results import Captured, finish
@@ -24,7 +24,6 @@ from boxwright._capture.session import Session
 from boxwright._errors import Error, UnsupportedError
 from boxwright._state import Snapshot
 from boxwright._structure import flatten
-from boxwright._tensors import native_dtype
 
 # Runs a graph on the given parameters and the call's inputs, and gives the number in each output.
 Probe = Callable[[_native.Graph, list[Tensor]], Sequence[float]]
@@ -74,8 +73,7 @@ def _attempt(
         with paused():
             return probe(graph, parameters)
 
-    importer = _native.Importer(run_so_far, optimistic, native_dtype(torch.get_default_dtype()))
-    session = Session(importer, origins, call.inputs, parameters)
+    session = Session(Importer(run_so_far, optimistic, origins), origins, call.inputs, parameters)
     generators = _random_state()
     misses = [function.cache_info().misses for function in before.memoised]
     try:

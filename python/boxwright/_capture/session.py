@@ -17,6 +17,7 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._capture import views
+from boxwright._capture.importer import Importer
 from boxwright._capture.origin import Origins
 from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
@@ -47,9 +48,7 @@ class Traced(Tensor):
 
 
 class Session:
-    def __init__(
-        self, importer: _native.Importer, origins: Origins, inputs: list[Tensor], parameters: list[Tensor]
-    ) -> None:
+    def __init__(self, importer: Importer, origins: Origins, inputs: list[Tensor], parameters: list[Tensor]) -> None:
         self.importer = importer
         self.origins = origins
         self.inputs = inputs
@@ -126,7 +125,7 @@ class Session:
         """Records the op `name`, and returns its results."""
         tensors: list[Tensor] = []
         try:
-            self.importer.set_origin(self.origins.of_frame(sys._getframe()))
+            self.importer.locate()
             handles = self.importer.call(name, {key: self._convert(item, tensors) for key, item in arguments.items()})
         except Error as error:
             raise self.fail(error) from None
@@ -140,7 +139,7 @@ class Session:
 
     def item(self, tensor: Tensor) -> Any:
         try:
-            self.importer.set_origin(self.origins.of_frame(sys._getframe()))
+            self.importer.locate()
             return to_python(self.importer, self.importer.item(self.handle_of(tensor)))
         except Error as error:
             raise self.fail(error) from None

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from boxwright._dynamo import routing, whole_models
+from boxwright._dynamo.class_offsets import restore_batched_nms
 from boxwright._dynamo.graphs import CompiledGraph
 from boxwright._settings import backend_settings_from
 
@@ -25,6 +26,7 @@ class _Backend(routing.Backend):
         name: str | None = None,  # torch.compile's label for the region.
     ) -> Callable[..., Any]:
         whole_models.wrap_known_classes()  # Their library may have been imported since torch.compile was called.
+        restore_batched_nms(graph.graph)
         return CompiledGraph(graph, example_inputs, backend_settings_from(mode, options))
 
     def _dynamo_backend_init(self) -> None:

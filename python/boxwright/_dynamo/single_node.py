@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import threading
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._guards import detect_fake_mode
 
 from boxwright._call import Call
@@ -29,7 +31,7 @@ from boxwright._settings import Settings
 from boxwright._structure import Carried, Constant, Container, Outline, flatten, rebuild
 
 # An outline of nested tuples, which Dynamo treats as one constant: ("tensor",), ("size",), ("constant", value), or
-# ("container", class, keys or None, items, names of attributes, attributes).
+# ("container", class, keys or None, items, names of attributes, attributes). In a result, the class is given by name.
 Recipe = tuple[Any, ...]
 
 _CHANGED = (
@@ -47,6 +49,11 @@ class _Plan(NamedTuple):
 
 
 _plans: list[_Plan] = []
+_examples = threading.local()
+
+
+class _Classes:
+    """Those of the results, as attributes. Dynamo must find a class somewhere that it can guard on."""
 
 
 def forward_of(node: torch.fx.Node) -> Callable[..., Any] | None:
@@ -57,7 +64,8 @@ def forward_of(node: torch.fx.Node) -> Callable[..., Any] | None:
 def trace(original: Callable[..., Any], model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     tensors: list[Tensor] = []
     recipe = _take_apart((args, kwargs), tensors)
-    plan, result = _make_plan(original, id(model), recipe, *tensors)  # `id` makes Dynamo guard on the model.
+    comptime(_note_examples)
+    plan, result = _make_plan(original, id(model), recipe)  # `id` makes Dynamo guard on the model.
     return _put_together(result, list(_detector(plan, model.training, *tensors)))
 
 
@@ -82,7 +90,8 @@ def _put_together(recipe: Recipe, tensors: list[Tensor]) -> Any:
     if recipe[0] != "container":
         tensor = tensors.pop(0)
         return tensor if recipe[0] == "tensor" else tensor.shape[1]
-    _, kind, keys, item_recipes, names, attribute_recipes = recipe
+    _, class_name, keys, item_recipes, names, attribute_recipes = recipe
+    kind = getattr(_Classes, class_name)
     items = [_put_together(item, tensors) for item in item_recipes]
     attributes = [_put_together(item, tensors) for item in attribute_recipes]
     if issubclass(kind, dict):
@@ -111,14 +120,27 @@ def _recipe_of(outline: Outline, forms: Iterator[Form]) -> Recipe:
     keys = None if outline.keys is None else tuple(key.value for key in outline.keys)
     items = tuple(_recipe_of(item, forms) for item in outline.items)
     attributes = {name: _recipe_of(item, forms) for name, item in outline.attributes}
-    return "container", outline.kind, keys, items, tuple(attributes), tuple(attributes.values())
+    class_name = f"class_{id(outline.kind)}"
+    setattr(_Classes, class_name, outline.kind)
+    return "container", class_name, keys, items, tuple(attributes), tuple(attributes.values())
+
+
+def _note_examples(context: ComptimeContext) -> None:
+    """Makes up tensors like those in `trace`. To get the real ones, Dynamo would repeat the writes that led to them."""
+    fakes = [proxy.node.meta["example_value"] for proxy in context.get_local("tensors").as_proxy()]
+    _examples.tensors = [torch.ones(list(map(_example_size, fake.shape)), dtype=fake.dtype) for fake in fakes]
+
+
+def _example_size(size: Any) -> int:
+    hint: int | None = size if isinstance(size, int) else size.node.hint
+    return 1 if hint is None else hint
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _make_plan(original: Callable[..., Any], model_id: int, recipe: Recipe, *tensors: Tensor) -> tuple[int, Recipe]:
-    """Dynamo calls this with real tensors. Older versions cannot pass it a module, but hold on to this one."""
+def _make_plan(original: Callable[..., Any], model_id: int, recipe: Recipe) -> tuple[int, Recipe]:
+    """Older versions of Dynamo cannot pass a module to this, but hold on to this one."""
     forward = types.MethodType(original, ctypes.cast(model_id, ctypes.py_object).value)
-    call = Call(list(tensors), _outline_of(recipe))
+    call = Call(vars(_examples).pop("tensors"), _outline_of(recipe))
     programs = Programs(forward, forward, Runtime(Settings(strict=True, autotune=False, threads=None)), is_part=False)
     with CAPTURE_LOCK:
         try:

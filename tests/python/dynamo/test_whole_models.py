@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 import pickle
 import weakref
 
@@ -26,7 +27,7 @@ def test_one_program_and_no_dynamo_graph(name, fullgraph):
     model = small_detector(name)
     fast = through_dynamo(model, fullgraph=fullgraph)
     with counting_programs() as programs:
-        results = [result for image in photos(2) for result in agreements(model, fast, [image])]
+        results = [result for image in (photo(), photo(size=(500, 333))) for result in agreements(model, fast, [image])]
     assert all_hold(results)
     assert sum(result.matched for result in results) > 0
     assert (len(programs), dynamo_graphs()) == (1, 0)
@@ -92,6 +93,13 @@ def test_objects_and_sizes_in_the_results_of_two_models_in_one_graph(dynamic):
         assert_same([vars(found), listed], [vars(expected), expected_list])
 
 
+@torch.no_grad()
+def test_a_write_before_the_model_happens_once_under_fullgraph():
+    model, x = Toy(), torch.ones(3)
+    through_dynamo(lambda x: model({"image": x.mul_(2), "height": 1}), fullgraph=True)(x)
+    assert x.tolist() == [2, 2, 2]
+
+
 def test_a_changed_structure_is_an_error_under_fullgraph():
     model = Toy().requires_grad_(False)
     fast = through_dynamo(lambda x: model({"image": x, "height": 1}), fullgraph=True)
@@ -136,19 +144,21 @@ def test_eager_and_other_backends_are_left_alone():
 
 @pytest.mark.filterwarnings("ignore")
 @torch.no_grad()
-def test_torchscript_still_takes_a_wrapped_class():
+def test_a_wrapped_class_keeps_its_source_and_can_be_scripted():
     model = torchvision.models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=None).eval()
     through_dynamo(model)
     assert hasattr(type(model).forward, "__wrapped__")
-    image = photo(PHOTOS[0], (64, 64))
-    assert_same(torch.jit.script(model)([image])[1], model([image]))
+    images = [photo(PHOTOS[0], (64, 64))]
+    assert inspect.getsource(type(model).forward) in inspect.getsource(torchvision.models.detection.ssd)
+    if hasattr(torch.jit, "script"):  # The newest PyTorch has dropped it.
+        assert_same(torch.jit.script(model)(images)[1], model(images))
 
 
 @torch.no_grad()
 def test_a_compiled_model_can_be_copied_pickled_and_freed():
     model, inputs = Listing(), {"image": torch.rand(5), "height": 2}
     through_dynamo(model)(inputs)
-    assert b"boxwright" not in pickle.dumps(model)
+    assert b"boxwright." not in pickle.dumps(model)
     for twin in (copy.copy(model), copy.deepcopy(model)):
         twin.threshold = 0.0
         assert_same(through_dynamo(twin)(inputs), twin(inputs))

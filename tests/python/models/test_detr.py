@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from support import assert_same, compilations, steps_of
 
 import boxwright
+from support import assert_same, compilations, steps_of
 from tools import detr, workload
 from tools.matching import compare
 
