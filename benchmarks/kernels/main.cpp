@@ -1,6 +1,6 @@
 // Times the dense kernels on the layers of real detectors, on one thread and on all.
 //
-// `flops` counts the direct sum whatever the algorithm, so Winograd's `of_peak` passes 1.
+// `flops` counts the direct sum whatever the algorithm, so Winograd's `of_peak` passes 1. So can that of bfloat16.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -99,7 +99,11 @@ void add(const std::string& name, Function function, const Arguments&... argumen
 }
 
 void add_all() {
-  for (const Layer& layer : detector_layers()) add("conv/" + layer.name, time_conv, layer);
+  for (Layer layer : detector_layers()) {
+    add("conv/" + layer.name, time_conv, layer);
+    layer.params.bfloat16 = true;
+    add("bfloat16/" + layer.name, time_conv, layer);
+  }
   add("pack/512_3x3", time_packing, square(512, 512, 3));
   add("pack/box_fc6", time_packing, square(12544, 1024, 1));
   add("matmul/box_fc6", time_matmul, cpu::MatmulShape{1, 1000, 12544, 1024}, true);

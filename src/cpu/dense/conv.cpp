@@ -18,8 +18,12 @@ int64_t output_size(const ConvAxis& axis, bool transposed, int64_t size) {
 
 ConvAlgorithm direct_algorithm(const PackedConv& packed) {
   if (packed.depthwise) return {"depthwise"};
-  if (packed.params.transposed) return {"transposed"};
-  return {packed.params.y.kernel * packed.params.x.kernel == 1 ? "pointwise" : "direct"};
+  const ConvParams& params = packed.params;
+  const bool is_pointwise = params.y.kernel * params.x.kernel == 1;
+  return {.name = params.transposed ? "transposed"
+                  : is_pointwise    ? "pointwise"
+                                    : "direct",
+          .bfloat16 = packed.phases[0].panels.is_bfloat16()};
 }
 
 }  // namespace

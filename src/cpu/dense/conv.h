@@ -30,6 +30,7 @@ struct ConvParams {
   ConvAxis x;
   int64_t groups = 1;
   bool transposed = false;
+  bool bfloat16 = false;  // Allows the factors of the products to be rounded to that type. Sums stay float32.
 
   /// PyTorch's output size, or 0 where it would have none.
   int64_t output_height(int64_t h) const;
@@ -63,6 +64,7 @@ struct WinogradForm;
 struct ConvAlgorithm {
   std::string_view name;
   const WinogradForm* form = nullptr;  // Null for direct convolution.
+  bool bfloat16 = false;               // Whether it rounds the factors.
 };
 
 /// The cheapest algorithm at these sizes and wanted pixels, by a model that knows neither timings nor the thread

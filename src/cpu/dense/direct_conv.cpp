@@ -31,6 +31,10 @@ Range pixels_inside(int64_t length, int64_t low, int64_t high, int64_t step, int
   return range;
 }
 
+int64_t table_bytes(int64_t segments, int64_t pixels) {
+  return round_up((segments + 2) * (pixels + kLookaheadRows) * int64_t{sizeof(float*)}, kCacheLine);
+}
+
 /// Makes the block that holds the windows and the outputs of some pixels.
 class WindowPointers {
  public:
@@ -45,7 +49,8 @@ class WindowPointers {
     block.out = reinterpret_cast<float**>(scratch);
     block.sources = reinterpret_cast<const float**>(scratch) + 2 * block.table_rows();
     if (any_residual) block.residual = block.sources - block.table_rows();
-    copies_ = reinterpret_cast<float*>(block.sources + block.segments * block.table_rows());
+    rounded = reinterpret_cast<float*>(scratch + table_bytes(block.segments, block.rows));
+    copies_ = rounded + rounded_floats(phase.panels, block.rows);
 
     int64_t row = 0;
     for (const CellRun& run : runs) {
@@ -57,6 +62,7 @@ class WindowPointers {
   }
 
   RowBlock block;
+  float* rounded = nullptr;
 
  private:
   void point_at_outputs(const CellRun& run, int64_t row) const {
@@ -172,9 +178,9 @@ void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<
 }  // namespace
 
 int64_t pixel_scratch_bytes(const PackedConv& packed, const ConvPhase& phase, int64_t pixels) {
-  const int64_t pointers = (segments_of(packed, phase) + 2) * (pixels + kLookaheadRows);
   const int64_t copied = joins_taps(packed) ? pixels * phase.panels.depth : 0;
-  return pointers * sizeof(float*) + copied * sizeof(float);
+  return table_bytes(segments_of(packed, phase), pixels) +
+         (rounded_floats(phase.panels, pixels) + copied) * sizeof(float);
 }
 
 void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span<const CellRun> pixels, Range groups,
@@ -190,6 +196,7 @@ void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span
                   .source_offset = groups.begin * inputs,
                   .target_offset = groups.begin * panels.columns,
                   .series = {groups.size(), inputs, panels.floats(), panels.columns},
+                  .rounded = pointers.rounded,
                   .source_stride = plain_rows ? phase.x.input_step * inputs : 0});
 }
 

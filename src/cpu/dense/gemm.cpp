@@ -1,6 +1,9 @@
 #include "cpu/dense/gemm.h"
 
+#include <bit>
 #include <vector>
+
+#include "ir/half.h"
 
 namespace boxwright::cpu {
 namespace {
@@ -22,6 +25,12 @@ int64_t prefetch_step(int64_t floats, int64_t prefetches) {
   return std::min(kCacheLine, ceil_div(floats * int64_t{sizeof(float)}, std::max<int64_t>(prefetches, 1)));
 }
 
+int64_t rounded_stride(const Panels& panels) { return odd_lines(std::min(panels.depth, kLongestRun) + kLineFloats); }
+
+float pair_of(float first, float second) {
+  return std::bit_cast<float>(to_bfloat16(first) | uint32_t{to_bfloat16(second)} << 16);
+}
+
 /// One call of a kernel family: all rows of the block, by one chunk of the weights.
 struct Pass {
   const StripKernels::Family* family;
@@ -39,8 +48,8 @@ void plan_prefetches(StripProduct& product, const StripKernels& kernels, int64_t
     product.next_weights = {weights_distance, prefetch_step(product.weights_per_strip, prefetches)};
   }
   if (source_distance != 0) {
-    product.next_sources = {source_distance,
-                            prefetch_step(kStripRows * source_stride, prefetches * ceil_div(product.columns, width))};
+    const int64_t per_strip = prefetches * kernels.values_per_float * ceil_div(product.columns, width);
+    product.next_sources = {source_distance, prefetch_step(kStripRows * source_stride, per_strip)};
   }
 }
 
@@ -66,14 +75,19 @@ void for_each_pass(const RowBlock& block, const Panels& panels, Range columns, c
   for (int64_t index = 0; index < runs.count(); ++index) {
     const Run run = runs[index];
     const bool last_run = index + 1 == runs.count();
+    const int64_t run_offset = run.within.begin * kernels.values_per_float;
     for (int64_t column = columns.begin, end = 0; column < columns.end; column = end) {
       end = column < wide_end ? std::min(wide_end, column + chunk) : columns.end;
       const int64_t weights = weights_at(run, column);
       StripProduct product{.block = block,
                            .first_segment = run.first_segment,
                            .segments = run.segments,
-                           .source_offset = options.source_offset + run.within.begin,
+                           .source_offset = options.source_offset + run_offset,
                            .depth = run.within.size(),
+                           .rounded = {.data = options.rounded,
+                                       .stride = rounded_stride(panels),
+                                       .ready = column > columns.begin,
+                                       .keep = end - column < columns.size()},
                            .weights = panels.data + weights,
                            .panel_stride = panels.depth * kernels.panel_width,
                            .first_column = options.target_offset + column,
@@ -88,7 +102,7 @@ void for_each_pass(const RowBlock& block, const Panels& panels, Range columns, c
                                                      : weights;
       int64_t source_distance = 0;
       if (is_series && last_run && (end == columns.end || end == wide_end)) {
-        source_distance = options.series.source_step - run.within.begin;
+        source_distance = options.series.source_step - run_offset;
       }
       if (!is_series && runs.count() == 1 && column == columns.begin) {
         source_distance = kStripRows * options.source_stride;
@@ -106,9 +120,12 @@ void Panels::fill(int64_t column, Range rows, const float* from, int64_t row_str
   const int64_t padded = width(column);
   const int64_t used = std::min(padded, columns - column);
   for (int64_t i = 0; i < rows.size(); ++i) {
-    const float* source = from + i * row_stride + column * column_stride;
+    const float* source = from + i * kernels->values_per_float * row_stride + column * column_stride;
     float* row = start(column) + (rows.begin + i) * padded;
-    if (column_stride == 1) {
+    if (is_bfloat16()) {
+      for (int64_t j = 0; j < used; ++j)
+        row[j] = pair_of(source[j * column_stride], source[j * column_stride + row_stride]);
+    } else if (column_stride == 1) {
       std::copy_n(source, used, row);
     } else {
       for (int64_t j = 0; j < used; ++j) row[j] = source[j * column_stride];
@@ -123,6 +140,10 @@ MatrixRows::MatrixRows(int64_t rows, const float* a, int64_t a_stride, float* ou
   point_at_rows(block.sources, block.table_rows(), a, a_stride);
   point_at_rows(block.out, block.table_rows(), out, out_stride);
   if (residual) point_at_rows(block.residual, block.table_rows(), residual, out_stride);
+}
+
+int64_t rounded_floats(const Panels& panels, int64_t rows) {
+  return panels.is_bfloat16() ? rows * rounded_stride(panels) : 0;
 }
 
 void multiply_block(const RowBlock& block, const Panels& panels, Range columns, const ProductOptions& options) {

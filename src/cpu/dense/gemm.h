@@ -26,14 +26,19 @@ inline Range part_of(int64_t count, int64_t unit, int64_t parts, int64_t index) 
   return {cut(index), cut(index + 1)};
 }
 
+/// Rounds a stride up to an odd number of cache lines, or what lies that far apart would fall into a few cache sets.
+constexpr int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
+
 /// A packed right operand. Its columns are cut into panels as wide as the register tile, each stored row by row. The
-/// last panel is narrower if fewer whole vectors hold it, and is padded with zeros.
+/// last panel is narrower if fewer whole vectors hold it, and is padded with zeros. For the bfloat16 kernels, each
+/// row holds two of the operand's.
 struct Panels {
   const StripKernels* kernels = nullptr;
   float* data = nullptr;
   int64_t depth = 0;
   int64_t columns = 0;
 
+  bool is_bfloat16() const { return kernels->values_per_float > 1; }
   int64_t floats() const { return depth * round_up(columns, kernels->lanes); }
   int64_t count() const { return ceil_div(columns, kernels->panel_width); }
 
@@ -43,8 +48,8 @@ struct Panels {
     return std::min(kernels->panel_width, round_up(columns - column, kernels->lanes));
   }
 
-  /// Fills `rows` of the panel that starts at `column`. Element (rows.begin + i, j) of the whole operand is
-  /// from[i * row_stride + j * column_stride].
+  /// Fills `rows` of the panel that starts at `column`. Counting the operand's rows from the first that they hold,
+  /// its element (i, j) is from[i * row_stride + j * column_stride].
   void fill(int64_t column, Range rows, const float* from, int64_t row_stride, int64_t column_stride) const;
 };
 
@@ -123,11 +128,15 @@ struct ProductOptions {
   int64_t target_offset = 0;           // Added to the column in the targets and the bias.
   int64_t max_run = kLongestRun;       // The most terms added in one chain. Shorter chains round less.
   ProductSeries series;
+  float* rounded = nullptr;  // Scratch memory of `rounded_floats`.
 
   // These only guide prefetching.
   int64_t source_stride = 0;  // Nonzero if the rows follow each other at about this distance.
   bool cached_targets = false;
 };
+
+/// The scratch memory that a block of `rows` needs: none, unless the panels are bfloat16.
+int64_t rounded_floats(const Panels& panels, int64_t rows);
 
 /// Multiplies `block` by `columns` of `panels`, which must begin at a panel.
 void multiply_block(const RowBlock& block, const Panels& panels, Range columns, const ProductOptions& options);

@@ -46,33 +46,39 @@ void multiply_unpacked(const RowBlock& block, const float* b, const MatmulShape&
 }  // namespace
 
 std::shared_ptr<const PackedMatrix> pack_matrix(const float* b, int64_t k, int64_t n, int64_t row_stride,
-                                                int64_t col_stride, Workers& workers) {
+                                                int64_t col_stride, Workers& workers, bool bfloat16) {
   auto packed = std::make_shared<PackedMatrix>();
   Panels& panels = packed->panels;
-  panels = {&strip_kernels(), nullptr, k, n};
+  const StripKernels& kernels = bfloat16 ? bfloat16_strip_kernels(k) : strip_kernels();
+  panels = {&kernels, nullptr, k / kernels.values_per_float, n};
   packed->memory = Block(panels.floats() * int64_t{sizeof(float)});
   panels.data = packed->memory.as<float>();
 
-  const int64_t parts = ceil_div(k, kPackedRowsPerTask);
+  const int64_t parts = ceil_div(panels.depth, kPackedRowsPerTask);
   workers.for_each(panels.count() * parts, [&](int64_t task, int) {
-    const Range rows = part_of(k, 1, parts, task % parts);
-    panels.fill(task / parts * panels.kernels->panel_width, rows, b + rows.begin * row_stride, row_stride, col_stride);
+    const Range rows = part_of(panels.depth, 1, parts, task % parts);
+    const float* from = b + rows.begin * kernels.values_per_float * row_stride;
+    panels.fill(task / parts * kernels.panel_width, rows, from, row_stride, col_stride);
   });
   return packed;
 }
 
 int64_t packed_bytes(const PackedMatrix& packed) { return packed.memory.size(); }
 
+bool multiplies_in_bfloat16(const PackedMatrix& packed) { return packed.panels.is_bfloat16(); }
+
 void matmul(const float* a, const PackedMatrix& b, float* out, int64_t m, const Epilogue& epilogue, Workers& workers,
             const float* residual) {
-  const int64_t k = b.panels.depth;
+  const int64_t k = b.panels.depth * b.panels.kernels->values_per_float;
   const int64_t n = b.panels.columns;
   const ProductSplit split(m, b.panels, cached_rows(b.panels), workers.size());
-  workers.for_each(split.tasks(), [&](int64_t task, int) {
+  workers.for_each(split.tasks(), [&](int64_t task, int worker) {
     const Range rows = split.rows(task);
     const MatrixRows pointers(rows.size(), a + rows.begin * k, k, out + rows.begin * n,
                               advance(residual, rows.begin * n), n);
-    multiply_block(pointers.block, b.panels, split.columns(task), {.epilogue = &epilogue, .source_stride = k});
+    auto* rounded = workers.scratch<float>(worker, rounded_floats(b.panels, rows.size()));
+    multiply_block(pointers.block, b.panels, split.columns(task),
+                   {.epilogue = &epilogue, .rounded = rounded, .source_stride = k});
   });
 }
 

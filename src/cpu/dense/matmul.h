@@ -13,11 +13,13 @@ namespace boxwright::cpu {
 struct PackedMatrix;
 
 /// Packs the k x n matrix whose element (i, j) is b[i * row_stride + j * col_stride]. A linear layer's weight has
-/// row_stride 1 and col_stride k.
+/// row_stride 1 and col_stride k. `bfloat16` allows the factors of its products to be rounded to that type.
 std::shared_ptr<const PackedMatrix> pack_matrix(const float* b, int64_t k, int64_t n, int64_t row_stride,
-                                                int64_t col_stride, Workers& workers);
+                                                int64_t col_stride, Workers& workers, bool bfloat16 = false);
 
 int64_t packed_bytes(const PackedMatrix& packed);
+
+bool multiplies_in_bfloat16(const PackedMatrix& packed);
 
 /// out[m, n] = epilogue(a[m, k] x b). `a`, `out` and the optional `residual` are dense.
 void matmul(const float* a, const PackedMatrix& b, float* out, int64_t m, const Epilogue& epilogue, Workers& workers,

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/dense/winograd_transforms.h"
+#include "cpu/dense/winograd.h"
 #include "ir/error.h"
 
 namespace boxwright::cpu {
@@ -44,20 +44,22 @@ void pack_depthwise(const ConvPhase& phase, const ConvParams& params, const floa
   });
 }
 
-void pack_groups(const ConvPhase& phase, const ConvParams& params, const float* weight, Workers& workers) {
+void pack_groups(const ConvPhase& phase, const Panels& first_group, const ConvParams& params, const float* weight,
+                 Workers& workers) {
   const int64_t area = params.y.kernel * params.x.kernel;
   const int64_t inputs = params.in_channels / params.groups;
   const int64_t outputs = params.out_channels / params.groups;
   const int64_t input_stride = params.transposed ? outputs * area : area;
   const int64_t output_stride = params.transposed ? area : inputs * area;
-  if (phase.panels.floats() == 0) return;
-  workers.for_each(params.groups * phase.panels.count(), [&](int64_t task, int) {
-    const int64_t group = task / phase.panels.count();
-    const int64_t column = task % phase.panels.count() * phase.panels.kernels->panel_width;
-    Panels panels = phase.panels;
+  const int64_t tap_rows = inputs / first_group.kernels->values_per_float;
+  if (first_group.floats() == 0) return;
+  workers.for_each(params.groups * first_group.count(), [&](int64_t task, int) {
+    const int64_t group = task / first_group.count();
+    const int64_t column = task % first_group.count() * first_group.kernels->panel_width;
+    Panels panels = first_group;
     panels.data += group * panels.floats();
     for_each_tap(phase, params, [&](int64_t tap, int64_t position) {
-      panels.fill(column, {tap * inputs, (tap + 1) * inputs}, weight + group * inputs * outputs * area + position,
+      panels.fill(column, {tap * tap_rows, (tap + 1) * tap_rows}, weight + group * inputs * outputs * area + position,
                   input_stride, output_stride);
     });
   });
@@ -99,21 +101,26 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
   packed->winograd_forms = winograd_forms();
 
   const StripKernels& kernels = strip_kernels();
+  const int64_t inputs = params.in_channels / params.groups;
+  const StripKernels& direct = params.bfloat16 ? bfloat16_strip_kernels(inputs) : kernels;
   const int64_t groups = packed->depthwise ? 1 : params.groups;
   const std::vector<PhaseAxis> columns = phases_along(params.x, params.transposed);
   int64_t floats = 0;
   for (const PhaseAxis& y : phases_along(params.y, params.transposed)) {
     for (const PhaseAxis& x : columns) {
       ConvPhase& phase = packed->phases.emplace_back(ConvPhase{y, x});
-      phase.panels = {&kernels, nullptr, phase.taps() * params.in_channels / params.groups,
-                      params.out_channels / groups};
+      phase.panels = {&direct, nullptr, phase.taps() * inputs / direct.values_per_float, params.out_channels / groups};
       floats += groups * phase.panels.floats();
     }
   }
   Panels& folded = packed->folded_panels;
   folded = {&kernels, nullptr, can_fold(params) ? kFoldedTaps * kFoldedTaps * 4 * params.in_channels : 0,
             params.out_channels};
-  packed->weights = Block((floats + folded.floats()) * int64_t{sizeof(float)});
+  // Winograd's transforms would amplify the rounding of bfloat16 too much.
+  const auto applies = [&](const WinogradForm& form) { return winograd_applies(*packed, form); };
+  const bool needs_copy = &direct != &kernels && std::ranges::any_of(packed->winograd_forms, applies);
+  Panels copy{&kernels, nullptr, needs_copy ? packed->phases[0].taps() * inputs : 0, params.out_channels};
+  packed->weights = Block((floats + copy.floats() + folded.floats()) * int64_t{sizeof(float)});
   const int64_t longest_row = std::max(params.in_channels * params.x.kernel, params.out_channels) + kernels.lanes;
   packed->zeros = Block(longest_row * int64_t{sizeof(float)}, Block::Use::sparse);
 
@@ -124,10 +131,13 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
     if (packed->depthwise) {
       pack_depthwise(phase, params, weight);
     } else {
-      pack_groups(phase, params, weight, workers);
+      pack_groups(phase, phase.panels, params, weight, workers);
     }
   }
-  folded.data = data;
+  copy.data = data;
+  pack_groups(packed->phases[0], copy, params, weight, workers);
+  packed->winograd_panels = needs_copy ? copy : packed->phases[0].panels;
+  folded.data = data + copy.floats();
   if (folded.floats() > 0) pack_folded(folded, params.in_channels, weight);
   return packed;
 }

@@ -43,7 +43,8 @@ struct PackedConv {
   bool depthwise = false;
   std::vector<ConvPhase> phases;
   std::span<const WinogradForm> winograd_forms;
-  Panels folded_panels;  // Empty, or with rows over [tap y][tap x][pixel y][pixel x][input channel].
+  Panels winograd_panels;  // The first phase's, or a float32 copy if those are bfloat16 and a form needs it.
+  Panels folded_panels;    // Empty, or with rows over [tap y][tap x][pixel y][pixel x][input channel].
   Block weights;
   Block zeros;  // Stands in for any pixel outside the image, and for an absent bias or residual.
 };

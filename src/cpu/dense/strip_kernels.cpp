@@ -33,6 +33,93 @@ HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
 #endif
 }
 
+// Highway 1.0.3 has no target with the bfloat16 instructions, and only emulates them.
+#if HWY_TARGET == HWY_AVX3
+/// Adds to each lane of `sum` the products of that lane's pairs of bfloat16.
+HWY_INLINE Floats add_pair_products(Floats a, Floats b, Floats sum) {
+  auto raw = sum.raw;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return Floats{raw};
+}
+
+HWY_INLINE Floats round_to_pairs(Floats first, Floats second) {
+  Floats pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(first.raw), "v"(second.raw));
+  return pairs;
+}
+
+HWY_NOINLINE void round_rows(const StripProduct& product, int64_t first_row, int64_t rows, float* rounded) {
+  const int64_t table_rows = product.block.table_rows();
+  const int64_t depth = product.depth;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t segment = 0; segment < product.segments; ++segment) {
+      const float* from = product.block.sources[(product.first_segment + segment) * table_rows + first_row + row] +
+                          product.source_offset;
+      float* to = rounded + row * product.rounded.stride + segment * depth;
+      int64_t left = 2 * depth;
+      for (; left >= 2 * kFloatLanes; left -= 2 * kFloatLanes, from += 2 * kFloatLanes, to += kFloatLanes) {
+        store(round_to_pairs(load(from), load(from + kFloatLanes)), to);
+      }
+      if (left == 0) continue;
+      const Floats second = left > kFloatLanes ? load_first(from + kFloatLanes, left - kFloatLanes) : splat(0);
+      store(round_to_pairs(load_first(from, left), second), to);
+    }
+  }
+}
+#endif
+
+struct Float32Factors {
+  static constexpr int64_t kValuesPerFloat = 1;
+
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return add_product(a, b, sum); }
+
+  /// The rows of one strip, as the inner loop reads them.
+  class Strip {
+   public:
+    HWY_INLINE Strip(const StripProduct& product, int64_t row, int64_t /*rows*/)
+        : product_(product),
+          table_rows_(product.block.table_rows()),
+          sources_(product.block.sources + product.first_segment * table_rows_ + row) {}
+
+    HWY_INLINE int64_t segments() const { return product_.segments; }
+    HWY_INLINE int64_t offset() const { return product_.source_offset; }
+    HWY_INLINE int64_t depth() const { return product_.depth; }
+    HWY_INLINE const float* row(int64_t segment, int index) const { return sources_[segment * table_rows_ + index]; }
+
+   private:
+    const StripProduct& product_;
+    int64_t table_rows_;
+    const float* const* sources_;
+  };
+};
+
+#if HWY_TARGET == HWY_AVX3
+struct Bfloat16Factors {
+  static constexpr int64_t kValuesPerFloat = 2;
+
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return add_pair_products(a, b, sum); }
+
+  class Strip {
+   public:
+    HWY_INLINE Strip(const StripProduct& product, int64_t row, int64_t rows)
+        : product_(product), first_(product.rounded.data + (product.rounded.keep ? row * product.rounded.stride : 0)) {
+      if (!product.rounded.ready) round_rows(product, row, rows, first_);
+    }
+
+    static HWY_INLINE int64_t segments() { return 1; }
+    static HWY_INLINE int64_t offset() { return 0; }
+    HWY_INLINE int64_t depth() const { return product_.segments * product_.depth; }
+    HWY_INLINE const float* row(int64_t /*segment*/, int index) const {
+      return first_ + index * product_.rounded.stride;
+    }
+
+   private:
+    const StripProduct& product_;
+    float* first_;
+  };
+};
+#endif
+
 HWY_NOINLINE void finish_columns(const StripProduct& product, int64_t row, int64_t first, int64_t count,
                                  const float* sums) {
   float* out = product.block.out[row] + first;
@@ -66,12 +153,15 @@ struct RegisterTile {
     BOXWRIGHT_UNROLL for (auto& row : sums) { BOXWRIGHT_UNROLL for (Floats& sum : row) sum = hn::Zero(FloatTag()); }
   }
 
+  template <class Factors>
   HWY_INLINE void add_outer_product(const float* const (&rows)[kRows], int64_t index, const float* weights) {
     Floats columns[kVectors];
     BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(weights + v * kFloatLanes);
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
       const Floats value = splat(rows[r][index]);
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = add_product(value, columns[v], sums[r][v]);
+      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Factors::multiply_add(value, columns[v], sums[r][v]);
+      }
 #if HWY_ARCH_ARM_A64
       asm volatile("" ::: "memory");  // GCC would hoist later loads over this row, and spill sums to make room.
 #endif
@@ -152,11 +242,11 @@ struct PrefetchStream {
   int64_t step;
 };
 
-template <int kRows, int kVectors>
+template <class Factors, int kRows, int kVectors>
 HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
   constexpr int64_t kWidth = kVectors * kFloatLanes;
-  const int64_t table_rows = product.block.table_rows();
-  const float* const* sources = product.block.sources + product.first_segment * table_rows + row;
+  const typename Factors::Strip strip(product, row, kRows);
+  const float* const* sources = product.block.sources + product.first_segment * product.block.table_rows() + row;
   const int64_t share = row / kStripRows * product.weights_per_strip;
   PrefetchStream next_sources(product.segments > 0 ? sources[0] + product.source_offset : product.weights,
                               product.next_sources);
@@ -168,31 +258,31 @@ HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
 
     RegisterTile<kRows, kVectors> tile;
     tile.clear();
-    for (int64_t segment = 0; segment < product.segments; ++segment) {
+    for (int64_t segment = 0; segment < strip.segments(); ++segment) {
       const float* rows[kRows];
-      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = sources[segment * table_rows + r];
-      int64_t index = product.source_offset;
-      const int64_t end = index + product.depth;
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = strip.row(segment, r);
+      int64_t index = strip.offset();
+      const int64_t end = index + strip.depth();
       for (; index + kDepthUnroll <= end; index += kDepthUnroll) {
         BOXWRIGHT_UNROLL for (int64_t i = 0; i < kPrefetchesPerRound; ++i) {
           next_weights.advance();
-          next_sources.advance();
+          BOXWRIGHT_UNROLL for (int64_t j = 0; j < Factors::kValuesPerFloat; ++j) next_sources.advance();
         }
         BOXWRIGHT_UNROLL for (int64_t i = 0; i < kDepthUnroll; ++i, weights += kWidth) {
-          tile.add_outer_product(rows, index + i, weights);
+          tile.template add_outer_product<Factors>(rows, index + i, weights);
         }
       }
       BOXWRIGHT_NO_UNROLL for (; index < end; ++index, weights += kWidth) {
-        tile.add_outer_product(rows, index, weights);
+        tile.template add_outer_product<Factors>(rows, index, weights);
       }
     }
     tile.finish(product, row, first, product.columns - panel * kWidth);
   }
 }
 
-template <int kRows, int kVectors>
+template <class Factors, int kRows, int kVectors>
 void multiply_strips(const StripProduct& product, int64_t first_row, int64_t strips) {
-  for (int64_t i = 0; i < strips; ++i) multiply_strip<kRows, kVectors>(product, first_row + i * kRows);
+  for (int64_t i = 0; i < strips; ++i) multiply_strip<Factors, kRows, kVectors>(product, first_row + i * kRows);
 }
 
 template <int kRows, int kVectors, bool kPartial>
@@ -234,19 +324,21 @@ void depthwise_strips(const StripProduct& product, int64_t first_row, int64_t st
   }
 }
 
-template <int kRows, int... kVectors>
+template <class Factors, int kRows, int... kVectors>
 constexpr void list_kernels(StripKernels& kernels, std::integer_sequence<int, kVectors...>) {
-  ((kernels.multiply[kVectors][kRows - 1] = &multiply_strips<kRows, kVectors + 1>), ...);
+  ((kernels.multiply[kVectors][kRows - 1] = &multiply_strips<Factors, kRows, kVectors + 1>), ...);
   kernels.depthwise[kRows - 1] = &depthwise_strips<kRows>;
-  if constexpr (kRows > 1) list_kernels<kRows - 1>(kernels, std::integer_sequence<int, kVectors...>());
+  if constexpr (kRows > 1) list_kernels<Factors, kRows - 1>(kernels, std::integer_sequence<int, kVectors...>());
 }
 
+template <class Factors>
 constexpr StripKernels make_kernels() {
   StripKernels kernels{.lanes = kFloatLanes,
                        .panel_width = kPanelVectors * kFloatLanes,
                        .depth_per_prefetch = kDepthUnroll / kPrefetchesPerRound,
+                       .values_per_float = Factors::kValuesPerFloat,
                        .finish_row = &finish_row};
-  list_kernels<kStripRows>(kernels, std::make_integer_sequence<int, kPanelVectors>());
+  list_kernels<Factors, kStripRows>(kernels, std::make_integer_sequence<int, kPanelVectors>());
   return kernels;
 }
 
@@ -254,7 +346,10 @@ constexpr StripKernels make_kernels() {
 }  // namespace boxwright::cpu::HWY_NAMESPACE::dense
 
 namespace boxwright::cpu::HWY_NAMESPACE {
-constexpr StripKernels kStripKernels = dense::make_kernels();
+constexpr StripKernels kStripKernels = dense::make_kernels<dense::Float32Factors>();
+#if HWY_TARGET == HWY_AVX3
+constexpr StripKernels kBfloat16StripKernels = dense::make_kernels<dense::Bfloat16Factors>();
+#endif
 }  // namespace boxwright::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -262,6 +357,15 @@ HWY_AFTER_NAMESPACE();
 namespace boxwright::cpu {
 
 const StripKernels& strip_kernels() { return *BOXWRIGHT_DISPATCH(kStripKernels); }
+
+const StripKernels& bfloat16_strip_kernels([[maybe_unused]] int64_t segment_length) {
+#if defined(__x86_64__)
+  // Intel's CPUs from Sapphire Rapids on have the instructions too, but multiply faster in float32.
+  const bool faster = active_isa() == Isa::avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+  if (faster && segment_length >= kLineFloats && segment_length % 2 == 0) return N_AVX3::kBfloat16StripKernels;
+#endif
+  return strip_kernels();
+}
 
 }  // namespace boxwright::cpu
 #endif

@@ -2,6 +2,9 @@
 //
 // Rows are reached through pointers, so one kernel serves matrices, convolution windows and scattered pixels. No sum
 // depends on which strip or which call holds it, so callers may cut rows and columns to suit the thread count.
+//
+// The bfloat16 kernels round their sources as they read them, and still sum in float32. Each float of their weights
+// holds two bfloat16 values that are neighbours in the depth, and every depth counts those pairs.
 #pragma once
 
 #include <array>
@@ -37,6 +40,14 @@ struct Prefetch {
   int64_t step = 0;      // In bytes; `StripKernels::depth_per_prefetch` gives the pace.
 };
 
+/// Where the bfloat16 kernels keep the rounded sources, with the segments of a row end to end.
+struct RoundedRows {
+  float* data = nullptr;
+  int64_t stride = 0;  // At least one vector more than a row.
+  bool ready = false;  // An earlier product left them there.
+  bool keep = false;   // For a later product. Otherwise each strip overwrites the one before.
+};
+
 /// out[row, column] = the sum over segments and depth of source[segment][row][depth] * weights[segment, depth, column].
 /// Depthwise, `depth` is unused and each column reads its own element of the source.
 struct StripProduct {
@@ -45,6 +56,7 @@ struct StripProduct {
   int64_t segments = 0;
   int64_t source_offset = 0;
   int64_t depth = 0;  // Of one segment.
+  RoundedRows rounded;
 
   const float* weights = nullptr;
   int64_t panel_stride = 0;
@@ -70,6 +82,7 @@ struct StripKernels {
   int64_t lanes = 0;
   int64_t panel_width = 0;  // The columns of the register tile.
   int64_t depth_per_prefetch = 0;
+  int64_t values_per_float = 1;  // Of the weights: 2 for bfloat16.
 
   /// Indexed by the vectors in a row of the panel, less one.
   std::array<Family, kMaxPanelVectors> multiply{};
@@ -91,5 +104,9 @@ inline void run_strips(const StripKernels::Family& family, const StripProduct& p
 
 /// Those of the active instruction set.
 const StripKernels& strip_kernels();
+
+/// For a layer whose factors may be rounded to bfloat16: such kernels if they are faster on this CPU and on segments
+/// of this length, and otherwise the float32 ones.
+const StripKernels& bfloat16_strip_kernels(int64_t segment_length);
 
 }  // namespace boxwright::cpu

@@ -30,7 +30,7 @@ constexpr int64_t kMinBlockTiles = 18;
 constexpr int64_t kBlockTiles = 48;
 
 const Panels& taps_for(const PackedConv& packed, const WinogradForm& form) {
-  return form.folded ? packed.folded_panels : packed.phases[0].panels;
+  return form.folded ? packed.folded_panels : packed.winograd_panels;
 }
 
 int64_t channels_of(const Panels& taps, const WinogradForm& form) { return taps.depth / (form.taps * form.taps); }
@@ -194,7 +194,15 @@ double count_tiles(const PackedConv& packed, std::span<const ConvImage> images, 
   return static_cast<double>(CellGrid(packed.params, images, {0, side}, {0, side}).count());
 }
 
-/// In multiply-adds of the strip kernels.
+/// In float32 multiply-adds of the strip kernels. A pair of bfloat16 ones takes as long.
+double direct_cost(const PackedConv& packed, std::span<const ConvImage> images) {
+  constexpr int64_t kRoundingOfAPair = 16;
+  const Panels& panels = packed.phases[0].panels;
+  const int64_t rounding = panels.is_bfloat16() ? kRoundingOfAPair * panels.depth : 0;
+  return count_tiles(packed, images, 1) * static_cast<double>(panels.floats() + rounding);
+}
+
+/// In the same unit.
 double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images) {
   // To transform one float of a tile takes some arithmetic, and a wait for memory as long as one vector instruction.
   constexpr double kTransformArithmetic = 8;
@@ -210,7 +218,9 @@ double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<con
   const double tiles = std::max(count_tiles(packed, images, form.outputs), kLeastTiles);
   const double point_cost = tiles * (inputs * outputs + transform * (inputs + outputs)) +
                             kWeightTransformShare * transform * inputs * outputs;
-  return static_cast<double>(form.points()) * point_cost + kErrorPrice * std::max(form.error * form.error - 1, 0.0);
+  // Every form's error is far below that of bfloat16.
+  const double excess_error = packed.params.bfloat16 ? 0 : std::max(form.error * form.error - 1, 0.0);
+  return static_cast<double>(form.points()) * point_cost + kErrorPrice * excess_error;
 }
 
 }  // namespace
@@ -236,7 +246,7 @@ const WinogradForm* choose_winograd_form(const PackedConv& packed, std::span<con
   double least = 0;
   for (const WinogradForm& form : packed.winograd_forms) {
     if (!winograd_applies(packed, form)) continue;
-    if (!best) least = count_tiles(packed, images, 1) * static_cast<double>(packed.phases[0].panels.floats());
+    if (!best) least = direct_cost(packed, images);
     if (const double cost = cost_of(packed, form, images); cost < least) {
       best = &form;
       least = cost;

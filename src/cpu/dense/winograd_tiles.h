@@ -10,9 +10,6 @@
 
 namespace boxwright::cpu {
 
-/// Rounds a stride up to an odd number of cache lines, or what lies that far apart would fall into a few cache sets.
-constexpr int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
-
 /// One matrix for each point, with a row for each tile.
 struct PointMatrices {
   PointMatrices(int64_t tiles, int64_t channels)

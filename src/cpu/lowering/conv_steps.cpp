@@ -39,13 +39,14 @@ ConvParams conv_params(const Node& node) {
           .y = axis(0),
           .x = axis(1),
           .groups = attributes.integer("groups"),
-          .transposed = transposed};
+          .transposed = transposed,
+          .bfloat16 = attributes.flag("bfloat16")};
 }
 
 std::string layout_of(const ConvParams& params) {
   const auto axis = [](const ConvAxis& a) { return Ints{a.stride, a.padding, a.dilation, a.output_padding}; };
   return join_text(params.transposed ? "conv_transpose " : "conv ", params.groups, axis(params.y), axis(params.x),
-                   name_of(active_isa()));
+                   name_of(active_isa()), params.bfloat16 ? " bfloat16" : "");
 }
 
 bool is_same_layer(const Node& a, const Node& b) {
@@ -152,9 +153,10 @@ void record(Frame& frame, const Convolution& layer, const PackedConv& packed, Co
   for (ConvImage& image : dense) image.wanted = nullptr;
   record->flops += 2 * multiply_adds(packed, {}, dense);
   record->executed_flops += 2 * multiply_adds(packed, algorithm, images);
-  record->detail += join_text(record->detail.empty() ? "" : ", ", algorithm.name, layer.wanted ? " sparse " : " ",
-                              layer.geometry(), " on ", images[0].n, "x", images[0].h, "x", images[0].w,
-                              images.size() > 1 ? join_text(" and ", images.size() - 1, " more") : "");
+  record->detail +=
+      join_text(record->detail.empty() ? "" : ", ", algorithm.name, algorithm.bfloat16 ? " bfloat16" : "",
+                layer.wanted ? " sparse " : " ", layer.geometry(), " on ", images[0].n, "x", images[0].h, "x",
+                images[0].w, images.size() > 1 ? join_text(" and ", images.size() - 1, " more") : "");
 }
 
 void run_pool(Frame& frame, const std::vector<Convolution>& layers) {

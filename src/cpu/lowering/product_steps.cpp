@@ -7,10 +7,10 @@
 namespace boxwright::cpu {
 namespace {
 
-void record_product(Frame& frame, const MatmulShape& shape) {
+void record_product(Frame& frame, const MatmulShape& shape, bool bfloat16 = false) {
   StepRecord* record = frame.record();
   if (!record) return;
-  record->detail = join_text(shape.batch * shape.m, "x", shape.k, "x", shape.n);
+  record->detail = join_text(bfloat16 ? "bfloat16 " : "", shape.batch * shape.m, "x", shape.k, "x", shape.n);
   record->flops = record->executed_flops =
       2 * static_cast<double>(shape.batch * shape.m * shape.n) * static_cast<double>(shape.k);
 }
@@ -23,15 +23,18 @@ AttentionBias bias_of(const Operand& bias, Frame& frame) {
 }  // namespace
 
 Run lower_linear(Site& site) {
-  const auto pack = [](const Tensor& weight, Workers& workers) {
+  const bool bfloat16 = site.attributes.flag("bfloat16");
+  const auto pack = [bfloat16](const Tensor& weight, Workers& workers) {
     const int64_t depth = weight.shape[1];
-    return pack_matrix(static_cast<const float*>(weight.data), depth, weight.shape[0], 1, depth, workers);
+    return pack_matrix(static_cast<const float*>(weight.data), depth, weight.shape[0], 1, depth, workers, bfloat16);
   };
-  const std::string layout = join_text("matrix ", name_of(active_isa()));
+  const std::string layout = join_text("matrix ", name_of(active_isa()), bfloat16 ? " bfloat16" : "");
   return [layer = Layer(site), weight = site.packed_input(1, pack, layout)](Frame& frame) {
-    matmul(layer.x.data(frame), *static_cast<const PackedMatrix*>(weight(frame).get()), layer.out.data(frame),
-           layer.x.rows(frame), layer.epilogue(frame), frame.workers(), layer.residual_data(frame));
-    record_product(frame, {1, layer.x.rows(frame), layer.x.last_size(frame), layer.out.last_size(frame)});
+    const auto packed = std::static_pointer_cast<const PackedMatrix>(weight(frame));
+    matmul(layer.x.data(frame), *packed, layer.out.data(frame), layer.x.rows(frame), layer.epilogue(frame),
+           frame.workers(), layer.residual_data(frame));
+    record_product(frame, {1, layer.x.rows(frame), layer.x.last_size(frame), layer.out.last_size(frame)},
+                   multiplies_in_bfloat16(*packed));
   };
 }
 

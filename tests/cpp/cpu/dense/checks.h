@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "cpu/dense/epilogue.h"
+#include "ir/half.h"
 #include "runtime/memory.h"
 #include "support/random.h"
 
@@ -75,6 +76,11 @@ struct ExactSum {
     if (!std::isfinite(magnitude)) magnitude = std::abs(value);  // An infinity that was clamped.
   }
 };
+
+/// The term that a kernel adds for two factors.
+inline double product_of(float a, float b, bool bfloat16) {
+  return bfloat16 ? double{rounded_to(DType::bf16, a)} * rounded_to(DType::bf16, b) : double{a} * b;
+}
 
 /// Relative to the magnitude of a sum.
 constexpr double kSumTolerance = 1e-6;

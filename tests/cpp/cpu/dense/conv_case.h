@@ -53,14 +53,18 @@ class ConvCase {
     return take_outputs();
   }
 
-  std::vector<ExactSum> expected() const {
+  /// Of the direct algorithm.
+  bool rounds_factors() const { return cpu::all_algorithms(*packed)[0].bfloat16; }
+
+  std::vector<ExactSum> expected(bool bfloat16 = false) const {
     std::vector<ExactSum> sums;
     for (const cpu::ConvImage& image : images) {
       const int64_t height = params.output_height(image.h);
       const int64_t width = params.output_width(image.w);
       for (int64_t pixel = 0; pixel < image.n * height * width; ++pixel) {
         for (int64_t channel = 0; channel < params.out_channels; ++channel) {
-          sums.push_back(window_sum(image, pixel / width / height, pixel / width % height, pixel % width, channel));
+          sums.push_back(
+              window_sum(image, pixel / width / height, pixel / width % height, pixel % width, channel, bfloat16));
           sums.back().finish(epilogue, channel, image.residual, pixel * params.out_channels + channel);
         }
       }
@@ -93,7 +97,8 @@ class ConvCase {
     return input >= 0 && input < size ? input : -1;
   }
 
-  ExactSum window_sum(const cpu::ConvImage& image, int64_t item, int64_t row, int64_t column, int64_t channel) const {
+  ExactSum window_sum(const cpu::ConvImage& image, int64_t item, int64_t row, int64_t column, int64_t channel,
+                      bool bfloat16) const {
     const int64_t inputs = params.in_channels / params.groups;
     const int64_t outputs = params.out_channels / params.groups;
     const int64_t first_input = channel / outputs * inputs;
@@ -107,7 +112,7 @@ class ConvCase {
       const int64_t x = source(params.x, column, tap % params.x.kernel, image.w);
       if (y < 0 || x < 0) continue;
       const float* pixel = image.input + ((item * image.h + y) * image.w + x) * params.in_channels + first_input;
-      for (int64_t i = 0; i < inputs; ++i) sum.add(double{pixel[i]} * filter[i * filter_stride + tap]);
+      for (int64_t i = 0; i < inputs; ++i) sum.add(product_of(pixel[i], filter[i * filter_stride + tap], bfloat16));
     }
     return sum;
   }

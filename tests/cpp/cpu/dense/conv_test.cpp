@@ -27,7 +27,8 @@ void check_random_geometry(ConvParams params, Random& random, Workers& workers) 
   }
   if (cpu::cheapest_algorithm(*layer.packed, layer.images).name.starts_with("winograd"))
     return;  // It has its own tests.
-  EXPECT_TRUE(matches(layer.run(workers), layer.expected(), kSumTolerance)) << layer.description();
+  EXPECT_TRUE(matches(layer.run(workers), layer.expected(layer.rounds_factors()), kSumTolerance))
+      << layer.description();
 }
 
 TEST_P(ConvTest, PlainLayersMatchTheReference) {
@@ -62,6 +63,51 @@ TEST_P(ConvTest, TransposedLayersMatchTheReference) {
         {.in_channels = random.pick({1, 3, 17}), .out_channels = random.pick({1, 16, 27}), .transposed = true}, random,
         workers);
   }
+}
+
+TEST_P(ConvTest, Bfloat16LayersMatchTheReference) {
+  for (int i = 0; i < 120; ++i) {
+    const int64_t groups = random.pick({1, 1, 3});
+    check_random_geometry({.in_channels = groups * random.pick({1, 14, 16, 17, 18, 32, 50, 70}),
+                           .out_channels = groups * random.pick({1, 16, 27, 83}),
+                           .groups = groups,
+                           .transposed = i % 4 == 0,
+                           .bfloat16 = true},
+                          random, workers);
+  }
+}
+
+TEST_P(ConvTest, EveryAlgorithmOfABfloat16LayerIsRightOnAnyThreadCount) {
+  Workers one(1);
+  Workers many(9);
+  for (ConvParams params : {ConvParams{1100, 150, {1, 2}, {1, 2}}, ConvParams{130, 70, {3, 1, 1}, {3, 1, 1}},
+                            ConvParams{40, 200, {3, 2, 1}, {3, 2, 1}}, ConvParams{96, 140, {3}, {3}, 2}}) {
+    params.bfloat16 = true;
+    ConvCase layer(params, random, workers);
+    layer.add_images(1, 11, 15);
+    for (const cpu::ConvAlgorithm algorithm : cpu::all_algorithms(*layer.packed)) {
+      SCOPED_TRACE(join_text(algorithm.name, " on ", layer.description()));
+      cpu::conv(*layer.packed, algorithm, layer.images, layer.epilogue, one);
+      const std::vector<float> result = layer.take_outputs();
+      const double whole_window = algorithm.form ? 9.0 * static_cast<double>(params.in_channels) / 4 : 0;
+      EXPECT_TRUE(
+          matches(result, layer.expected(algorithm.bfloat16), algorithm.form ? 1e-5 : kSumTolerance, whole_window));
+      cpu::conv(*layer.packed, algorithm, layer.images, layer.epilogue, many);
+      EXPECT_TRUE(same_bits(layer.take_outputs(), result));
+    }
+  }
+}
+
+TEST_P(ConvTest, OnlyBfloat16LayersRoundTheirFactors) {
+#if defined(__x86_64__)
+  const bool has_kernels =
+      GetParam() == cpu::Isa::avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  const bool has_kernels = false;
+#endif
+  EXPECT_EQ(ConvCase({.in_channels = 64, .out_channels = 64, .bfloat16 = true}, random, workers).rounds_factors(),
+            has_kernels);
+  EXPECT_FALSE(ConvCase({.in_channels = 64, .out_channels = 64}, random, workers).rounds_factors());
 }
 
 TEST_P(ConvTest, LayersOfManyTasksMatchTheReferenceOnAnyThreadCount) {

@@ -23,12 +23,19 @@ class Product {
         epilogue_(random_epilogue(random, bias_.data())) {}
 
   /// Reads the right operand as [n, k] if `transposed`.
-  std::vector<float> run_packed(bool transposed, Workers& workers) const {
+  std::shared_ptr<const cpu::PackedMatrix> pack(bool transposed, Workers& workers, bool bfloat16 = false) const {
+    return cpu::pack_matrix(b_.data(), shape_.k, shape_.n, transposed ? 1 : shape_.n, transposed ? shape_.k : 1,
+                            workers, bfloat16);
+  }
+
+  std::vector<float> run(const cpu::PackedMatrix& packed, Workers& workers) const {
     const FencedFloats out(FencedFloats::unwritten(size()));
-    const auto packed =
-        cpu::pack_matrix(b_.data(), shape_.k, shape_.n, transposed ? 1 : shape_.n, transposed ? shape_.k : 1, workers);
-    cpu::matmul(a_.data(), *packed, out.data(), shape_.m, epilogue_, workers, residual_);
+    cpu::matmul(a_.data(), packed, out.data(), shape_.m, epilogue_, workers, residual_);
     return out.values();
+  }
+
+  std::vector<float> run_packed(bool transposed, Workers& workers) const {
+    return run(*pack(transposed, workers), workers);
   }
 
   std::vector<float> run_batched(Workers& workers) const {
@@ -37,14 +44,17 @@ class Product {
     return out.values();
   }
 
-  ::testing::AssertionResult is(const std::vector<float>& result, bool transposed = false) const {
+  ::testing::AssertionResult is(const std::vector<float>& result, bool transposed = false,
+                                bool bfloat16 = false) const {
     const auto [batch, m, k, n] = shape_;
     std::vector<ExactSum> sums(size());
     for (int64_t index = 0; index < size(); ++index) {
       const int64_t column = index % n;
       const float* a = a_.data() + index / n * k;
       const float* b = b_.data() + index / n / m * k * n;
-      for (int64_t i = 0; i < k; ++i) sums[index].add(double{a[i]} * b[transposed ? column * k + i : i * n + column]);
+      for (int64_t i = 0; i < k; ++i) {
+        sums[index].add(product_of(a[i], b[transposed ? column * k + i : i * n + column], bfloat16));
+      }
       sums[index].finish(epilogue_, column, residual_, index);
     }
     return matches(result, sums, kSumTolerance) << join_text(" in ", batch, " of ", m, "x", k, "x", n);
@@ -78,6 +88,22 @@ TEST_P(MatmulTest, PackedProductsMatchTheReference) {
     const Product product(random_shape(1, random), random, random.pick({0, 0, 2}));
     const bool transposed = random.coin();
     EXPECT_TRUE(product.is(product.run_packed(transposed, workers), transposed));
+  }
+}
+
+TEST_P(MatmulTest, Bfloat16ProductsMatchTheReferenceOnAnyThreadCount) {
+  Workers many(9);
+  std::vector<MatmulShape> shapes{{1, 401, 70, 150}, {1, 15, 8400, 90}, {1, 1, 600, 2001}};
+  for (int i = 0; i < 60; ++i) {
+    shapes.push_back({1, random.integer(0, 20), random.pick({0, 2, 16, 22, 33, 64, 90, 1030}), random.integer(0, 140)});
+  }
+  for (const MatmulShape& shape : shapes) {
+    const Product product(shape, random, random.pick({0, 0, 2}));
+    const bool transposed = random.coin();
+    const auto packed = product.pack(transposed, workers, true);
+    const std::vector<float> result = product.run(*packed, workers);
+    EXPECT_TRUE(product.is(result, transposed, cpu::multiplies_in_bfloat16(*packed)));
+    EXPECT_TRUE(same_bits(product.run(*packed, many), result));
   }
 }
 

@@ -67,7 +67,7 @@ TEST_P(PartialConvTest, AChainGivesTheBitsOfItsLayersInTurn) {
   for (const int64_t side : {0, 1, 9, 101, 150}) {
     const int64_t stride = side == 150 ? 2 : 1;
     ConvCase first({20, 20, {3, stride, 1}, {3, stride, 1}, 20}, random, workers);
-    ConvCase second({20, 37, {}, {}}, random, workers);
+    ConvCase second({.in_channels = 20, .out_channels = 37, .bfloat16 = side > 101}, random, workers);
     ConvCase third({37, 20, {}, {}}, random, workers);
     first.add_images(1, side, side);
     const int64_t h = first.params.output_height(side);
