@@ -13,6 +13,7 @@ from boxwright._capture.ops import Ops
 from boxwright._capture.session import Session
 
 _Key = torch._C.DispatchKey
+_aten = torch.ops.aten
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _PADDING_OPS = {"reflect": "reflection_pad", "replicate": "replication_pad"}
 
@@ -41,11 +42,14 @@ def _called_under_autocast() -> bool:
         return torch.is_autocast_enabled("cpu")
 
 
-def _pads_in_float32(tensor: torch.Tensor, amounts: list[int], mode: str = "constant", *_value: object) -> bool:
-    """`pad` has a rule of its own, so the op that autocast would act on is never called."""
-    if tensor.dtype not in (torch.float16, torch.bfloat16) or mode not in _PADDING_OPS or len(amounts) not in (2, 4, 6):
+def _runs_in_float32(op: Any, args: tuple[Any, ...]) -> bool:
+    """These have a rule of their own, so the op that autocast would act on is never called."""
+    if op is not _aten.pad.default:
+        return op is _aten.nll_loss_nd.default
+    amounts, mode = len(args[1]), args[2] if len(args) > 2 else "constant"
+    if mode not in _PADDING_OPS or amounts not in (2, 4, 6):
         return False
-    return _has_kernel(f"aten::{_PADDING_OPS[mode]}{len(amounts) // 2}d", _Key.AutocastCPU)
+    return _has_kernel(f"aten::{_PADDING_OPS[mode]}{amounts // 2}d", _Key.AutocastCPU)
 
 
 class AutocastOps(Ops):
@@ -55,17 +59,22 @@ class AutocastOps(Ops):
         super().__init__(session)
         self._casts_are_done = False
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def _record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._casts_are_done:
-            return super().__torch_dispatch__(op, types, args, kwargs)
+            return super()._record(op, args, kwargs)
         if _leaves_casts_to_its_parts(op) and _called_under_autocast():
-            if op is torch.ops.aten.pad.default and _pads_in_float32(*args):
-                wide = super().__torch_dispatch__(torch.ops.aten.to.dtype, types, (args[0], torch.float32))
-                args = (wide, *args[1:])
+            if _runs_in_float32(op, args):
+                args = tuple(map(self._widened, args))
+            # Whether einsum has a product to cast depends on how PyTorch, not its rule, takes it apart.
+            record = self._decompose if op is _aten.einsum.default else super()._record
             with torch._C._SetExcludeDispatchKeyGuard(_Key.AutocastCPU, False):
-                return super().__torch_dispatch__(op, types, args, kwargs)
+                return record(op, args, kwargs)
         self._casts_are_done = True
         try:
-            return super().__torch_dispatch__(op, types, args, kwargs)
+            return super()._record(op, args, kwargs)
         finally:
             self._casts_are_done = False
+
+    def _widened(self, value: Any) -> Any:
+        is_half = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+        return super()._record(_aten.to.dtype, (value, torch.float32), {}) if is_half else value

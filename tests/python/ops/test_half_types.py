@@ -1,6 +1,9 @@
 """float16 and bfloat16: where values are rounded, where they are not, and what autocast does during a capture."""
 
+import functools
 import math
+import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -120,6 +123,9 @@ UNDER_AUTOCAST = {
     "products": lambda x, w: (x @ w, F.linear(x, w, w[0]), torch.addmm(w[0], x, w), torch.bmm(x[None], w[None])),
     "promotion": lambda x, w: (x @ w + x, torch.cat([x @ w, x]), (x @ w).softmax(1), (x @ w).prod(1)),
     "composite": lambda x, w: (torch.einsum("ij,jk->ik", x, w), torch.tensordot(x, w, 1), torch.inner(x, w)),
+    "no_product": lambda x, _: (torch.einsum("ij,ij->ij", x, x), torch.einsum("ij->j", x), torch.outer(x[0], x[1])),
+    "loss": lambda x, w: F.nll_loss(x @ w, x.argmax(1), reduction="none"),
+    "attention": lambda x, w: F.scaled_dot_product_attention(x[None, None], w[None, None], w[None, None]),
     "padding": lambda x, w: [F.pad(x @ w, (1, 1), mode) for mode in ("constant", "reflect", "replicate")],
     "norms": lambda x, w: (F.layer_norm(x @ w, [4], w[0], w[1]), F.group_norm((x @ w)[..., None], 1, w[0], w[1])),
     "nested": without_autocast,
@@ -132,7 +138,7 @@ UNDER_AUTOCAST = {
 def test_autocast_gives_eagers_dtypes(dtype, name):
     x, w = torch.randn(5, 4), torch.randn(4, 4) / 2
     with torch.autocast("cpu", dtype):
-        check(UNDER_AUTOCAST[name], (x, w), tolerance=2 * rounding(dtype))
+        check(UNDER_AUTOCAST[name], (x, w), (torch.randn(7, 4), w), tolerance=2 * rounding(dtype))
 
 
 def test_autocast_inside_the_model(dtype):
@@ -162,3 +168,33 @@ def test_autocasts_cache_is_not_shared_with_eager(dtype, cache_inside):
     with torch.autocast("cpu", dtype):
         assert_same(fast(x), layer(x), rounding(dtype))
     assert compilations(fast) == 1
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, functools.partial(nn.Conv2d, kernel_size=1)], ids=["linear", "conv"])
+def test_a_layer_keeps_float32_weights_for_its_use_outside_autocast(dtype, kind):
+    layer, x = kind(32, 32), torch.randn(32, 3, 32)
+
+    def function(x):
+        with torch.autocast("cpu", dtype):
+            low = layer(x)
+        return low, layer(x)
+
+    with torch.no_grad():
+        found, expected = boxwright.compile(function, strict=True)(x), function(x)
+    assert_same(found[0], expected[0], rounding(dtype))
+    assert_same(found[1], expected[1])
+
+
+def test_which_layers_multiply_in_bfloat16(dtype):
+    model = nn.Sequential(nn.Conv2d(32, 64, 1), nn.Conv2d(64, 64, 3), nn.ConvTranspose2d(64, 8, 2, 2), nn.Linear(60, 5))
+    x = torch.randn(1, 32, 32, 32)
+    with torch.no_grad(), torch.autocast("cpu", dtype):
+        one, three = (boxwright.compile(model, strict=True, options={"threads": count}) for count in (1, 3))
+        assert_same(one(x), three(x), tolerance=0)
+        kernels = boxwright.profile(one, x).kernels
+    cpu = Path("/proc/cpuinfo").read_text()
+    has_kernels = (
+        "avx512_bf16" in cpu and "AuthenticAMD" in cpu and os.getenv("BOXWRIGHT_MAX_ISA", "avx512") == "avx512"
+    )
+    rounds = has_kernels and dtype == torch.bfloat16
+    assert ["bfloat16" in k.detail for k in kernels if k.name != "loop"] == [rounds, False, rounds, rounds]
