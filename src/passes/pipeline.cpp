@@ -37,6 +37,7 @@ constexpr auto kPipeline = std::to_array<Pass>({
     // After epilogues: an activation between two convolutions would end the chain.
     {"sparsify_convolutions", sparsify_convolutions},
     {"limit_nms", limit_nms},
+    {"limit_sorts", limit_sorts},
     // A head that is shared by several levels has been folded once for each.
     {"merge_common_nodes", merge_common_nodes},
     // Last: it tells a shared weight by its being one value.

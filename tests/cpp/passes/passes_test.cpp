@@ -182,6 +182,23 @@ TEST(Nms, RunsOnIfTheWholeCountIsRead) {
     return %top, %count)");
 }
 
+TEST(Sorts, StopAtACutThatEveryReaderMakes) {
+  const std::string sorted = R"(
+    %values, %order = top_k(%x) {k=4, largest=1}
+    %best = slice(%values) {axis=1, start=0, step=1, size=2}
+  )";
+  const auto with_cut = [&](const std::string& cut) {
+    return sorted + "%first = slice(%order) {" + cut + "}\nreturn %best, %first";
+  };
+  expect_rewrite(limit_sorts, kMatrix, with_cut("axis=1, start=0, step=1, size=2"),
+                 "%best, %first = top_k(%x) {k=2, largest=1}\nreturn %best, %first");
+  for (const char* other : {"axis=1, start=0, step=1, size=3", "axis=1, start=1, step=1, size=2",
+                            "axis=1, start=0, step=2, size=2", "axis=0, start=0, step=1, size=2"}) {
+    expect_kept(limit_sorts, kMatrix, with_cut(other));
+  }
+  expect_kept(limit_sorts, kMatrix, sorted + "return %best, %order");
+}
+
 TEST(Gathers, GoAheadOfAUnaryOpThatNothingElseReads) {
   const std::string start = kMatrix + "%i = iota() {size=2}\n";
   const std::string gathered = "%e = exp(%x)\n%y = gather(%e, %i) {from_end=0}\nreturn %y";

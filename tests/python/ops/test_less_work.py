@@ -103,6 +103,17 @@ def test_comparing_logits_keeps_what_comparing_scores_keeps(threshold):
     )
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_sort_that_is_cut_short(dim):
+    def best(x, count):
+        values, order = x.sort(dim=dim, descending=True, stable=True)
+        kept = min(count.item(), x.shape[dim])
+        return values.narrow(dim, 0, kept), order.narrow(dim, 0, kept)
+
+    cases = (((90, 300), 5), ((3, 2), 5), ((4, 4), 0), ((0, 0), 1))
+    check(best, *((torch.randn(shape).round(), torch.tensor(count)) for shape, count in cases))
+
+
 def test_a_head_runs_once_over_all_levels():
     head = tower()
     levels = [torch.randn(2, 32, side, side + 1) for side in (17, 9, 1)]
