@@ -1,5 +1,6 @@
-"""Other architectures of detectron2's zoo, and users' own code. The networks are narrow, to be quick."""
+"""Other architectures of detectron2's zoo, and users' own code. Most of the networks are narrow, to be quick."""
 
+import dataclasses
 from unittest import mock
 
 import pytest
@@ -8,11 +9,11 @@ from detectron2.modeling import GeneralizedRCNN
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.roi_heads import fast_rcnn
 from detectron2.structures import Boxes, Instances
-from zoo import assert_agrees, narrow_detector, picture
+from zoo import assert_agrees, detector, narrow_detector, picture
 
 import boxwright
 from support import assert_same, compilations, counting_programs, dynamo_graphs, ops_run_by_pytorch, through_dynamo
-from tools.matching import all_hold, compare, compare_instances
+from tools.matching import Recall, all_hold, compare, compare_instances, from_instances, recall
 
 VARIANTS = {
     "C4": ("COCO-InstanceSegmentation/mask_rcnn_R_50_C4_1x.yaml", {}),
@@ -49,6 +50,25 @@ def test_a_head_that_takes_its_norms_in_turn():
     fast = boxwright.compile(model, strict=True)
     assert_agrees(model, fast, *([picture(index)] for index in range(3)))
     assert compilations(fast) == 1
+
+
+@pytest.mark.parametrize("name", ["retinanet", "mask_rcnn"])
+def test_bfloat16_autocast(name):
+    model = detector(name)
+    fast = boxwright.compile(model, strict=True)
+
+    def detections(detect, index, autocast):
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            return from_instances(detect([picture(index)])[0]["instances"])
+
+    counts = torch.zeros(3, dtype=torch.int64)
+    for index in range(5):
+        eager, found = detections(model, index, True), detections(fast, index, True)
+        assert {key: field.dtype for key, field in found.items()} == {key: field.dtype for key, field in eager.items()}
+        counts += torch.tensor(dataclasses.astuple(recall(detections(model, index, False), eager, found)))
+    total = Recall(*counts.tolist())
+    assert total.holds()
+    assert total.missed < total.expected / 2
 
 
 def test_a_proposal_network():
