@@ -109,4 +109,13 @@ double interpolate(double y, double x, Plane size, Pixel pixel) {
   return sum;
 }
 
+/// Interpolates pixel(y, x) at a point, with zeros around the image.
+template <class Pixel>
+double interpolate_among_zeros(double y, double x, Plane size, Pixel pixel) {
+  const auto framed = [&](int64_t row, int64_t column) {
+    return row >= 1 && row <= size.h && column >= 1 && column <= size.w ? pixel(row - 1, column - 1) : 0;
+  };
+  return interpolate(y + 1, x + 1, {size.h + 2, size.w + 2}, framed);
+}
+
 }  // namespace boxwright::cpu::checks

@@ -68,6 +68,22 @@ TEST_P(RoiAlignKernel, MatchesReferenceOnSeveralLevels) {
   }
 }
 
+TEST_P(RoiAlignKernel, PositionSensitiveBinsReadTheirOwnChannels) {
+  constexpr int64_t kBins = 6;
+  for (const int64_t width : {1, 19}) {
+    const std::vector<float> map = random.reals(2 * 5 * 7 * kBins * width);
+    const std::array<FeatureLevel, 1> levels{{{map.data(), {5, 7}, 0.5}}};
+    const RoiAlign align{levels, 2, kBins * width, {2, 3}, random.pick({-1, 2}), true, true};
+    const std::array<float, 5> roi{1, 0.7f, -2.1f, 15.3f, 8.2f};
+    std::vector<double> expected(align.channels);
+    for (int64_t c = 0; c < align.channels; ++c) {
+      expected[c] = reference_bin(align, levels[0], roi.data(), {c / width / 3, c / width % 3}, c);
+    }
+    const auto run = [&](float* out, Workers& team) { roi_align(align, roi.data(), nullptr, 1, out, team); };
+    EXPECT_TRUE(matches(output_of(align.channels, workers, run), expected, 1e-5));
+  }
+}
+
 /// Pools one RoI into 1x2 bins, from a batch of two 4x4 images whose pixels hold their column.
 std::vector<float> pool_ramp(std::array<float, 5> roi, int64_t ratio, bool aligned, Workers& workers) {
   std::vector<float> ramp(32);
