@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import boxwright
-from support import assert_same, compilations, steps_of
+from support import assert_same, compilations
 from tools import detr, workload
 from tools.matching import compare
 

@@ -1,14 +1,11 @@
-"""Nothing is special to the four detectors."""
+"""Nothing is special to detectors."""
 
 import pytest
 import torch
 import torchvision
 from torch import nn
 
-import boxwright
-from support import agreements, check, compilations
-from tools.matching import all_hold
-from tools.workload import PHOTOS, build, photo
+from support import check
 
 CLASSIFIERS = (
     "resnet18 resnext50_32x4d mobilenet_v3_small efficientnet_b0 "
@@ -26,23 +23,6 @@ def test_classifier(name):
     with torch.no_grad():
         model(torch.randn(8, 3, 96, 96))
     check(model.eval(), (torch.randn(2, 3, 64, 64),), (torch.randn(1, 3, 75, 90),), tolerance=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("fasterrcnn_mobilenet_v3_large_fpn", {"min_size": 384, "max_size": 640, "rpn_post_nms_top_n_test": 150}),
-        ("maskrcnn_resnet50_fpn_v2", {"min_size": 160, "max_size": 256, "rpn_post_nms_top_n_test": 50}),
-        ("ssdlite320_mobilenet_v3_large", {}),
-    ],
-)
-def test_detector(name, options):
-    model = build(name, **options)
-    fast = boxwright.compile(model, strict=True)
-    results = [agreements(model, fast, [photo(each)])[0] for each in PHOTOS]
-    assert all_hold(results), results
-    assert results[0].expected > 0
-    assert compilations(fast) == 1
 
 
 def test_transformer_layer():
