@@ -163,6 +163,31 @@ def test_keypoints_of_a_wild_box_are_an_error(bad):
         )
 
 
+ON_BOXES = {
+    "nms": lambda x, boxes: ops.nms(boxes, x[:, 0, 0, 0], 0.1),
+    "roi_align": lambda x, boxes: ops.roi_align(x[:1], [boxes], 3, 1 / 64),
+    "roi_pool": lambda x, boxes: ops.roi_pool(x[:1], [boxes], 3, 1 / 64),
+    "ps_roi_align": lambda x, boxes: ops.ps_roi_align(x[:1], [boxes], 2, 1 / 64),
+    "ps_roi_pool": lambda x, boxes: ops.ps_roi_pool(x[:1], [boxes], 2, 1 / 64),
+    "paste_masks": lambda x, boxes: roi_heads.paste_masks_in_image(x[:, :1], boxes, (700, 700)),
+    "keypoints": locate_keypoints,
+}
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("narrow_values", "narrow_boxes"), [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize("name", ON_BOXES)
+def test_box_arithmetic_is_float32_whatever_the_dtypes(name, narrow_values, narrow_boxes, half):
+    x = torch.rand(6, 4, 12, 12).to(half if narrow_values else torch.float32)
+    boxes = random_boxes(6, 600).to(half if narrow_boxes else torch.float32)
+    expected = ON_BOXES[name](x.float(), boxes.float())
+    found = boxwright.compile(ON_BOXES[name], strict=True)(x, boxes)
+    if name in ("nms", "keypoints"):
+        assert_same(found, expected)
+    else:
+        assert_same(found, expected.to(x.dtype), torch.finfo(half).eps if narrow_values else 2e-5)
+
+
 @pytest.mark.parametrize("first", [0, 3])
 def test_an_empty_activation_goes_through_the_mask_head(first):
     head = mask_head()
