@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from boxwright._capture.patches import Patch
+from boxwright._capture.session import Session
 
 _DETECTOR = re.compile(r"For\w*(Detection|Segmentation)$")
 # Told of a compiler, this module moves its state from a context variable to a global, which other threads would see.
@@ -40,8 +41,18 @@ def _subclasses(base: type) -> Iterator[type]:
         yield from _subclasses(kind)
 
 
+def _check(session: Session, original: Callable[..., None], cond: Any, msg: Any, *args: Any, **kwargs: Any) -> None:
+    """A condition on tensors becomes a requirement of the program, and is not computed while compiling."""
+    if not isinstance(cond, torch.Tensor):
+        original(cond, msg, *args, **kwargs)
+        return
+    message = msg if isinstance(msg, str) else "a check in the model's code failed"
+    session.call("_assert_async", {"self": cond.all(), "assert_msg": message})
+
+
 _REPLACEMENTS: dict[str, Callable[..., Any]] = {
     # It then neither caches results by their sizes nor asks whether a padding mask is all ones.
     "is_torchdynamo_compiling": lambda _session, _original: True,
+    "torch_compilable_check": _check,
     "torch_int": lambda _session, _original, value: torch.sym_int(value),
 }
