@@ -126,8 +126,11 @@ _REFUSED = (
     *(_Any.backward, _Any.register_hook, _Any.retain_grad, _Any.requires_grad_, torch.autograd.grad),
     *(_Any.requires_grad.__set__, _Any.data.__set__, _Any.grad.__get__, _Any.grad_fn.__get__),
 )
+_STRIDE_OPS = ("stride", "sym_stride", "storage_offset", "sym_storage_offset", "is_contiguous", "sym_is_contiguous")
+_STRIDE_PACKETS = [getattr(torch.ops.aten, name) for name in _STRIDE_OPS]
 _HANDLERS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys(_REFUSED, _refuse),
+    **dict.fromkeys((*_REFUSED, *_STRIDE_PACKETS), _refuse),
+    **{getattr(packet, overload): _refuse for packet in _STRIDE_PACKETS for overload in packet.overloads()},
     **dict.fromkeys((torch.tensor, torch.as_tensor, _Any.new_tensor), _make_tensor),
     **dict.fromkeys((_Any.is_contiguous, _Any.stride, _Any.storage_offset), _strides),
     **dict.fromkeys((_Any.__getitem__, _Any.__setitem__), _index),

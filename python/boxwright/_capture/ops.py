@@ -18,7 +18,7 @@ from boxwright._errors import UnsupportedError
 _Key = torch._C.DispatchKey
 
 # Ops that give Python a number or change a tensor's attributes, and so have no rule in the importer.
-ANSWERED_HERE = ("item", "_local_scalar_dense", "is_nonzero", "equal", "detach_", *IN_PLACE_VIEWS)
+ANSWERED_HERE = ("item", "_local_scalar_dense", "is_nonzero", "equal", "allclose", "detach_", *IN_PLACE_VIEWS)
 # Overloads that share only their name with a rule.
 _OTHER_MEANINGS = {("view", "dtype"), ("view_copy", "dtype")}
 
@@ -44,6 +44,7 @@ class _Schema(NamedTuple):
     name: str
     has_rule: bool
     defaults: dict[str, Any]
+    result_count: int
     returns_list: bool
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -60,13 +61,15 @@ def _schema_of(op: Any) -> _Schema:
     known = known and (name, op._overloadname) not in _OTHER_MEANINGS
     defaults = {argument.name: _default_of(argument) for argument in schema.arguments}
     returns_list = len(schema.returns) == 1 and isinstance(schema.returns[0].type, torch.ListType)
-    return _Schema(name, known, defaults, returns_list)
+    return _Schema(name, known, defaults, len(schema.returns), returns_list)
 
 
 def _default_of(argument: Any) -> Any:
     # A schema gives these defaults as bare numbers.
     if argument.name == "memory_format" and argument.default_value is not None:
         return torch.contiguous_format
+    if argument.name == "dtype" and argument.default_value is not None:
+        return torch.int64
     return argument.default_value
 
 
@@ -95,6 +98,9 @@ class Ops(TorchDispatchMode):
         if name == "equal":
             with pushed(self):
                 return args[0].shape == args[1].shape and bool(args[0].eq(args[1]).all())
+        if name == "allclose":
+            with pushed(self):
+                return bool(torch.isclose(*args, **kwargs).all())
         if name in ("lift_fresh", "lift_fresh_copy") and not isinstance(args[0], Traced):
             with paused():
                 return self.session.add_constant(args[0])
@@ -116,7 +122,9 @@ class Ops(TorchDispatchMode):
         self._in_place_views.notice(name, args, results)
         if schema.returns_list:
             return results
-        return tuple(results) if len(results) > 1 else results[0] if results else None
+        if schema.result_count > 1:  # A rule leaves out the last results where eager's are None.
+            return (*results, *[None] * (schema.result_count - len(results)))
+        return results[0] if results else None
 
     def _reshape_in_place(self, name: str, arguments: dict[str, Any]) -> None:
         view = self._in_place_views.apply(name, arguments)

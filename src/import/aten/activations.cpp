@@ -28,8 +28,10 @@ Value gelu(Call& c) {
     const Value cube = c.b.add(Op::mul, {c.b.add(Op::mul, {x, x}), x});
     const Value inner = c.b.add(Op::add, {x, times(c, cube, 0.044715)});
     step = c.b.add(Op::tanh, {times(c, inner, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
-  } else {
+  } else if (c["approximate"].text() == "none") {
     step = c.b.add(Op::erf, {times(c, x, std::numbers::sqrt2 / 2)});
+  } else {
+    bad_input("gelu: expected 'none' or 'tanh' for approximate, got '", c["approximate"].text(), "'");
   }
   return c.b.add(Op::mul, {times(c, x, 0.5), c.with_number(Op::add, step, 1)});
 }
@@ -50,11 +52,12 @@ Value softplus(Call& c) {
 Value prelu(Call& c) {
   const Value x = float_self(c);
   const Value weight = c["weight"].tensor();
+  c.require_rank(weight, 0, 1, "the weight");
+  c.require_one_dtype({x, weight});
   const Shape trailing(std::max<int64_t>(x.rank() - 2, 0), 1);
   const Shape shape = x.rank() < 2 ? Shape{} : joined({element_count(weight.shape())}, trailing);
   if (x.rank() < 2) c.require(equal(element_count(weight.shape()), 1), "expected one weight");
-  const Values v = c.operands({{x}, {c.b.reshape(weight, shape)}}, x.dtype());
-  return if_above(c, v[0], 0, v[0], c.b.add(Op::mul, v));
+  return if_above(c, x, 0, x, c.b.add(Op::mul, {x, c.broadcast_to(c.b.reshape(weight, shape), x.shape())}));
 }
 
 Term celu(Call& c) {
@@ -86,6 +89,7 @@ void refuse_training(Call& c, bool training) {
 
 Value rrelu(Call& c) {
   refuse_training(c, c.flag("training"));
+  if (c.real("lower") > c.real("upper")) bad_input(c.name(), ": the lower bound is above the upper");
   return if_above(c, float_self(c), 0, c.self(), times(c, c.self(), (c.real("lower") + c.real("upper")) / 2));
 }
 

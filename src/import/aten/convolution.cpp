@@ -31,7 +31,9 @@ struct Convolution {
 
 Ints per_axis(Call& c, std::string_view name, int64_t spatial, int64_t least) {
   Ints values = c.integers(name, spatial);
-  if (std::ranges::min(values) < least) bad_input(c.name(), ": ", name, " cannot be ", values);
+  if (std::ranges::min(values) < least || std::ranges::max(values) > kLargestSetting) {
+    bad_input(c.name(), ": ", name, " cannot be ", values);
+  }
   return values;
 }
 

@@ -105,19 +105,38 @@ Value index_line(Call& c) {
 
 /// index_add, index_copy and index_fill.
 Value write_lines(Call& c) {
-  Argument::List items(c.axis("dim", c.self().rank()));
-  items.push_back({index_line(c)});
-  Value values = c.value_of(c.at(3), c.self().dtype());
-  if (c.has("alpha") && c["alpha"].number() != 1) values = c.with_number(Op::mul, values, c["alpha"].number());
   const Value x = with_an_axis(c.b, c.self());
+  const int64_t axis = c.axis("dim", x.rank());
+  Argument::List items(axis);
+  items.push_back({index_line(c)});
+  Value values = c.stored(c.at(3), x.dtype());
+  if (c.has("source")) {
+    c.require_one_dtype({x, c["source"].tensor()});
+    Shape shape = x.shape();
+    shape[axis] = items.back().tensor().shape()[0];
+    values = c.with_shape(with_an_axis(c.b, values), shape, "the source");
+  } else {
+    c.require_rank(values, 0, 0, "the value");
+  }
+  if (c.has("alpha") && c["alpha"].number() != 1) values = c.with_number(Op::mul, values, c["alpha"].number());
   return c.b.reshape(scatter_selection(c, x, items, values, c.name() == "index_add", c.name() == "index_fill"),
                      c.self().shape());
 }
 
+Value bool_mask(Call& c) {
+  const Value mask = c["mask"].tensor();
+  if (mask.dtype() != DType::boolean) bad_input(c.name(), ": expected a bool mask, got ", mask.dtype());
+  return mask;
+}
+
+Value masked_fill(Call& c) {
+  if (c["value"].is_tensor()) c.require_rank(c["value"].tensor(), 0, 0, "the value");
+  return choose(c, bool_mask(c), {c.stored(c["value"], c.self().dtype())}, c.at(0), c.self().dtype());
+}
+
 Value masked_scatter(Call& c) {
   c.require_one_dtype({c.self(), c["source"].tensor()});
-  if (!is_mask(c["mask"].tensor())) bad_input(c.name(), ": expected a bool mask, got ", c["mask"].tensor().dtype());
-  const Values v = c.broadcast({c.self(), c["mask"].tensor()});
+  const Values v = c.broadcast({c.self(), bool_mask(c)});
   const Value places = c.true_positions(v[1]);
   const Value source = flattened(c.b, c["source"].tensor());
   const Shape sizes{places.shape()[0], source.shape()[0]};
@@ -173,10 +192,9 @@ void add_indexing_rules(Rules& rules) {
   rules.add({"masked_scatter"}, masked_scatter);
   rules.add({"nonzero", "argwhere"}, nonzero, Aliasing::strided);
   rules.add({"where", "nonzero_numpy"}, where);
-  rules.add({"masked_fill"},
-            [](Call& c) { return choose(c, c["mask"].tensor(), c["value"], c.at(0), c.self().dtype()); });
+  rules.add({"masked_fill"}, masked_fill);
   rules.add({"masked_select"}, [](Call& c) {
-    const Values v = c.broadcast({with_an_axis(c.b, c.self()), c["mask"].tensor()});
+    const Values v = c.broadcast({with_an_axis(c.b, c.self()), bool_mask(c)});
     return gather_selection(c, v[0], {{v[1]}});
   });
 }

@@ -123,7 +123,8 @@ Value flip(Call& c) {
 Value roll(Call& c) {
   const Shape shifts = c["shifts"].numbers();
   Ints dims = c.integers("dims");
-  Value x = flat_unless(c, !dims.empty() && c.self().rank() > 0);
+  if (!dims.empty()) c.require_rank(c.self(), 1, 64, "the tensor");
+  Value x = flat_unless(c, !dims.empty());
   if (dims.empty()) dims = {0};
   if (dims.size() != shifts.size()) bad_input("roll: expected a shift for each dimension");
   for (size_t i = 0; i < dims.size(); ++i) {

@@ -58,6 +58,7 @@ Value matrix_product(Call& c, Value a, Value b) {
   c.require_rank(b, 1, 64, "each operand");
   if (a.dtype() != b.dtype())
     bad_input(c.name(), ": expected operands of one dtype, got ", a.dtype(), " and ", b.dtype());
+  if (a.dtype() == DType::boolean) bad_input(c.name(), ": is not defined on bool tensors");
   if (b.rank() == 1) return c.b.select(matrix_product(c, a, c.b.unsqueeze(b, 1)), a.rank() - 1, 0);
   if (a.rank() == 1) return c.b.select(matrix_product(c, c.b.unsqueeze(a, 0), b), b.rank() - 2, 0);
 

@@ -68,6 +68,7 @@ Values with_running_statistics(Call& c) {
 Values in_groups(Call& c, Value x, const Expr& groups) {
   const Expr& channels = x.shape()[1];
   c.require(less(0, groups), "expected at least one group");
+  c.require(less(0, element_count(tail(x.shape(), 1))), "only the batch may be empty");
   c.require(equal(mod(channels, groups), 0), "{} groups do not divide {} channels", {groups, channels});
   const Shape rows{x.shape()[0], groups, floor_div(channels, groups) * element_count(tail(x.shape(), 2))};
   const Values plain = standardised(c, c.b.reshape(x, rows), {2});

@@ -1,4 +1,5 @@
 // Pooling over one, two or three axes. Float32 images have kernels; the rest is gathers and reductions.
+#include <algorithm>
 #include <cmath>
 
 #include "import/aten/windows.h"
@@ -27,6 +28,7 @@ Pooling pooling_of(Call& c) {
     p.size = sizes_for_axes(c, "output_size", spatial_rank(c));
   } else {
     p.windows = windows_of(c, spatial_rank(c));
+    c.require(less(0, c.self().shape()[c.self().rank() - spatial_rank(c) - 1]), "expected at least one channel");
   }
   for (size_t i = 0; i < p.windows.size(); ++i) {
     const Window& w = p.windows[i];
@@ -150,6 +152,11 @@ Value max_unpool(Call& c) {
   const Shape lead = part(c.self().shape(), 0, c.self().rank() - std::ssize(from));
   const Shape size = c.checked_shape(c["output_size"]);
   if (size.size() != from.size()) bad_input(c.name(), ": expected ", from.size(), " values for output_size");
+  for (const char* name : {"stride", "padding"}) {
+    if (c.has(name) && (c.integers(name).size() != from.size() || std::ranges::min(c.integers("stride")) < 1)) {
+      bad_input(c.name(), ": invalid ", name, " ", c.integers(name));
+    }
+  }
   const Value places = c.with_shape(c["indices"].tensor(), c.self().shape(), "the indices");
   if (places.dtype() != DType::i64) bad_input(c.name(), ": expected indices of int64, got ", places.dtype());
 

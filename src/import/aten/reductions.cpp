@@ -11,6 +11,7 @@ namespace {
 
 /// The axes named by "dim", ascending. None, or an empty list, means all.
 Ints reduced_axes(Call& c) {
+  c.require_rank(c.self(), 0, 64, "the tensor");
   const int64_t rank = c.self().rank();
   Ints axes = c.integers("dim");
   for (int64_t& axis : axes) axis = c.axis(axis, rank);

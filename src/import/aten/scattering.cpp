@@ -14,7 +14,8 @@ Value put(Builder& b, Value x, Value values, const Values& places, bool accumula
 /// An empty index need not have the tensor's rank or an integer dtype.
 bool names_nothing(Call& c) {
   const Value index = c["index"].tensor();
-  const bool suits = with_an_axis(c.b, index).rank() == with_an_axis(c.b, c.self()).rank() && is_integer(index.dtype());
+  const bool suits = with_an_axis(c.b, index).rank() == with_an_axis(c.b, c.self()).rank() &&
+                     (index.dtype() == DType::i64 || index.dtype() == DType::i32);
   return !suits && c.sizes.decide(equal(element_count(index.shape()), 0));
 }
 
@@ -38,6 +39,7 @@ Value gather(Call& c) {
 
 /// The part of the source that an index of `shape` covers.
 Value source_for(Call& c, const Shape& shape) {
+  if (c.at(3).is_tensor()) c.require_one_dtype({c.self(), c.at(3).tensor()});
   Value values = c.stored(c.at(3), c.self().dtype());
   if (values.rank() > 0) c.require_rank(values, std::ssize(shape), std::ssize(shape), "the source");
   const Expr unused = equal(element_count(shape), 0);

@@ -23,7 +23,8 @@ std::vector<Window> windows_of(Call& c, int64_t count) {
   const Ints dilation = c.has("dilation") ? c.integers("dilation", count) : Ints(count, 1);
   std::vector<Window> windows;
   for (int64_t i = 0; i < count; ++i) {
-    if (std::min({kernel[i], stride[i], dilation[i]}) < 1 || padding[i] < 0) {
+    const auto [least, most] = std::minmax({kernel[i], stride[i], dilation[i]});
+    if (least < 1 || padding[i] < 0 || std::max(most, padding[i]) > kLargestSetting) {
       bad_input(c.name(), ": invalid window: kernel ", kernel, ", stride ", stride, ", padding ", padding);
     }
     windows.push_back({kernel[i], stride[i], padding[i], dilation[i]});

@@ -1,11 +1,15 @@
 // Windows along one axis, as gathers. They serve the ranks and dtypes that have no kernel, and every size is symbolic.
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "import/call.h"
 
 namespace boxwright::import {
+
+/// Of a window, so that its reach cannot overflow.
+constexpr int64_t kLargestSetting = std::numeric_limits<int32_t>::max();
 
 struct Window {
   int64_t kernel = 1;
