@@ -1,4 +1,5 @@
 // Size expressions and the importer. Constants cross as Python's own bool, int and float.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>

@@ -1,12 +1,37 @@
 #include "import/importer.h"
 
 #include <algorithm>
+#include <array>
 
 #include "import/rules.h"
 #include "ir/error.h"
 
 namespace boxwright::import {
 namespace {
+
+constexpr auto kGroups = std::to_array<std::pair<std::string_view, void (*)(Rules&)>>({
+    {"Activations", add_activation_rules},
+    {"Arithmetic and logic", add_pointwise_rules},
+    {"Assertions", add_assertion_rules},
+    {"Contractions and distances", add_contraction_rules},
+    {"Convolution", add_convolution_rules},
+    {"Detection and sampling", add_detection_rules},
+    {"Elementary functions", add_function_rules},
+    {"Gathering and scattering", add_scattering_rules},
+    {"Indexing", add_indexing_rules},
+    {"Joining and rearranging", add_joining_rules},
+    {"Losses", add_loss_rules},
+    {"Matrix products and attention", add_matmul_rules},
+    {"New tensors and casts", add_creation_rules},
+    {"Norms", add_norm_rules},
+    {"Padding", add_padding_rules},
+    {"Patches and diagonals", add_patch_rules},
+    {"Pooling", add_pooling_rules},
+    {"Reductions", add_reduction_rules},
+    {"Resizing", add_resizing_rules},
+    {"Sorting and searching", add_sorting_rules},
+    {"Views", add_view_rules},
+});
 
 /// The op that an in-place op is the mutating form of: "add_" gives "add", and "__iand__" gives "__and__".
 std::optional<std::string> functional_form(const std::string& name) {
@@ -35,13 +60,11 @@ std::optional<Value> only_tensor(const Arguments& arguments) {
 const Rules& all_rules() {
   static const Rules rules = [] {
     Rules all;
-    for (const auto add :
-         {add_activation_rules, add_assertion_rules, add_contraction_rules, add_convolution_rules, add_creation_rules,
-          add_detection_rules,  add_function_rules,  add_indexing_rules,    add_joining_rules,     add_loss_rules,
-          add_matmul_rules,     add_norm_rules,      add_padding_rules,     add_patch_rules,       add_pointwise_rules,
-          add_pooling_rules,    add_reduction_rules, add_resizing_rules,    add_scattering_rules,  add_sorting_rules,
-          add_view_rules}) {
+    for (const auto& [group, add] : kGroups) {
       add(all);
+      for (auto& entry : all.by_name) {
+        if (entry.second.group.empty()) entry.second.group = group;
+      }
     }
     return all;
   }();
@@ -76,10 +99,10 @@ bool Importer::supports(const std::string& name) {
   return !functional || (aliasing != Aliasing::view && aliasing != Aliasing::window && aliasing != Aliasing::memory);
 }
 
-std::vector<std::string> Importer::supported_names() {
-  std::vector<std::string> names;
-  for (const auto& entry : all_rules().by_name) names.push_back(entry.first);
-  return names;
+std::map<std::string, std::string> Importer::supported_names() {
+  std::map<std::string, std::string> groups;
+  for (const auto& [name, rule] : all_rules().by_name) groups[name] = rule.group;
+  return groups;
 }
 
 Argument Importer::read(const Argument& argument) {
@@ -110,6 +133,11 @@ Value Importer::call_into(const std::string& name, const Arguments& arguments, V
   const bool loses_category = (is_float(result.dtype()) && !is_float(target.dtype())) ||
                               (result.dtype() != DType::boolean && target.dtype() == DType::boolean);
   if (loses_category) bad_input(name, ": cannot write a ", result.dtype(), " result to a ", target.dtype(), " tensor");
+
+  // Some ops compute in the dtype of `out`, some cast to it, and some refuse it.
+  if (result.dtype() != target.dtype() && std::ranges::count(arguments, "out", &NamedArgument::name) > 0) {
+    unsupported(name, ": the result is ", result.dtype(), ", but out is ", target.dtype());
+  }
 
   bool fits = result.rank() == target.rank();
   for (int64_t axis = 0; fits && axis < target.rank(); ++axis) {

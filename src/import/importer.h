@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,7 +26,8 @@ class Importer {
 
   /// `name` is an ATen op without its namespace or overload, such as "add_".
   static bool supports(const std::string& name);
-  static std::vector<std::string> supported_names();
+  /// Each with the title of its group.
+  static std::map<std::string, std::string> supported_names();
   Values call(const std::string& name, const Arguments& arguments);
 
   /// The one element of `tensor`, as a symbol.

@@ -84,3 +84,25 @@ def test_results_belong_to_the_caller():
     assert first[1].tolist() == [1, 1, 1]
     assert_same(second, (torch.full((3,), 2.0),) * 3)
     assert_same(fast(torch.ones(3)), second)
+
+
+def test_a_view_in_place_shows_under_every_name_and_leaves_other_views_alone():
+    def function(x):
+        y = x + 1
+        same, row = y, y[0]
+        y.t_().unsqueeze_(0)
+        same[0, 0] += 5
+        return same, row, x[1:].t_()
+
+    check(function, (torch.rand(3, 4),), (torch.rand(2, 5),))
+
+
+@pytest.mark.parametrize(
+    "alias_of", [lambda x: x, lambda x: x.contiguous(), lambda x: x.view(x.shape), lambda x: x.flatten(1)]
+)
+def test_a_view_in_place_that_may_change_the_argument_is_not_compiled(alias_of):
+    def function(x):
+        return alias_of(x).t_() + 1, x.shape[0]
+
+    with pytest.raises(boxwright.UnsupportedError, match=r"t_\(\) on a tensor that other code may hold"):
+        boxwright.compile(function, strict=True)(torch.rand(3, 4))

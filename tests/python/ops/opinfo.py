@@ -1,0 +1,181 @@
+"""Runs the samples of PyTorch's OpInfo database through the compiler, and says what became of each."""
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from unittest import mock
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+import boxwright
+from boxwright._capture import ops
+from boxwright._capture.session import Session
+
+# Importing the database freezes `torch.backends` for the whole process, and this thaws it again.
+with getattr(torch.backends, "__allow_nonbracketed_mutation")():
+    from torch.testing._internal import common_methods_invocations as database
+
+OPINFOS = {".".join(filter(None, (info.name, info.variant_test_name))): info for info in database.op_db}
+HALF_TYPES = (torch.float16, torch.bfloat16)
+# Relative and absolute. For a half type it is one unit in the last place.
+TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+
+
+@dataclasses.dataclass
+class Outcome:
+    agreed: int = 0
+    wrong: list = dataclasses.field(default_factory=list)
+    refusals: set = dataclasses.field(default_factory=set)
+    reached: set = dataclasses.field(default_factory=set)  # The ATen ops of the samples that agreed.
+
+
+@contextlib.contextmanager
+def noting_ops():
+    """Gives a set that collects the name of each ATen op that a capture meets. `add_` counts for `add` too."""
+    names, schema_of, call = set(), ops._schema_of, Session.call
+
+    def dispatched(op):
+        names.add(schema_of(op).name)
+        return schema_of(op)
+
+    def called(session, name, arguments):
+        names.update((name, name.removesuffix("_")))
+        return call(session, name, arguments)
+
+    with mock.patch.object(ops, "_schema_of", dispatched), mock.patch.object(Session, "call", called):
+        yield names
+
+
+@contextlib.contextmanager
+def _quietly():
+    # The database reseeds around some ops, which is a side effect that a capture refuses.
+    unseeded = mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
+    with unseeded, torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _compiled(function):
+    """Samples share programs where they can, which tests the guards too."""
+    fast = boxwright.compile(function, strict=True)
+
+    def call(first, *args, **kwargs):
+        if any(isinstance(leaf, slice) for leaf in tree_leaves(args)):  # One cannot be an argument.
+            return boxwright.compile(lambda x: function(x, *args, **kwargs), strict=True)(first)
+        return fast(first, *args, **kwargs)
+
+    return call
+
+
+def _in_a_finer_dtype(value, dtypes):
+    if isinstance(value, torch.Tensor):
+        return value.double() if value.dtype in dtypes else value
+    return torch.float64 if isinstance(value, torch.dtype) and value in dtypes else value
+
+
+def _tensors_in(result):
+    leaves = [leaf for leaf in tree_leaves(result) if leaf is not None]
+    return [torch.as_tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else None) for leaf in leaves]
+
+
+def _assert_close(found, expected):
+    assert type(found) is type(expected)
+    for ours, theirs in zip(_tensors_in(found), _tensors_in(expected), strict=True):
+        slack = TOLERANCES.get(theirs.dtype, 0)
+        torch.testing.assert_close(ours, theirs, rtol=slack, atol=slack, equal_nan=True)
+
+
+def _assert_as_accurate(found, expected, exact):
+    """Where rounding errors grow, ours may be three times eager's own, each measured against a float64 run."""
+    for ours, theirs, truth in zip(*map(_tensors_in, (found, expected, exact)), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        slack = TOLERANCES.get(theirs.dtype, 0)
+        if not slack or truth.shape != theirs.shape:
+            _assert_close(ours, theirs)
+            continue
+        eager_errors = (theirs.double() - truth).abs().nan_to_num(0, 0, 0)
+        allowed = max(slack, 3 * eager_errors.max().item()) if theirs.numel() else 0
+        near_truth = torch.isclose(ours.double(), truth.to(theirs.dtype).double(), slack, allowed, equal_nan=True)
+        _assert_close(ours, torch.where(near_truth, ours, theirs))
+
+
+def _compare(fast, function, args, kwargs):
+    expected = function(*args, **kwargs)
+    found = fast(*args, **kwargs)
+    try:
+        _assert_close(found, expected)
+    except AssertionError:
+        coarse = (torch.float32, *HALF_TYPES)
+        args, kwargs = tree_map(lambda value: _in_a_finer_dtype(value, coarse), (args, kwargs))
+        _assert_as_accurate(found, expected, function(*args, **kwargs))
+
+
+def _describe(args, kwargs):
+    return tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", (args, kwargs))
+
+
+def _in_place(op):
+    def function(x, *args, **kwargs):
+        x = x.clone()
+        return op(x, *args, **kwargs) is x, x
+
+    return function
+
+
+def _eager_accepts(function, args, kwargs):
+    try:
+        function(*args, **kwargs)
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+        return False
+    return True
+
+
+@functools.cache
+def run(name, dtype, around=None, in_place=False, inputs="sample_inputs"):
+    """If there is an `around`, it is given the op and each sample's arguments, and is what gets compiled."""
+    info, outcome = OPINFOS[name], Outcome()
+    op = _in_place(info.inplace_variant) if in_place else info.op
+
+    def function(*args, **kwargs):
+        return around(op, *args, **kwargs) if around else op(*args, **kwargs)
+
+    fast = _compiled(function)
+    with _quietly(), noting_ops() as names:
+        for sample in getattr(info, inputs)("cpu", dtype):
+            args, kwargs = (sample.input, *sample.args), sample.kwargs
+            if in_place and not _eager_accepts(function, args, kwargs):
+                continue  # The result has another shape or dtype than the tensor.
+            names.clear()
+            try:
+                _compare(fast, function, args, kwargs)
+            except boxwright.UnsupportedError as error:
+                outcome.refusals.add(error._cause)
+            except (AssertionError, boxwright.Error) as error:
+                outcome.wrong.append(f"{_describe(args, kwargs)}: {error}")
+            else:
+                outcome.agreed += 1
+                outcome.reached |= names
+    return outcome
+
+
+def mishandled_errors(name):
+    """The database's bad inputs for the op that eager refuses, but for which we give a result or an internal error."""
+    info, mishandled = OPINFOS[name], []
+    op = info.op
+    fast = _compiled(lambda *args, **kwargs: op(*args, **kwargs))
+    with _quietly():
+        for case in info.error_inputs("cpu"):
+            args, kwargs = (case.sample_input.input, *case.sample_input.args), case.sample_input.kwargs
+            if _eager_accepts(op, args, kwargs):
+                continue
+            try:
+                fast(*args, **kwargs)
+            except (boxwright.InputError, boxwright.UnsupportedError):
+                continue
+            except boxwright.InternalError as error:
+                mishandled.append(f"{_describe(args, kwargs)}: {error}")
+            else:
+                mishandled.append(f"{_describe(args, kwargs)}: accepted, but eager says {case.error_regex!r}")
+    return mishandled
