@@ -21,6 +21,7 @@ QUICK_CORE = (
     "ops/test_aliasing.py",
     "ops/test_aten_ops.py",
     "ops/test_detection_ops.py",
+    "ops/test_torchvision_ops.py",
 )
 
 
