@@ -81,7 +81,7 @@ class Snapshot:
 
         self._tokens: list[object] = []
         self._numbers: dict[int, int] = {}
-        self._objects: list[object] = []  # Keeps the ids above from being reused.
+        self._objects: list[Any] = []  # Keeps the ids above from being reused.
         self._labels: list[str] = []
         self._names = dict.fromkeys(_IMPLICIT_NAMES)
         self._owners: list[Any] = []

@@ -18,6 +18,7 @@ from detectron2.modeling.roi_heads import fast_rcnn
 from detectron2.structures import BitMasks, Boxes, ImageList, Instances, ROIMasks, keypoints
 from torch import Tensor
 
+from boxwright._adapters.torchvision import peaks_in_boxes
 from boxwright._capture.patches import Patch, wherever_imported
 from boxwright._capture.session import Session
 from boxwright._capture.symbols import presumed
@@ -236,14 +237,8 @@ def _paste_masks(
 
 def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois: Tensor) -> Tensor:
     """Each keypoint's x, y, logit and score. The original resizes the heatmaps box by box."""
-    maps, rois = maps.detach(), rois.detach()
-    corners = rois[:, None, :2]
-    extents = (rois[:, None, 2:] - corners).clamp(min=1)
-    pixels = extents.ceil()
-    logits, positions = session.call("resized_peaks", {"maps": maps, "sizes": pixels[:, 0].flip(1)})
-    width = pixels[..., 0].long()
-    peaks = torch.stack([positions % width, positions // width], 2)
-    points = (peaks.float() + 0.5) * (extents / pixels) + corners
+    maps = maps.detach()
+    points, logits = peaks_in_boxes(session, maps, rois.detach())
     scores = 1 / (maps - logits[..., None, None]).exp().sum((2, 3))
     return torch.cat([points, logits[..., None], scores[..., None]], 2).to(maps.dtype)
 

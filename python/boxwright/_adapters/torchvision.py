@@ -109,7 +109,8 @@ def _paste_masks(
     return session.call("paste_masks", {"masks": padded[:, 0], "boxes": corners, "size": img_shape})[0][:, None]
 
 
-def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+def peaks_in_boxes(session: Session, maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+    """Where in the image each heatmap has its maximum once it is resized to its box, and that maximum."""
     rois = _widened(rois)
     corners = rois[:, None, :2]
     extents = (rois[:, None, 2:] - corners).clamp(min=1)
@@ -117,7 +118,11 @@ def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois:
     scores, positions = session.call("resized_peaks", {"maps": maps, "sizes": pixels[:, 0].flip(1)})
     width = pixels[..., 0].long()
     peaks = torch.stack([positions % width, positions // width], 2)
-    points = (peaks.float() + 0.5) * (extents / pixels) + corners
+    return (peaks.float() + 0.5) * (extents / pixels) + corners, scores
+
+
+def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+    points, scores = peaks_in_boxes(session, maps, rois)
     return torch.cat([points, torch.ones_like(points[..., :1])], 2).float(), scores.float()
 
 

@@ -95,7 +95,8 @@ class _Conversions:
             return None
         self.made = True
         if type(value) is SymBool:
-            value = SymInt(value.node.sym_ite(value.node.wrap(1), value.node.wrap(0)))
+            flag: Any = value.node
+            value = SymInt(flag.sym_ite(flag.wrap(1), flag.wrap(0)))
         return as_python_number(value)
 
 

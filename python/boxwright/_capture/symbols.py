@@ -206,4 +206,5 @@ def is_python_number(value: Any) -> bool:
 
 def presumed(condition: Any) -> bool:
     """`bool(condition)` for one that nearly always holds, which spares running the graph so far to ask."""
-    return bool(condition.node.expect_true() if isinstance(condition, torch.SymBool) else condition)
+    node = getattr(condition, "node", None)
+    return node.expect_true() if isinstance(node, Symbol) else bool(condition)
