@@ -52,9 +52,10 @@ class Precision:
     """A model in eager and compiled, both at one precision and on float32 images."""
 
     def __init__(self, model, dtype, autocast):
-        self.model = model if autocast else copy.deepcopy(model).to(dtype)
-        self.fast = boxwright.compile(self.model, strict=True)
         self.dtype, self.input_dtype = dtype, torch.float32 if autocast else dtype
+        # Each has a copy, since an eager call rounds the anchors that a detector keeps.
+        self.model = copy.deepcopy(model).to(self.input_dtype)
+        self.fast = boxwright.compile(copy.deepcopy(self.model), strict=True)
         self.context = functools.partial(torch.autocast, "cpu", dtype) if autocast else contextlib.nullcontext
 
     def eager(self, images):
@@ -105,12 +106,21 @@ def assert_misses_few_more_than_eager(model, expected, dtype, autocast):
     print(total)
     assert total.expected > 5
     assert total.holds()
+    assert total.missed < 0.8 * total.expected  # Eager can miss so many that the contract would allow anything.
     assert compilations(precision.fast) == 1
     return precision
 
 
 def kernels_of(profile):
     return sorted((kernel.name, "sparse" in kernel.detail) for kernel in profile.kernels if kernel.name != "loop")
+
+
+def with_large_boxes(model):
+    """FCOS's fitted boxes are a pixel or two wide, which bfloat16 coordinates cannot even hold."""
+    if isinstance(model, torchvision.models.detection.FCOS):
+        model = copy.deepcopy(model)
+        model.head.regression_head.bbox_reg.bias.data += 6
+    return model
 
 
 def detections_of(model, photos):
@@ -120,16 +130,16 @@ def detections_of(model, photos):
 
 @functools.cache
 def small_references(name):
-    model, images = small_detector(name), photo(size=(64, 107))[None]
+    model, images = with_large_boxes(small_detector(name)), photo(size=(64, 107))[None]
     trunk = BeforeTopK(model)
     trunk.transform = copy.copy(model.transform)
     trunk.transform.min_size = (64,)
-    return trunk, images, in_float64(trunk, images), detections_of(model, PHOTOS[:1])
+    return model, trunk, images, in_float64(trunk, images), detections_of(model, PHOTOS[:1])
 
 
 @functools.cache
 def full_references(name):
-    model, images = build(name), photo()[None]
+    model, images = with_large_boxes(build(name)), photo()[None]
     return model, images, in_float64(BeforeTopK(model), images), detections_of(model, PHOTOS)
 
 
@@ -158,9 +168,9 @@ def test_resnet(dtype, autocast):
     ids=["maskrcnn-bfloat16-autocast", "maskrcnn-float16", "fcos-bfloat16"],
 )
 def test_detector(name, dtype, autocast):
-    trunk, images, exact, expected = small_references(name)
+    model, trunk, images, exact, expected = small_references(name)
     assert_within_three_times_eagers_error(trunk, images, exact, dtype, autocast)
-    precision = assert_misses_few_more_than_eager(small_detector(name), expected, dtype, autocast)
+    precision = assert_misses_few_more_than_eager(model, expected, dtype, autocast)
 
     # Folding, fusion and sparsity are those of float32.
     with torch.no_grad():
