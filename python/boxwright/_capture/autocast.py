@@ -38,7 +38,7 @@ def _leaves_casts_to_its_parts(op: Any) -> bool:
 
 
 def _called_under_autocast() -> bool:
-    with torch._C._RestorePythonTLSSnapshot():
+    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
         return torch.is_autocast_enabled("cpu")
 
 
