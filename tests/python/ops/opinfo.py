@@ -126,10 +126,9 @@ def _in_place(op):
 
 def _eager_accepts(function, args, kwargs):
     try:
-        function(*args, **kwargs)
+        return function(*args, **kwargs) is not NotImplemented
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
         return False
-    return True
 
 
 @functools.cache
@@ -145,8 +144,9 @@ def run(name, dtype, around=None, in_place=False, inputs="sample_inputs"):
     with _quietly(), noting_ops() as names:
         for sample in getattr(info, inputs)("cpu", dtype):
             args, kwargs = (sample.input, *sample.args), sample.kwargs
-            if in_place and not _eager_accepts(function, args, kwargs):
-                continue  # The result has another shape or dtype than the tensor.
+            # These forms borrow the plain op's samples, of which some cannot be written in place or take an `alpha`.
+            if (in_place or name.startswith("__r")) and not _eager_accepts(function, args, kwargs):
+                continue
             names.clear()
             try:
                 _compare(fast, function, args, kwargs)
