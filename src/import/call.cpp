@@ -91,7 +91,7 @@ Value Call::value_of(const Argument& operand, DType dtype) {
 }
 
 Value Call::stored(const Argument& operand, DType dtype) {
-  return b.cast(value_of(operand, is_half_type(dtype) && !operand.is_tensor() ? DType::f32 : dtype), dtype);
+  return b.cast(value_of(operand, is_half(dtype) && !operand.is_tensor() ? DType::f32 : dtype), dtype);
 }
 
 Value Call::carried_as(Value x, DType dtype) {
@@ -102,7 +102,7 @@ Values Call::operands(const Argument::List& operands, DType dtype) {
   Values values;
   for (const Argument& operand : operands) {
     // A float tensor that promotion narrows has no axes, and counts as a number.
-    const bool narrowed = is_half_type(dtype) && operand.is_tensor() && is_float(operand.tensor().dtype());
+    const bool narrowed = is_half(dtype) && operand.is_tensor() && is_float(operand.tensor().dtype());
     values.push_back(narrowed ? carried_as(operand.tensor(), dtype) : value_of(operand, dtype));
   }
   return broadcast(values);

@@ -8,6 +8,7 @@
 #include "import/argument.h"
 #include "import/sizes.h"
 #include "import/term.h"
+#include "ir/half.h"
 
 namespace boxwright::import {
 
@@ -101,7 +102,6 @@ class Call {
 
 DType promote(DType a, DType b);
 
-constexpr bool is_half_type(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-constexpr bool computes_in_float32(DType dtype) { return dtype == DType::f32 || is_half_type(dtype); }
+constexpr bool computes_in_float32(DType dtype) { return dtype == DType::f32 || is_half(dtype); }
 
 }  // namespace boxwright::import

@@ -38,7 +38,7 @@ Value with_heads(Builder& b, Value x, const Expr& heads) {
 }
 
 Term scores_of(Call& c, const Heads& heads) {
-  const DType dtype = is_half_type(heads.query.dtype()) ? DType::f32 : heads.query.dtype();
+  const DType dtype = is_half(heads.query.dtype()) ? DType::f32 : heads.query.dtype();
   const Value key = transposed(c.b, with_heads(c.b, heads.key, heads.query.shape()[1]));
   Term scores = Term(c.b, matrix_product(c, c.carried_as(heads.query, dtype), c.carried_as(key, dtype))) * heads.scale;
   const Shape shape = scores.shape();

@@ -136,11 +136,16 @@ Value roll(Call& c) {
   return c.b.reshape(x, c.self().shape());
 }
 
+int64_t shuffle_factor(Call& c) {
+  c.require_rank(c.self(), 3, 64, "the input");
+  const int64_t factor = c.integer(c.at(1));
+  if (factor < 1) bad_input(c.name(), ": expected a positive factor, got ", factor);
+  return factor;
+}
+
 Value pixel_shuffle(Call& c) {
   const Value x = c.self();
-  c.require_rank(x, 3, 64, "the input");
-  const int64_t factor = c.integer("upscale_factor");
-  if (factor < 1) bad_input(c.name(), ": expected a positive factor, got ", factor);
+  const int64_t factor = shuffle_factor(c);
   const Shape lead = part(x.shape(), 0, x.rank() - 3);
   const Shape image = tail(x.shape(), x.rank() - 3);
   const Expr channels = floor_div(image[0], factor * factor);
@@ -153,9 +158,7 @@ Value pixel_shuffle(Call& c) {
 
 Value pixel_unshuffle(Call& c) {
   const Value x = c.self();
-  c.require_rank(x, 3, 64, "the input");
-  const int64_t factor = c.integer("downscale_factor");
-  if (factor < 1) bad_input(c.name(), ": expected a positive factor, got ", factor);
+  const int64_t factor = shuffle_factor(c);
   const Shape lead = part(x.shape(), 0, x.rank() - 3);
   const Shape image = tail(x.shape(), x.rank() - 3);
   const Shape size{floor_div(image[1], factor), floor_div(image[2], factor)};

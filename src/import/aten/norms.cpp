@@ -10,7 +10,7 @@ namespace {
 /// The input's dtype, unless it is a half type and the parameters are float32.
 DType parameter_dtype(Call& c) {
   for (const char* name : {"weight", "bias", "running_mean"}) {
-    if (c.has(name) && c[name].tensor().dtype() == DType::f32 && is_half_type(c.self().dtype())) return DType::f32;
+    if (c.has(name) && c[name].tensor().dtype() == DType::f32 && is_half(c.self().dtype())) return DType::f32;
   }
   return c.self().dtype();
 }

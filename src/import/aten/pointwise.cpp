@@ -69,7 +69,7 @@ Value against_infinity(Call& c, Op op, bool otherwise) {
 }
 
 double largest_finite(DType dtype) {
-  if (is_half_type(dtype)) return dtype == DType::f16 ? 0x1.ffcp15 : 0x1.fep127;
+  if (is_half(dtype)) return dtype == DType::f16 ? 0x1.ffcp15 : 0x1.fep127;
   return dtype == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
 }
 

@@ -1,5 +1,4 @@
-// Reading and writing single elements by an index along one axis: torch.gather, torch.scatter and what counts with
-// them.
+// Single elements by an index along one axis: torch.gather, torch.scatter, and the ops that count with them.
 #include "import/rules.h"
 #include "ir/error.h"
 
