@@ -57,7 +57,7 @@ Expr step_of(const Axis& axis, bool align_corners) {
 }
 
 /// A rounding error here picks another pixel, so each product is rounded as ATen's is. ATen has a kernel of its own
-/// for `small` outputs, which always works in float32.
+/// for `small` images, which always works in float32.
 Value nearest_sources(Builder& b, const Axis& axis, bool exact, const Expr& small, DType precision) {
   const Expr whole_ratio = either(equal(axis.size, axis.from), equal(axis.size, axis.from * 2));
   const Expr step = select(exact ? Expr::boolean(false) : both(small, whole_ratio), quotient(axis.from, axis.size),
@@ -131,9 +131,7 @@ Value resize(Call& c, Filter filter) {
   }
   if (filter >= Filter::linear && !is_float(x.dtype())) unsupported(c.name(), ": integer images are not blended");
 
-  Expr sides = 0;
-  for (const Axis& axis : axes) sides = sides + axis.size;
-  const Expr small = axes.size() == 1 ? Expr::boolean(false) : less_equal(sides, 128);
+  const Expr small = axes.size() == 2 ? less_equal(axes[0].size + axes[1].size, 128) : Expr::boolean(false);
   const DType precision = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
   for (int64_t i = std::ssize(axes) - 1; i >= 0; --i) {
     x = filter >= Filter::linear

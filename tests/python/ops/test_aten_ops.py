@@ -58,6 +58,14 @@ def test_promotion(first):
     check(mix, (values.to(first), [values.flip(0).to(dtype) for dtype in DTYPES]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_nearest_resizing_by_a_factor_that_rounds_to_a_whole_ratio(rank, dtype):
+    """Eager ignores such a factor for a small image, but not for a large one, a line or a volume."""
+    images = [(torch.rand(1, 2, side, *[5] * (rank - 1), dtype=dtype),) for side in (4, 140)]
+    check(lambda x: [F.interpolate(x, scale_factor=factor) for factor in (1.003, 2.05)], *images)
+
+
 def test_broadcasting_a_size_of_one_is_a_second_program():
     check(
         torch.add,
