@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import boxwright
-from boxwright._capture import ops
+from boxwright._capture import capture, ops
 from boxwright._capture.session import Session
 
 # Importing the database freezes `torch.backends` for the whole process, and this thaws it again.
@@ -52,7 +52,10 @@ def noting_ops():
 def _quietly():
     # The database reseeds around some ops, which is a side effect that a capture refuses.
     unseeded = mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
-    with unseeded, torch.no_grad(), warnings.catch_warnings():
+    # Finding the adapters' patches searches every loaded module, which would take longer than a sample does.
+    patches = list(capture.adapter_patches())
+    found_once = mock.patch.object(capture, "adapter_patches", lambda: patches)
+    with unseeded, found_once, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
 
