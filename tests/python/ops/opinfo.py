@@ -53,8 +53,7 @@ def _quietly():
     # The database reseeds around some ops, which is a side effect that a capture refuses.
     unseeded = mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
     # Finding the adapters' patches searches every loaded module, which would take longer than a sample does.
-    patches = list(capture.adapter_patches())
-    found_once = mock.patch.object(capture, "adapter_patches", lambda: patches)
+    found_once = mock.patch.object(capture, "adapter_patches", return_value=capture.adapter_patches())
     with unseeded, found_once, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
