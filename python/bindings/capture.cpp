@@ -55,12 +55,14 @@ nb::object apply_named(const std::string& name, const nb::args& operands) {
   return from_expr(apply_op(*op, args));
 }
 
-import::Sizes::Probe to_probe(const nb::callable& run){return [run](const Graph& graph){std::vector<Number> numbers;
-const nb::object results = run(nb::cast(graph, nb::rv_policy::reference));
-for (const nb::handle result : results) numbers.push_back(to_expr(result)->number);
-return numbers;
-};  // namespace
-}  // namespace boxwright::python
+auto to_probe(const nb::callable& run) {
+  return [run](const Graph& graph) {
+    std::vector<Number> numbers;
+    const nb::object results = run(nb::cast(graph, nb::rv_policy::reference));
+    for (const nb::handle result : results) numbers.push_back(to_expr(result)->number);
+    return numbers;
+  };
+}
 
 void bind_values(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");

@@ -68,7 +68,7 @@ def _without_numbers(
 ) -> Hashable:
     if isinstance(outline, Constant) and _is_number(outline):
         numbers.append((outline, declared))
-        return type(outline.value)
+        return type(outline.value).__name__
     if not isinstance(outline, Container):
         return outline
     names = [key.value for key in outline.keys] if outline.keys else [None] * len(outline.items)

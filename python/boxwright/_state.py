@@ -98,6 +98,8 @@ class Snapshot:
         self.modules = {id(value): value for value in self._objects if issubclass(type(value), torch.nn.Module)}
         self._placed = list(filter(_is_plain, self.tensors))
         self._sized = [*self._collections, *map(vars, filter(_is_class, self._owners))]
+        self._imported = [vars(owner) for owner in self._owners if not _is_class(owner)]
+        self._imported_sizes = list(map(len, self._imported))
         # An OrderedDict keeps its order apart from its entries.
         self._ordered = [*self._collections, *(d for d in self._dicts if len(d) > 1 and type(d) is not dict)]
         self._held, self._values = self._observe_objects(), self._observe_values()
@@ -108,6 +110,10 @@ class Snapshot:
 
     def is_current(self) -> bool:
         """Whether nothing was assigned since. Writes inside tensors do not count."""
+        return self.is_intact() and list(map(len, self._imported)) == self._imported_sizes
+
+    def is_intact(self) -> bool:
+        """As `is_current`, but a Python module may have gained names, as one that imports lazily does."""
         try:
             return (
                 self._dict_watch.unchanged()

@@ -29,7 +29,7 @@ class _Interception:
             self._users += 1
             if self._users == 1:
                 self._original = torch.nn.Module._call_impl
-                torch.nn.Module._call_impl = self._wrapped(self._original)  # type: ignore[method-assign, assignment]
+                torch.nn.Module._call_impl = self._wrapped(self._original)  # type: ignore[method-assign]
 
     def __exit__(self, *_exception: object) -> None:
         with self._lock:

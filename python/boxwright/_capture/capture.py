@@ -33,6 +33,10 @@ class SideEffectError(UnsupportedError):
     """The call leaves the model in another state."""
 
 
+class _LazyImportError(SideEffectError):
+    """The call only gave new names to Python modules. It is a side effect if it does so again."""
+
+
 def snapshot_of(target: Callable[..., Any]) -> Snapshot:
     return Snapshot((target, REGISTERED_FUNCTIONS))
 
@@ -51,20 +55,26 @@ def capture(
     With `keeps_aliases`, results share memory as eager's do, and the graph is only for inputs as contiguous as these.
     The model is left as it was, but for what its adapters say that any call would do to it.
     """
-    attempt = functools.partial(_attempt, target, call, before, origins, probe, optimistic, keeps_aliases)
-    with contextlib.suppress(python_numbers.NotSymbolicError):
-        return attempt(symbolic_numbers=True)
-    return attempt(symbolic_numbers=False)
+    attempt = functools.partial(_attempt, target, call, origins, probe, optimistic, keeps_aliases)
+
+    def in_state(state: Snapshot) -> Captured:
+        with contextlib.suppress(python_numbers.NotSymbolicError):
+            return attempt(state, symbolic_numbers=True)
+        return attempt(state, symbolic_numbers=False)
+
+    with contextlib.suppress(_LazyImportError):
+        return in_state(before)
+    return in_state(snapshot_of(target))
 
 
 def _attempt(
     target: Callable[..., Any],
     call: Call,
-    before: Snapshot,
     origins: Origins,
     probe: Probe,
     optimistic: bool,
     keeps_aliases: bool,
+    before: Snapshot,
     symbolic_numbers: bool,
 ) -> Captured:
     parameters: list[Tensor] = []
@@ -88,6 +98,7 @@ def _attempt(
         if not changed and any(a is not b for a, b in zip(before.tensors, after.tensors, strict=True)):
             changed = "a tensor attribute"
         del after
+        kind = _LazyImportError if changed and before.is_intact() else SideEffectError
         if changed:
             before.restore()
         for function, count in zip(before.memoised, misses, strict=True):
@@ -95,7 +106,7 @@ def _attempt(
                 function.cache_clear()  # It may hold a traced tensor, which would spoil eager calls too.
 
     if changed:
-        raise SideEffectError(f"the call changes Python state ('{changed}'), which compiled code cannot repeat")
+        raise kind(f"the call changes Python state ('{changed}'), which compiled code cannot repeat")
     if generators != _random_state():
         raise UnsupportedError("the call draws from Python's or NumPy's random generator")
     if session.alive:

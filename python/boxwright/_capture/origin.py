@@ -39,7 +39,9 @@ def module_of(target: object) -> torch.nn.Module | None:
 class Origins:
     def __init__(self, model: object) -> None:
         root = module_of(model)
-        self._names = {id(module): name for name, module in root.named_modules()} if root is not None else {}
+        self._names: dict[int, str] = (
+            {id(module): name for name, module in root.named_modules()} if root is not None else {}
+        )
 
     def of_frame(self, frame: FrameType) -> str:
         return self._describe(traceback.walk_stack(frame))

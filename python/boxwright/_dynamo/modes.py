@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-_EXITS = {
+_EXITS: dict[Any, Callable[[Any], Any]] = {
     torch.amp.autocast_mode._enter_autocast: torch.amp.autocast_mode._exit_autocast,
     torch.autograd.grad_mode._enter_inference_mode: torch.autograd.grad_mode._exit_inference_mode,
 }
@@ -35,7 +35,7 @@ def restored_on_error(values: dict[Node, Any]) -> Iterator[None]:
         yield
     except BaseException:
         for node, mode in reversed(values.items()):
-            leave = _EXITS.get(node.target)  # type: ignore[arg-type]
+            leave = _EXITS.get(node.target)
             if leave and not any(user in values for user in node.users):
                 leave(mode)
         torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)

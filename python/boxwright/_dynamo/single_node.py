@@ -127,7 +127,8 @@ def _recipe_of(outline: Outline, forms: Iterator[Form]) -> Recipe:
 
 def _note_examples(context: ComptimeContext) -> None:
     """Makes up tensors like those in `trace`. To get the real ones, Dynamo would repeat the writes that led to them."""
-    fakes = [proxy.node.meta["example_value"] for proxy in context.get_local("tensors").as_proxy()]
+    proxies: Any = context.get_local("tensors").as_proxy()
+    fakes = [proxy.node.meta["example_value"] for proxy in proxies]
     _examples.tensors = [torch.ones(list(map(_example_size, fake.shape)), dtype=fake.dtype) for fake in fakes]
 
 

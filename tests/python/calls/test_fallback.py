@@ -2,6 +2,7 @@
 
 import functools
 import random
+import types
 import warnings
 
 import pytest
@@ -92,6 +93,15 @@ def test_a_memoised_tensor_is_compiled_and_leaves_the_cache_usable():
     table = functools.cache(lambda size: torch.arange(size))
     assert boxwright.compile(lambda x: x + table(3), strict=True)(torch.ones(3)).tolist() == [1, 2, 3]
     assert table(3).tolist() == [0, 1, 2]
+
+
+def test_a_lazy_import_is_no_side_effect_and_what_it_brings_is_watched():
+    library = types.ModuleType("library")
+    library.__getattr__ = lambda name: vars(library).setdefault(name, types.SimpleNamespace(gain=2))
+    fast = boxwright.compile(lambda x: x * library.options.gain, strict=True)
+    assert fast(torch.ones(1)).item() == 2
+    library.options = types.SimpleNamespace(gain=3)
+    assert fast(torch.ones(1)).item() == 3
 
 
 def test_a_changed_list_argument():

@@ -68,6 +68,15 @@ def test_a_forked_child_can_call_and_compile():
     assert fast(x).numpy().tobytes() == expected
 
 
+@pytest.fixture
+def _interruptible():
+    """A shell's background job starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_interruptible")
 @torch.no_grad()
 def test_ctrl_c_stops_a_long_call():
     # One step of 10^13 terms: the test would not end if only the gaps between steps were checked.

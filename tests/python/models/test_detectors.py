@@ -90,6 +90,16 @@ def test_a_flat_image_gives_a_valid_result(name):
     assert ((boxes >= 0) & (boxes <= torch.tensor([150.01, 100.01] * 2))).all()
 
 
+@pytest.fixture
+def _two_threads():
+    """On one thread, eager resizes photos with another kernel, which rounds differently."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("_two_threads")
 def test_the_resized_shape_is_eagers():
     resize = transform.GeneralizedRCNNTransform(800, 1333, [0.4] * 3, [0.2] * 3).eval()
     fast = boxwright.compile(resize, strict=True)
@@ -172,7 +182,7 @@ BAD_INPUTS = {
     "channels": (lambda: [torch.rand(4, 50, 60)], RuntimeError, r"sizes 4 and 3 differ.*at transform.*images\[0\]"),
     "empty list": (list, IndexError, "images: an empty list"),
     "no pixels": (lambda: [torch.rand(3, 0, 60)], RuntimeError, r"zero.*images\[0\]: float32\[3, 0, 60\]"),
-    "too thin": (lambda: [torch.rand(3, 1, 4000)], RuntimeError, r"would become 0 x 320.*images\[0\]"),
+    "too thin": (lambda: [torch.rand(3, 1, 4000)], RuntimeError, r"a side of 1 would become 0.*images\[0\]"),
     "array": (lambda: [photo().numpy()], boxwright.UnsupportedError, r"images\[0\]: ndarray"),
     "huge": (lambda: [torch.zeros(()).expand(3, 400_000, 400_000)], MemoryError, r"out of memory.*images\[0\]"),
 }
