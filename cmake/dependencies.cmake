@@ -65,6 +65,9 @@ boxwright_header_library(highway HEADER hwy/ops/emu128-inl.h REPOSITORY google/h
 # This turns off Highway's own dispatch on Arm, which would compile NEON code for the optional crypto extension.
 target_compile_definitions(boxwright_highway INTERFACE TOOLCHAIN_MISS_SYS_AUXV_H)
 
+boxwright_header_library(json HEADER nlohmann/json.hpp REPOSITORY nlohmann/json TAG v3.11.2 INCLUDE include
+                         DEBIAN nlohmann-json3-dev)
+
 if(BOXWRIGHT_TESTS)
   set(BOXWRIGHT_GOOGLETEST_SOURCE "" CACHE PATH "Build GoogleTest from this folder, as a cross build must")
   set(googletest_source ${BOXWRIGHT_GOOGLETEST_SOURCE})

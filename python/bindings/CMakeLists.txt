@@ -5,6 +5,9 @@ if(NOT nanobind_ROOT)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS capture.cpp dict_watch.cpp execution.cpp module.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS arrays.cpp capture.cpp dict_watch.cpp execution.cpp module.cpp
+                    saved.cpp)
 target_link_libraries(_native PRIVATE boxwright_api)
-install(TARGETS _native LIBRARY DESTINATION boxwright)
+if(SKBUILD)
+  install(TARGETS _native LIBRARY DESTINATION boxwright)
+endif()

@@ -1,22 +1,17 @@
 // Compiling and running. Tensors cross as DLPack, and the GIL is released for whatever takes long.
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <array>
-
 #include "api/weights.h"
+#include "arrays.h"
 #include "bindings.h"
 #include "cpu/backend.h"
-#include "ir/error.h"
 
 namespace boxwright::python {
 namespace {
-
-using Array = nb::ndarray<nb::ro, nb::device::cpu>;
 
 // These two are maps, which must not be copied to and from dicts on every call.
 struct Cache {
@@ -25,49 +20,6 @@ struct Cache {
 struct KnownChoices {
   Choices entries;
 };
-
-nb::dlpack::dtype to_dlpack(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const Code code = dtype == DType::boolean ? Code::Bool
-                    : dtype == DType::u8    ? Code::UInt
-                    : dtype == DType::bf16  ? Code::Bfloat
-                    : is_float(dtype)       ? Code::Float
-                                            : Code::Int;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(dtype)), 1};
-}
-
-DType from_dlpack(nb::dlpack::dtype dtype) {
-  for (int i = 0; i <= static_cast<int>(DType::f64); ++i) {
-    if (to_dlpack(static_cast<DType>(i)) == dtype) return static_cast<DType>(i);
-  }
-  unsupported("tensors of DLPack type code ", int{dtype.code}, " with ", int{dtype.bits}, " bits are not supported");
-}
-
-Tensor to_tensor(const Array& array) {
-  Tensor tensor{.data = const_cast<void*>(array.data()), .dtype = from_dlpack(array.dtype())};
-  for (size_t axis = 0; axis < array.ndim(); ++axis) {
-    tensor.shape.push_back(static_cast<int64_t>(array.shape(axis)));
-    tensor.strides.push_back(array.stride(axis));
-  }
-  tensor.owner = std::make_shared<Array>(array);
-  return tensor;
-}
-
-nb::object to_capsule(const Tensor& tensor) {
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
-  return nb::cast(nb::ndarray<>(tensor.data, shape.size(), shape.data(), owner, tensor.strides.data(),
-                                to_dlpack(tensor.dtype), nb::device::cpu::value));
-}
-
-/// Only Python's main thread handles signals, so only it has reason to take the GIL back.
-RunOptions run_options(int threads, bool main_thread) {
-  if (!main_thread) return {threads};
-  return {threads, [] {
-            const nb::gil_scoped_acquire gil;
-            if (PyErr_CheckSignals() != 0) throw nb::python_error();
-          }};
-}
 
 /// `profile`, if it is a list, gets a tuple for each step.
 nb::list run(const Executable& executable, const Weights& weights, const std::vector<Array>& arrays, int threads,
@@ -86,7 +38,7 @@ nb::list run(const Executable& executable, const Weights& weights, const std::ve
     profile.attr("append")(nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops));
   }
   nb::list capsules;
-  for (const Tensor& output : outputs) capsules.append(to_capsule(output));
+  for (const Tensor& output : outputs) capsules.append(to_array(output));
   return capsules;
 }
 

@@ -1,6 +1,7 @@
 #include <nanobind/stl/string.h>
 
 #include <array>
+#include <system_error>
 
 #include "bindings.h"
 #include "ir/error.h"
@@ -9,16 +10,23 @@ namespace nb = nanobind;
 
 namespace {
 
+/// A message may quote a path or a file's contents, which need not be UTF-8.
+nb::object decoded(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
 /// Raises the package's own exception for each kind of error.
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
-  constexpr std::array kClasses{"InputError", "UnsupportedError", "GuardMissError", "OutOfMemoryError",
-                                "InternalError"};
+  constexpr std::array kClasses{"InputError",       "UnsupportedError", "GuardMissError",
+                                "OutOfMemoryError", "ModelFileError",   "InternalError"};
   try {
     std::rethrow_exception(thrown);
   } catch (const boxwright::Error& error) {
     const nb::object type =
         nb::module_::import_("boxwright._errors").attr(kClasses.at(static_cast<size_t>(error.kind)));
-    PyErr_SetObject(type.ptr(), type(error.what(), error.origin).ptr());
+    PyErr_SetObject(type.ptr(), type(decoded(error.what()), decoded(error.origin)).ptr());
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.code().message()).ptr());
   }
 }
 
@@ -31,4 +39,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   boxwright::python::bind_capture(module);
   boxwright::python::bind_dict_watch(module);
   boxwright::python::bind_execution(module);
+  boxwright::python::bind_saved(module);
 }

@@ -66,6 +66,15 @@ def profile(compiled: object, /, *args: Any, **kwargs: Any) -> Profile:
     return Profile([KernelTime(*record) for record in records], seconds, peak)
 
 
+def original_of(model: Any) -> Any:
+    """What `boxwright.compile` or `torch.compile` was given, if `model` is the result of one."""
+    if isinstance(model, _Compiled):
+        return original_of(model._boxwright_engine.target)
+    if isinstance(model, torch.nn.Module):
+        return model._modules.get("_orig_mod", model)
+    return getattr(model, "_torchdynamo_orig_callable", model)
+
+
 def _engine_of(compiled: object, caller: str) -> Engine:
     if not isinstance(compiled, _Compiled):
         raise TypeError(f"boxwright: {caller}: expected a result of boxwright.compile, got {type(compiled).__name__}")

@@ -36,6 +36,10 @@ class OutOfMemoryError(Error, MemoryError):
     """The call's buffers do not fit in the memory that is left."""
 
 
+class ModelFileError(Error):
+    """A saved model is truncated, altered, of a newer format, or not a model at all."""
+
+
 class InternalError(Error):
     """A bug in Boxwright."""
 
@@ -89,6 +93,7 @@ for _public in (
     InputError,
     UnsupportedError,
     OutOfMemoryError,
+    ModelFileError,
     InternalError,
     FallbackWarning,
     RecompileWarning,

@@ -39,6 +39,10 @@ def _checked(strict: object, mode: object, threads: Any) -> Settings:
         raise TypeError(f"boxwright: strict: expected True or False, got {strict!r}")
     if mode is not None and mode not in _MODES:
         raise ValueError(f"boxwright: mode: expected one of {list(_MODES)}, got {mode!r}")
+    return Settings(strict, mode == "max-autotune", checked_threads(threads, "options['threads']"))
+
+
+def checked_threads(threads: Any, name: str) -> int | None:
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
-        raise ValueError(f"boxwright: options['threads']: expected an integer from 1 to 4096, got {threads!r}")
-    return Settings(strict, mode == "max-autotune", threads)
+        raise ValueError(f"boxwright: {name}: expected an integer from 1 to 4096, got {threads!r}")
+    return None if threads is None else int(threads)

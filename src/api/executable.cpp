@@ -1,12 +1,27 @@
 #include "api/executable.h"
 
 #include "cpu/backend.h"
+#include "format/vocabulary.h"
+#include "ir/preconditions.h"
+#include "ir/verify.h"
 #include "passes/pipeline.h"
 
 namespace boxwright {
+namespace {
 
-Executable::Executable(const Graph& graph)
-    : backend_(cpu::backend()), program_(backend_.lower(passes::optimise(graph), true)), plan_(program_) {}
+Graph ready_to_lower(const Graph& graph, Executable::Source source) {
+  Graph optimised = passes::optimise(graph);
+  if (source == Executable::Source::importer && !passes::verification_wanted()) return optimised;
+  format::check_vocabulary(graph);  // Whatever compiles must be fit to save.
+  // After the passes, which could turn a checked slice into one that is folded before any check has run.
+  verify(optimised);
+  return with_preconditions(optimised);
+}
+
+}  // namespace
+
+Executable::Executable(const Graph& graph, Source source)
+    : backend_(cpu::backend()), program_(backend_.lower(ready_to_lower(graph, source), true)), plan_(program_) {}
 
 std::shared_ptr<Workspace> Executable::borrow_workspace(const RunOptions& options) const {
   std::shared_ptr<Workspace> workspace = pool_->borrow(options.threads);

@@ -18,7 +18,10 @@ struct RunOptions {
 /// A graph taken through the whole pipeline. It holds no weights, and threads may share it.
 class Executable {
  public:
-  explicit Executable(const Graph& graph);
+  /// A graph from a file is not trusted to stay within its buffers.
+  enum class Source { importer, file };
+
+  explicit Executable(const Graph& graph, Source source = Source::importer);
 
   std::vector<Tensor> run(const ConstantData& constants, const std::vector<Tensor>& inputs,
                           const RunOptions& options) const;

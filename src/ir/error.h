@@ -13,6 +13,7 @@ enum class ErrorKind {
   unsupported,  // A valid program that Boxwright cannot compile.
   guard_miss,   // The program assumed something that this call does not meet.
   memory,       // A buffer cannot be allocated.
+  model_file,   // A saved model cannot be used.
   internal,     // A bug in Boxwright.
 };
 

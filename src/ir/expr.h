@@ -107,6 +107,7 @@ struct ExprNode {
   std::optional<Expr> bound;  // A size symbol's upper bound.
 
   Interval range{};
+  int depth = 0;
   uint64_t hash = 0;
   std::vector<int64_t> symbols;  // The ids that occur, sorted.
 };

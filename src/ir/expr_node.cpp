@@ -14,6 +14,7 @@ namespace boxwright {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int kDeepest = 2000;  // Whatever walks an expression recurses.
 constexpr Interval kAnything{-kInfinity, kInfinity};
 
 constexpr std::array<std::string_view, 25> kNames{
@@ -163,10 +164,13 @@ Expr Expr::raw(ExprNode node) {
   if (node.op == ExprOp::symbol) node.symbols = {node.number.i};
   for (const Expr& arg : node.args) {
     node.hash = mix(node.hash, arg->hash);
+    node.depth = std::max(node.depth, arg->depth + 1);
     std::vector<int64_t> merged;
     std::ranges::set_union(node.symbols, arg->symbols, std::back_inserter(merged));
     node.symbols = std::move(merged);
   }
+  if (node.bound) node.depth = (*node.bound)->depth + 1;
+  if (node.depth > kDeepest) unsupported("size arithmetic is nested more than ", kDeepest, " deep");
   return Expr(std::make_shared<const ExprNode>(std::move(node)));
 }
 

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "ir/checked.h"
+#include "ir/error.h"
 
 namespace boxwright {
 namespace {
@@ -32,9 +33,14 @@ void Polynomial::add(const Polynomial& other, int64_t scale) {
 }
 
 Polynomial Polynomial::times(const Polynomial& other) const {
+  // Multiplying out is exponential, so a few lines of a file could otherwise fill the memory.
+  constexpr size_t kMostTerms = 1 << 14;
+  constexpr size_t kHighestDegree = 64;
+  if (terms_.size() * other.terms_.size() > kMostTerms) unsupported("size arithmetic has too many terms");
   Polynomial result;
   for (const auto& [left, left_coefficient] : terms_) {
     for (const auto& [right, right_coefficient] : other.terms_) {
+      if (left.size() + right.size() > kHighestDegree) unsupported("size arithmetic has too many factors");
       Monomial merged;
       std::merge(left.begin(), left.end(), right.begin(), right.end(), std::back_inserter(merged));
       result.add(merged, checked_mul(left_coefficient, right_coefficient));

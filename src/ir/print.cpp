@@ -11,6 +11,7 @@ namespace boxwright {
 namespace {
 
 constexpr size_t kLongestUnnamed = 32;
+constexpr int kMostPartsShown = 1000;
 
 /// The shortest text that reads back as the same double, and never as an integer.
 std::string real_text(double value) {
@@ -133,11 +134,18 @@ class Printer {
   int named_ = 0;
 };
 
-std::string plain_text(const Expr& e) { return expr_text(e, plain_text); }
+/// Written out in full, shared parts could take exponential space.
+std::string plain_text(const Expr& e, int& parts_left) {
+  if (--parts_left < 0) return "...";
+  return expr_text(e, [&](const Expr& arg) { return plain_text(arg, parts_left); });
+}
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& out, const Expr& e) { return out << plain_text(e); }
+std::ostream& operator<<(std::ostream& out, const Expr& e) {
+  int parts_left = kMostPartsShown;
+  return out << plain_text(e, parts_left);
+}
 
 std::string to_text(const Graph& graph, TextOptions options) { return Printer(options).print(graph); }
 

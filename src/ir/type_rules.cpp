@@ -276,6 +276,7 @@ Types nonzero(const Node& node) {
 Types nms(const Node& node) {
   const Expr& count = shape_of_rank(node.operands[1], 1)[0];
   expect_floats(node.operands[0], {count, 4});
+  expect_floats(node.operands[1], {count});
   if (node.operands.size() > 2) expect(node.operands[2], DType::i64, {count});
   return positions(node);
 }
@@ -286,6 +287,7 @@ Types roi_align(const Node& node) {
   const Shape& first = shape_of_rank(maps[0], 4);
   expect_floats(node.operands[0], {count, 5});
   expect(node.operands[1], DType::i64, {count});
+  expect_floats(maps[0], first);
   for (const Value map : maps) {
     const Shape& shape = shape_of_rank(map, 4);
     expect(map, maps[0].dtype(), {first[0], shape[1], shape[2], first[3]});
@@ -297,6 +299,7 @@ Types roi_align(const Node& node) {
 Types roi_pool(const Node& node) {
   const Expr& count = shape_of_rank(node.operands[0], 2)[0];
   expect_floats(node.operands[0], {count, 5});
+  expect_floats(node.operands[1], node.operands[1].shape());
   const Type pooled{node.operands[1].dtype(), pooled_shape(node, count, shape_of_rank(node.operands[1], 4)[3])};
   if (node.attributes.flag("position_sensitive")) return {pooled};
   return {pooled, {DType::i32, pooled.shape}};

@@ -44,12 +44,12 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"group_shared_layers", group_shared_layers},
 });
 
+}  // namespace
+
 bool verification_wanted() {
   const char* setting = std::getenv("BOXWRIGHT_VERIFY");
   return setting && std::string_view(setting) == "1";
 }
-
-}  // namespace
 
 Graph optimise(const Graph& graph) {
   const bool verifying = verification_wanted();

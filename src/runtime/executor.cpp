@@ -89,12 +89,16 @@ Ints Frame::shape_of(const Buffer& buffer) {
 void Frame::check(int index) {
   const Check& check = program_.checks[index];
   if (integer(check.condition)) return;
-  if (check.is_guard || plan_.overtakes_guard[index]) {
-    raise(ErrorKind::guard_miss, "an assumption about a size or a value does not hold", check.origin);
+  if (check.is_guard) {
+    raise(
+        ErrorKind::guard_miss,
+        "the model's code depends on a size or a value here, which differs from that of the example it was traced with",
+        check.origin);
   }
   Shape values;
   for (const Slot slot : check.values) values.push_back(Expr::constant(program_.exprs.expr(slot)->type, number(slot)));
-  raise(ErrorKind::input, fill_message(check.message, values), check.origin);
+  raise(plan_.overtakes_guard[index] ? ErrorKind::guard_miss : ErrorKind::input, fill_message(check.message, values),
+        check.origin);
 }
 
 void Frame::begin_stage() {

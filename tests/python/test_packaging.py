@@ -1,5 +1,6 @@
 """Both ways of installing give a package that works away from the checkout. Each builds all the C++ afresh."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,9 +10,12 @@ import venv
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from torchvision.transforms.functional import to_pil_image
 
 from tools.paths import ROOT
+from tools.workload import photo
 
 pytestmark = pytest.mark.full
 
@@ -22,12 +26,13 @@ sys.modules["torchvision"] = None  # It is not a requirement, so nothing may imp
 import boxwright, torch
 
 assert pathlib.Path(boxwright.__file__).is_relative_to(sys.prefix), boxwright.__file__
-assert importlib.metadata.requires("boxwright") == ["torch>=2.10"]
+assert [each for each in importlib.metadata.requires("boxwright") if "extra" not in each] == ["numpy>=1.24"]
 
 model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU()).eval()
 image = torch.rand(1, 3, 16, 16)
 with torch.no_grad():
     torch.testing.assert_close(boxwright.compile(model, strict=True)(image), model(image), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(torch.compile(model, backend="boxwright")(image), model(image), atol=1e-4, rtol=1e-4)
 """
 
 
@@ -61,12 +66,18 @@ def python(tmp_path):
     return tmp_path / "venv" / "bin" / "python"
 
 
-def test_a_built_wheel_installs_and_needs_no_library(repository, python, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, repository, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("boxwright-*.whl")
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, repository, cwd=folder)
+    (built,) = folder.glob("boxwright-*.whl")
+    return built
+
+
+def test_a_built_wheel_installs_and_needs_no_library(wheel, python, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         folders = {Path(name).parts[0] for name in archive.namelist()}
-    assert {folder for folder in folders if not folder.endswith(".dist-info")} == {"boxwright"}
+    assert {folder for folder in folders if not folder.endswith((".dist-info", ".data"))} == {"boxwright"}
 
     run(python, "-m", "pip", "install", "--no-index", wheel, cwd=tmp_path)
     run(python, "-c", USE_THE_PACKAGE, cwd=tmp_path)
@@ -75,6 +86,21 @@ def test_a_built_wheel_installs_and_needs_no_library(repository, python, tmp_pat
     linked = {Path(line.split()[0]).name.partition(".so")[0] for line in run("ldd", extension, cwd=ROOT).splitlines()}
     libraries = {name for name in linked if name.startswith("lib")}
     assert libraries <= {"libc", "libdl", "libgcc_s", "libm", "libpthread", "libstdc++"}
+
+
+def test_a_wheel_runs_a_saved_model_without_torch(wheel, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "bare", cwd=tmp_path)
+    programs, model = tmp_path / "bare" / "bin", ROOT / "tests" / "python" / "saved" / "data" / "format1.bxw"
+    run(programs / "pip", "install", wheel, cwd=tmp_path)
+    assert "torch" not in run(programs / "pip", "list", cwd=tmp_path)
+    to_pil_image(photo()).save(tmp_path / "photo.png")
+    np.save(tmp_path / "photo.npy", photo().numpy())
+    script = (
+        f"import boxwright, numpy; print(boxwright.load('{model}')([numpy.load('photo.npy')])[0]['labels'].tolist())"
+    )
+    labels = json.loads(run(programs / "boxwright-run", model, "photo.png", cwd=tmp_path))["labels"]
+    assert labels == json.loads(run(programs / "python", "-c", script, cwd=tmp_path)) != []
+    assert "export" in run(programs / "boxwright", "--help", cwd=tmp_path)
 
 
 def test_pip_installs_from_git(repository, python, tmp_path):

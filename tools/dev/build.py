@@ -22,10 +22,12 @@ SOURCE = WORKSPACE / "source"
 
 TOOLCHAIN = ("g++", "cmake", "ninja-build")
 EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_kernel_benchmarks"
+RUNNER, LIBRARY, EXAMPLE = "boxwright-run", "boxwright", "detect_cpp"
 
 # The CMake option that adds each target, and the libraries that it brings in.
 _PARTS = {
     EXTENSION: ("BOXWRIGHT_PYTHON", ()),
+    RUNNER: ("BOXWRIGHT_APPS", ("libcli11-dev", "libjpeg-dev", "libpng-dev")),
     TESTS: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
     KERNEL_BENCHMARKS: ("BOXWRIGHT_BENCHMARKS", ("libbenchmark-dev",)),
 }
@@ -54,6 +56,14 @@ class Build:
                 self._link_extension()
                 _declare_entry_points()
 
+    def install(self) -> Path:
+        """Installs the library and boxwright-run, as a user would, and gives the prefix."""
+        self.make(LIBRARY, RUNNER)
+        prefix = WORKSPACE / "installed"
+        with locked(f"{WORKSPACE.name}-{self.folder.name}"):
+            run_step("cmake", "--install", self.folder, "--prefix", prefix, quiet=True)
+        return prefix
+
     def program(self, target: str) -> Path:
         return next(path for path in self.folder.rglob(target) if path.is_file())
 
@@ -65,9 +75,11 @@ class Build:
 
     def _configure(self, settings: dict[str, str], libraries: list[str]) -> None:
         # None of these is essential: CMake fetches a library that is absent, or names its package.
-        system.install(*system.missing("ccache", "libhwy-dev", *libraries))
+        system.install(*system.missing("ccache", "libhwy-dev", "nlohmann-json3-dev", *libraries))
         _create_workspace()
         is_checked = output_of(self._compiler, "-dumpversion").strip() == _CHECKED_GCC
+        if not (self.folder / "CMakeCache.txt").exists():
+            settings = {option: "OFF" for option, _ in _PARTS.values()} | settings
         settings = settings | {
             "BOXWRIGHT_WERROR": "ON" if is_checked else "OFF",
             "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache") or "",

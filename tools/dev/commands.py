@@ -13,6 +13,7 @@ usage: ./dev COMMAND [ARGUMENTS]
   bench --kernels [ARGS]   time single kernels; arguments go to Google Benchmark
   python [ARGS]            run Python here, with this checkout's package built
     --detectron2             as the first argument: in the environment that has detectron2
+  run MODEL PATHS...       run this checkout's boxwright-run (--help for options)
   lint [CHECK...]          run clang-format, ruff, mypy and clang-tidy, or those named
   format                   reformat all C++ and Python
   neon [GOOGLETEST_ARGS]   build the C++ tests for AArch64 and run them under emulation
@@ -34,8 +35,10 @@ from typing import NoReturn
 
 from tools.dev import system, tidy
 from tools.dev.build import (
+    EXAMPLE,
     EXTENSION,
     KERNEL_BENCHMARKS,
+    RUNNER,
     TESTS,
     TOOLCHAIN,
     WORKSPACE,
@@ -47,7 +50,7 @@ from tools.dev.environment import Detectron2Environment, Environment, Prefix, mi
 from tools.dev.system import DevError, say
 from tools.paths import ROOT
 
-_CPP_FOLDERS = ("src", "include", "apps", "python", "tests", "benchmarks")
+_CPP_FOLDERS = ("src", "include", "apps", "python", "tests", "benchmarks", "examples")
 
 
 def demo(arguments: list[str]) -> NoReturn:
@@ -58,6 +61,10 @@ def python(arguments: list[str]) -> NoReturn:
     detectron2 = arguments[:1] == ["--detectron2"]  # Later arguments are the script's own.
     environment = _detectron2_environment() if detectron2 else _environment_with_boxwright("dev", "bench")
     _exec([str(environment.python), *arguments[detectron2:]], environment.variables())
+
+
+def run(arguments: list[str]) -> NoReturn:
+    _exec([str(_built_program(RUNNER)), *arguments], dict(os.environ))
 
 
 def bench(arguments: list[str]) -> NoReturn:
@@ -182,7 +189,7 @@ def _clang_tidy_passes() -> bool:
     system.require(*system.missing("clang-tidy"))
     _environment("dev")
     build = host_build()
-    build.make(EXTENSION, TESTS, KERNEL_BENCHMARKS)
+    build.make(EXTENSION, TESTS, KERNEL_BENCHMARKS, RUNNER, EXAMPLE)
     return tidy.check(build.folder, _cpp_files(".cpp"))
 
 
@@ -192,8 +199,10 @@ def _linter_passes(*command: str) -> bool:
 
 
 def _exec_pytest(environment: Prefix, arguments: list[str]) -> NoReturn:
+    system.require(*system.missing("pkg-config"))
+    variables = environment.variables() | {"BOXWRIGHT_TEST_PREFIX": str(host_build().install())}
     os.chdir(ROOT)
-    _exec([str(environment.python), "-m", "pytest", *arguments], environment.variables())
+    _exec([str(environment.python), "-m", "pytest", *arguments], variables)
 
 
 def _exec_tool(environment: Prefix, module: str, arguments: list[str]) -> NoReturn:
@@ -213,6 +222,7 @@ def main() -> NoReturn:
         "test": test,
         "bench": bench,
         "python": python,
+        "run": run,
         "lint": lint,
         "format": format_all,
         "neon": neon,

@@ -25,9 +25,14 @@ _EVIDENCE = {
     "git": "git",
     "googletest": "/usr/src/googletest/CMakeLists.txt",
     "libbenchmark-dev": "/usr/include/benchmark/benchmark.h",
+    "libcli11-dev": "/usr/include/CLI/CLI.hpp",
     "libgtest-dev": "/usr/include/gtest/gtest.h",
     "libhwy-dev": "/usr/include/hwy/highway.h",
+    "libjpeg-dev": "/usr/include/jpeglib.h",
+    "libpng-dev": "/usr/include/png.h",
     "ninja-build": "ninja",
+    "nlohmann-json3-dev": "/usr/include/nlohmann/json.hpp",
+    "pkg-config": "pkg-config",
     "qemu-user": "qemu-aarch64",
 }
 
@@ -41,9 +46,10 @@ def say(message: str) -> None:
     print(f"dev: {message}", file=sys.stderr, flush=True)
 
 
-def run_step(*command: str | Path, env: Mapping[str, str] | None = None) -> None:
+def run_step(*command: str | Path, env: Mapping[str, str] | None = None, quiet: bool = False) -> None:
     """Run a set-up command, keeping it away from the caller's standard input and output."""
-    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, env=env).returncode != 0:
+    output = subprocess.DEVNULL if quiet else sys.stderr
+    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=output, env=env).returncode != 0:
         raise DevError(f"this step failed: {shlex.join(map(str, command))}")
 
 

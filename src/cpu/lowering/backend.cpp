@@ -37,9 +37,12 @@ Run lower_kernel(std::span<Site> sites) {
       {Op::resized_peaks, lower_resized_peaks},
   };
   const Op op = site.node.op;
-  const DType dtype = site.node.operands[0].dtype();
   const bool generic = op == Op::cumsum || op == Op::top_k || op == Op::nonzero || op == Op::item;
-  if (!generic && dtype != DType::f32) unsupported(name_of(op), ": the CPU has no kernel for ", dtype);
+  for (size_t i = 0; i < site.node.operands.size() && !generic; ++i) {
+    const DType dtype = site.node.operands[i].dtype();
+    if (dtype != DType::f32 && (i == 0 || is_float(dtype)))
+      unsupported(name_of(op), ": the CPU has no kernel for ", dtype);
+  }
   return is_convolution(site.node) ? lower_convolutions(sites) : kKernels.at(op)(site);
 }
 

@@ -68,6 +68,14 @@ def test_it_finds_them_through_torch_compile(loaded, fullgraph):
         check_subjects(loaded, compiled, [name])
 
 
+@torch.no_grad()
+def test_a_saved_one_takes_other_sizes_and_batches(loaded, fast, tmp_path):
+    boxwright.export(loaded.model, (), tmp_path / "detr.bxw", kwargs=loaded.inputs([workload.photo("rocket.jpg")]))
+    inputs = loaded.inputs([workload.photo("chelsea.png"), workload.photo("astronaut.png")])
+    found = boxwright.load(tmp_path / "detr.bxw")(inputs["pixel_values"], inputs["pixel_mask"])
+    assert_same([found.logits, found.pred_boxes], list(fast(**inputs).values())[:2], tolerance=0)
+
+
 @pytest.mark.full
 def test_at_full_size():
     loaded = detr.load()

@@ -62,14 +62,16 @@ def test_a_library_that_cannot_be_fetched_is_named_by_its_package(tmp_path):
 
 
 def test_a_library_that_is_not_installed_is_fetched_at_its_tag(tmp_path):
-    remote = tmp_path / "remote" / "google" / "highway.git"
-    remote.mkdir(parents=True)
-    (remote / "header.h").write_text("at the tag")
-    for step in (["init"], ["add", "."], ["commit", "-m", "Release"], ["tag", "1.0.3"]):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-        subprocess.run(["git", *identity, *step], cwd=remote, check=True, capture_output=True)
+    tags = {"google/highway": "1.0.3", "nlohmann/json": "v3.11.2"}
+    for repository, tag in tags.items():
+        remote = tmp_path / "remote" / f"{repository}.git"
+        remote.mkdir(parents=True)
+        (remote / "header.h").write_text(tag)
+        for step in (["init"], ["add", "."], ["commit", "-m", "Release"], ["tag", tag]):
+            identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+            subprocess.run(["git", *identity, *step], cwd=remote, check=True, capture_output=True)
 
     result = configure_with_no_library_installed(tmp_path)
     assert result.returncode == 0, result.stderr
     fetched = {header.read_text() for header in (tmp_path / "build" / "fetched").glob("*/header.h")}
-    assert fetched == {"at the tag"}
+    assert fetched == set(tags.values())

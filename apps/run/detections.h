@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "boxwright/boxwright.hpp"
+
+namespace run {
+
+/// The pixels of one mask that are set, within the smallest rectangle that holds them.
+struct Mask {
+  bool has(int64_t y, int64_t x) const {
+    return y >= top && y < bottom && x >= left && x < right && pixels[(y - top) * (right - left) + x - left];
+  }
+
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t top = 0;
+  int64_t bottom = 0;
+  int64_t left = 0;
+  int64_t right = 0;
+  std::vector<uint8_t> pixels;
+};
+
+/// Which of a model's outputs mean what, by their names and shapes.
+struct Roles {
+  explicit Roles(const boxwright::Model& model);
+
+  bool is_detector() const { return boxes && scores && labels; }
+
+  std::optional<size_t> scores;
+  std::optional<size_t> boxes;
+  std::optional<size_t> labels;
+  std::optional<size_t> masks;
+  std::optional<size_t> keypoints;
+  std::vector<bool> by_detection;  // For each output, whether it has a row for each score.
+};
+
+/// One photo's results. `rows` are the detections that reach the threshold.
+class Detections {
+ public:
+  Detections(const boxwright::Model& model, const Roles& roles, boxwright::Results results,
+             std::optional<double> threshold);
+
+  std::array<double, 4> box(int64_t row) const;
+  double score(int64_t row) const;
+  int64_t label(int64_t row) const;
+  Mask mask(int64_t row) const;
+
+  const boxwright::Model& model;
+  const Roles& roles;
+  boxwright::Results results;
+  std::vector<int64_t> rows;
+};
+
+}  // namespace run

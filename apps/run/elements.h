@@ -1,0 +1,79 @@
+// Tensors of any dtype, element by element.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "boxwright/boxwright.hpp"
+
+namespace run {
+
+struct BFloat16 {
+  /// For the values of pixels, which are zero or normal.
+  static BFloat16 nearest(float value) {
+    const auto wide = std::bit_cast<uint32_t>(value);
+    return {static_cast<uint16_t>((wide + 0x7fff + (wide >> 16 & 1)) >> 16)};
+  }
+
+  operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+  uint16_t bits;
+};
+
+struct Float16 {
+  static Float16 nearest(float value) {
+    int exponent = 0;
+    const auto digits = static_cast<int>(std::nearbyint(std::frexp(value, &exponent) * 2048));
+    return {static_cast<uint16_t>(value == 0 ? 0 : (exponent + 13) * 1024 + digits)};
+  }
+
+  operator float() const {
+    // The exponent's bias differs by 112 from float's, and multiplying mends subnormal numbers too.
+    const uint32_t moved = (bits & 0x8000U) << 16 | (bits & 0x7fffU) << 13;
+    return (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(moved | 0x7f800000)
+                                     : std::bit_cast<float>(moved) * 0x1p112f;
+  }
+
+  uint16_t bits;
+};
+
+/// visit(pointer to the elements).
+template <class Visit>
+auto with_elements(const boxwright::Tensor& tensor, const Visit& visit) {
+  switch (tensor.dtype()) {
+    case BOXWRIGHT_BOOL:
+      return visit(tensor.data<bool>());
+    case BOXWRIGHT_UINT8:
+      return visit(tensor.data<uint8_t>());
+    case BOXWRIGHT_INT8:
+      return visit(tensor.data<int8_t>());
+    case BOXWRIGHT_INT16:
+      return visit(tensor.data<int16_t>());
+    case BOXWRIGHT_INT32:
+      return visit(tensor.data<int32_t>());
+    case BOXWRIGHT_INT64:
+      return visit(tensor.data<int64_t>());
+    case BOXWRIGHT_FLOAT16:
+      return visit(static_cast<const Float16*>(tensor.bytes()));
+    case BOXWRIGHT_BFLOAT16:
+      return visit(static_cast<const BFloat16*>(tensor.bytes()));
+    case BOXWRIGHT_FLOAT32:
+      return visit(tensor.data<float>());
+    default:
+      return visit(tensor.data<double>());
+  }
+}
+
+inline double element(const boxwright::Tensor& tensor, int64_t index) {
+  return with_elements(tensor, [&](const auto* data) { return static_cast<double>(data[index]); });
+}
+
+/// The product of the sizes from `first_axis` on.
+inline int64_t element_count(const boxwright::Tensor& tensor, size_t first_axis = 0) {
+  int64_t count = 1;
+  for (size_t axis = first_axis; axis < tensor.shape().size(); ++axis) count *= tensor.shape()[axis];
+  return count;
+}
+
+}  // namespace run

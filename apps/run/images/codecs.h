@@ -1,0 +1,25 @@
+// The readers of each format. libjpeg and libpng report errors through a callback, from which these throw.
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#include "images/image.h"
+
+namespace run {
+
+/// The pixels as they are stored, and what may say which way up they go.
+struct StoredImage {
+  Image image;
+  std::string exif;
+  std::string xmp;
+};
+
+StoredImage read_jpeg(std::FILE* file, int64_t most_pixels);
+StoredImage read_png(std::FILE* file, int64_t most_pixels);
+void write_png(std::FILE* file, const Image& image);
+
+/// Throws if an image of this size is not to be decoded.
+void check_pixel_count(int64_t height, int64_t width, int64_t most_pixels);
+
+}  // namespace run

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace run {
+
+/// Rows of red, green and blue bytes.
+struct Image {
+  Image() = default;
+  Image(int64_t height, int64_t width) : height(height), width(width), pixels(height * width * 3) {}
+
+  uint8_t* at(int64_t y, int64_t x) { return pixels.data() + (y * width + x) * 3; }
+  const uint8_t* at(int64_t y, int64_t x) const { return pixels.data() + (y * width + x) * 3; }
+
+  int64_t height = 0;
+  int64_t width = 0;
+  std::vector<uint8_t> pixels;
+};
+
+}  // namespace run

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <variant>
+#include <vector>
+
+namespace run {
+
+constexpr int kSomePhotosFailed = 1;
+constexpr int kRunFailed = 2;
+
+enum class Format { json_lines, coco };
+enum class IfPresent { refuse, resume, overwrite };
+
+struct Options {
+  std::filesystem::path model;
+  std::vector<std::filesystem::path> paths;
+  std::filesystem::path output;  // Empty for standard output.
+  Format format = Format::json_lines;
+  IfPresent if_present = IfPresent::refuse;
+  std::filesystem::path annotations;
+  std::filesystem::path overlays;
+  std::optional<double> score_threshold;
+  int threads = 0;
+  int64_t most_pixels = 0;
+};
+
+/// The options, or an exit status once the help or a mistake has been printed.
+std::variant<Options, int> parse_options(int count, const char* const* arguments);
+
+}  // namespace run

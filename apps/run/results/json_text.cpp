@@ -1,0 +1,88 @@
+#include "results/json_text.h"
+
+#include <array>
+#include <charconv>
+
+#include "elements.h"
+
+namespace run {
+namespace {
+
+/// The length of the well-formed character of two to four bytes that `text` begins with, or zero.
+size_t multibyte_length(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  const size_t length = std::countl_one(lead);
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  uint32_t code = lead & (0x7fU >> length);
+  for (const unsigned char byte : text.substr(1, length - 1)) {
+    if (byte >> 6 != 2) return 0;
+    code = code << 6 | (byte & 63);
+  }
+  constexpr std::array<uint32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
+  return code >= kSmallest[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
+}
+
+template <class T>
+std::string text_of(T value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return value ? "true" : "false";
+  } else if constexpr (std::is_integral_v<T>) {
+    return std::to_string(value);
+  } else if constexpr (!std::is_floating_point_v<T>) {
+    return text_of(static_cast<float>(value));
+  } else {
+    if (!std::isfinite(value)) return "null";
+    std::array<char, 32> buffer{};
+    const std::string digits(buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
+    return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+  }
+}
+
+}  // namespace
+
+std::string json_string(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string out = "\"";
+  while (!text.empty()) {
+    const auto byte = static_cast<uint8_t>(text[0]);
+    const size_t length = byte >= ' ' && byte < 0x80 ? 1 : multibyte_length(text);
+    if (byte == '"' || byte == '\\') out += '\\';
+    if (length > 0) {
+      out += text.substr(0, length);
+    } else {
+      out += std::string(byte < ' ' ? "\\u00" : "\\udc") + kDigits[byte / 16] + kDigits[byte % 16];
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return out + '"';
+}
+
+std::optional<std::string> take_json_string(std::string_view& text) {
+  if (!text.starts_with('"')) return std::nullopt;
+  std::string value;
+  for (text.remove_prefix(1); !text.empty() && text[0] != '"';) {
+    const size_t length = text.starts_with("\\u") ? 6 : text[0] == '\\' ? 2 : 1;
+    if (length > text.size()) return std::nullopt;
+    auto byte = static_cast<uint8_t>(text[length - 1]);
+    if (length == 6) std::from_chars(text.data() + 4, text.data() + 6, byte, 16);
+    value += static_cast<char>(byte);
+    text.remove_prefix(length);
+  }
+  if (text.empty()) return std::nullopt;
+  text.remove_prefix(1);
+  return value;
+}
+
+std::string json_number(float value) { return text_of(value); }
+
+std::string json_array(const boxwright::Tensor& tensor, size_t axis, int64_t first) {
+  if (axis == tensor.shape().size())
+    return with_elements(tensor, [&](const auto* data) { return text_of(data[first]); });
+  const int64_t stride = element_count(tensor, axis + 1);
+  std::string text = "[";
+  for (int64_t i = 0; i < tensor.shape()[axis]; ++i)
+    text += (i ? "," : "") + json_array(tensor, axis + 1, first + i * stride);
+  return text + "]";
+}
+
+}  // namespace run

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "detections.h"
+#include "images/image.h"
+
+namespace run {
+
+/// Draws masks, boxes, keypoints and captions, with the best detection on top.
+void draw_detections(Image& photo, const Detections& detections);
+
+}  // namespace run

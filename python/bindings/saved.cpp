@@ -1,0 +1,73 @@
+// Writing and running .bxw files. Results go out as NumPy arrays, since a loaded model has no PyTorch to count on.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/loaded_model.h"
+#include "arrays.h"
+#include "bindings.h"
+#include "format/saved_model.h"
+#include "runtime/threads.h"
+
+namespace boxwright::python {
+namespace {
+
+using Names = std::vector<std::string>;
+
+std::string path_from(const nb::bytes& encoded) { return {encoded.c_str(), encoded.size()}; }
+
+void write(const nb::bytes& path, const Graph& graph, const std::vector<std::pair<std::string, Array>>& weights,
+           const std::vector<std::pair<std::string, bool>>& inputs, const Names& outputs, const std::string& call,
+           const Names& class_names, const std::map<std::string, std::string>& properties) {
+  format::SavedModel model{extract(graph, graph.outputs, true), {}, {}, outputs, call, class_names, properties};
+  for (const auto& [name, is_size] : inputs) model.inputs.push_back({name, is_size});
+  std::vector<Tensor> dense;
+  for (const auto& [name, array] : weights) {
+    const Tensor& tensor = dense.emplace_back(densified(to_tensor(array)));
+    model.weights.push_back({name, tensor.dtype, tensor.shape, tensor.data});
+  }
+  const std::string target = path_from(path);
+  const nb::gil_scoped_release unlocked;
+  format::write_model(target, model);
+}
+
+void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread) {
+  const std::string source = path_from(path);
+  const nb::gil_scoped_release unlocked;
+  new (self) LoadedModel(source, run_options(threads, main_thread));
+}
+
+/// NumPy has no bfloat16, so that goes out as its bits.
+nb::list run(const LoadedModel& model, const std::vector<Array>& arrays, int threads, bool main_thread) {
+  std::vector<Tensor> inputs(arrays.size());
+  std::ranges::transform(arrays, inputs.begin(), to_tensor);
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = model.run(inputs, run_options(threads, main_thread));
+  }
+  nb::list results;
+  for (Tensor& output : outputs) {
+    if (output.dtype == DType::bf16) output.dtype = DType::i16;
+    results.append(to_array<nb::numpy>(output));
+  }
+  return results;
+}
+
+}  // namespace
+
+void bind_saved(nb::module_& module) {
+  nb::class_<Port>(module, "Port").def_ro("name", &Port::name).def_ro("dtype", &Port::dtype);
+  nb::class_<LoadedModel>(module, "LoadedModel")
+      .def("__init__", load)
+      .def("run", run)
+      .def_ro("inputs", &LoadedModel::inputs)
+      .def_ro("outputs", &LoadedModel::outputs)
+      .def_ro("call", &LoadedModel::call)
+      .def_ro("class_names", &LoadedModel::class_names);
+  module.def("write_model", write);
+  module.def("available_threads", available_threads);
+}
+
+}  // namespace boxwright::python

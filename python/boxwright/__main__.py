@@ -1,0 +1,5 @@
+import sys
+
+from boxwright._cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,52 @@
+"""`boxwright export`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from boxwright._cli.mistakes import UsageError, library
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Saves a model as one file, which runs without Python or PyTorch."
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a torchvision detector's name, a detectron2 config, or module:function")
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .bxw file to write")
+    add("--weights", "--checkpoint", metavar="FILE", help="a checkpoint, or for torchvision a name such as DEFAULT")
+    add("--class-names", type=Path, metavar="FILE", help="UTF-8 text with a name on each line, from label 0")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="KEY=VALUE",
+        help="an argument of the builder or function, or an entry of the config; may be repeated",
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(options: argparse.Namespace) -> None:
+    library("torch", "exporting")
+    from boxwright._cli.models import find_model
+    from boxwright._export.export import export_with_properties
+
+    class_names = options.class_names and _read_names(options.class_names)
+    if options.weights and Path(options.weights).resolve() == options.output.resolve():
+        raise UsageError(f"--output would replace the checkpoint {options.weights}")
+    found = find_model(options.model, options.weights, options.settings)
+    names = class_names or found.class_names
+    export_with_properties(found.model, found.args, options.output, names, None, found.properties)
+    print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)", file=sys.stderr)
+
+
+def _read_names(path: Path) -> list[str]:
+    """An empty line before the last name is a label without one."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text or not text.strip():
+        raise UsageError(f"{path}: expected UTF-8 text with a class name on each line")
+    return [line.strip() for line in text.rstrip().split("\n")]

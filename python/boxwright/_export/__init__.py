@@ -1,0 +1,1 @@
+"""Saving a model as a .bxw file."""

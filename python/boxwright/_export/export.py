@@ -1,0 +1,135 @@
+"""`boxwright.export`."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import secrets
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwright import _native
+from boxwright._capture.origin import module_of
+from boxwright._compile import original_of
+from boxwright._describe import describe_arguments
+from boxwright._errors import Error, GuardMissError, InputError, ModelFileError, UnsupportedError
+from boxwright._export.conventions import conventions_of
+from boxwright._export.tracing import Trace, Tracer, name_arguments
+from boxwright._saved.loaded import load
+from boxwright._tensors import export as as_capsule
+from boxwright._version import __version__
+
+
+def export(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    path: str | os.PathLike[str],
+    class_names: Sequence[str] | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+) -> None:
+    """Saves `model`, whole, as one file that `boxwright.load`, the C API and `boxwright-run` can run.
+
+    The file serves every size of input, and for a detector any number of images. It is loaded and run on the example
+    before it takes the place of whatever is at `path`.
+
+    Args:
+        model: An `nn.Module` in eval mode, or a function.
+        args: Example arguments, such as `([image],)`. Those that are not tensors are fixed in the file.
+        class_names: The name of each label, from label 0.
+        kwargs: Example arguments by name.
+
+    Raises:
+        UnsupportedError: Some of the model would have to run in PyTorch.
+    """
+    export_with_properties(model, args, path, class_names, kwargs, {})
+
+
+def export_with_properties(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    path: str | os.PathLike[str],
+    class_names: Sequence[str] | None,
+    kwargs: Mapping[str, Any] | None,
+    properties: Mapping[str, str],
+) -> None:
+    _check_arguments(model, args, class_names, kwargs)
+    model, kwargs = original_of(model), dict(kwargs or {})
+    arguments, conventions = name_arguments(model, args, kwargs), conventions_of(model)
+    properties = {"producer": f"boxwright {__version__}", **conventions.properties, **properties}
+
+    def attempt(draft: Path, optimistic: bool) -> None:
+        trace = Tracer(model, conventions, optimistic).trace(arguments)
+        _write(draft, model, trace, list(class_names or ()), properties)
+        try:
+            load(draft, threads=torch.get_num_threads())(**trace.example)
+        except ModelFileError as error:
+            raise UnsupportedError(error._cause.rpartition("no valid model: ")[2]) from None
+
+    try:
+        with _replacing(Path(os.fsdecode(path))) as draft:
+            try:
+                attempt(draft, optimistic=True)
+            except (GuardMissError, InputError):
+                # It may have presumed that two sizes which depend on data are equal.
+                attempt(draft, optimistic=False)
+    except Error as error:
+        if getattr(module_of(model), "training", False):
+            error._cause += "; the model is in training mode, so call model.eval() first"
+        error._arguments = describe_arguments(model, args, kwargs)
+        raise error.with_traceback(None) from error.__cause__
+
+
+def _check_arguments(model: object, args: object, class_names: Any, kwargs: object) -> None:
+    prefix = "boxwright: export:"
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(f"{prefix} model: expected an nn.Module or a function, got {model!r}")
+    if not isinstance(args, tuple):
+        raise TypeError(f"{prefix} args: expected a tuple of arguments, such as ([image],), got {type(args).__name__}")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise TypeError(f"{prefix} kwargs: expected a dict, got {type(kwargs).__name__}")
+    is_listing = isinstance(class_names, Sequence) and not isinstance(class_names, str)
+    if class_names is not None and not (is_listing and all(isinstance(name, str) for name in class_names)):
+        raise TypeError(f"{prefix} class_names: expected a list of strings, one for each label from 0")
+
+
+def _write(path: Path, model: object, trace: Trace, class_names: list[str], properties: Mapping[str, str]) -> None:
+    parameters = trace.captured.parameters
+    weights = list(zip(_names_of(parameters, model), map(as_capsule, parameters), strict=True))
+    graph, call = trace.captured.graph, json.dumps(trace.call)
+    _native.write_model(os.fsencode(path), graph, weights, trace.inputs, trace.outputs, call, class_names, properties)
+
+
+def _names_of(tensors: list[Tensor], model: object) -> list[str]:
+    """As in the state dict. A name there never begins with a dot, so the others' do."""
+    module = module_of(model)
+    named = [*module.named_parameters(), *module.named_buffers()] if module is not None else []
+    names = {id(tensor): name for name, tensor in named}
+    return [names.get(id(tensor), f".tensor{index}") for index, tensor in enumerate(tensors)]
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Gives an empty file, which takes the place of `path` if all goes well. A link is written through."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".boxwright-{secrets.token_hex(8)}.partial")
+    try:
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Expected the path of a regular file")
+        draft.touch(exist_ok=False)
+        yield draft
+        if target.exists():
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,1 @@
+"""Running a saved model. Nothing here may import PyTorch."""

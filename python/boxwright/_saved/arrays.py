@@ -1,0 +1,66 @@
+"""Takes arrays of any library that speaks DLPack, and gives results in the same library."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from boxwright import _native
+from boxwright._errors import InputError
+
+_DLPACK_CPU = 1
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.generic) or hasattr(value, "__dlpack__")
+
+
+def _is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_input(value: Any, place: str) -> Any:
+    """`value` in a form that the extension takes. It is copied only if its bytes are unaligned or swapped."""
+    if not is_array(value):
+        raise InputError(f"{place}: expected a NumPy array or a DLPack tensor, got {type(value).__name__}")
+    if isinstance(value, (np.ndarray, np.generic)):
+        if value.dtype.name not in _native.DType.__members__:
+            raise InputError(f"{place}: no model takes arrays of {value.dtype}")
+        return np.require(value, value.dtype.newbyteorder("="), ["ALIGNED", "ENSUREARRAY"])
+    try:
+        if _is_torch(value):
+            value = value.detach().resolve_neg()
+        if value.__dlpack_device__()[0] != _DLPACK_CPU and not (_is_torch(value) and value.is_cpu):
+            raise BufferError("a loaded model runs on the CPU, and this tensor is elsewhere")
+        return value.__dlpack__()
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def images_in(batch: Any, place: str) -> list[Any]:
+    """The items of a list, or of a four-dimensional array."""
+    if isinstance(batch, (list, tuple)):
+        return list(batch)
+    if is_array(batch):
+        stacked = batch if hasattr(batch, "__iter__") and hasattr(batch, "shape") else np.from_dlpack(batch)
+        if len(stacked.shape) == 4:
+            return list(stacked)
+    raise InputError(f"{place}: expected a list of images or an array of 4 dimensions; pass one image as [image]")
+
+
+def like(example: Any, array: np.ndarray[Any, Any], dtype: _native.DType) -> Any:
+    """A result as an array of `example`'s library, or of NumPy if that has no way to make one.
+
+    Only PyTorch is given bfloat16. The others get the same values as float32.
+    """
+    if _is_torch(example):
+        torch = sys.modules["torch"]
+        return torch.from_numpy(array).view(getattr(torch, dtype.name))
+    if dtype is _native.DType.bfloat16:
+        array = np.asarray(array.astype(np.int32) << 16).view(np.float32)
+    if isinstance(example, (np.ndarray, np.generic)) or not hasattr(example, "__array_namespace__"):
+        return array
+    return example.__array_namespace__().from_dlpack(array)

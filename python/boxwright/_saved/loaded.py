@@ -1,0 +1,114 @@
+"""`boxwright.load`, and the model that it returns."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from typing import Any, NamedTuple
+
+from boxwright import _native
+from boxwright._errors import Error, GuardMissError, InputError, ModelFileError, UnsupportedError
+from boxwright._saved import arrays
+from boxwright._saved.forms import Inputs, Taker, maker_for, taker_for
+from boxwright._settings import checked_threads
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> LoadedModel:
+    """Checks a file that `boxwright.export` wrote, and compiles it for this CPU. It needs no PyTorch.
+
+    Args:
+        threads: How many threads a call uses. By default, as many as the process may use CPUs.
+
+    Raises:
+        ModelFileError: The file is truncated, altered, of a newer format, or not a model.
+    """
+    return LoadedModel(path, threads)
+
+
+class _Argument(NamedTuple):
+    name: str
+    position: int | None  # None if it can only be given by name.
+    take: Taker
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+class LoadedModel:
+    """Is called like the model that was exported, on NumPy arrays or any DLPack tensors. Threads may share it."""
+
+    __module__ = "boxwright"
+
+    def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
+        self._path = os.path.abspath(os.fsdecode(path))
+        self._asked_threads = checked_threads(threads, "threads")
+        self._threads = threads or _native.available_threads()
+        os.stat(path)  # Gives the usual error, which names the file.
+        try:
+            self._model = _native.LoadedModel(os.fsencode(path), self._threads, _on_main_thread())
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        try:
+            self._read_call()
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
+            raise ModelFileError(f"{self._path}: the file holds no valid model: its 'call' is malformed") from error
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each label, or nothing if the model was exported without them."""
+        return self._model.class_names
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = self._bound(args, kwargs)
+        names = [argument.name for argument in self._arguments]
+        if not self._per_image:
+            return self._run(values, names)
+        return [
+            self._run([image, *values[1:]], [f"{names[0]}[{index}]", *names[1:]])
+            for index, image in enumerate(arrays.images_in(values[0], names[0]))
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle holds the path, and loads the file again."""
+        return LoadedModel, (self._path, self._asked_threads)
+
+    def __repr__(self) -> str:
+        return f"boxwright.load({self._path!r})"
+
+    def _read_call(self) -> None:
+        call = json.loads(self._model.call)
+        self._dtypes = [port.dtype for port in self._model.outputs]
+        inputs = set(range(len(self._model.inputs)))
+        self._arguments = [
+            _Argument(str(each["name"]), each["position"], taker_for(each["form"], inputs))
+            for each in call["arguments"]
+        ]
+        self._make_result = maker_for(call["result"], len(self._dtypes))
+        self._per_image = bool(call["per_image"])
+        self._names_by_position = {each.position: each.name for each in self._arguments}
+        if inputs or (self._per_image and not self._arguments):
+            raise ValueError("an input has no argument")
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        given = [*((self._names_by_position.get(place), value) for place, value in enumerate(args)), *kwargs.items()]
+        by_name, names = dict(given), [argument.name for argument in self._arguments]
+        if len(given) != len(names) or by_name.keys() != set(names):
+            found = f"{len(args)} by position" + (f" and {list(kwargs)} by name" if kwargs else "")
+            raise InputError(f"the model was exported for the arguments {names}, got {found}")
+        return [by_name[name] for name in names]
+
+    def _run(self, values: list[Any], places: list[str]) -> Any:
+        inputs = Inputs()
+        for argument, value, place in zip(self._arguments, values, places, strict=True):
+            argument.take(value, place, inputs)
+        try:
+            outputs = self._model.run(
+                [inputs.arrays[i] for i in sorted(inputs.arrays)], self._threads, _on_main_thread()
+            )
+        except Error as error:
+            kind = InputError if isinstance(error, (GuardMissError, UnsupportedError)) else type(error)
+            raise kind(error._cause, error._origin, places[0] if self._per_image else "") from None
+        pairs = zip(outputs, self._dtypes, strict=True)
+        return self._make_result([arrays.like(inputs.first, output, dtype) for output, dtype in pairs])

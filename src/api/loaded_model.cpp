@@ -1,0 +1,112 @@
+#include "api/loaded_model.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "api/weights.h"
+#include "format/saved_model.h"
+#include "ir/error.h"
+#include "runtime/threads.h"
+
+namespace boxwright {
+namespace {
+
+// Some passes recurse along chains of nodes, which a file can make as long as it likes.
+constexpr size_t kStackBytes = size_t{16} << 20;
+constexpr size_t kStackBytesPerNode = 4096;
+
+class PortMaker {
+ public:
+  /// A size that a check compares with a constant can be nothing else.
+  explicit PortMaker(const Graph& graph) {
+    for (const auto& node : graph.nodes()) {
+      if (node->op != Op::guard && node->op != Op::require) continue;
+      const Expr& condition = node->attributes.expr("condition");
+      if (condition->op == ExprOp::equal && condition->args[1].as_int().value_or(-1) >= 0) {
+        numbers_.emplace(condition->args[0], condition->args[1]->number.i);
+      }
+    }
+  }
+
+  Port operator()(const std::string& name, const Type& type) {
+    Port port{name, type.dtype};
+    for (const Expr& size : type.shape) {
+      port.shape.push_back(size.is_constant() ? size->number.i
+                                              : numbers_.try_emplace(size, -1 - std::ssize(numbers_)).first->second);
+    }
+    return port;
+  }
+
+ private:
+  std::map<Expr, int64_t> numbers_;
+};
+
+void check_form(const Port& port, const Tensor& given) {
+  const auto fits = [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; };
+  if (given.dtype == port.dtype && std::ranges::equal(port.shape, given.shape, fits)) return;
+  std::vector<std::string> sizes;
+  sizes.reserve(port.shape.size());
+  for (const int64_t size : port.shape) sizes.push_back(size < 0 ? "?" : std::to_string(size));
+  bad_input(port.name, ": expected ", port.dtype, sizes, ", got ", given.dtype, given.shape);
+}
+
+Tensor carrier_of(const Port& port, const Tensor& number) {
+  constexpr int64_t kLargestSize = (int64_t{1} << 31) - 1;
+  int64_t size = 0;
+  std::memcpy(&size, number.data, sizeof(size));
+  if (size < 0 || size > kLargestSize)
+    bad_input(port.name, ": expected a size from 0 to ", kLargestSize, ", got ", size);
+  return Tensor::allocate(DType::boolean, {0, size});
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const std::string& path, const RunOptions& options) {
+  std::vector<Parameter> parameters;
+  format::SavedModel saved = format::read_model(path, [&](DType dtype, const Ints& shape) {
+    return parameters.emplace_back(Parameter{Tensor::allocate(dtype, shape)}).tensor.data;
+  });
+
+  PortMaker port_of(saved.graph);
+  inputs.resize(saved.inputs.size());
+  for (const auto& node : saved.graph.nodes()) {
+    if (node->op != Op::input) continue;
+    const int64_t index = node->attributes.integer("index");
+    const auto& [name, is_size] = saved.inputs[index];
+    inputs[index] = is_size ? Port{name, DType::i64, {}, true} : port_of(name, node->types[0]);
+  }
+  for (size_t i = 0; i < saved.outputs.size(); ++i) {
+    outputs.push_back(port_of(saved.outputs[i], saved.graph.outputs[i].type()));
+  }
+  call = std::move(saved.call);
+  class_names = std::move(saved.class_names);
+  properties = std::move(saved.properties);
+
+  try {
+    run_with_stack(kStackBytes + kStackBytesPerNode * saved.graph.nodes().size(),
+                   [&] { executable_ = std::make_unique<Executable>(saved.graph, Executable::Source::file); });
+    ConstantCache cache;
+    Weights weights(*executable_, std::move(parameters), cache);
+    weights.prepare(*executable_, cache, options);
+    constants_ = weights.constants();
+  } catch (const Error& error) {
+    if (error.kind == ErrorKind::memory) throw;
+    fail(ErrorKind::model_file, path, ": the file holds no valid model: ", error.what());
+  }
+#ifdef __GLIBC__
+  malloc_trim(0);  // The small weights lay between things that stay.
+#endif
+}
+
+std::vector<Tensor> LoadedModel::run(std::vector<Tensor> given, const RunOptions& options) const {
+  if (given.size() != inputs.size()) bad_input("expected ", inputs.size(), " inputs, got ", given.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    check_form(inputs[i], given[i]);
+    if (inputs[i].is_size) given[i] = carrier_of(inputs[i], given[i]);
+  }
+  return executable_->run(constants_, given, options);
+}
+
+}  // namespace boxwright

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/executable.h"
+
+namespace boxwright {
+
+/// One input or output of a saved model.
+struct Port {
+  std::string name;
+  DType dtype = DType::f32;
+  Ints shape;            // A size that varies is negative. Two with the same number are always equal.
+  bool is_size = false;  // An int64 scalar that the graph takes as a size.
+};
+
+/// A .bxw file, compiled for this CPU. It keeps only the packed weights, and threads may share it.
+class LoadedModel {
+ public:
+  LoadedModel(const std::string& path, const RunOptions& options);
+
+  /// A call that takes another way through the model's code than the example did is an Error of kind `guard_miss`.
+  std::vector<Tensor> run(std::vector<Tensor> given, const RunOptions& options) const;
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::string call;
+  std::vector<std::string> class_names;
+  std::map<std::string, std::string> properties;
+
+ private:
+  std::unique_ptr<Executable> executable_;
+  ConstantData constants_;
+};
+
+}  // namespace boxwright

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace boxwright::format {
+
+/// Refuses, as an input error, a graph that says more than a file may. What the passes add to a node, such as an
+/// epilogue or a mask, is not a part of the format, and so stays free to change.
+void check_vocabulary(const Graph& graph);
+
+}  // namespace boxwright::format
