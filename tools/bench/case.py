@@ -35,7 +35,7 @@ class Case:
     This class serves torchvision's models, and `libraries.py` has those for the others.
     """
 
-    has_onnx_file: ClassVar[bool] = True
+    can_be_exported: ClassVar[bool] = True
 
     model: str
     photo: str = workload.PHOTOS[0]
@@ -75,6 +75,12 @@ class Case:
 
         sources = [inspect.getsource(module) for module in (sys.modules[self.__module__], classifier, matching)]
         return Reference(*torch.load(self._cached(".found.pt", (self, autocast, sources), write), weights_only=True))
+
+    def export(self, path: Path) -> None:
+        """Only for torchvision's models, as an ONNX file is."""
+        import boxwright
+
+        boxwright.export(self.load_model(), ([self.image()],), path)
 
     def onnx_file(self) -> Path:
         settings = self, inspect.getsource(onnx_export)

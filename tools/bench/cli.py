@@ -13,6 +13,7 @@ import torch
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
+from tools.bench.deployment import deployment
 from tools.bench.measure import Judge, Settings, footprint, race
 from tools.bench.options import parse
 from tools.bench.plan import Race, plan
@@ -78,6 +79,12 @@ def _measure(planned: Race, settings: Settings) -> Result:
             result.cold_start = cold_start(case, settings)
         except (ContenderError, AssertionError) as error:
             result.cold_start = str(error)
+    if planned.soak_images is not None:
+        announce("loading the saved model in a process without PyTorch")
+        try:
+            result.deployment = deployment(case, settings, planned.soak_images)
+        except ContenderError as error:
+            result.deployment = str(error)
     return result
 
 
@@ -91,4 +98,8 @@ def _boxwright_passed(result: Result) -> bool:
     raced = all(entry.agrees for name, entry in result.entries.items() if CONTENDERS[name].is_ours)
     cold = result.cold_start
     started = cold is None or (isinstance(cold, ColdStart) and cold.agrees)
-    return raced and started and not isinstance(result.footprints.get(OURS), str)
+    return (
+        raced
+        and started
+        and not any(isinstance(each, str) for each in (result.footprints.get(OURS), result.deployment))
+    )

@@ -6,9 +6,11 @@ Each imports its runtime only when it is set up, so that no process carries anot
 from __future__ import annotations
 
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 from tools.bench.case import Case
 
 OURS, THROUGH_TORCH, BASELINE = "boxwright", "torch-compile", "eager"
+LOADED = "loaded"
 OURS_BFLOAT16, OPENVINO_BFLOAT16 = "boxwright-bfloat16", "openvino-bfloat16"
 
 
@@ -39,7 +42,7 @@ class Contender:
     distribution: str
     set_up: SetUp
     avx2_variables: Mapping[str, str] = field(default_factory=dict)
-    needs_onnx_file: bool = False
+    needs_export: bool = False
     half: torch.dtype | None = None
 
     @property
@@ -93,6 +96,16 @@ def _boxwright_bfloat16(case: Case, threads: int) -> Runner:
 
 def _through_torch(case: Case, threads: int) -> Runner:
     return Runner(_detect_with(compile_through_torch(case.load_model(), threads), case))
+
+
+def _loaded(case: Case, threads: int) -> Runner:
+    import boxwright
+
+    with tempfile.TemporaryDirectory() as folder:
+        case.export(Path(folder, "model.bxw"))
+        model = boxwright.load(Path(folder, "model.bxw"), threads=threads)
+    images = [case.image().numpy()]
+    return Runner(lambda: model(images)[0])
 
 
 def _inductor(case: Case, _threads: int) -> Runner:
@@ -149,17 +162,18 @@ _OUR_AVX2 = {"BOXWRIGHT_MAX_ISA": "avx2"}
 CONTENDERS = {
     OURS: Contender("Boxwright", OURS, _boxwright, _OUR_AVX2),
     THROUGH_TORCH: Contender("Boxwright through torch.compile", OURS, _through_torch, _OUR_AVX2),
+    LOADED: Contender("Boxwright from a file", OURS, _loaded, _OUR_AVX2, needs_export=True),
     BASELINE: Contender("PyTorch eager", "torch", _eager, _TORCH_AVX2),
     "inductor": Contender("Inductor", "torch", _inductor, _TORCH_AVX2),
-    "onnxruntime": Contender("ONNX Runtime", "onnxruntime", _onnx_runtime, needs_onnx_file=True),
-    "openvino": Contender("OpenVINO", "openvino", _openvino, _ONEDNN_AVX2, needs_onnx_file=True),
+    "onnxruntime": Contender("ONNX Runtime", "onnxruntime", _onnx_runtime, needs_export=True),
+    "openvino": Contender("OpenVINO", "openvino", _openvino, _ONEDNN_AVX2, needs_export=True),
     OURS_BFLOAT16: Contender("Boxwright, bfloat16", OURS, _boxwright_bfloat16, _OUR_AVX2, half=torch.bfloat16),
     OPENVINO_BFLOAT16: Contender(
         "OpenVINO, bfloat16",
         "openvino",
         partial(_openvino, precision="bf16"),
         _ONEDNN_AVX2,
-        needs_onnx_file=True,
+        needs_export=True,
         half=torch.bfloat16,
     ),
 }

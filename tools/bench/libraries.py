@@ -27,7 +27,7 @@ def case_type(model: str) -> type[Case]:
 class DetrCase(Case):
     """The weights are trained, so nothing is fitted. Without a score threshold, all 100 queries are checked."""
 
-    has_onnx_file = False
+    can_be_exported = False
 
     def load_model(self) -> nn.Module:
         model: nn.Module = _loaded_detr(self.size).model
@@ -45,7 +45,7 @@ _loaded_detr = functools.lru_cache(maxsize=1)(detr.load)
 
 
 class Detectron2Case(Case):
-    has_onnx_file = False
+    can_be_exported = False
 
     def load_model(self) -> nn.Module:
         config = _DETECTRON2_CONFIGS[self.model]

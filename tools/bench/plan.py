@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from tools import detr, workload
 from tools.bench.case import Case
-from tools.bench.contenders import BASELINE, CONTENDERS, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
+from tools.bench.contenders import BASELINE, CONTENDERS, LOADED, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
 from tools.bench.libraries import DETECTRON2_MODELS, case_type
 
-# The targets for torch.compile and for bfloat16 are set on the first.
+# The targets for torch.compile, saved models and bfloat16 are set on the first.
 _HEADLINE_MODELS = ("maskrcnn_resnet50_fpn", "fcos_resnet50_fpn", "retinanet_resnet50_fpn")
 _FLAGSHIP = _HEADLINE_MODELS[0]
 _BFLOAT16 = [OURS_BFLOAT16, OPENVINO_BFLOAT16]
@@ -22,32 +22,41 @@ class Race:
     contenders: list[str]
     has_footprints: bool
     has_cold_start: bool
+    soak_images: int | None  # None if the saved model is not measured in a process of its own.
 
 
 def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
     """Unless the options narrow it, a run measures every target that this CPU and environment allow."""
     is_narrowed = options.models or options.contenders or options.size or options.scaling or options.crowded
+    is_narrowed = is_narrowed or options.soak
     is_whole = not is_narrowed and options.dtype == "float32"
     size = tuple(options.size) if options.size else None
     races = []
     for model in _models(options, is_whole):
-        is_thorough = not (options.quick or options.detectron2) and (model in _HEADLINE_MODELS or not is_whole)
+        is_thorough = not (options.quick or options.detectron2 or options.soak) and (
+            model in _HEADLINE_MODELS or not is_whole
+        )
         names = options.contenders or _default_contenders(model, options, is_thorough)
         if options.dtype == "bfloat16" or (is_whole and has_bfloat16 and model == _FLAGSHIP):
             names = list(dict.fromkeys([*names, *_BFLOAT16]))
         kind = case_type(model)
-        names = [name for name in names if kind.has_onnx_file or not CONTENDERS[name].needs_onnx_file]
+        names = [name for name in names if kind.can_be_exported or not CONTENDERS[name].needs_export]
         has_footprints = is_thorough and not options.speed_only
         has_cold_start = model == _FLAGSHIP and THROUGH_TORCH in names and not options.speed_only
+        is_deployed = LOADED in names and (options.soak or (model == _FLAGSHIP and not options.speed_only))
         for photo in options.photos:
             case = kind(model, photo, options.detections, options.score_threshold, size)
-            races.append(Race(case, names, has_footprints, has_cold_start and photo == options.photos[0]))
+            is_first = photo == options.photos[0]
+            soak_images = options.soak if is_deployed and is_first else None
+            races.append(Race(case, names, has_footprints, has_cold_start and is_first, soak_images))
     return races
 
 
 def _models(options: argparse.Namespace, is_whole: bool) -> list[str]:
     if options.models:
         return list(options.models)
+    if options.soak:
+        return [_FLAGSHIP]
     if options.detectron2:
         return list(DETECTRON2_MODELS)
     others = [*workload.TORCHVISION_DETECTORS, detr.NAME] if is_whole else []
@@ -55,8 +64,10 @@ def _models(options: argparse.Namespace, is_whole: bool) -> list[str]:
 
 
 def _default_contenders(model: str, options: argparse.Namespace, is_thorough: bool) -> list[str]:
+    if options.soak:
+        return [LOADED]
     if options.dtype == "bfloat16":
         return [OURS]
     if is_thorough:
         return [name for name, contender in CONTENDERS.items() if not contender.half]
-    return [OURS, THROUGH_TORCH, BASELINE] if model == _FLAGSHIP else [OURS, BASELINE]
+    return [OURS, THROUGH_TORCH, LOADED, BASELINE] if model == _FLAGSHIP else [OURS, BASELINE]

@@ -8,6 +8,7 @@ from typing import Any
 
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
+from tools.bench.deployment import Deployment
 from tools.bench.measure import Entry, Footprint, Settings
 from tools.bench.results import Machine, Result
 from tools.bench.targets import NO_BFLOAT16, Target, targets_of
@@ -59,6 +60,8 @@ class Report:
                 sections += _footprint_sections(result)
             if result.cold_start:
                 sections.append(_cold_start_section(result.cold_start))
+            if result.deployment:
+                sections.append(_deployment_section(result.deployment))
         if targets := self.targets():
             sections += ["## Targets", _targets_table(targets)]
             if not self.uses_bfloat16_instructions:
@@ -153,12 +156,26 @@ def _cold_start_section(cold: ColdStart | str) -> str:
     )
 
 
+def _deployment_section(done: Deployment | str) -> str:
+    if isinstance(done, str):
+        return f"Loading the saved model FAILED: {done}"
+    text = (
+        f"In a new process without PyTorch, loading takes {done.load_seconds:.2f} s, the first call "
+        f"{done.first_call_seconds:.2f} s and later ones {done.later_call_seconds:.2f} s. "
+        f"Up to the first result, the peak is {done.peak_bytes / 1e6:.0f} MB."
+    )
+    if not done.resident_bytes:
+        return text
+    first, second = (peak / 1e6 for peak in done.soak_peaks)
+    return f"{text} In the soak, it holds at most {first:.0f} MB in the first half and {second:.0f} MB in the second."
+
+
 def _targets_table(targets: Sequence[Target]) -> str:
     rows = [
         [
             target.what,
-            "" if target.measured is None else f"{target.measured:.3f}x",
-            f"at {'most' if target.is_ceiling else 'least'} {target.bound:g}x",
+            "" if target.measured is None else f"{target.measured:.3f}{target.unit}",
+            f"at {'most' if target.is_ceiling else 'least'} {target.bound:g}{target.unit}",
             target.verdict,
         ]
         for target in targets

@@ -13,6 +13,7 @@ from pathlib import Path
 from tools.bench.case import Case
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
+from tools.bench.deployment import Deployment
 from tools.bench.measure import Entry, Footprint
 from tools.paths import ROOT
 
@@ -38,13 +39,14 @@ class Machine:
 
 @dataclass
 class Result:
-    """All that was measured of a case. A footprint or cold start that failed is replaced by the reason."""
+    """All that was measured of a case. A measurement that failed is replaced by the reason."""
 
     case: Case
     network_input: str
     entries: dict[str, Entry]
     footprints: dict[str, Footprint | str] = field(default_factory=dict)
     cold_start: ColdStart | str | None = None
+    deployment: Deployment | str | None = None
 
     @property
     def title(self) -> str:

@@ -8,19 +8,23 @@ from dataclasses import dataclass
 from tools import detr
 from tools.bench import classifier
 from tools.bench.cold_start import ColdStart
-from tools.bench.contenders import BASELINE, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
+from tools.bench.contenders import BASELINE, LOADED, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
+from tools.bench.deployment import Deployment
 from tools.bench.libraries import DETECTRON2_MODELS
 from tools.bench.results import Result
 
 NO_BFLOAT16 = "the CPU has no bfloat16 instructions, or --avx2 rules them out"
 
 _COLD_START_OVER_EAGER = 3.0
-_THROUGH_TORCH_OVER_DIRECT = 1.03
+_OTHER_WAYS_OVER_DIRECT = 1.03
+_LOADING_SECONDS = 1.5
+_LOADED_MEGABYTES = 800
+_SOAK_GROWTH = 1.02
 
 
 @dataclass(frozen=True)
 class Target:
-    """`measured` is a ratio. A ratio with wrong detections behind it reaches nothing."""
+    """`measured` is a ratio, unless it has a unit. A figure with wrong detections behind it reaches nothing."""
 
     what: str
     measured: float | None
@@ -28,6 +32,7 @@ class Target:
     is_ceiling: bool = False
     agrees: bool = True
     excuse: str | None = None
+    unit: str = "x"
 
     @property
     def verdict(self) -> str:
@@ -56,10 +61,12 @@ def targets_of(result: Result, has_bfloat16: bool) -> Iterator[Target]:
         what = f"{model}: five photos through torch.compile, compiling included, over eager's time"
         ratio, agrees = (cold.over_eager, cold.agrees) if cold else (None, False)
         yield Target(what, ratio, _COLD_START_OVER_EAGER, is_ceiling=True, agrees=agrees)
-    if {OURS, THROUGH_TORCH} <= entries.keys():
-        what = f"{model}: time through torch.compile over boxwright.compile's"
-        ratio = result.speed_up(OURS, THROUGH_TORCH)
-        yield Target(what, ratio, _THROUGH_TORCH_OVER_DIRECT, is_ceiling=True, agrees=entries[THROUGH_TORCH].agrees)
+    for name, way in ((THROUGH_TORCH, "through torch.compile"), (LOADED, "from a file")):
+        if {OURS, name} <= entries.keys():
+            what, ratio = f"{model}: time {way} over boxwright.compile's", result.speed_up(OURS, name)
+            yield Target(what, ratio, _OTHER_WAYS_OVER_DIRECT, is_ceiling=True, agrees=entries[name].agrees)
+    if result.deployment is not None:
+        yield from _deployment_targets(model, result.deployment)
     if {OURS, BASELINE} <= entries.keys():
         ratio = result.speed_up(OURS, BASELINE)
         yield Target(f"{model}: speed over eager's", ratio, least_speed_up(model), agrees=entries[OURS].agrees)
@@ -72,3 +79,15 @@ def targets_of(result: Result, has_bfloat16: bool) -> Iterator[Target]:
                 agrees=entries[OURS_BFLOAT16].agrees,
                 excuse=None if has_bfloat16 else NO_BFLOAT16,
             )
+
+
+def _deployment_targets(model: str, deployment: Deployment | str) -> Iterator[Target]:
+    done = deployment if isinstance(deployment, Deployment) else None
+    what = f"{model}: loading and the first image, beyond a steady call"
+    yield Target(what, done.extra_seconds if done else None, _LOADING_SECONDS, is_ceiling=True, unit=" s")
+    what = f"{model}: peak memory of loading and the first image"
+    yield Target(what, done.peak_bytes / 1e6 if done else None, _LOADED_MEGABYTES, is_ceiling=True, unit=" MB")
+    if done and done.resident_bytes:
+        first, second = done.soak_peaks
+        what = f"{model}: most memory in the second half of {len(done.resident_bytes)} images, over the first"
+        yield Target(what, second / first, _SOAK_GROWTH, is_ceiling=True)

@@ -11,6 +11,7 @@ import stand_in_contenders as stand_ins
 from tools.bench.case import Case
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import Contender
+from tools.bench.deployment import Deployment
 from tools.bench.measure import Entry, Settings, footprint, race
 from tools.bench.options import parse
 from tools.bench.plan import plan
@@ -149,6 +150,16 @@ def test_each_target_stands_beside_its_measurement():
     assert report.fastest_peer(report.results[0]) == "eager"
 
 
+def test_the_targets_of_a_saved_model():
+    report = report_on_targets(loaded=Entry([1.01], Agreement(30, 30, matched=30)))
+    report.results[0].deployment = Deployment(1.0, 1.25, 1.0, 900_000_000, [300, 400, 420, 390])
+    measured = [(target.measured, target.bound, target.verdict) for target in report.targets()[2:6]]
+    assert measured == [(1.01, 1.03, "met"), (1.25, 1.5, "met"), (900, 800, "MISSED"), (1.05, 1.02, "MISSED")]
+    assert "| 900.000 MB | at most 800 MB | MISSED" in " ".join(report.as_markdown().split())
+    assert (planned()[MASK_RCNN].soak_images, planned()["fcos_resnet50_fpn"].soak_images) == (0, None)
+    assert [(race.contenders, race.soak_images) for race in planned("--soak").values()] == [(["loaded"], 1000)]
+
+
 def test_a_target_is_not_met_by_a_failure_or_by_wrong_detections():
     changes = {"torch-compile": Entry(failure="crashed"), "boxwright-bfloat16": Entry([0.1], Recall(30, 20, 3))}
     verdicts = [target.verdict for target in report_on_targets(**changes).targets()]
@@ -206,4 +217,5 @@ def test_the_real_contenders_agree_with_eager(tmp_path):
     assert [name for name, entry in result["entries"].items() if not entry["agrees"]] == []
     assert result["first_call_in_eager_calls"] > 0
     assert len(result["cold_start"]["our_seconds"]) == 5
+    assert result["deployment"]["peak_bytes"] > 0
     assert (tmp_path / "chart.png").exists()
