@@ -31,6 +31,7 @@ class Detector:
     """Ray makes one in each actor, and another whenever an actor has died."""
 
     def __init__(self, model_bytes: list[Any], threads: int) -> None:
+        """The model's reference comes in a list, so that Ray passes it on as it is."""
         with tempfile.NamedTemporaryFile(suffix=".bxw") as file:
             file.write(ray.get(model_bytes[0]))
             file.flush()

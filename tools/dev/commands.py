@@ -96,7 +96,7 @@ def test(arguments: list[str]) -> NoReturn:
     # The extension does not link libtorch, so one build of it serves both environments.
     environment = Environment(options.torch)
     _environment_with_boxwright("dev", "bench")
-    environment.provide("dev")
+    environment.provide("dev", "test")
     _exec_pytest(environment, arguments)
 
 
@@ -194,7 +194,7 @@ def _clang_tidy_passes() -> bool:
 
 
 def _linter_passes(*command: str) -> bool:
-    environment = _environment("dev", "bench", "lint")
+    environment = _environment("dev", "bench", "test", "lint")
     return subprocess.call([str(environment.python), "-m", *command], cwd=ROOT) == 0
 
 
