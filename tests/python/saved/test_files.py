@@ -242,10 +242,12 @@ def mutated(graph, generator):
 
 
 RUN_EACH = """
-import resource, sys, boxwright, numpy
-resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
-for path in sys.argv[2:]:
-    print(path, file=sys.stderr, flush=True)
+import resource, signal, sys, boxwright, numpy
+resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+def run(path):
+    signal.alarm(2)  # A valid graph may ask for hours of work.
     try:
         loaded = boxwright.load(path, threads=1)
         for size in ((12, 17), (1, 2)):
@@ -254,6 +256,15 @@ for path in sys.argv[2:]:
             print("ran")
     except (boxwright.Error, MemoryError):
         print("refused")
+    finally:
+        signal.alarm(0)
+
+for path in sys.argv[2:]:
+    print(path, file=sys.stderr, flush=True)
+    try:
+        run(path)
+    except KeyboardInterrupt:
+        print("stopped")
 """
 
 
@@ -268,8 +279,8 @@ def test_a_forged_graph_is_refused_or_runs_without_a_crash(kind, count, detector
     for index in range(count):
         header["__metadata__"]["graph"] = mutated(graph, generator)
         files.append(forge(path.with_name(f"{index}.bxw"), header, data).name)
-    result = subprocess.run(
-        [sys.executable, "-c", RUN_EACH, kind, *files], capture_output=True, text=True, cwd=path.parent
-    )
+    # NumPy's threads would each take address space, which is limited there.
+    command, variables = [sys.executable, "-c", RUN_EACH, kind, *files], os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    result = subprocess.run(command, capture_output=True, text=True, cwd=path.parent, env=variables)
     assert result.returncode == 0, f"seed {seed}, in {path.parent}: {result.stderr[-500:]}"
     assert min(result.stdout.count("ran"), result.stdout.count("refused")) > count / 20
