@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import enum
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -135,8 +135,3 @@ def constants_in(outline: Outline) -> Iterator[Any]:
     elif isinstance(outline, Container):
         for part in (*(outline.keys or ()), *outline.items, *(item for _, item in outline.attributes)):
             yield from constants_in(part)
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    leaves, outline = flatten(value)
-    return rebuild(outline, map(function, leaves))
