@@ -58,7 +58,7 @@ nb::list run(const LoadedModel& model, const std::vector<Array>& arrays, int thr
 }  // namespace
 
 void bind_saved(nb::module_& module) {
-  nb::class_<Port>(module, "Port").def_ro("name", &Port::name).def_ro("dtype", &Port::dtype);
+  nb::class_<Port>(module, "Port").def_ro("dtype", &Port::dtype);
   nb::class_<LoadedModel>(module, "LoadedModel")
       .def("__init__", load)
       .def("run", run)

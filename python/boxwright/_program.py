@@ -6,7 +6,6 @@ import contextlib
 import contextvars
 import functools
 import operator
-import threading
 import time
 import weakref
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from boxwright import _native
 from boxwright._locks import WEIGHTS_LOCK
-from boxwright._settings import Settings
+from boxwright._settings import Settings, on_main_thread
 from boxwright._tensors import export, version_of
 from boxwright._tuning import Tuner
 
@@ -43,7 +42,7 @@ class Runtime:
 
     def run_options(self) -> tuple[int, bool]:
         threads = self.settings.threads or torch.get_num_threads()
-        return threads, threading.current_thread() is threading.main_thread()
+        return threads, on_main_thread()
 
 
 class _Prepared:

@@ -21,6 +21,7 @@ from boxwright._gradients import Recompute
 from boxwright._locks import CAPTURE_LOCK
 from boxwright._program import Program, Runtime
 from boxwright._reports import warn
+from boxwright._settings import Settings
 from boxwright._state import Snapshot
 from boxwright._tensors import is_strided, kind_of
 from boxwright._variant import Variant
@@ -195,3 +196,10 @@ class Programs:
                 "arguments keep changing, or its code branches on sizes or values or turns them into Python numbers"
             )
             warn(message, RecompileWarning)
+
+
+def capture_alone(target: Callable[..., Any], root: object, call: Call, optimistic: bool) -> Captured:
+    """A capture of which no program is kept. Modules are named by their place in `root`."""
+    programs = Programs(target, root, Runtime(Settings(strict=True, autotune=False, threads=None)), is_part=False)
+    with CAPTURE_LOCK:
+        return programs.capture(call, snapshot_of(target), optimistic)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,3 +47,8 @@ def checked_threads(threads: Any, name: str) -> int | None:
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
         raise ValueError(f"boxwright: {name}: expected an integer from 1 to 4096, got {threads!r}")
     return None if threads is None else int(threads)
+
+
+def on_main_thread() -> bool:
+    """Only there does a call look out for Ctrl-C."""
+    return threading.current_thread() is threading.main_thread()

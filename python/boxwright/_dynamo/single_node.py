@@ -21,13 +21,10 @@ from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._guards import detect_fake_mode
 
 from boxwright._call import Call
-from boxwright._capture.capture import snapshot_of
 from boxwright._capture.results import Form
 from boxwright._errors import GuardMissError, UnsupportedError
 from boxwright._locks import CAPTURE_LOCK
-from boxwright._program import Runtime
-from boxwright._programs import Programs
-from boxwright._settings import Settings
+from boxwright._programs import capture_alone
 from boxwright._structure import Carried, Constant, Container, Outline, flatten, rebuild
 
 # An outline of nested tuples, which Dynamo treats as one constant: ("tensor",), ("size",), ("constant", value), or
@@ -142,12 +139,11 @@ def _make_plan(original: Callable[..., Any], model_id: int, recipe: Recipe) -> t
     """Older versions of Dynamo cannot pass a module to this, but hold on to this one."""
     forward = types.MethodType(original, ctypes.cast(model_id, ctypes.py_object).value)
     call = Call(vars(_examples).pop("tensors"), _outline_of(recipe))
-    programs = Programs(forward, forward, Runtime(Settings(strict=True, autotune=False, threads=None)), is_part=False)
     with CAPTURE_LOCK:
         try:
-            captured = programs.capture(call, snapshot_of(forward), optimistic=True)
+            captured = capture_alone(forward, forward, call, optimistic=True)
         except GuardMissError:
-            captured = programs.capture(call, snapshot_of(forward), optimistic=False)
+            captured = capture_alone(forward, forward, call, optimistic=False)
         _plans.append(_Plan(forward, call.outline, captured.outline, captured.input_forms, captured.result_forms))
         return len(_plans) - 1, _recipe_of(captured.outline, iter(captured.result_forms))
 

@@ -13,16 +13,12 @@ from torch import Tensor
 
 from boxwright._adapters import whole_models
 from boxwright._call import Call, VaryingNumbers
-from boxwright._capture.capture import snapshot_of
 from boxwright._capture.results import Captured
 from boxwright._errors import Error, UnsupportedError
 from boxwright._export.conventions import Conventions
 from boxwright._export.forms import Describer, Port, Slot, with_slots
-from boxwright._locks import CAPTURE_LOCK
-from boxwright._program import Runtime
-from boxwright._programs import Programs
+from boxwright._programs import capture_alone
 from boxwright._saved.forms import Form
-from boxwright._settings import Settings
 from boxwright._structure import flatten, rebuild
 
 
@@ -102,10 +98,8 @@ class Tracer:
         args = tuple(each.value for each in arguments if not each.by_name)
         kwargs = {each.name: each.value for each in arguments if each.by_name}
         call = VaryingNumbers(learns=False).lifted(Call(*flatten((args, kwargs))), self._conventions.optional_sizes)
-        runtime = Runtime(Settings(strict=True, autotune=False, threads=None))
-        programs = Programs(with_results_of_its_own, model, runtime, is_part=False)
-        with CAPTURE_LOCK, torch.no_grad():
-            captured = programs.capture(call, snapshot_of(with_results_of_its_own), self._optimistic)
+        with torch.no_grad():
+            captured = capture_alone(with_results_of_its_own, model, call, self._optimistic)
         if captured.written:
             raise UnsupportedError(
                 "the call changes an argument, parameter or buffer in place, which a saved model cannot"

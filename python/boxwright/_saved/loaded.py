@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import threading
 from typing import Any, NamedTuple
 
 from boxwright import _native
 from boxwright._errors import Error, GuardMissError, InputError, ModelFileError, UnsupportedError
 from boxwright._saved import arrays
 from boxwright._saved.forms import Inputs, Taker, maker_for, taker_for
-from boxwright._settings import checked_threads
+from boxwright._settings import checked_threads, on_main_thread
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> LoadedModel:
@@ -32,10 +31,6 @@ class _Argument(NamedTuple):
     take: Taker
 
 
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
-
-
 class LoadedModel:
     """Is called like the model that was exported, on NumPy arrays or any DLPack tensors. Threads may share it."""
 
@@ -45,9 +40,9 @@ class LoadedModel:
         self._path = os.path.abspath(os.fsdecode(path))
         self._asked_threads = checked_threads(threads, "threads")
         self._threads = threads or _native.available_threads()
-        os.stat(path)  # Gives the usual error, which names the file.
+        os.stat(path)  # Refuses a path with a NUL, at which the extension would cut it short.
         try:
-            self._model = _native.LoadedModel(os.fsencode(path), self._threads, _on_main_thread())
+            self._model = _native.LoadedModel(os.fsencode(path), self._threads, on_main_thread())
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         try:
@@ -105,7 +100,7 @@ class LoadedModel:
             argument.take(value, place, inputs)
         try:
             outputs = self._model.run(
-                [inputs.arrays[i] for i in sorted(inputs.arrays)], self._threads, _on_main_thread()
+                [inputs.arrays[i] for i in sorted(inputs.arrays)], self._threads, on_main_thread()
             )
         except Error as error:
             kind = InputError if isinstance(error, (GuardMissError, UnsupportedError)) else type(error)
