@@ -8,24 +8,6 @@
 namespace boxwright::cpu {
 namespace {
 
-struct Lines {
-  int64_t begin = 0;
-  int64_t end = 0;
-};
-
-/// The rows, or the columns, under bin `bin` of `bins`. The side from `low` to `high` is made `extra` pixels longer,
-/// and is cut at `limit`.
-Lines lines_under(float low, float high, int64_t bin, int64_t bins, int64_t extra, int64_t limit) {
-  constexpr float kFarthest = 0x1p30f;
-  if (!(std::abs(low) < kFarthest && std::abs(high) < kFarthest) || limit <= 0) return {};
-  const int64_t start = std::llround(low);
-  const int64_t length = std::max<int64_t>(std::llround(high) - start + extra, 1);
-  const float bin_size = static_cast<float>(length) / static_cast<float>(bins);
-  const auto inside = [&](float offset) { return std::clamp<int64_t>(start + static_cast<int64_t>(offset), 0, limit); };
-  return {inside(std::floor(static_cast<float>(bin) * bin_size)),
-          inside(std::ceil(static_cast<float>(bin + 1) * bin_size))};
-}
-
 /// Calls visit(image, pixels, bin), with the bins numbered across all RoIs. `extra` lengthens each RoI, and `margin`
 /// leaves out the image's last rows and columns.
 template <class Visit>

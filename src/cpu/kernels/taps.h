@@ -1,4 +1,4 @@
-// Pooling and RoIAlign both make an output pixel from a list of input pixels, channel by channel.
+// Pooling makes an output pixel from a list of input pixels, channel by channel.
 #pragma once
 
 #include <cstdint>

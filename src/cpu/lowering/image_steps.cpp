@@ -3,8 +3,6 @@
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/resize.h"
 #include "cpu/kernels/resized_peaks.h"
-#include "cpu/kernels/roi_align.h"
-#include "cpu/kernels/roi_pool.h"
 #include "cpu/kernels/sample_points.h"
 #include "cpu/lowering/site.h"
 
@@ -70,40 +68,6 @@ Run lower_sample_points(Site& site) {
                         rows.size(frame, 1), rows.size(frame, 2)};
     sample_points(x.data(frame), x.size(frame, 0), x.plane(frame), x.size(frame, 3), points, out.data(frame),
                   frame.workers());
-  };
-}
-
-Run lower_roi_align(Site& site) {
-  std::vector<Operand> maps;
-  for (size_t i = 2; i < site.node.operands.size(); ++i) maps.push_back(site.input(i));
-  const RoiAlign settings{.sampling_ratio = site.attributes.integer("sampling"),
-                          .aligned = site.attributes.flag("aligned"),
-                          .position_sensitive = site.attributes.flag("position_sensitive")};
-  return [rois = site.input(0), chosen = site.input(1), out = site.output(), scales = site.attributes.reals("scales"),
-          maps, settings](Frame& frame) {
-    std::vector<FeatureLevel> levels(maps.size());
-    for (size_t i = 0; i < maps.size(); ++i) levels[i] = {maps[i].data(frame), maps[i].plane(frame), scales[i]};
-    RoiAlign align = settings;
-    align.levels = levels;
-    align.batch = maps[0].size(frame, 0);
-    align.channels = maps[0].size(frame, 3);
-    align.pooled = out.plane(frame);
-    roi_align(align, rois.data(frame), chosen.data<int64_t>(frame), rois.size(frame, 0), out.data(frame),
-              frame.workers());
-  };
-}
-
-Run lower_roi_pool(Site& site) {
-  const auto pixels = site.attributes.flag("position_sensitive") ? std::nullopt : std::optional(site.output(1));
-  return [rois = site.input(0), x = site.input(1), out = site.output(), scale = site.attributes.real("scale"),
-          pixels](Frame& frame) {
-    const RoiPool pool{{x.data(frame), x.plane(frame), scale}, x.size(frame, 0), x.size(frame, 3), out.plane(frame)};
-    const int64_t count = rois.size(frame, 0);
-    if (pixels) {
-      roi_max_pool(pool, rois.data(frame), count, out.data(frame), pixels->data<int32_t>(frame), frame.workers());
-    } else {
-      position_sensitive_pool(pool, rois.data(frame), count, out.data(frame), frame.workers());
-    }
   };
 }
 

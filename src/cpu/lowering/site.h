@@ -95,6 +95,7 @@ Run lower_nonzero(Site& site);
 Run lower_item(Site& site);
 Run lower_nms(Site& site);
 Run lower_roi_align(Site& site);
+Run lower_roi_align_gradient(Site& site);
 Run lower_roi_pool(Site& site);
 Run lower_paste_masks(Site& site);
 Run lower_paste_sampled(Site& site);

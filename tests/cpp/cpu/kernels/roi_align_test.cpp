@@ -9,7 +9,8 @@ namespace {
 
 BOXWRIGHT_KERNEL_SUITE(RoiAlignKernel);
 
-double reference_bin(const RoiAlign& align, const FeatureLevel& level, const float* roi, Plane bin, int64_t channel) {
+double reference_bin(const RoiAlign& align, const RoiAlign::Level& level, const float* map, const float* roi, Plane bin,
+                     int64_t channel) {
   const auto coordinates = [&](float low, float high, int64_t index, int64_t bins) {
     const double start = low * level.spatial_scale - (align.aligned ? 0.5 : 0);
     const double extent = std::max<double>((high - low) * level.spatial_scale, align.aligned ? -kInfinity : 1);
@@ -19,8 +20,7 @@ double reference_bin(const RoiAlign& align, const FeatureLevel& level, const flo
     return points;
   };
   const auto pixel = [&](int64_t y, int64_t x) {
-    return level
-        .data[((static_cast<int64_t>(roi[0]) * level.size.h + y) * level.size.w + x) * align.channels + channel];
+    return map[((static_cast<int64_t>(roi[0]) * level.size.h + y) * level.size.w + x) * align.channels + channel];
   };
   const std::vector<double> ys = coordinates(roi[2], roi[4], bin.h, align.pooled.h);
   const std::vector<double> xs = coordinates(roi[1], roi[3], bin.w, align.pooled.w);
@@ -40,7 +40,8 @@ TEST_P(RoiAlignKernel, MatchesReferenceOnSeveralLevels) {
     const Plane size{random.integer(1, 12), random.integer(1, 12)};
     const std::vector<float> fine = random.reals(2 * size.h * size.w * channels);
     const std::vector<float> coarse = random.reals(2 * 3 * 4 * channels);
-    const std::array<FeatureLevel, 2> levels{{{fine.data(), size, 0.5}, {coarse.data(), {3, 4}, 0.125}}};
+    const std::array<RoiAlign::Level, 2> levels{{{size, 0.5}, {{3, 4}, 0.125}}};
+    const std::array maps{fine.data(), coarse.data()};
     const RoiAlign align{levels,       2, channels, {random.integer(1, 7), random.integer(1, 7)}, random.integer(-1, 3),
                          random.coin()};
 
@@ -57,12 +58,13 @@ TEST_P(RoiAlignKernel, MatchesReferenceOnSeveralLevels) {
       rois.insert(rois.end(), roi.begin(), roi.end());
       for (int64_t i = 0; i < align.pooled.h * align.pooled.w * channels; ++i) {
         const Plane bin{i / channels / align.pooled.w, i / channels % align.pooled.w};
-        expected.push_back(level == 0 || level == 1 ? reference_bin(align, levels[level], roi.data(), bin, i % channels)
-                                                    : 0);
+        expected.push_back(level == 0 || level == 1
+                               ? reference_bin(align, levels[level], maps[level], roi.data(), bin, i % channels)
+                               : 0);
       }
     }
     const auto run = [&](float* out, Workers& team) {
-      roi_align(align, rois.data(), roi_levels.data(), std::ssize(roi_levels), out, team);
+      roi_align(align, maps, rois.data(), roi_levels.data(), std::ssize(roi_levels), out, team);
     };
     ASSERT_TRUE(matches(output_of(std::ssize(expected), workers, run), expected, 1e-5));
   }
@@ -72,14 +74,16 @@ TEST_P(RoiAlignKernel, PositionSensitiveBinsReadTheirOwnChannels) {
   constexpr int64_t kBins = 6;
   for (const int64_t width : {1, 19}) {
     const std::vector<float> map = random.reals(2 * 5 * 7 * kBins * width);
-    const std::array<FeatureLevel, 1> levels{{{map.data(), {5, 7}, 0.5}}};
+    const std::array<RoiAlign::Level, 1> levels{{{{5, 7}, 0.5}}};
     const RoiAlign align{levels, 2, kBins * width, {2, 3}, random.pick({-1, 2}), true, true};
     const std::array<float, 5> roi{1, 0.7f, -2.1f, 15.3f, 8.2f};
     std::vector<double> expected(align.channels);
     for (int64_t c = 0; c < align.channels; ++c) {
-      expected[c] = reference_bin(align, levels[0], roi.data(), {c / width / 3, c / width % 3}, c);
+      expected[c] = reference_bin(align, levels[0], map.data(), roi.data(), {c / width / 3, c / width % 3}, c);
     }
-    const auto run = [&](float* out, Workers& team) { roi_align(align, roi.data(), nullptr, 1, out, team); };
+    const auto run = [&](float* out, Workers& team) {
+      roi_align(align, std::array{map.data()}, roi.data(), nullptr, 1, out, team);
+    };
     EXPECT_TRUE(matches(output_of(align.channels, workers, run), expected, 1e-5));
   }
 }
@@ -88,9 +92,10 @@ TEST_P(RoiAlignKernel, PositionSensitiveBinsReadTheirOwnChannels) {
 std::vector<float> pool_ramp(std::array<float, 5> roi, int64_t ratio, bool aligned, Workers& workers) {
   std::vector<float> ramp(32);
   for (size_t i = 0; i < ramp.size(); ++i) ramp[i] = i % 4;
-  const std::array<FeatureLevel, 1> levels{{{ramp.data(), {4, 4}, 1}}};
+  const std::array<RoiAlign::Level, 1> levels{{{{4, 4}, 1}}};
   std::vector<float> output(2, kNaN);
-  roi_align({levels, 2, 1, {1, 2}, ratio, aligned}, roi.data(), nullptr, 1, output.data(), workers);
+  roi_align({levels, 2, 1, {1, 2}, ratio, aligned}, std::array<const float*, 1>{ramp.data()}, roi.data(), nullptr, 1,
+            output.data(), workers);
   return output;
 }
 

@@ -1,0 +1,62 @@
+#include "cpu/kernels/roi_align.h"
+#include "cpu/kernels/roi_pool.h"
+#include "cpu/lowering/site.h"
+
+namespace boxwright::cpu {
+namespace {
+
+/// A step for kernel(align, maps, rois, levels, count, pooled, workers), in either direction.
+template <class Map, class Kernel>
+Run aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
+  const RoiAlign settings{.sampling_ratio = site.attributes.integer("sampling"),
+                          .aligned = site.attributes.flag("aligned"),
+                          .position_sensitive = site.attributes.flag("position_sensitive"),
+                          .whole_pixels = site.attributes.flag("whole_pixels")};
+  return [rois = site.input(0), chosen = site.input(1), scales = site.attributes.reals("scales"), maps, pooled,
+          settings, kernel](Frame& frame) {
+    std::vector<RoiAlign::Level> levels(maps.size());
+    std::vector<Map*> data(maps.size());
+    for (size_t i = 0; i < maps.size(); ++i) {
+      levels[i] = {maps[i].plane(frame), scales[i]};
+      data[i] = maps[i].data(frame);
+    }
+    RoiAlign align = settings;
+    align.levels = levels;
+    align.batch = maps[0].size(frame, 0);
+    align.channels = maps[0].size(frame, 3);
+    align.pooled = pooled.plane(frame);
+    kernel(align, data, rois.data(frame), chosen.data<int64_t>(frame), rois.size(frame, 0), pooled.data(frame),
+           frame.workers());
+  };
+}
+
+}  // namespace
+
+Run lower_roi_align(Site& site) {
+  std::vector<Operand> maps;
+  for (size_t i = 2; i < site.node.operands.size(); ++i) maps.push_back(site.input(i));
+  return aligning<const float>(site, maps, site.output(), roi_align);
+}
+
+Run lower_roi_align_gradient(Site& site) {
+  std::vector<Operand> maps;
+  maps.reserve(site.node.types.size());
+  for (int i = 0; i < std::ssize(site.node.types); ++i) maps.push_back(site.output(i));
+  return aligning<float>(site, maps, site.input(2), roi_align_gradient);
+}
+
+Run lower_roi_pool(Site& site) {
+  const auto pixels = site.attributes.flag("position_sensitive") ? std::nullopt : std::optional(site.output(1));
+  return [rois = site.input(0), x = site.input(1), out = site.output(), scale = site.attributes.real("scale"),
+          pixels](Frame& frame) {
+    const RoiPool pool{{x.data(frame), x.plane(frame), scale}, x.size(frame, 0), x.size(frame, 3), out.plane(frame)};
+    const int64_t count = rois.size(frame, 0);
+    if (pixels) {
+      roi_max_pool(pool, rois.data(frame), count, out.data(frame), pixels->data<int32_t>(frame), frame.workers());
+    } else {
+      position_sensitive_pool(pool, rois.data(frame), count, out.data(frame), frame.workers());
+    }
+  };
+}
+
+}  // namespace boxwright::cpu
