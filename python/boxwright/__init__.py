@@ -34,6 +34,7 @@ __all__ = [
     "compile",
     "export",
     "load",
+    "ops",
     "profile",
     "register_adapter",
     "stats",
@@ -44,12 +45,14 @@ _NEEDING_TORCH = {
     "Stats": "_engine",
     "compile": "_compile",
     "export": "_export.export",
+    "ops": "ops",
     "profile": "_compile",
     "register_adapter": "_adapters",
     "stats": "_compile",
 }
 
 if TYPE_CHECKING:
+    from boxwright import ops
     from boxwright._adapters import register_adapter
     from boxwright._compile import compile, profile, stats
     from boxwright._engine import Stats
@@ -66,7 +69,7 @@ else:
                 raise
             message = f"boxwright.{name} needs PyTorch; install it with: pip install 'boxwright[torch]'"
             raise ModuleNotFoundError(message, name="torch") from None
-        value = globals()[name] = getattr(module, name)
+        value = globals()[name] = module if name == "ops" else getattr(module, name)
         return value
 
     def __dir__() -> list[str]:

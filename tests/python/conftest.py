@@ -18,6 +18,7 @@ QUICK_CORE = (
     "dynamo/test_graphs.py",
     "dynamo/test_tensors_as_numbers.py",
     "dynamo/test_whole_models.py",
+    "eager_ops",
     "ops/test_aliasing.py",
     "ops/test_aten_ops.py",
     "ops/test_detection_ops.py",

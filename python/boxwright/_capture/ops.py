@@ -19,6 +19,7 @@ _Key = torch._C.DispatchKey
 
 # Ops that give Python a number or change a tensor's attributes, and so have no rule in the importer.
 ANSWERED_HERE = ("item", "_local_scalar_dense", "is_nonzero", "equal", "allclose", "detach_", *IN_PLACE_VIEWS)
+_NAMESPACES = ("aten", "torchvision", "boxwright")  # Those whose ops the importer knows by name.
 # Overloads that share only their name with a rule.
 _OTHER_MEANINGS = {("view", "dtype"), ("view_copy", "dtype")}
 
@@ -57,7 +58,7 @@ def _schema_of(op: Any) -> _Schema:
     namespace, _, name = schema.name.partition("::")
     # Of overloads that write to arguments, only the in-place and plain `out=` forms have a rule.
     written = [argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write]
-    known = namespace in ("aten", "torchvision") and _native.supports(name) and written in ([], ["self"], ["out"])
+    known = namespace in _NAMESPACES and _native.supports(name) and written in ([], ["self"], ["out"])
     known = known and (name, op._overloadname) not in _OTHER_MEANINGS
     defaults = {argument.name: _default_of(argument) for argument in schema.arguments}
     returns_list = len(schema.returns) == 1 and isinstance(schema.returns[0].type, torch.ListType)

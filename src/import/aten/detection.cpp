@@ -126,7 +126,7 @@ Values resized_peaks(Call& c) {
 }  // namespace
 
 void add_detection_rules(Rules& rules) {
-  rules.add({"nms"}, nms);
+  rules.add({"nms", "batched_nms"}, nms);
   rules.add({"roi_align"}, roi_align);
   rules.add({"ps_roi_align"}, [](Call& c) { return with_source_channels(c.b, roi_align(c)); });
   rules.add({"roi_pool", "ps_roi_pool"}, roi_pool);

@@ -46,6 +46,10 @@ def test_nms_keeps_boxes_at_the_threshold(second, threshold):
     assert boxwright.compile(ops.nms, strict=True)(boxes, torch.tensor([0.9, 0.8]), threshold).tolist() == [0, 1]
 
 
+def test_our_own_batched_nms():
+    check(boxwright.ops.batched_nms, (degenerate_boxes(300), torch.rand(300), torch.randint(4, (300,)), 0.3))
+
+
 def test_nms_on_degenerate_boxes():
     check(lambda boxes, scores: ops.nms(boxes, scores, 0.3), (degenerate_boxes(300), torch.rand(300)))
 

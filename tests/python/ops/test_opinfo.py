@@ -39,6 +39,7 @@ OTHER_TESTS = [
     (test_attention.test_the_fused_attention_layer, (True, False)),
     (test_attention.test_the_fused_encoder_layer_that_dynamo_records, "relu", False),
     (test_detection_ops.test_nms_on_degenerate_boxes,),
+    (test_detection_ops.test_our_own_batched_nms,),
     (test_detection_ops.test_roi_align_takes_a_list_of_boxes,),
     (test_detection_ops.test_paste_masks,),
     (test_detection_ops.test_sampled_pasting_is_grid_sampling, 0.5),

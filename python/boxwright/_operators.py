@@ -1,0 +1,195 @@
+"""Defines `torch.ops.boxwright`, the operators behind `boxwright.ops`. A capture knows them by their names.
+
+They are registered piece by piece, since `torch.library.custom_op` imports Dynamo at the first call. Autocast needs no
+kernel: half types are always computed in float32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._dynamo import eval_frame
+
+from boxwright import _native
+from boxwright._errors import InputError
+from boxwright._settings import on_main_thread
+from boxwright._tensors import export, is_strided
+
+_LIBRARY = torch.library.Library("boxwright", "FRAGMENT")
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in _HALVES else tensor
+
+
+def check_rows(op: str, name: str, tensor: object, width: int) -> None:
+    if not isinstance(tensor, Tensor) or tensor.dim() != 2 or tensor.shape[1] != width:
+        found = f"shape {list(tensor.shape)}" if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise InputError(f"{op}: expected {name} to be a tensor of shape [K, {width}], got {found}")
+
+
+def _check_tensors(op: str, floats: dict[str, Tensor], **others: Tensor) -> None:
+    tensors = floats | others
+    for name, tensor in tensors.items():
+        if not tensor.is_cpu and not all(each.is_meta for each in tensors.values()):
+            raise InputError(f"{op}: expected {name} to be on the CPU, got a tensor on {tensor.device}")
+        if not is_strided(tensor):
+            raise InputError(f"{op}: expected {name} to be dense, got a sparse or nested tensor")
+    dtypes = {tensor.dtype for tensor in floats.values()}
+    if dtypes != {torch.float64} and not dtypes <= {torch.float32, *_HALVES}:
+        found = " and ".join(str(tensor.dtype) for tensor in floats.values())
+        raise InputError(f"{op}: expected {' and '.join(floats)} to be floats, both float64 or neither, got {found}")
+
+
+def _check_count(op: str, name: str, tensor: Tensor, rank: int, boxes: Tensor) -> None:
+    count, same = boxes.shape[0], tensor.dim() == rank and tensor.shape[0] == boxes.shape[0]
+    if isinstance(same, torch.SymBool):
+        torch._check(same)
+    elif not same:
+        raise InputError(f"{op}: expected {name} for each of {count} boxes, got shape {list(tensor.shape)}")
+
+
+def _threads() -> tuple[int, bool]:
+    return torch.get_num_threads(), on_main_thread()
+
+
+def _dense(tensor: Tensor) -> object:
+    return export(widened(tensor).contiguous())
+
+
+def _empty_pooled(
+    input: Tensor, rois: Tensor, _scale: float, height: int, width: int, _sampling: int, _aligned: bool
+) -> Tensor:
+    _check_tensors("roi_align", {"input": input, "boxes": rois})
+    check_rows("roi_align", "boxes", rois, 5)
+    if input.dim() != 4:
+        raise InputError(f"roi_align: expected input to have shape [N, C, H, W], got {list(input.shape)}")
+    if height < 0 or width < 0:
+        raise InputError(f"roi_align: expected an output_size that is not negative, got {height, width}")
+    return input.new_empty(rois.shape[0], input.shape[1], height, width)
+
+
+def _empty_gradient(
+    gradient: Tensor, rois: Tensor, _scale: float, shape: list[int], channels_last: bool, _sampling: int, _aligned: bool
+) -> Tensor:
+    _check_tensors("roi_align", {"the gradient": gradient, "boxes": rois})
+    check_rows("roi_align", "boxes", rois, 5)
+    _check_count("roi_align", "a gradient", gradient, 4, rois)
+    batch, height, width = shape
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(
+        (batch, gradient.shape[1], height, width), dtype=gradient.dtype, device=gradient.device, memory_format=layout
+    )
+
+
+def _wide_room_for(result: Tensor) -> Tensor:
+    return torch.empty_like(result, dtype=torch.float32) if result.dtype in _HALVES else result
+
+
+def _roi_align(
+    input: Tensor, rois: Tensor, scale: float, height: int, width: int, sampling: int, aligned: bool
+) -> Tensor:
+    pooled = _wide_room_for(_empty_pooled(input, rois, scale, height, width, sampling, aligned))
+    _native.roi_align(
+        export(widened(input)), _dense(rois), export(pooled), False, scale, sampling, aligned, *_threads()
+    )
+    return pooled.to(input.dtype)
+
+
+def _roi_align_gradient(
+    gradient: Tensor, rois: Tensor, scale: float, shape: list[int], channels_last: bool, sampling: int, aligned: bool
+) -> Tensor:
+    result = _wide_room_for(_empty_gradient(gradient, rois, scale, shape, channels_last, sampling, aligned))
+    arrays = export(result), _dense(rois), export(widened(gradient))
+    _native.roi_align(*arrays, True, scale, sampling, aligned, *_threads())
+    return result.to(gradient.dtype)
+
+
+def _remember_map(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    input, rois, scale, _, _, sampling, aligned = inputs
+    batch, _, height, width = input.shape
+    # A gradient in its tensor's layout becomes `.grad` without a copy.
+    channels_last = isinstance(input.stride(1), int) and input.stride(1) == 1
+    ctx.save_for_backward(rois)
+    ctx.settings = scale, [batch, height, width], channels_last, sampling, aligned
+
+
+def _remember_bins(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    gradient, rois, scale, _, _, sampling, aligned = inputs
+    ctx.save_for_backward(rois)
+    ctx.settings = scale, *gradient.shape[2:], sampling, aligned
+
+
+def _backward_through(adjoint: Any) -> Callable[[Any, Tensor], tuple[Tensor | None, ...]]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        result = adjoint(gradient, *ctx.saved_tensors, *ctx.settings) if ctx.needs_input_grad[0] else None
+        return result, *[None] * 6
+
+    return backward
+
+
+def _check_candidates(boxes: Tensor, scores: Tensor, classes: Tensor | None) -> None:
+    op, others = ("nms", {}) if classes is None else ("batched_nms", {"idxs": classes})
+    _check_tensors(op, {"boxes": boxes, "scores": scores}, **others)
+    check_rows(op, "boxes", boxes, 4)
+    _check_count(op, "one score", scores, 1, boxes)
+    if classes is not None:
+        _check_count(op, "one index", classes, 1, boxes)
+
+
+def _empty_kept(boxes: Tensor, scores: Tensor, classes: Tensor | None, _threshold: float) -> Tensor:
+    _check_candidates(boxes, scores, classes)
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+def _suppress(boxes: Tensor, scores: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
+    _check_candidates(boxes, scores, classes)
+    labels = None
+    if classes is not None:
+        labels = _dense(classes.unique(return_inverse=True)[1] if classes.is_floating_point() else classes.long())
+    kept = boxes.new_empty(boxes.shape[0], dtype=torch.int64)
+    return kept[: _native.nms(_dense(boxes), _dense(scores), labels, export(kept), threshold, *_threads())].clone()
+
+
+def _without_classes(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda boxes, scores, threshold: function(boxes, scores, None, threshold)
+
+
+def _define(schema: str, kernel: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
+    name = schema.partition("(")[0]
+    # After a graph break at the op, Dynamo would go on to trace the kernel.
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(kernel.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    _LIBRARY.define(f"{schema} -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"boxwright::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.boxwright, name).default
+
+
+_ROI_ALIGN = _define(
+    "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width, "
+    "int sampling_ratio, bool aligned)",
+    _roi_align,
+    _empty_pooled,
+)
+_ROI_ALIGN_GRADIENT = _define(
+    "_roi_align_gradient(Tensor gradient, Tensor rois, float spatial_scale, SymInt[3] batch_height_width, "
+    "bool channels_last, int sampling_ratio, bool aligned)",
+    _roi_align_gradient,
+    _empty_gradient,
+)
+_define(
+    "nms(Tensor boxes, Tensor scores, float iou_threshold)", _without_classes(_suppress), _without_classes(_empty_kept)
+)
+_define("batched_nms(Tensor boxes, Tensor scores, Tensor classes, float iou_threshold)", _suppress, _empty_kept)
+
+# Both are linear and each is the other's adjoint, so there are derivatives of every order.
+for _op, _adjoint, _remember in (
+    (_ROI_ALIGN, _ROI_ALIGN_GRADIENT, _remember_map),
+    (_ROI_ALIGN_GRADIENT, _ROI_ALIGN, _remember_bins),
+):
+    torch.library.register_autograd(_op, _backward_through(_adjoint), setup_context=_remember, lib=_LIBRARY)

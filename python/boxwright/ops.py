@@ -1,0 +1,68 @@
+"""RoIAlign and NMS on Boxwright's CPU kernels, with torchvision's signatures, for eager and compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from boxwright._errors import InputError
+from boxwright._operators import check_rows, widened
+
+__all__ = ["batched_nms", "nms", "roi_align"]
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Pools each box of `input[N, C, H, W]` into `[K, C, *output_size]`, by averaging bilinear samples.
+
+    `boxes` is `[K, 5]` (image, x1, y1, x2, y2), or a list with an `[L, 4]` tensor for each image. They are multiplied
+    by `spatial_scale` and, if `aligned`, moved up and left by half a pixel. A bin has `sampling_ratio` samples along
+    each side, or one for each pixel if that is not positive.
+
+    Only `input` gets a gradient. It has the same bits in every run and at any thread count.
+    """
+    sides = output_size if isinstance(output_size, (tuple, list)) else (output_size, output_size)
+    if len(sides) != 2:
+        raise InputError(f"roi_align: expected one number or two for output_size, got {output_size}")
+    rois = _numbered(boxes, input) if isinstance(boxes, (tuple, list)) else boxes
+
+    def pool(x: Tensor) -> Tensor:
+        pooled: Tensor = torch.ops.boxwright.roi_align(x, rois, spatial_scale, *sides, sampling_ratio, aligned)
+        return pooled
+
+    # In forward-mode AD, a custom op would drop the tangent without a word.
+    primal, tangent = forward_ad.unpack_dual(input)
+    return pool(input) if tangent is None else forward_ad.make_dual(pool(primal), pool(tangent))
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """The indices of the `[N, 4]` boxes (x1, y1, x2, y2) that survive non-maximum suppression, best first.
+
+    A box is dropped if its IoU with a better, kept one exceeds `iou_threshold`. Of equal scores, the first is better.
+    """
+    kept: Tensor = torch.ops.boxwright.nms(boxes, scores, iou_threshold)
+    return kept
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """As `nms`, but a box can only be dropped for one with the same value in `idxs`."""
+    kept: Tensor = torch.ops.boxwright.batched_nms(boxes, scores, idxs, iou_threshold)
+    return kept
+
+
+def _numbered(boxes: Sequence[Tensor], like: Tensor) -> Tensor:
+    """Each image's boxes with its number before them, which a half type could not hold exactly."""
+    rois = []
+    for image, corners in enumerate(boxes):
+        check_rows("roi_align", f"boxes[{image}]", corners, 4)
+        rois.append(torch.nn.functional.pad(widened(corners), (1, 0), value=image))
+    return torch.cat(rois) if rois else like.new_empty(0, 5)
