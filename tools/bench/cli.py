@@ -16,9 +16,10 @@ from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import deployment
 from tools.bench.measure import Judge, Settings, footprint, race
 from tools.bench.options import parse
-from tools.bench.plan import Race, plan
+from tools.bench.plan import Race, includes_roi_align, plan
 from tools.bench.report import Report
 from tools.bench.results import Machine, Result, cpu_has_bfloat16
+from tools.bench.roi_align import measure_roi_align
 from tools.bench.scaling import measure_scaling
 from tools.bench.worker import ContenderError
 from tools.matching import compare, recall
@@ -42,14 +43,18 @@ def main(arguments: Sequence[str]) -> int:
             report.results.append(_measure(each, settings))
             # A whole run is long, so what is known is kept after each case.
             _save(report, options.output)
+        if includes_roi_align(options):
+            report.roi_align.extend(measure_roi_align(settings, partial(print, file=sys.stderr, flush=True)))
+            _save(report, options.output)
     except OSError as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    if report.results:
+    if report.results or report.roi_align:
         print(f"\n{report.as_markdown()}\nThe table, JSON, chart and logs are in {options.output.resolve()}")
-    return 0 if all(map(_boxwright_passed, report.results)) else 1
+    passed = all(map(_boxwright_passed, report.results)) and all(figures.agrees for figures in report.roi_align)
+    return 0 if passed else 1
 
 
 def _measure(planned: Race, settings: Settings) -> Result:
@@ -91,7 +96,8 @@ def _measure(planned: Race, settings: Settings) -> Result:
 def _save(report: Report, folder: Path) -> None:
     (folder / "results.md").write_text(report.as_markdown())
     (folder / "results.json").write_text(json.dumps(report.as_json(), indent=2) + "\n")
-    save_chart(report, folder / "chart.png")
+    if report.results:
+        save_chart(report, folder / "chart.png")
 
 
 def _boxwright_passed(result: Result) -> bool:

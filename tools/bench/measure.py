@@ -105,8 +105,7 @@ def race(
 
 def footprint(case: Case, name: str, contender: Contender, settings: Settings) -> Footprint:
     """Run the contender alone in a new process. Raises ContenderError if it fails."""
-    log = _log(case, f"{name}-alone", settings)
-    with closing(Worker(_variables(contender, settings), log, settings.timeout)) as worker:
+    with closing(start_alone(case, name, contender, settings)) as worker:
         worker.ask("set_up", contender, case, settings.threads)
         first_call = worker.ask("seconds_per_call")
         starting_peak = worker.ask("take_peak_bytes")
@@ -119,6 +118,11 @@ def footprint(case: Case, name: str, contender: Contender, settings: Settings) -
 def start_worker(case: Case, name: str, contender: Contender, settings: Settings) -> Worker:
     """A process that keeps its heap, in which the contender is yet to be set up."""
     return Worker(_variables(contender, settings) | _KEEP_THE_HEAP, _log(case, name, settings), settings.timeout)
+
+
+def start_alone(case: Case, name: str, contender: Contender, settings: Settings) -> Worker:
+    """As `start_worker`, with default malloc settings."""
+    return Worker(_variables(contender, settings), _log(case, f"{name}-alone", settings), settings.timeout)
 
 
 def as_tensors(arrays: Mapping[str, Any]) -> Detections:

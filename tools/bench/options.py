@@ -48,6 +48,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--speed-only", action="store_true", help="skip measuring the first call and peak memory")
     add("--scaling", action="store_true", help="time Boxwright on other threads, batches and sizes instead")
     add("--soak", action="store_const", const=1000, default=0, help="watch a saved model's memory over 1,000 images")
+    add("--roi-align", action="store_true", help="measure only RoIAlign, forward and backward: its time and memory")
     add("--timeout", type=positive, default=1800, help="seconds after which a silent contender has failed")
     add("--output", type=Path, default=Path("bench-output"), metavar="FOLDER", help="for the results")
     options = parser.parse_args(arguments)

@@ -25,11 +25,18 @@ class Race:
     soak_images: int | None  # None if the saved model is not measured in a process of its own.
 
 
-def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
+def _is_whole(options: argparse.Namespace) -> bool:
     """Unless the options narrow it, a run measures every target that this CPU and environment allow."""
     is_narrowed = options.models or options.contenders or options.size or options.scaling or options.crowded
-    is_narrowed = is_narrowed or options.soak
-    is_whole = not is_narrowed and options.dtype == "float32"
+    return not (is_narrowed or options.soak or options.roi_align) and options.dtype == "float32"
+
+
+def includes_roi_align(options: argparse.Namespace) -> bool:
+    return bool(options.roi_align) or (_is_whole(options) and not options.detectron2)
+
+
+def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
+    is_whole = _is_whole(options)
     size = tuple(options.size) if options.size else None
     races = []
     for model in _models(options, is_whole):
@@ -55,6 +62,8 @@ def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
 def _models(options: argparse.Namespace, is_whole: bool) -> list[str]:
     if options.models:
         return list(options.models)
+    if options.roi_align:
+        return []
     if options.soak:
         return [_FLAGSHIP]
     if options.detectron2:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tools.bench.cold_start import ColdStart
@@ -11,7 +11,8 @@ from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import Deployment
 from tools.bench.measure import Entry, Footprint, Settings
 from tools.bench.results import Machine, Result
-from tools.bench.targets import NO_BFLOAT16, Target, targets_of
+from tools.bench.roi_align import Figures
+from tools.bench.targets import NO_BFLOAT16, Target, roi_align_targets, targets_of
 from tools.matching import Recall
 
 
@@ -20,6 +21,7 @@ class Report:
     machine: Machine
     settings: Settings
     results: list[Result]
+    roi_align: list[Figures] = field(default_factory=list)
 
     def conditions(self) -> list[str]:
         limit = ", held to AVX2" if self.settings.avx2 else ""
@@ -45,7 +47,8 @@ class Report:
         return self.machine.has_bfloat16 and not self.settings.avx2
 
     def targets(self) -> list[Target]:
-        return [target for result in self.results for target in targets_of(result, self.uses_bfloat16_instructions)]
+        raced = [target for result in self.results for target in targets_of(result, self.uses_bfloat16_instructions)]
+        return [*raced, *(target for figures in self.roi_align for target in roi_align_targets(figures))]
 
     def as_markdown(self) -> str:
         sections = self.conditions()
@@ -62,6 +65,8 @@ class Report:
                 sections.append(_cold_start_section(result.cold_start))
             if result.deployment:
                 sections.append(_deployment_section(result.deployment))
+        if self.roi_align:
+            sections += ["## RoIAlign", _roi_align_table(self.roi_align)]
         if targets := self.targets():
             sections += ["## Targets", _targets_table(targets)]
             if not self.uses_bfloat16_instructions:
@@ -75,6 +80,7 @@ class Report:
             "rounds": self.settings.rounds,
             "held_to_avx2": self.settings.avx2,
             "results": [self._result_as_json(result) for result in self.results],
+            "roi_align": list(map(asdict, self.roi_align)),
             "targets": [asdict(target) | {"verdict": target.verdict} for target in self.targets()],
         }
 
@@ -168,6 +174,18 @@ def _deployment_section(done: Deployment | str) -> str:
         return text
     first, second = (peak / 1e6 for peak in done.soak_peaks)
     return f"{text} In the soak, it holds at most {first:.0f} MB in the first half and {second:.0f} MB in the second."
+
+
+def _roi_align_table(measured: Sequence[Figures]) -> str:
+    rows = []
+    for figures in measured:
+        if figures.extra_bytes is None:
+            rows.append([figures.title, "", "", "", f"FAILED: {figures.failure}"])
+            continue
+        ratio = f"{figures.speed_up:.1f}x" if figures.speed_up else ""
+        verdict = "agree" if figures.agrees else "FAILED the check"
+        rows.append([figures.title, f"{figures.seconds:.3f}", ratio, f"{figures.extra_bytes / 2**20:.1f}", verdict])
+    return _table(["what", "s", "over torchvision", "extra MiB", "results"], rows)
 
 
 def _targets_table(targets: Sequence[Target]) -> str:

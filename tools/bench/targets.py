@@ -12,6 +12,7 @@ from tools.bench.contenders import BASELINE, LOADED, OPENVINO_BFLOAT16, OURS, OU
 from tools.bench.deployment import Deployment
 from tools.bench.libraries import DETECTRON2_MODELS
 from tools.bench.results import Result
+from tools.bench.roi_align import Figures
 
 NO_BFLOAT16 = "the CPU has no bfloat16 instructions, or --avx2 rules them out"
 
@@ -20,6 +21,8 @@ _OTHER_WAYS_OVER_DIRECT = 1.03
 _LOADING_SECONDS = 1.5
 _LOADED_MEGABYTES = 800
 _SOAK_GROWTH = 1.02
+_ROI_ALIGN_SPEED_UP = 8.0
+_ROI_ALIGN_MEMORY = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,16 @@ def targets_of(result: Result, has_bfloat16: bool) -> Iterator[Target]:
                 agrees=entries[OURS_BFLOAT16].agrees,
                 excuse=None if has_bfloat16 else NO_BFLOAT16,
             )
+
+
+def roi_align_targets(figures: Figures) -> Iterator[Target]:
+    if not figures.problem.backward:
+        return
+    if figures.way == OURS:
+        what = f"{figures.title}: speed over torchvision's"
+        yield Target(what, figures.speed_up, _ROI_ALIGN_SPEED_UP, agrees=figures.agrees)
+    what = f"{figures.title}: extra memory over input plus output"
+    yield Target(what, figures.extra_memory, _ROI_ALIGN_MEMORY, is_ceiling=True, agrees=figures.agrees)
 
 
 def _deployment_targets(model: str, deployment: Deployment | str) -> Iterator[Target]:
