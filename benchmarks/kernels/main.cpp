@@ -12,6 +12,7 @@
 
 #include "cpu/dense/conv.h"
 #include "cpu/dense/matmul.h"
+#include "cpu/dense/weight_gradient.h"
 #include "cpu/simd/fma_peak.h"
 #include "cpu/simd/isa.h"
 #include "layers.h"
@@ -58,8 +59,8 @@ void time_conv(benchmark::State& state, const Layer& layer) {
   const cpu::Epilogue epilogue{.bias = buffer(params.out_channels), .low = 0};
   std::vector<cpu::ConvImage> images = layer.sizes;
   for (cpu::ConvImage& image : images) {
-    const int64_t outputs =
-        image.n * params.output_height(image.h) * params.output_width(image.w) * params.out_channels;
+    const cpu::Plane size = params.output_size(image);
+    const int64_t outputs = image.n * size.h * size.w * params.out_channels;
     image.input = buffer(image.n * image.h * image.w * params.in_channels);
     image.output = buffer(outputs);
     if (layer.residual) image.residual = buffer(outputs);
@@ -68,12 +69,47 @@ void time_conv(benchmark::State& state, const Layer& layer) {
   measure(state, workers, layer.flops(), [&] { cpu::conv(*packed, images, epilogue, workers); });
 }
 
+void time_weight_gradient(benchmark::State& state, const Layer& layer) {
+  Workers workers(static_cast<int>(state.range(0)));
+  const cpu::ConvParams& params = layer.params;
+  std::vector<Block> buffers;
+  const auto pixels = [&](int64_t count, cpu::Plane size) {
+    return buffers.emplace_back(random_floats(count * size.h * size.w)).as<float>();
+  };
+  std::vector<cpu::GradientPair> pairs;
+  for (const cpu::ConvImage& image : layer.sizes) {
+    const cpu::Plane in{image.h, image.w};
+    const cpu::Plane out = params.output_size(image);
+    pairs.push_back(
+        {pixels(image.n * params.in_channels, in), pixels(image.n * params.out_channels, out), image.n, in, out});
+  }
+  const Block result = random_weights(params);
+  const cpu::WeightGradient problem(params, pairs, workers);
+  const cpu::ConvAlgorithm algorithm = problem.cheapest_algorithm();
+  state.SetLabel(std::string(algorithm.name));
+  measure(state, workers, layer.flops(), [&] { problem.compute(algorithm, result.as<float>(), workers); });
+}
+
+/// The transposed layer that takes the gradient of `layer`'s output to that of its input.
+Layer data_gradient_of(Layer layer) {
+  for (cpu::ConvImage& image : layer.sizes) {
+    const cpu::Plane out = layer.params.output_size(image);
+    image = {.n = image.n, .h = out.h, .w = out.w, .size = cpu::Plane{image.h, image.w}};
+  }
+  std::swap(layer.params.in_channels, layer.params.out_channels);
+  layer.params.transposed = true;
+  layer.residual = false;
+  return layer;
+}
+
+/// As a training step does it, into memory that is used again.
 void time_packing(benchmark::State& state, const cpu::ConvParams& params) {
   Workers workers(static_cast<int>(state.range(0)));
   const Block weights = random_weights(params);
-  int64_t bytes = 0;
-  while (state.KeepRunning()) bytes += cpu::packed_bytes(*cpu::pack_conv(params, weights.as<float>(), workers));
-  state.SetBytesProcessed(bytes);
+  const int64_t floats = cpu::packed_floats(params);
+  const Block room = random_floats(floats);
+  while (state.KeepRunning()) cpu::pack_conv(params, weights.as<float>(), workers, std::span(room.as<float>(), floats));
+  state.SetBytesProcessed(state.iterations() * room.size());
 }
 
 void time_matmul(benchmark::State& state, const cpu::MatmulShape& shape, bool constant) {
@@ -101,10 +137,16 @@ void add(const std::string& name, Function function, const Arguments&... argumen
 void add_all() {
   for (Layer layer : detector_layers()) {
     add("conv/" + layer.name, time_conv, layer);
+    if (!layer.params.transposed) {
+      add("weight_gradient/" + layer.name, time_weight_gradient, layer);
+      add("data_gradient/" + layer.name, time_conv, data_gradient_of(layer));
+    }
     layer.params.bfloat16 = true;
     add("bfloat16/" + layer.name, time_conv, layer);
   }
   add("pack/512_3x3", time_packing, square(512, 512, 3));
+  add("pack/512_3x3_transposed", time_packing, data_gradient_of({.params = square(512, 512, 3)}).params);
+  add("pack/box_fc6_transposed", time_packing, data_gradient_of({.params = square(12544, 1024, 1)}).params);
   add("pack/box_fc6", time_packing, square(12544, 1024, 1));
   add("matmul/box_fc6", time_matmul, cpu::MatmulShape{1, 1000, 12544, 1024}, true);
   add("matmul/box_fc7", time_matmul, cpu::MatmulShape{1, 1000, 1024, 1024}, true);

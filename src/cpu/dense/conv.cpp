@@ -8,7 +8,7 @@
 namespace boxwright::cpu {
 namespace {
 
-int64_t output_size(const ConvAxis& axis, bool transposed, int64_t size) {
+int64_t size_along(const ConvAxis& axis, bool transposed, int64_t size) {
   const int64_t reach = axis.dilation * (axis.kernel - 1) + 1;
   if (transposed)
     return std::max<int64_t>((size - 1) * axis.stride - 2 * axis.padding + reach + axis.output_padding, 0);
@@ -20,16 +20,20 @@ ConvAlgorithm direct_algorithm(const PackedConv& packed) {
   if (packed.depthwise) return {"depthwise"};
   const ConvParams& params = packed.params;
   const bool is_pointwise = params.y.kernel * params.x.kernel == 1;
-  return {.name = params.transposed ? "transposed"
-                  : is_pointwise    ? "pointwise"
-                                    : "direct",
+  return {.name = packed.phases.size() > 1 ? "transposed"
+                  : is_pointwise           ? "pointwise"
+                                           : "direct",
           .bfloat16 = packed.phases[0].panels.is_bfloat16()};
 }
 
 }  // namespace
 
-int64_t ConvParams::output_height(int64_t h) const { return output_size(y, transposed, h); }
-int64_t ConvParams::output_width(int64_t w) const { return output_size(x, transposed, w); }
+int64_t ConvParams::output_height(int64_t h) const { return size_along(y, transposed, h); }
+int64_t ConvParams::output_width(int64_t w) const { return size_along(x, transposed, w); }
+
+Plane ConvParams::output_size(const ConvImage& image) const {
+  return image.size ? *image.size : Plane{output_height(image.h), output_width(image.w)};
+}
 
 ConvAlgorithm cheapest_algorithm(const PackedConv& packed, std::span<const ConvImage> images) {
   const WinogradForm* form = choose_winograd_form(packed, images);

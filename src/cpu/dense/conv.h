@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "cpu/dense/epilogue.h"
+#include "cpu/kernels/images.h"
 #include "runtime/workers.h"
 
 namespace boxwright::cpu {
@@ -23,6 +25,8 @@ struct ConvAxis {
   bool operator==(const ConvAxis&) const = default;
 };
 
+struct ConvImage;
+
 struct ConvParams {
   int64_t in_channels = 0;  // Over all groups, like `out_channels`.
   int64_t out_channels = 0;
@@ -35,27 +39,37 @@ struct ConvParams {
   /// PyTorch's output size, or 0 where it would have none.
   int64_t output_height(int64_t h) const;
   int64_t output_width(int64_t w) const;
+  Plane output_size(const ConvImage& image) const;
 };
 
 /// One batch of equal-sized images. The output overlaps neither the input nor the residual.
 struct ConvImage {
   const float* input = nullptr;     // [n, h, w, in_channels]
-  float* output = nullptr;          // [n, output_height(h), output_width(w), out_channels]
+  float* output = nullptr;          // [n, output height, output width, out_channels]
   const float* residual = nullptr;  // Optional, shaped like the output.
   int64_t n = 0;
   int64_t h = 0;
   int64_t w = 0;
   /// Optional [n, output height, output width]. Only the marked pixels are sure to be computed, and at stride 1, inputs
-  /// that they do not read may hold anything. Not for transposed convolutions.
+  /// that they do not read may hold anything.
   const uint8_t* wanted = nullptr;
+  /// Of the output, if not PyTorch's. The input is zero outside its edges, so any size has a meaning.
+  std::optional<Plane> size;
+  /// Optional, shaped like the output, which is zero wherever this is at most zero. All images of a call have one, or
+  /// none.
+  const float* gate = nullptr;
 };
 
 /// A copy of the weights, laid out for the active instruction set. It serves every image size, and calls on several
 /// threads may share it.
 struct PackedConv;
 
-/// `weight` is dense [out, in / groups, kh, kw], or [in, out / groups, kh, kw] when transposed.
-std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const float* weight, Workers& workers);
+/// `weight` is dense [out, in / groups, kh, kw], or [in, out / groups, kh, kw] when transposed. The copy is made
+/// in `room` if that holds `packed_floats`, and otherwise in memory of its own.
+std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const float* weight, Workers& workers,
+                                            std::span<float> room = {});
+
+int64_t packed_floats(const ConvParams& params);
 
 int64_t packed_bytes(const PackedConv& packed);
 

@@ -15,24 +15,19 @@ constexpr int64_t kMaxGroupWork = int64_t{1} << 22;
 /// Whether a whole row of the window is one segment. Rows that cross the image's edge are then copied.
 bool joins_taps(const PackedConv& packed) {
   const ConvParams& params = packed.params;
-  return !packed.depthwise && !params.transposed && params.groups == 1 && params.x.dilation == 1 &&
-         params.x.kernel > 1 && params.in_channels < kJoinTapsBelow;
+  return !packed.depthwise && (!params.transposed || params.x.stride == 1) && params.groups == 1 &&
+         params.x.dilation == 1 && params.x.kernel > 1 && params.in_channels < kJoinTapsBelow;
 }
 
 int64_t segments_of(const PackedConv& packed, const ConvPhase& phase) {
   return joins_taps(packed) ? static_cast<int64_t>(phase.y.taps.size()) : phase.taps();
 }
 
-/// The pixels of a run whose inputs all lie in [0, size), if the first pixel reads from `low` to `high`.
-Range pixels_inside(int64_t length, int64_t low, int64_t high, int64_t step, int64_t size) {
-  Range range{0, length};
-  while (range.size() > 0 && low + range.begin * step < 0) ++range.begin;
-  while (range.size() > 0 && high + (range.end - 1) * step >= size) --range.end;
-  return range;
-}
+// Beside the sources: the outputs, the residuals and the gates.
+constexpr int64_t kTargetTables = 3;
 
 int64_t table_bytes(int64_t segments, int64_t pixels) {
-  return round_up((segments + 2) * (pixels + kLookaheadRows) * int64_t{sizeof(float*)}, kCacheLine);
+  return round_up((segments + kTargetTables) * (pixels + kLookaheadRows) * int64_t{sizeof(float*)}, kCacheLine);
 }
 
 /// Makes the block that holds the windows and the outputs of some pixels.
@@ -47,8 +42,9 @@ class WindowPointers {
     }
     block.segments = segments_of(packed, phase);
     block.out = reinterpret_cast<float**>(scratch);
-    block.sources = reinterpret_cast<const float**>(scratch) + 2 * block.table_rows();
+    block.sources = reinterpret_cast<const float**>(scratch) + kTargetTables * block.table_rows();
     if (any_residual) block.residual = block.sources - block.table_rows();
+    if (runs[0].image->gate) block.gate = block.sources - 2 * block.table_rows();
     rounded = reinterpret_cast<float*>(scratch + table_bytes(block.segments, block.rows));
     copies_ = rounded + rounded_floats(phase.panels, block.rows);
 
@@ -67,11 +63,13 @@ class WindowPointers {
  private:
   void point_at_outputs(const CellRun& run, int64_t row) const {
     const ConvImage& image = *run.image;
-    const int64_t y = run.item * params_.output_height(image.h) + phase_.y.first + run.row * phase_.y.step;
+    const Plane size = params_.output_size(image);
+    const int64_t y = run.item * size.h + phase_.y.first + run.row * phase_.y.step;
     const int64_t x = phase_.x.first + run.column * phase_.x.step;
-    const int64_t offset = (y * params_.output_width(image.w) + x) * params_.out_channels;
+    const int64_t offset = (y * size.w + x) * params_.out_channels;
     const int64_t stride = phase_.x.step * params_.out_channels;
     point_at_rows(block.out + row, run.length, image.output + offset, stride);
+    if (block.gate) point_at_rows(block.gate + row, run.length, image.gate + offset, stride);
     if (image.residual) {
       point_at_rows(block.residual + row, run.length, image.residual + offset, stride);
     } else if (block.residual) {
@@ -119,6 +117,7 @@ class WindowPointers {
     };
     extend(block.out, phase_.x.step * params_.out_channels);
     if (block.residual) extend(block.residual, phase_.x.step * params_.out_channels);
+    if (block.gate) extend(block.gate, phase_.x.step * params_.out_channels);
     for (int64_t segment = 0; segment < block.segments; ++segment) {
       extend(block.sources + segment * block.table_rows(), phase_.x.input_step * params_.in_channels);
     }

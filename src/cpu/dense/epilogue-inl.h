@@ -21,6 +21,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace boxwright::cpu::HWY_NAMESPACE::dense {
 
+// The sums, one row of weights and a broadcast fill the registers: 6 x 4 + 5 of 32, or 6 x 2 + 3 of 16.
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+
+/// a * b + sum. Given the intrinsic, GCC picks forms that overwrite a factor, and then shuffles and spills the sums.
+HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  auto raw = sum.raw;
+  asm("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return Floats{raw};
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
 HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 /// Touches only the first `count` floats, which may be fewer than a vector holds.
@@ -50,6 +64,8 @@ HWY_INLINE Floats clamp(Floats value, Floats low, Floats high) {
   return at_most(at_least(value, low), high);
 #endif
 }
+
+HWY_INLINE Floats gated(Floats value, Floats gate) { return hn::IfThenZeroElse(hn::Le(gate, splat(0)), value); }
 
 HWY_INLINE Floats hard_swish(Floats value) {
   return hn::Mul(value, hn::Mul(clamp(hn::Add(value, splat(3)), splat(0), splat(6)), splat(1.0F / 6)));

@@ -12,6 +12,7 @@ enum class Activation : uint8_t { none, hard_swish, silu };
 ///     out = activation(clamp(sum + bias[channel] + residual[same element as out], low, high))
 ///
 /// NaN passes through the clamp, as in torch.relu. The residual is given beside the output, whose shape it has.
+/// So is a convolution's gate, which comes last: out = gate <= 0 ? 0 : out, as in the gradient of a ReLU.
 struct Epilogue {
   const float* bias = nullptr;
   float low = -std::numeric_limits<float>::infinity();

@@ -3,6 +3,7 @@
 #include <bit>
 #include <vector>
 
+#include "cpu/dense/transpose.h"
 #include "ir/half.h"
 
 namespace boxwright::cpu {
@@ -119,6 +120,16 @@ void for_each_pass(const RowBlock& block, const Panels& panels, Range columns, c
 void Panels::fill(int64_t column, Range rows, const float* from, int64_t row_stride, int64_t column_stride) const {
   const int64_t padded = width(column);
   const int64_t used = std::min(padded, columns - column);
+  if (row_stride == 1 && column_stride != 1 && !is_bfloat16()) {
+    constexpr int64_t kRowsTogether = 256;
+    std::array<float*, kRowsTogether> targets;
+    for (int64_t first = 0; first < rows.size(); first += kRowsTogether) {
+      const int64_t count = std::min(kRowsTogether, rows.size() - first);
+      point_at_rows(targets.data(), count, start(column) + (rows.begin + first) * padded, padded);
+      transpose(from + first + column * column_stride, column_stride, used, padded, std::span(targets).first(count));
+    }
+    return;
+  }
   for (int64_t i = 0; i < rows.size(); ++i) {
     const float* source = from + i * kernels->values_per_float * row_stride + column * column_stride;
     float* row = start(column) + (rows.begin + i) * padded;

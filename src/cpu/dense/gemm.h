@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 #include "cpu/dense/epilogue.h"
@@ -52,6 +53,13 @@ struct Panels {
   /// its element (i, j) is from[i * row_stride + j * column_stride].
   void fill(int64_t column, Range rows, const float* from, int64_t row_stride, int64_t column_stride) const;
 };
+
+/// `room` if it holds so many floats, and otherwise new memory, which `owner` keeps.
+inline float* room_for(int64_t floats, std::span<float> room, Block& owner) {
+  if (!room.empty() && floats <= std::ssize(room)) return room.data();
+  owner = Block(floats * int64_t{sizeof(float)});
+  return owner.as<float>();
+}
 
 /// A stretch of the depth that is summed in registers: whole segments, or a part of one.
 struct Run {

@@ -46,13 +46,13 @@ void multiply_unpacked(const RowBlock& block, const float* b, const MatmulShape&
 }  // namespace
 
 std::shared_ptr<const PackedMatrix> pack_matrix(const float* b, int64_t k, int64_t n, int64_t row_stride,
-                                                int64_t col_stride, Workers& workers, bool bfloat16) {
+                                                int64_t col_stride, Workers& workers, bool bfloat16,
+                                                std::span<float> room) {
   auto packed = std::make_shared<PackedMatrix>();
   Panels& panels = packed->panels;
   const StripKernels& kernels = bfloat16 ? bfloat16_strip_kernels(k) : strip_kernels();
   panels = {&kernels, nullptr, k / kernels.values_per_float, n};
-  packed->memory = Block(panels.floats() * int64_t{sizeof(float)});
-  panels.data = packed->memory.as<float>();
+  panels.data = room_for(panels.floats(), room, packed->memory);
 
   const int64_t parts = ceil_div(panels.depth, kPackedRowsPerTask);
   workers.for_each(panels.count() * parts, [&](int64_t task, int) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "cpu/dense/epilogue.h"
 #include "runtime/workers.h"
@@ -13,9 +14,11 @@ namespace boxwright::cpu {
 struct PackedMatrix;
 
 /// Packs the k x n matrix whose element (i, j) is b[i * row_stride + j * col_stride]. A linear layer's weight has
-/// row_stride 1 and col_stride k. `bfloat16` allows the factors of its products to be rounded to that type.
+/// row_stride 1 and col_stride k. `bfloat16` allows the factors of its products to be rounded to that type. The copy
+/// is made in `room` if it fits, and otherwise in memory of its own.
 std::shared_ptr<const PackedMatrix> pack_matrix(const float* b, int64_t k, int64_t n, int64_t row_stride,
-                                                int64_t col_stride, Workers& workers, bool bfloat16 = false);
+                                                int64_t col_stride, Workers& workers, bool bfloat16 = false,
+                                                std::span<float> room = {});
 
 int64_t packed_bytes(const PackedMatrix& packed);
 

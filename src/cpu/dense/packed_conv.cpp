@@ -1,7 +1,10 @@
 #include "cpu/dense/packed_conv.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
+#include "cpu/dense/transpose.h"
 #include "cpu/dense/winograd.h"
 #include "ir/error.h"
 
@@ -19,7 +22,7 @@ std::vector<PhaseAxis> phases_along(const ConvAxis& axis, bool transposed) {
   std::vector<PhaseAxis> phases;
   for (int64_t first = 0; first < axis.stride; ++first) {
     PhaseAxis& phase = phases.emplace_back(PhaseAxis{.first = first, .step = axis.stride});
-    for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+    for (int64_t tap = axis.kernel - 1; tap >= 0; --tap) {
       const int64_t distance = first + axis.padding - tap * axis.dilation;
       if (distance % axis.stride == 0) phase.taps.push_back({tap, distance / axis.stride});
     }
@@ -39,29 +42,72 @@ void for_each_tap(const ConvPhase& phase, const ConvParams& params, const Visit&
 void pack_depthwise(const ConvPhase& phase, const ConvParams& params, const float* weight) {
   const int64_t area = params.y.kernel * params.x.kernel;
   const int64_t stride = round_up(params.groups, phase.panels.kernels->lanes);
+  std::fill_n(phase.panels.data, phase.panels.floats(), 0.0F);
   for_each_tap(phase, params, [&](int64_t tap, int64_t position) {
     for (int64_t c = 0; c < params.groups; ++c) phase.panels.data[tap * stride + c] = weight[c * area + position];
   });
 }
 
-void pack_groups(const ConvPhase& phase, const Panels& first_group, const ConvParams& params, const float* weight,
-                 Workers& workers) {
-  const int64_t area = params.y.kernel * params.x.kernel;
+/// Where one position of the kernel is packed.
+struct TapPlace {
+  Panels panels;  // Of the first group.
+  int64_t tap = 0;
+
+  Panels of_group(int64_t group) const {
+    Panels result = panels;
+    result.data += group * panels.floats();
+    return result;
+  }
+};
+
+/// Packs `channels` of one panel of a group, for every position in the kernel. `weight` is the group's.
+void pack_panel(std::span<const TapPlace> places, const ConvParams& params, const float* weight, int64_t group,
+                int64_t column, Range channels, float** rows) {
+  const int64_t area = std::ssize(places);
   const int64_t inputs = params.in_channels / params.groups;
   const int64_t outputs = params.out_channels / params.groups;
   const int64_t input_stride = params.transposed ? outputs * area : area;
   const int64_t output_stride = params.transposed ? area : inputs * area;
-  const int64_t tap_rows = inputs / first_group.kernels->values_per_float;
-  if (first_group.floats() == 0) return;
-  workers.for_each(params.groups * first_group.count(), [&](int64_t task, int) {
-    const int64_t group = task / first_group.count();
-    const int64_t column = task % first_group.count() * first_group.kernels->panel_width;
-    Panels panels = first_group;
-    panels.data += group * panels.floats();
-    for_each_tap(phase, params, [&](int64_t tap, int64_t position) {
-      panels.fill(column, {tap * tap_rows, (tap + 1) * tap_rows}, weight + group * inputs * outputs * area + position,
-                  input_stride, output_stride);
-    });
+  const Panels& any = places[0].panels;
+  const int64_t width = any.width(column);
+  const float* from = weight + channels.begin * input_stride;
+  for (int64_t position = 0; position < area; ++position) {
+    const Panels panels = places[position].of_group(group);
+    const int64_t first = places[position].tap * inputs + channels.begin;
+    if (area == 1 || any.is_bfloat16()) {
+      const int64_t values = any.kernels->values_per_float;
+      panels.fill(column, {first / values, (first + channels.size()) / values}, from + position, input_stride,
+                  output_stride);
+    } else {
+      float* row = panels.start(column) + first * width;
+      for (int64_t i = 0; i < channels.size(); ++i) rows[i * area + position] = row + i * width;
+    }
+  }
+  if (area == 1 || any.is_bfloat16()) return;
+  // The taps of a filter are neighbours, and unless it is transposed, so are the filters of an output.
+  const int64_t together = params.transposed ? area : channels.size() * area;
+  for (int64_t first = 0; first < channels.size() * area; first += together, from += input_stride) {
+    transpose(from + column * output_stride, output_stride, std::min(width, outputs - column), width,
+              {rows + first, rows + first + together});
+  }
+}
+
+void pack_groups(std::span<const ConvPhase> phases, const ConvParams& params, const float* weight, Workers& workers) {
+  constexpr int64_t kRowsPerTask = 1024;
+  const int64_t area = params.y.kernel * params.x.kernel;
+  const int64_t inputs = params.in_channels / params.groups;
+  std::vector<TapPlace> places(area);
+  for (const ConvPhase& phase : phases) {
+    for_each_tap(phase, params, [&](int64_t tap, int64_t position) { places[position] = {phase.panels, tap}; });
+  }
+  const Panels& any = places[0].panels;
+  const int64_t parts = std::min(ceil_div(inputs * area, kRowsPerTask), ceil_div(inputs, kLineFloats));
+  workers.for_each(params.groups * any.count() * parts, [&](int64_t task, int worker) {
+    const int64_t group = task / parts / any.count();
+    const Range channels = part_of(inputs, kLineFloats, parts, task % parts);
+    pack_panel(places, params, weight + group * inputs * any.columns * area, group,
+               task / parts % any.count() * any.kernels->panel_width, channels,
+               workers.scratch<float*>(worker, channels.size() * area));
   });
 }
 
@@ -79,6 +125,7 @@ bool can_fold(const ConvParams& params) {
 /// The taps that folding adds to the kernel stay zero.
 void pack_folded(const Panels& panels, int64_t inputs, const float* weight) {
   constexpr int64_t kArea = kFoldedKernel * kFoldedKernel;
+  std::fill_n(panels.data, panels.floats(), 0.0F);
   for (int64_t position = 0; position < kArea; ++position) {
     const int64_t y = position / kFoldedKernel;
     const int64_t x = position % kFoldedKernel;
@@ -89,9 +136,8 @@ void pack_folded(const Panels& panels, int64_t inputs, const float* weight) {
   }
 }
 
-}  // namespace
-
-std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const float* weight, Workers& workers) {
+/// With the shapes of all its panels, but no memory. `winograd_panels` is empty unless it is a copy.
+std::shared_ptr<PackedConv> lay_out(const ConvParams& params) {
   ensure(params.groups > 0 && params.in_channels % params.groups == 0 && params.out_channels % params.groups == 0,
          "conv: ", params.groups, " groups do not divide ", params.in_channels, " and ", params.out_channels,
          " channels");
@@ -105,12 +151,10 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
   const StripKernels& direct = params.bfloat16 ? bfloat16_strip_kernels(inputs) : kernels;
   const int64_t groups = packed->depthwise ? 1 : params.groups;
   const std::vector<PhaseAxis> columns = phases_along(params.x, params.transposed);
-  int64_t floats = 0;
   for (const PhaseAxis& y : phases_along(params.y, params.transposed)) {
     for (const PhaseAxis& x : columns) {
       ConvPhase& phase = packed->phases.emplace_back(ConvPhase{y, x});
       phase.panels = {&direct, nullptr, phase.taps() * inputs / direct.values_per_float, params.out_channels / groups};
-      floats += groups * phase.panels.floats();
     }
   }
   Panels& folded = packed->folded_panels;
@@ -119,26 +163,50 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
   // Winograd's transforms would amplify the rounding of bfloat16 too much.
   const auto applies = [&](const WinogradForm& form) { return winograd_applies(*packed, form); };
   const bool needs_copy = &direct != &kernels && std::ranges::any_of(packed->winograd_forms, applies);
-  Panels copy{&kernels, nullptr, needs_copy ? packed->phases[0].taps() * inputs : 0, params.out_channels};
-  packed->weights = Block((floats + copy.floats() + folded.floats()) * int64_t{sizeof(float)});
-  const int64_t longest_row = std::max(params.in_channels * params.x.kernel, params.out_channels) + kernels.lanes;
+  packed->winograd_panels = {&kernels, nullptr, needs_copy ? packed->phases[0].taps() * inputs : 0,
+                             params.out_channels};
+  return packed;
+}
+
+/// Calls visit(panels, the floats that they need) in the order of their places in memory.
+template <class Visit>
+void for_each_part(PackedConv& packed, const Visit& visit) {
+  const int64_t groups = packed.depthwise ? 1 : packed.params.groups;
+  for (ConvPhase& phase : packed.phases) visit(phase.panels, groups * phase.panels.floats());
+  for (Panels* panels : {&packed.winograd_panels, &packed.folded_panels}) visit(*panels, panels->floats());
+}
+
+int64_t floats_of(PackedConv& packed) {
+  int64_t total = 0;
+  for_each_part(packed, [&](const Panels&, int64_t floats) { total += floats; });
+  return total;
+}
+
+}  // namespace
+
+int64_t packed_floats(const ConvParams& params) { return floats_of(*lay_out(params)); }
+
+std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const float* weight, Workers& workers,
+                                            std::span<float> room) {
+  const std::shared_ptr<PackedConv> packed = lay_out(params);
+  float* data = room_for(floats_of(*packed), room, packed->weights);
+  for_each_part(*packed, [&](Panels& panels, int64_t floats) { panels.data = std::exchange(data, data + floats); });
+  const int64_t longest_row =
+      std::max(params.in_channels * params.x.kernel, params.out_channels) + strip_kernels().lanes;
   packed->zeros = Block(longest_row * int64_t{sizeof(float)}, Block::Use::sparse);
 
-  auto* data = packed->weights.as<float>();
-  for (ConvPhase& phase : packed->phases) {
-    phase.panels.data = data;
-    data += groups * phase.panels.floats();
-    if (packed->depthwise) {
-      pack_depthwise(phase, params, weight);
-    } else {
-      pack_groups(phase, phase.panels, params, weight, workers);
-    }
+  const ConvPhase& first = packed->phases[0];
+  if (packed->depthwise) {
+    for (const ConvPhase& phase : packed->phases) pack_depthwise(phase, params, weight);
+  } else {
+    pack_groups(packed->phases, params, weight, workers);
   }
-  copy.data = data;
-  pack_groups(packed->phases[0], copy, params, weight, workers);
-  packed->winograd_panels = needs_copy ? copy : packed->phases[0].panels;
-  folded.data = data + copy.floats();
-  if (folded.floats() > 0) pack_folded(folded, params.in_channels, weight);
+  if (packed->winograd_panels.floats() > 0) {
+    pack_groups(std::array{ConvPhase{first.y, first.x, packed->winograd_panels}}, params, weight, workers);
+  } else {
+    packed->winograd_panels = first.panels;
+  }
+  if (packed->folded_panels.floats() > 0) pack_folded(packed->folded_panels, params.in_channels, weight);
   return packed;
 }
 
@@ -153,27 +221,29 @@ CellGrid::CellGrid(const ConvParams& params, std::span<const ConvImage> images, 
       add_wanted_cells(params, image, y, x);
       continue;
     }
-    const Entry entry{&image, count_, cells(params.output_height(image.h), y), cells(params.output_width(image.w), x)};
+    const Plane size = params.output_size(image);
+    const Entry entry{&image, count_, cells(size.h, y), cells(size.w, x)};
     count_ += image.n * entry.rows * entry.columns;
     if (count_ > entry.first) entries_.push_back(entry);
   }
 }
 
 void CellGrid::add_wanted_cells(const ConvParams& params, const ConvImage& image, Axis y, Axis x) {
-  const int64_t height = params.output_height(image.h);
-  const int64_t width = params.output_width(image.w);
+  const auto [height, width] = params.output_size(image);
   std::vector<uint8_t> band(width);
   for (int64_t item = 0; item < image.n; ++item) {
-    for (int64_t top = 0; top < height; top += y.step) {
+    for (int64_t top = y.first; top < height; top += y.step) {
       std::ranges::fill(band, 0);
-      for (int64_t line = top; line < std::min(top + y.step, height); ++line) {
+      for (int64_t line = top; line < std::min(top + y.extent, height); ++line) {
         std::transform(band.begin(), band.end(), image.wanted + (item * height + line) * width, band.begin(),
                        std::bit_or());
       }
       for (auto at = std::ranges::find(band, 1); at != band.end(); at = std::find(at, band.end(), 1)) {
-        const int64_t column = (at - band.begin()) / x.step;
+        const int64_t distance = at++ - band.begin() - x.first;
+        if (distance < 0 || distance % x.step >= x.extent) continue;
+        const int64_t column = distance / x.step;
         wanted_.push_back({&image, item, top / y.step, column, 1});
-        at = band.begin() + std::min((column + 1) * x.step, width);
+        at = band.begin() + std::min(x.first + column * x.step + x.extent, width);
       }
     }
   }

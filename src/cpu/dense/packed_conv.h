@@ -20,7 +20,7 @@ struct PhaseAxis {
   int64_t first = 0;
   int64_t step = 1;
   int64_t input_step = 1;
-  std::vector<Tap> taps;
+  std::vector<Tap> taps;  // By rising offset, so at stride 1 a transposed convolution is a plain one.
 };
 
 /// Outputs that use the same taps. A plain convolution has one phase, and a transposed one has stride x stride.
@@ -45,11 +45,19 @@ struct PackedConv {
   std::span<const WinogradForm> winograd_forms;
   Panels winograd_panels;  // The first phase's, or a float32 copy if those are bfloat16 and a form needs it.
   Panels folded_panels;    // Empty, or with rows over [tap y][tap x][pixel y][pixel x][input channel].
-  Block weights;
-  Block zeros;  // Stands in for any pixel outside the image, and for an absent bias or residual.
+  Block weights;           // Empty if the panels lie in the caller's memory.
+  Block zeros;             // Stands in for any pixel outside the image, and for an absent bias or residual.
 };
 
 inline bool inside(int64_t index, int64_t size) { return static_cast<uint64_t>(index) < static_cast<uint64_t>(size); }
+
+/// The pixels of a run whose inputs all lie in [0, size), if the first pixel reads from `low` to `high`.
+inline Range pixels_inside(int64_t length, int64_t low, int64_t high, int64_t step, int64_t size) {
+  Range range{0, length};
+  while (range.size() > 0 && low + range.begin * step < 0) ++range.begin;
+  while (range.size() > 0 && high + (range.end - 1) * step >= size) --range.end;
+  return range;
+}
 
 /// Neighbours in one row of a `CellGrid`. The row and the column count cells, not pixels.
 struct CellRun {
@@ -64,11 +72,17 @@ struct CellRun {
 /// with a mask, which must be all or none, only the cells that hold a wanted pixel count.
 class CellGrid {
  public:
-  /// Along each axis, cells start at output `first` and at every `step` after it.
+  /// Along each axis, cells start at output `first` and at every `step` after it, and span `extent` outputs.
   struct Axis {
     int64_t first;
     int64_t step;
+    int64_t extent = 1;
   };
+
+  /// Of squares that cover the output.
+  static CellGrid tiles(const ConvParams& params, std::span<const ConvImage> images, int64_t side) {
+    return {params, images, {0, side, side}, {0, side, side}};
+  }
 
   CellGrid(const ConvParams& params, std::span<const ConvImage> images, Axis y, Axis x);
 

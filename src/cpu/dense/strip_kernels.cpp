@@ -17,21 +17,8 @@ HWY_BEFORE_NAMESPACE();
 namespace boxwright::cpu::HWY_NAMESPACE::dense {
 namespace {
 
-// The sums, one row of weights and a broadcast fill the registers: 6 x 4 + 5 of 32, or 6 x 2 + 3 of 16.
-constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kDepthUnroll = 4;
 constexpr int64_t kPrefetchesPerRound = ceil_div(kPanelVectors * kFloatLanes, 2 * kLineFloats);
-
-/// a * b + sum. Given the intrinsic, GCC picks forms that overwrite a factor, and then shuffles and spills the sums.
-HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  auto raw = sum.raw;
-  asm("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
-  return Floats{raw};
-#else
-  return hn::MulAdd(a, b, sum);
-#endif
-}
 
 // Highway 1.0.3 has no target with the bfloat16 instructions, and only emulates them.
 #if HWY_TARGET == HWY_AVX3
@@ -134,6 +121,7 @@ HWY_NOINLINE void finish_columns(const StripProduct& product, int64_t row, int64
       value = clamp(value, splat(epilogue->low), splat(epilogue->high));
       if (epilogue->activation == Activation::hard_swish) value = hard_swish(value);
       if (epilogue->activation == Activation::silu) value = silu(value);
+      if (product.block.gate) value = gated(value, load_first(product.block.gate[row] + first + i, count - i));
     }
     store_first(value, out + i, count - i);
   }
@@ -184,6 +172,7 @@ struct RegisterTile {
       BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, targets[r] + first);
     }
     if (epilogue) apply(*epilogue, product.block.residual, row, first);
+    if (epilogue && product.block.gate) apply_gate(product.block.gate + row, first);
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
       float* out = targets[r] + first;
       BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], out + v * kFloatLanes);
@@ -206,6 +195,14 @@ struct RegisterTile {
     BOXWRIGHT_UNROLL for (auto& values : sums) { BOXWRIGHT_UNROLL for (Floats& sum : values) sum = hard_swish(sum); }
   }
 
+  HWY_INLINE void apply_gate(const float* const* gate, int64_t first) {
+    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
+      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = gated(sums[r][v], load(gate[r] + first + v * kFloatLanes));
+      }
+    }
+  }
+
   HWY_INLINE void finish_through_memory(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
     float rows[kRows][kWidth];
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -226,6 +223,7 @@ template <int64_t kWidth>
 HWY_INLINE void prefetch_targets(const RowBlock& block, int64_t row, int64_t first) {
   prefetch_strip<kWidth>(block.out + row, first);
   if (block.residual) prefetch_strip<kWidth>(block.residual + row, first);
+  if (block.gate) prefetch_strip<kWidth>(block.gate + row, first);
 }
 
 /// A stream of prefetches that the inner loop drives.

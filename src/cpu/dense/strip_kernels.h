@@ -30,6 +30,7 @@ struct RowBlock {
   const float** sources = nullptr;   // [segment][table_rows()]
   float** out = nullptr;             // [table_rows()]
   const float** residual = nullptr;  // Likewise, or null.
+  const float** gate = nullptr;      // Likewise, or null.
 
   int64_t table_rows() const { return rows + kLookaheadRows; }
 };

@@ -191,7 +191,7 @@ class WinogradCall {
 };
 
 double count_tiles(const PackedConv& packed, std::span<const ConvImage> images, int64_t side) {
-  return static_cast<double>(CellGrid(packed.params, images, {0, side}, {0, side}).count());
+  return static_cast<double>(CellGrid::tiles(packed.params, images, side).count());
 }
 
 /// In float32 multiply-adds of the strip kernels. A pair of bfloat16 ones takes as long.
@@ -226,13 +226,15 @@ double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<con
 }  // namespace
 
 bool winograd_applies(const PackedConv& packed, const WinogradForm& form) {
-  const ConvParams& params = packed.params;
-  if (form.folded) return packed.folded_panels.floats() > 0;
+  return form.folded ? packed.folded_panels.floats() > 0 : winograd_applies(packed.params, form);
+}
+
+bool winograd_applies(const ConvParams& params, const WinogradForm& form) {
   const auto fits = [&](const ConvAxis& axis) {
     return axis.kernel == form.taps && axis.dilation == 1 && axis.stride == form.stride;
   };
-  return !params.transposed && params.groups == 1 && fits(params.y) && fits(params.x) &&
-         params.in_channels >= kMinChannels && params.out_channels > 0;
+  return !form.folded && (!params.transposed || form.stride == 1) && params.groups == 1 && fits(params.y) &&
+         fits(params.x) && params.in_channels >= kMinChannels && params.out_channels > 0;
 }
 
 double winograd_multiply_adds(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images) {

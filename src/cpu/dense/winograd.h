@@ -13,6 +13,9 @@ namespace boxwright::cpu {
 
 bool winograd_applies(const PackedConv& packed, const WinogradForm& form);
 
+/// Never true of the folded form, which needs a packing of its own.
+bool winograd_applies(const ConvParams& params, const WinogradForm& form);
+
 double winograd_multiply_adds(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images);
 
 /// The cheapest form at these sizes, or null if direct convolution is cheaper. It depends on nothing but the sizes

@@ -1,7 +1,7 @@
 // One-dimensional fast forms of a short filter. Highway includes this once for each target.
 //
-// A form has `input` (kPoints pixels to as many points), `output` (kPoints products to kOutputs results) and
-// `kWeights` (each point's factors for the kTaps taps).
+// A form has `input` (kPoints pixels to as many points), `output` (kPoints products to kOutputs results), its
+// transpose, and `kWeights` (each point's factors for the kTaps taps).
 #if defined(BOXWRIGHT_DENSE_WINOGRAD_FORMS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BOXWRIGHT_DENSE_WINOGRAD_FORMS_INL_H
 #undef BOXWRIGHT_DENSE_WINOGRAD_FORMS_INL_H
@@ -114,6 +114,20 @@ struct SymmetricForm {
     results[kOutputs - 1] = hn::Add(results[kOutputs - 1], points[2 * kPairs]);
     if constexpr (kTable.has_zero) results[0] = hn::Add(results[0], points[kPoints - 1]);
   }
+
+  static HWY_INLINE void output_transposed(const Floats* results, Floats* points) {
+    BOXWRIGHT_UNROLL for (int i = 0; i < kPairs; ++i) {
+      // The odd powers share one factor of the root.
+      Floats halves[2] = {results[0], results[1]};
+      BOXWRIGHT_UNROLL for (int j = 2; j < kOutputs; ++j) {
+        halves[j % 2] = scaled_add(kTable.powers[i][j - j % 2], results[j], halves[j % 2]);
+      }
+      points[2 * i] = scaled_add(kTable.roots[i], halves[1], halves[0]);
+      points[2 * i + 1] = scaled_add(-kTable.roots[i], halves[1], halves[0]);
+    }
+    points[2 * kPairs] = results[kOutputs - 1];
+    if constexpr (kTable.has_zero) points[kPoints - 1] = results[0];
+  }
 };
 
 // For each size, the roots that amplify rounding least among those whose powers are exact in float32.
@@ -159,6 +173,17 @@ struct StridedForm {
     results[2] = scaled_add(0.25, points[3], even);
     results[3] = hn::Add(scaled_add(0.125, points[3], odd), points[4]);
     BOXWRIGHT_UNROLL for (int i = 0; i < kOutputs; ++i) results[i] = hn::Add(results[i], points[5 + i]);
+  }
+
+  static HWY_INLINE void output_transposed(const Floats* results, Floats* points) {
+    const Floats even = hn::Add(results[0], results[2]);
+    const Floats odd = hn::Add(results[1], results[3]);
+    points[0] = results[0];
+    points[1] = hn::Add(even, odd);
+    points[2] = hn::Sub(even, odd);
+    points[3] = scaled_add(0.5, scaled_add(0.25, results[3], results[1]), scaled_add(0.25, results[2], results[0]));
+    points[4] = results[3];
+    BOXWRIGHT_UNROLL for (int i = 0; i < kOutputs; ++i) points[5 + i] = results[i];
   }
 };
 

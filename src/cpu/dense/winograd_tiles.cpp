@@ -17,7 +17,8 @@ WinogradTiles::WinogradTiles(const PackedConv& packed, const WinogradForm& form,
       form_(form),
       epilogue_(epilogue),
       zeros_(packed.zeros.as<float>()),
-      grid_(packed.params, images, {0, form.outputs}, {0, form.outputs}) {}
+      reach_{-packed.phases[0].y.taps[0].offset, -packed.phases[0].x.taps[0].offset},
+      grid_(CellGrid::tiles(packed.params, images, form.outputs)) {}
 
 int64_t WinogradTiles::input_row_floats() const {
   return form_.folded ? 4 * params_.in_channels + kernels_.lanes : params_.in_channels;
@@ -37,16 +38,11 @@ void WinogradTiles::read(Range tiles, const PointMatrices& points) const {
 void WinogradTiles::read_plain(const CellRun& tile, float* points, int64_t point_stride) const {
   const ConvImage& image = *tile.image;
   const int64_t channels = params_.in_channels;
-  const int64_t top = tile.row * form_.outputs * form_.stride - params_.y.padding;
-  const int64_t left = tile.column * form_.outputs * form_.stride - params_.x.padding;
+  const int64_t top = tile.row * form_.outputs * form_.stride - reach_.h;
+  const int64_t left = tile.column * form_.outputs * form_.stride - reach_.w;
   std::array<const float*, kMaxTilePoints> pixels;
-  const float** pixel = pixels.data();
-  for (int64_t y = top; y < top + form_.side; ++y) {
-    for (int64_t x = left; x < left + form_.side; ++x) {
-      const bool real = inside(y, image.h) && inside(x, image.w);
-      *pixel++ = real ? image.input + ((tile.item * image.h + y) * image.w + x) * channels : zeros_;
-    }
-  }
+  point_at_square(image.input + tile.item * image.h * image.w * channels, {image.h, image.w}, channels, {top, left},
+                  form_.side, zeros_, pixels.data());
   if (image.wanted) {
     // The transforms would mix what the other pixels hold into every output of the tile.
     const auto needed = needed_inputs(tile);
@@ -76,8 +72,8 @@ void WinogradTiles::read_folded(const CellRun& tile, float* points, int64_t poin
   const ConvImage& image = *tile.image;
   const int64_t channels = params_.in_channels;
   const int64_t span = 2 * form_.side;
-  const int64_t top = tile.row * form_.outputs * 2 - params_.y.padding;
-  const int64_t left = tile.column * form_.outputs * 2 - params_.x.padding;
+  const int64_t top = tile.row * form_.outputs * 2 - reach_.h;
+  const int64_t left = tile.column * form_.outputs * 2 - reach_.w;
   const auto pixel_at = [&](int64_t y, int64_t x) {
     return image.input + ((tile.item * image.h + y) * image.w + x) * channels;
   };
@@ -124,8 +120,7 @@ void WinogradTiles::write(Range tiles, Range columns, const PointMatrices& produ
 }
 
 WinogradTiles::Outputs WinogradTiles::outputs_of(const CellRun& tile) const {
-  const int64_t height = params_.output_height(tile.image->h);
-  const int64_t width = params_.output_width(tile.image->w);
+  const auto [height, width] = params_.output_size(*tile.image);
   const int64_t top = tile.row * form_.outputs;
   const int64_t left = tile.column * form_.outputs;
   return {std::min(form_.outputs, height - top), std::min(form_.outputs, width - left),
@@ -138,6 +133,7 @@ bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float*
   const Outputs outputs = outputs_of(tile);
   TileTargets targets;
   targets.has_residual = image.residual != nullptr;
+  targets.has_gate = image.gate != nullptr;
   targets.bias = epilogue_.bias ? epilogue_.bias + columns.begin : zeros_;
   targets.low = epilogue_.low;
   targets.high = epilogue_.high;
@@ -147,6 +143,7 @@ bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float*
       const int64_t offset = outputs.first + y * outputs.row_stride + x * params_.out_channels + columns.begin;
       targets.out[i] = inside ? image.output + offset : scratch;
       targets.residual[i] = inside && image.residual ? image.residual + offset : zeros_;
+      if (image.gate) targets.gate[i] = inside ? image.gate + offset : zeros_;
     }
   }
   return form_.transform_output(products, point_stride, columns.size(), targets);
@@ -163,7 +160,8 @@ bool WinogradTiles::write_in_two_steps(const CellRun& tile, Range columns, const
   const Outputs outputs = outputs_of(tile);
   float* out = nullptr;
   const float* residual = nullptr;
-  const StripProduct product{.block = {.out = &out, .residual = &residual},
+  const float* gate = nullptr;
+  const StripProduct product{.block = {.out = &out, .residual = &residual, .gate = image.gate ? &gate : nullptr},
                              .first_column = columns.begin,
                              .columns = columns.size(),
                              .epilogue = &epilogue_};
@@ -172,6 +170,7 @@ bool WinogradTiles::write_in_two_steps(const CellRun& tile, Range columns, const
       const int64_t offset = outputs.first + y * outputs.row_stride + x * params_.out_channels;
       out = image.output + offset;
       residual = image.residual ? image.residual + offset : nullptr;
+      if (image.gate) gate = image.gate + offset;
       kernels_.finish_row(product, 0, sums.out[y * form_.outputs + x]);
     }
   }
@@ -187,9 +186,9 @@ void WinogradTiles::write_directly(const CellRun& tile, Range columns, float* sc
     for (int64_t x = 0; x < outputs.columns; ++x) {
       const CellRun pixel{&image, tile.item, tile.row * form_.outputs + y, tile.column * form_.outputs + x, 1};
       // One NaN in the window decides every channel. Looking at its centre keeps an image full of them fast.
-      const int64_t centre_y = pixel.row * form_.stride - params_.y.padding + params_.y.kernel / 2;
-      const int64_t centre_x = pixel.column * form_.stride - params_.x.padding + params_.x.kernel / 2;
-      if (inside(centre_y, image.h) && inside(centre_x, image.w) &&
+      const int64_t centre_y = pixel.row * form_.stride - reach_.h + params_.y.kernel / 2;
+      const int64_t centre_x = pixel.column * form_.stride - reach_.w + params_.x.kernel / 2;
+      if (!image.gate && inside(centre_y, image.h) && inside(centre_x, image.w) &&
           std::isnan(image.input[((tile.item * image.h + centre_y) * image.w + centre_x) * params_.in_channels])) {
         float* out = image.output + outputs.first + y * outputs.row_stride + x * params_.out_channels;
         std::fill(out + columns.begin, out + columns.end, std::numeric_limits<float>::quiet_NaN());

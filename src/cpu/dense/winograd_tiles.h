@@ -27,6 +27,16 @@ struct PointMatrices {
   int64_t point_stride;
 };
 
+/// Points `pixels` at the `side` x `side` pixels of one image from `corner` on, and at `zeros` for those outside it.
+inline void point_at_square(const float* image, Plane size, int64_t channels, Plane corner, int64_t side,
+                            const float* zeros, const float** pixels) {
+  for (int64_t y = corner.h; y < corner.h + side; ++y) {
+    for (int64_t x = corner.w; x < corner.w + side; ++x) {
+      *pixels++ = inside(y, size.h) && inside(x, size.w) ? image + (y * size.w + x) * channels : zeros;
+    }
+  }
+}
+
 class WinogradTiles {
  public:
   WinogradTiles(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
@@ -73,6 +83,7 @@ class WinogradTiles {
   const WinogradForm& form_;
   const Epilogue& epilogue_;
   const float* zeros_;
+  Plane reach_;  // How far the first output's window starts before the input.
   CellGrid grid_;
 };
 

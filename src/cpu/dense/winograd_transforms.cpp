@@ -123,11 +123,81 @@ bool transform_output(const float* points, int64_t point_stride, int64_t channel
         if (targets.has_residual) value = hn::Add(value, load(targets.residual[y * kOutputs + x] + channel));
         float* out = targets.out[y * kOutputs + x] + channel;
         __builtin_prefetch(out + kPrefetchFloats);
-        store(clamp(value, low, high), out);
+        value = clamp(value, low, high);
+        if (targets.has_gate) {
+          const float* gate = targets.gate[y * kOutputs + x] + channel;
+          __builtin_prefetch(gate + kPrefetchFloats);
+          value = gated(value, load(gate));
+        }
+        store(value, out);
       }
     }
   }
   return hn::AllTrue(FloatTag(), hn::IsFinite(total));
+}
+
+template <class Form>
+void transform_gradient(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
+  constexpr int kSide = Form::kPoints;
+  constexpr int kOutputs = Form::kOutputs;
+  for_vectors(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+    Floats columns[kOutputs][kSide];
+    BOXWRIGHT_NO_UNROLL for (int x = 0; x < kOutputs; ++x) {
+      Floats column[kOutputs];
+      BOXWRIGHT_UNROLL for (int y = 0; y < kOutputs; ++y) {
+        const float* pixel = pixels[y * kOutputs + x] + channel;
+        __builtin_prefetch(pixel + kPrefetchFloats);
+        column[y] = load(pixel, lanes);
+      }
+      Form::output_transposed(column, columns[x]);
+    }
+    float* point = points + channel;
+    BOXWRIGHT_NO_UNROLL for (int y = 0; y < kSide; ++y) {
+      Floats row[kOutputs];
+      Floats results[kSide];
+      BOXWRIGHT_UNROLL for (int x = 0; x < kOutputs; ++x) row[x] = columns[x][y];
+      Form::output_transposed(row, results);
+      BOXWRIGHT_UNROLL for (int x = 0; x < kSide; ++x, point += point_stride) {
+        __builtin_prefetch(point + kPrefetchFloats);
+        store(results[x], point);
+      }
+    }
+  });
+}
+
+template <class Form>
+HWY_INLINE void weights_transposed(const Floats* points, Floats* taps) {
+  BOXWRIGHT_UNROLL for (int tap = 0; tap < Form::kTaps; ++tap) {
+    taps[tap] = hn::Zero(FloatTag());
+    BOXWRIGHT_UNROLL for (int point = 0; point < Form::kPoints; ++point) {
+      taps[tap] = scaled_add(Form::kWeights[point][tap], points[point], taps[tap]);
+    }
+  }
+}
+
+template <class Form>
+void transform_sums(const float* points, int64_t point_stride, int64_t count, float* taps, int64_t tap_stride) {
+  constexpr int kSide = Form::kPoints;
+  constexpr int kTaps = Form::kTaps;
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
+    Floats rows[kSide][kTaps];
+    const float* point = points + i;
+    BOXWRIGHT_NO_UNROLL for (int y = 0; y < kSide; ++y) {
+      Floats row[kSide];
+      BOXWRIGHT_UNROLL for (int x = 0; x < kSide; ++x, point += point_stride) {
+        __builtin_prefetch(point + kPrefetchFloats);
+        row[x] = load(point);
+      }
+      weights_transposed<Form>(row, rows[y]);
+    }
+    BOXWRIGHT_NO_UNROLL for (int x = 0; x < kTaps; ++x) {
+      Floats column[kSide];
+      Floats results[kTaps];
+      BOXWRIGHT_UNROLL for (int y = 0; y < kSide; ++y) column[y] = rows[y][x];
+      weights_transposed<Form>(column, results);
+      BOXWRIGHT_UNROLL for (int y = 0; y < kTaps; ++y) store(results[y], taps + (y * kTaps + x) * tap_stride + i);
+    }
+  }
 }
 
 template <class Form>
@@ -142,7 +212,9 @@ constexpr WinogradForm describe(std::string_view name, double error, int64_t str
           .side = Form::kPoints,
           .transform_input = &transform_input<Form>,
           .transform_weights = &transform_weights<Form>,
-          .transform_output = &transform_output<Form>};
+          .transform_output = &transform_output<Form>,
+          .transform_gradient = &transform_gradient<Form>,
+          .transform_sums = &transform_sums<Form>};
 }
 
 constexpr std::array kForms{

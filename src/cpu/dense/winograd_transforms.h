@@ -2,7 +2,10 @@
 //
 //     output(sum over channels of input(pixels) * weights(kernel))
 //
-// where the product is taken point by point, and there are fewer points than the direct sum has terms.
+// where the product is taken point by point, and there are fewer points than the direct sum has terms. That is linear
+// in the kernel, so the kernel's gradient takes the transposes of two of the transforms:
+//
+//     weights'(sum over tiles of input(pixels) * output'(gradient))
 #pragma once
 
 #include <cstdint>
@@ -18,7 +21,9 @@ constexpr int64_t kMaxTileOutputs = 36;
 struct TileTargets {
   float* out[kMaxTileOutputs];
   const float* residual[kMaxTileOutputs];
+  const float* gate[kMaxTileOutputs];
   bool has_residual;
+  bool has_gate;
   const float* bias;
   float low;
   float high;
@@ -43,6 +48,12 @@ struct WinogradForm {
 
   /// `channels` is at least one vector. Returns whether every sum was finite.
   bool (*transform_output)(const float* points, int64_t point_stride, int64_t channels, const TileTargets& targets);
+
+  /// The transpose of `transform_output`. It writes whole vectors, padded with zeros.
+  void (*transform_gradient)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+
+  /// The transpose of `transform_weights`, for all rows. It reads and writes whole vectors.
+  void (*transform_sums)(const float* points, int64_t point_stride, int64_t count, float* taps, int64_t tap_stride);
 
   int64_t points() const { return side * side; }
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cpu/dense/conv.h"
+#include "cpu/dense/nonzero_pixels.h"
 #include "cpu/lowering/layer.h"
 #include "cpu/simd/isa.h"
 #include "ir/error.h"
@@ -26,20 +27,13 @@ ConvParams conv_params(const Node& node) {
     if (!size.is_constant()) unsupported("conv: the weight's shape must be constant");
     return size->number.i;
   };
-  const bool transposed = node.op == Op::conv_transpose;
-  const auto axis = [&](int i) {
-    return ConvAxis{.kernel = constant(node.operands[1].shape()[2 + i]),
-                    .stride = attributes.integers("stride")[i],
-                    .padding = attributes.integers("padding")[i],
-                    .dilation = attributes.integers("dilation")[i],
-                    .output_padding = transposed ? attributes.integers("output_padding")[i] : 0};
-  };
+  const Shape& weight = node.operands[1].shape();
   return {.in_channels = constant(node.operands[0].shape()[3]),
           .out_channels = constant(node.types[0].shape[3]),
-          .y = axis(0),
-          .x = axis(1),
+          .y = conv_axis(attributes, 0, constant(weight[2])),
+          .x = conv_axis(attributes, 1, constant(weight[3])),
           .groups = attributes.integer("groups"),
-          .transposed = transposed,
+          .transposed = node.op == Op::conv_transpose,
           .bfloat16 = attributes.flag("bfloat16")};
 }
 
@@ -50,7 +44,8 @@ std::string layout_of(const ConvParams& params) {
 }
 
 bool is_same_layer(const Node& a, const Node& b) {
-  return a.op == b.op && a.attributes == b.attributes && part(a.operands, 1, 3) == part(b.operands, 1, 3);
+  const auto settings = [](const Node& node) { return node.attributes.with("size", 0); };
+  return a.op == b.op && settings(a) == settings(b) && part(a.operands, 1, 3) == part(b.operands, 1, 3);
 }
 
 bool writes(Tasks tasks, const loops::Location& location) {
@@ -83,15 +78,18 @@ bool can_chain(Tasks chain, const loops::Task& next) {
 
 /// One convolution node.
 struct Convolution : Layer {
-  explicit Convolution(Site& site)
+  /// Of the layers that share a weight, only one `packs` it.
+  Convolution(Site& site, bool packs)
       : Layer(site),
         params(conv_params(site.node)),
         wanted(site.attributes.flag("sparse") ? site.optional_input(3) : std::nullopt),
-        weight(site.packed_input(1, packer(params), layout_of(params))) {}
+        gate(site.attributes.flag("gated") ? site.optional_input(site.node.operands.size() - 1) : std::nullopt),
+        skips_zeros(site.attributes.flag("skips_zeros")),
+        weight(packs ? site.packed_input(1, packer(params), layout_of(params), packed_floats(params)) : nullptr) {}
 
-  static Recipe::Pack packer(const ConvParams& params) {
-    return [params](const Tensor& weight, Workers& workers) {
-      return pack_conv(params, static_cast<const float*>(weight.data), workers);
+  static Site::Pack packer(const ConvParams& params) {
+    return [params](const Tensor& weight, Workers& workers, std::span<float> room) {
+      return pack_conv(params, static_cast<const float*>(weight.data), workers, room);
     };
   }
 
@@ -106,16 +104,15 @@ struct Convolution : Layer {
             x.size(frame, 0),
             x.size(frame, 1),
             x.size(frame, 2),
-            wanted ? wanted->data<uint8_t>(frame) : nullptr};
-  }
-
-  std::string geometry() const {
-    return join_text(params.in_channels, ">", params.out_channels, " ", params.y.kernel, "x", params.x.kernel, "/",
-                     params.y.stride);
+            wanted ? wanted->data<uint8_t>(frame) : nullptr,
+            out.plane(frame),
+            gate ? gate->data(frame) : nullptr};
   }
 
   ConvParams params;
   std::optional<Operand> wanted;
+  std::optional<Operand> gate;
+  bool skips_zeros;
   Site::Packed weight;
 };
 
@@ -124,16 +121,20 @@ std::string tuning_key(const Convolution& layer, std::span<const ConvImage> imag
   int64_t pixels = 0;
   for (const ConvImage& image : images) pixels += image.n * image.h * image.w;
   const auto side = [](int64_t size) { return size <= kLargestExactSide ? std::to_string(size) : "*"; };
-  return join_text(layer.geometry(), " ", side(images[0].h), "x", side(images[0].w), " bucket ",
+  return join_text(geometry_of(layer.params), " ", side(images[0].h), "x", side(images[0].w), " bucket ",
                    std::lround(2 * std::log2(pixels + 1)), " of ", images.size(), " ", layout_of(layer.params), " on ",
                    threads);
+}
+
+bool is_sparse(std::span<const ConvImage> images) {
+  return std::ranges::any_of(images, [](const ConvImage& image) { return image.wanted != nullptr; });
 }
 
 ConvAlgorithm choose(Frame& frame, const Convolution& layer, const PackedConv& packed,
                      std::span<const ConvImage> images) {
   const ConvAlgorithm cheapest = cheapest_algorithm(packed, images);
   // A sparse layer's work changes from call to call, and only the cost model can follow that.
-  if (!frame.tuning() || layer.wanted || multiply_adds(packed, cheapest, images) == 0) return cheapest;
+  if (!frame.tuning() || is_sparse(images) || multiply_adds(packed, cheapest, images) == 0) return cheapest;
 
   std::vector<ConvAlgorithm> candidates = all_algorithms(packed);
   std::iter_swap(candidates.begin(), std::ranges::find(candidates, cheapest.name, &ConvAlgorithm::name));
@@ -153,18 +154,22 @@ void record(Frame& frame, const Convolution& layer, const PackedConv& packed, Co
   for (ConvImage& image : dense) image.wanted = nullptr;
   record->flops += 2 * multiply_adds(packed, {}, dense);
   record->executed_flops += 2 * multiply_adds(packed, algorithm, images);
-  record->detail +=
-      join_text(record->detail.empty() ? "" : ", ", algorithm.name, algorithm.bfloat16 ? " bfloat16" : "",
-                layer.wanted ? " sparse " : " ", layer.geometry(), " on ", images[0].n, "x", images[0].h, "x",
-                images[0].w, images.size() > 1 ? join_text(" and ", images.size() - 1, " more") : "");
+  record->detail += join_text(record->detail.empty() ? "" : ", ", algorithm.name, algorithm.bfloat16 ? " bfloat16" : "",
+                              layer.wanted || is_sparse(images) ? " sparse " : " ", geometry_of(layer.params), " on ",
+                              images[0].n, "x", images[0].h, "x", images[0].w,
+                              images.size() > 1 ? join_text(" and ", images.size() - 1, " more") : "");
 }
 
 void run_pool(Frame& frame, const std::vector<Convolution>& layers) {
   std::vector<ConvImage> images(layers.size());
   std::ranges::transform(layers, images.begin(), [&](const Convolution& layer) { return layer.image(frame); });
   const auto packed = layers[0].packed(frame);
+  const PixelMasks reached =
+      layers[0].skips_zeros ? find_reached_outputs(layers[0].params, images, frame.workers()) : PixelMasks();
+  for (size_t i = 0; i < reached.size(); ++i) images[i].wanted = reached[i].data();
   const ConvAlgorithm algorithm = choose(frame, layers[0], *packed, images);
   conv(*packed, algorithm, images, layers[0].epilogue(frame), frame.workers());
+  if (!reached.empty()) finish_unwanted(*packed, images, layers[0].epilogue(frame), frame.workers());
   record(frame, layers[0], *packed, algorithm, images);
 }
 
@@ -181,6 +186,19 @@ void run_chain(Frame& frame, const std::vector<Convolution>& layers) {
 
 }  // namespace
 
+ConvAxis conv_axis(const Attributes& attributes, int axis, int64_t kernel) {
+  return {.kernel = kernel,
+          .stride = attributes.integers("stride")[axis],
+          .padding = attributes.integers("padding")[axis],
+          .dilation = attributes.integers("dilation")[axis],
+          .output_padding = attributes.has("output_padding") ? attributes.integers("output_padding")[axis] : 0};
+}
+
+std::string geometry_of(const ConvParams& params) {
+  return join_text(params.in_channels, ">", params.out_channels, " ", params.y.kernel, "x", params.x.kernel, "/",
+                   params.y.stride);
+}
+
 bool is_convolution(const Node& node) { return node.op == Op::conv || node.op == Op::conv_transpose; }
 
 size_t convolutions_in_step(Tasks tasks) {
@@ -193,8 +211,10 @@ size_t convolutions_in_step(Tasks tasks) {
 }
 
 Run lower_convolutions(std::span<Site> sites) {
-  const auto run = is_same_layer(sites.front().node, sites.back().node) ? run_pool : run_chain;
-  return [layers = std::vector<Convolution>(sites.begin(), sites.end()), run](Frame& frame) { run(frame, layers); };
+  const bool is_pool = is_same_layer(sites.front().node, sites.back().node);
+  std::vector<Convolution> layers;
+  for (Site& site : sites) layers.emplace_back(site, !is_pool || layers.empty());
+  return [layers = std::move(layers), run = is_pool ? run_pool : run_chain](Frame& frame) { run(frame, layers); };
 }
 
 }  // namespace boxwright::cpu

@@ -4,9 +4,16 @@
 
 #include <span>
 
+#include "cpu/dense/conv.h"
 #include "cpu/lowering/site.h"
 
 namespace boxwright::cpu {
+
+/// Axis 0 is the height.
+ConvAxis conv_axis(const Attributes& attributes, int axis, int64_t kernel);
+
+/// For a profile.
+std::string geometry_of(const ConvParams& params);
 
 bool is_convolution(const Node& node);
 

@@ -12,7 +12,7 @@ struct Layer {
   explicit Layer(Site& site)
       : x(site.input(0)),
         bias(site.input(2)),
-        residual(site.attributes.flag("sparse") ? std::nullopt : site.optional_input(3)),
+        residual(has_residual(site.node) ? site.optional_input(3) : std::nullopt),
         out(site.output()) {
     if (site.attributes.has("clamp")) {
       settings.low = static_cast<float>(site.attributes.reals("clamp")[0]);
@@ -21,6 +21,11 @@ struct Layer {
     if (site.attributes.has("activation")) {
       settings.activation = site.attributes.text("activation") == "silu" ? Activation::silu : Activation::hard_swish;
     }
+  }
+
+  /// A mask or a gate may be the fourth operand instead.
+  static bool has_residual(const Node& node) {
+    return node.operands.size() > (node.attributes.flag("sparse") || node.attributes.flag("gated") ? 4U : 3U);
   }
 
   Epilogue epilogue(Frame& frame) const {

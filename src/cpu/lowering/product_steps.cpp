@@ -1,4 +1,5 @@
 #include "cpu/dense/matmul.h"
+#include "cpu/dense/strip_kernels.h"
 #include "cpu/kernels/attention.h"
 #include "cpu/lowering/layer.h"
 #include "cpu/simd/isa.h"
@@ -24,12 +25,15 @@ AttentionBias bias_of(const Operand& bias, Frame& frame) {
 
 Run lower_linear(Site& site) {
   const bool bfloat16 = site.attributes.flag("bfloat16");
-  const auto pack = [bfloat16](const Tensor& weight, Workers& workers) {
+  const auto pack = [bfloat16](const Tensor& weight, Workers& workers, std::span<float> room) {
     const int64_t depth = weight.shape[1];
-    return pack_matrix(static_cast<const float*>(weight.data), depth, weight.shape[0], 1, depth, workers, bfloat16);
+    return pack_matrix(static_cast<const float*>(weight.data), depth, weight.shape[0], 1, depth, workers, bfloat16,
+                       room);
   };
   const std::string layout = join_text("matrix ", name_of(active_isa()), bfloat16 ? " bfloat16" : "");
-  return [layer = Layer(site), weight = site.packed_input(1, pack, layout)](Frame& frame) {
+  const Shape& shape = site.node.operands[1].shape();
+  const Expr floats = (shape[0] + strip_kernels().lanes) * shape[1];
+  return [layer = Layer(site), weight = site.packed_input(1, pack, layout, floats)](Frame& frame) {
     const auto packed = std::static_pointer_cast<const PackedMatrix>(weight(frame));
     matmul(layer.x.data(frame), *packed, layer.out.data(frame), layer.x.rows(frame), layer.epilogue(frame),
            frame.workers(), layer.residual_data(frame));

@@ -58,21 +58,25 @@ Operand Site::zeroed_output() {
   return result;
 }
 
-Site::Packed Site::packed_input(size_t position, const Recipe::Pack& pack, const std::string& layout) {
+Site::Packed Site::packed_input(size_t position, const Pack& pack, const std::string& layout, const Expr& floats) {
   const int storage = task_.inputs[position].storage;
   const loops::Storage& holder = lowering_.schedule.storages[storage];
   if (holder.kind == StorageKind::constant && holder.value == node.operands[position]) {
     const auto [entry, is_new] = lowering_.packed.try_emplace({storage, layout});
-    if (is_new) entry->second = lowering_.add_constant(holder.value, pack, layout);
+    const auto pack_apart = [pack](const Tensor& tensor, Workers& workers) { return pack(tensor, workers, {}); };
+    if (is_new) entry->second = lowering_.add_constant(holder.value, pack_apart, layout);
     return [buffer = step_.buffers.emplace_back(entry->second)](Frame& frame) {
       return std::shared_ptr<const void>(std::shared_ptr<const void>(), frame.data(buffer));
     };
   }
-  return [weight = input(position), pack](Frame& frame) {
+  const int room = step_.buffers.emplace_back(static_cast<int>(lowering_.program.buffers.size()));
+  lowering_.program.buffers.push_back({.shape = {slot(floats)}});
+  return [weight = input(position), pack, room, room_size = slot(floats)](Frame& frame) {
     Tensor tensor{.data = weight.data(frame)};
     for (const Slot size : weight.shape) tensor.shape.push_back(frame.integer(size));
     tensor.strides = dense_strides(tensor.shape);
-    return pack(tensor, frame.workers());
+    return pack(tensor, frame.workers(),
+                std::span(reinterpret_cast<float*>(frame.data(room)), frame.integer(room_size)));
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <span>
 
 #include "cpu/kernels/images.h"
 #include "loops/schedule.h"
@@ -51,6 +52,8 @@ class Site {
  public:
   /// Gives a weight in a kernel's own layout.
   using Packed = std::function<std::shared_ptr<const void>(Frame&)>;
+  /// Makes that layout, in `room` unless it is too small.
+  using Pack = std::function<std::shared_ptr<const void>(const Tensor&, Workers&, std::span<float> room)>;
 
   Site(Lowering& lowering, const loops::Task& task, Step& step)
       : node(*task.node), attributes(node.attributes), lowering_(lowering), task_(task), step_(step) {}
@@ -62,8 +65,9 @@ class Site {
   Operand output(int position = 0);
   Operand zeroed_output();
 
-  /// Packs an operand ahead of time if it is constant, and otherwise in every call.
-  Packed packed_input(size_t position, const Recipe::Pack& pack, const std::string& layout);
+  /// Packs an operand ahead of time if it is constant, and otherwise in every call, with room for `floats` in the
+  /// arena.
+  Packed packed_input(size_t position, const Pack& pack, const std::string& layout, const Expr& floats);
 
   /// The buffer that holds a storage, as one that this step uses.
   int use(int storage);
@@ -82,6 +86,7 @@ class Site {
 // One for each op that has a kernel of its own, but for the convolutions.
 Run lower_linear(Site& site);
 Run lower_matmul(Site& site);
+Run lower_weight_gradient(Site& site);
 Run lower_attention(Site& site);
 Run lower_pool(Site& site);
 Run lower_resize(Site& site);

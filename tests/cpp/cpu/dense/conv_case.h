@@ -11,6 +11,31 @@
 
 namespace boxwright::testing {
 
+inline cpu::ConvAxis random_axis(Random& random, bool transposed) {
+  cpu::ConvAxis axis{random.pick({1, 1, 2, 3, 5}), random.integer(1, 3), random.integer(0, 3), random.pick({1, 1, 2})};
+  if (transposed) axis.output_padding = random.integer(0, std::max(axis.stride, axis.dilation) - 1);
+  return axis;
+}
+
+inline std::string describe(const cpu::ConvParams& params) {
+  std::string text = join_text(params.in_channels, " -> ", params.out_channels, " in ", params.groups, " groups",
+                               params.transposed ? ", transposed" : "");
+  for (const cpu::ConvAxis& axis : {params.y, params.x}) {
+    text += join_text(", kernel ", axis.kernel, " stride ", axis.stride, " padding ", axis.padding, " dilation ",
+                      axis.dilation);
+  }
+  return text;
+}
+
+/// About `percent` of the pixels are random, and the others zero.
+inline std::vector<float> sparse_pixels(int64_t pixels, int64_t channels, int64_t percent, Random& random) {
+  std::vector<float> values = random.reals(pixels * channels);
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    if (random.integer(0, 99) >= percent) std::fill_n(values.begin() + pixel * channels, channels, 0.0F);
+  }
+  return values;
+}
+
 /// A convolution with random weights, epilogue and images, and its exact result.
 class ConvCase {
  public:
@@ -21,7 +46,10 @@ class ConvCase {
         bias_(random.reals(params.out_channels)),
         random_(random) {
     epilogue = random_epilogue(random, bias_.data());
-    packed = cpu::pack_conv(params, weight_.data(), workers);
+    // Room that the caller gives may hold anything.
+    const int64_t room = random.coin() ? cpu::packed_floats(params) : 0;
+    packed = cpu::pack_conv(params, weight_.data(), workers,
+                            std::span(operands_.emplace_back(std::vector<float>(room, kNan)).data(), room));
   }
 
   /// Adds a batch, with `poisoned` values that are not finite.
@@ -31,10 +59,20 @@ class ConvCase {
     add_images(n, h, w, input);
   }
 
-  void add_images(int64_t n, int64_t h, int64_t w, const std::vector<float>& input) {
-    const int64_t size = n * params.output_height(h) * params.output_width(w) * params.out_channels;
+  void add_images(int64_t n, int64_t h, int64_t w, const std::vector<float>& input,
+                  std::optional<cpu::Plane> plane = {}) {
+    const auto [height, width] = params.output_size({.h = h, .w = w, .size = plane});
+    const int64_t size = n * height * width * params.out_channels;
     images.push_back({operands_.emplace_back(input).data(), outputs_.emplace_back(FencedFloats::unwritten(size)).data(),
-                      random_.coin() ? operands_.emplace_back(random_.reals(size)).data() : nullptr, n, h, w});
+                      random_.coin() ? operands_.emplace_back(random_.reals(size)).data() : nullptr, n, h, w, nullptr,
+                      plane});
+  }
+
+  /// For the last batch.
+  void add_gate() {
+    std::vector<float> gate = outputs_.back().values();
+    for (float& value : gate) value = random_.pick({-1.0F, 0.0F, 1.0F, 2.0F, kNan});
+    images.back().gate = operands_.emplace_back(gate).data();
   }
 
   /// The outputs of all images, end to end. They are marked as unwritten again.
@@ -59,13 +97,13 @@ class ConvCase {
   std::vector<ExactSum> expected(bool bfloat16 = false) const {
     std::vector<ExactSum> sums;
     for (const cpu::ConvImage& image : images) {
-      const int64_t height = params.output_height(image.h);
-      const int64_t width = params.output_width(image.w);
+      const auto [height, width] = params.output_size(image);
       for (int64_t pixel = 0; pixel < image.n * height * width; ++pixel) {
         for (int64_t channel = 0; channel < params.out_channels; ++channel) {
           sums.push_back(
               window_sum(image, pixel / width / height, pixel / width % height, pixel % width, channel, bfloat16));
           sums.back().finish(epilogue, channel, image.residual, pixel * params.out_channels + channel);
+          if (image.gate && image.gate[pixel * params.out_channels + channel] <= 0) sums.back() = {};
         }
       }
     }
@@ -73,12 +111,7 @@ class ConvCase {
   }
 
   std::string description() const {
-    std::string text = join_text(params.in_channels, " -> ", params.out_channels, " in ", params.groups, " groups",
-                                 params.transposed ? ", transposed" : "");
-    for (const cpu::ConvAxis& axis : {params.y, params.x}) {
-      text += join_text(", kernel ", axis.kernel, " stride ", axis.stride, " padding ", axis.padding, " dilation ",
-                        axis.dilation);
-    }
+    std::string text = describe(params);
     for (const cpu::ConvImage& image : images) text += join_text(", ", image.n, "x", image.h, "x", image.w);
     return text;
   }

@@ -6,16 +6,9 @@
 namespace boxwright::testing {
 namespace {
 
-using cpu::ConvAxis;
 using cpu::ConvParams;
 
 BOXWRIGHT_KERNEL_SUITE(ConvTest);
-
-ConvAxis random_axis(Random& random, bool transposed) {
-  ConvAxis axis{random.pick({1, 1, 2, 3, 5}), random.integer(1, 3), random.integer(0, 3), random.pick({1, 1, 2})};
-  if (transposed) axis.output_padding = random.integer(0, std::max(axis.stride, axis.dilation) - 1);
-  return axis;
-}
 
 /// Checks a layer of random geometry on random images, some of them with values that are not finite.
 void check_random_geometry(ConvParams params, Random& random, Workers& workers) {
@@ -142,10 +135,15 @@ TEST_P(ConvTest, LayersOfManyTasksMatchTheReferenceOnAnyThreadCount) {
 }
 
 TEST_P(ConvTest, PackedWeightsAreNoLargerThanTheOriginals) {
-  const ConvCase layer({64, 64, {3, 1, 1}, {3, 1, 1}}, random, workers);
-  const int64_t original = int64_t{64} * 64 * 9 * sizeof(float);
-  EXPECT_GE(cpu::packed_bytes(*layer.packed), original);
-  EXPECT_LE(cpu::packed_bytes(*layer.packed), original + 1024);
+  const ConvParams params{64, 64, {3, 1, 1}, {3, 1, 1}};
+  const std::vector<float> weight(int64_t{64} * 64 * 9);
+  const int64_t original = std::ssize(weight) * int64_t{sizeof(float)};
+  const int64_t bytes = cpu::packed_bytes(*cpu::pack_conv(params, weight.data(), workers));
+  EXPECT_GE(bytes, original);
+  EXPECT_LE(bytes, original + 1024);
+
+  std::vector<float> room(weight.size());
+  EXPECT_EQ(cpu::packed_bytes(*cpu::pack_conv(params, weight.data(), workers, room)), bytes - original);
 }
 
 TEST_P(ConvTest, GroupsMustDivideTheChannels) {
