@@ -84,7 +84,7 @@ constexpr auto kRows = std::to_array<Row>({
     {Op::reduce_argmax,     "reduce_argmax",     1, 1,     rules::reduce_to_index, kReduction | kInLoops},
     {Op::reduce_argmin,     "reduce_argmin",     1, 1,     rules::reduce_to_index, kReduction | kInLoops},
     {Op::conv,              "conv",              3, 4,     rules::conv,           kLayer},
-    {Op::conv_transpose,    "conv_transpose",    3, 4,     rules::conv_transpose, kResidual | kClamp},
+    {Op::conv_transpose,    "conv_transpose",    3, 5,     rules::conv_transpose, kResidual | kClamp},
     {Op::linear,            "linear",            3, 4,     rules::linear,         kLayer},
     {Op::matmul,            "matmul",            2, 2,     rules::matmul},
     {Op::attention,         "attention",         3, 4,     rules::attention},

@@ -54,8 +54,11 @@ Types layer(const Node& node, const Shape& shape) {
   if (node.attributes.flag("sparse")) {
     ensure(node.op == Op::conv && node.operands.size() == 4, "only a convolution with a mask can be sparse");
     expect(node.operands[3], DType::boolean, part(shape, 0, 3));
-  } else if (node.operands.size() > 3) {
-    expect(node.operands[3], dtype, shape);
+  } else {
+    const bool gated = node.attributes.flag("gated");
+    ensure(gated ? node.op == Op::conv_transpose && node.operands.size() > 3 : node.operands.size() < 5,
+           "only a transposed convolution can be gated, by its last operand");
+    for (size_t i = 3; i < node.operands.size(); ++i) expect(node.operands[i], dtype, shape);
   }
   if (node.attributes.has("clamp")) pair(node, "clamp");
   return like_first(node, shape);

@@ -1,4 +1,5 @@
-// A kernel's epilogue runs residual, clamp and activation in that order, so each can only join what comes before it.
+// A kernel's epilogue runs residual, clamp, activation and gate in that order, so each can only join what comes before
+// it.
 #include <algorithm>
 #include <cmath>
 
@@ -21,6 +22,8 @@ bool is_broadcast(Value value) {
   return false;
 }
 
+bool is_activated(Value layer) { return layer->attributes.has("activation") || layer->attributes.flag("gated"); }
+
 std::optional<Value> fuse_residual(Rewriter& r, Value layer, Value residual) {
   if (!has_trait(layer->op, kResidual) || r.uses(layer) != 1 || layer->operands.size() > 3 ||
       layer->attributes.has("clamp") || layer->attributes.has("activation") || is_broadcast(residual)) {
@@ -31,8 +34,7 @@ std::optional<Value> fuse_residual(Rewriter& r, Value layer, Value residual) {
 
 std::optional<Value> fuse_clamp(Rewriter& r, Op op, Value layer, Value limit) {
   const auto number = uniform_number(limit);
-  if (!has_trait(layer->op, kClamp) || r.uses(layer) != 1 || layer->attributes.has("activation") || !number ||
-      std::isnan(*number)) {
+  if (!has_trait(layer->op, kClamp) || r.uses(layer) != 1 || is_activated(layer) || !number || std::isnan(*number)) {
     return std::nullopt;
   }
   Shape range;
@@ -52,8 +54,7 @@ std::optional<Value> beneath(const Rewriter& r, std::optional<Value> value, Op o
 
 /// Both activations use their input twice.
 std::optional<Value> fuse_activation(Rewriter& r, Value layer, const std::string& name) {
-  if (!has_trait(layer->op, kResidual) || r.uses(layer) != 2 || layer->attributes.has("activation"))
-    return std::nullopt;
+  if (!has_trait(layer->op, kResidual) || r.uses(layer) != 2 || is_activated(layer)) return std::nullopt;
   return extended(r, layer, layer->operands, layer->attributes.with("activation", name));
 }
 
@@ -71,6 +72,18 @@ std::optional<Value> fuse_hard_swish(Rewriter& r, Value product, Value divisor) 
   return beneath(r, shifted, Op::add, 3) == x ? fuse_activation(r, x, "hard_swish") : std::nullopt;
 }
 
+/// where(gate <= 0, 0, layer), which is the gradient of a ReLU before a convolution.
+std::optional<Value> fuse_gate(Rewriter& r, Value closed, Value zero, Value layer) {
+  const auto number = uniform_number(zero);
+  if (!layer.is(Op::conv_transpose) || r.uses(layer) != 1 || layer->attributes.flag("gated") || number != 0 ||
+      std::signbit(*number) || !closed.is(Op::le) || uniform_number(closed->operands[1]) != 0) {
+    return std::nullopt;
+  }
+  const Value gate = closed->operands[0];
+  if (gate.type() != layer.type() || is_broadcast(gate)) return std::nullopt;
+  return extended(r, layer, joined(layer->operands, {gate}), layer->attributes.with("gated", true));
+}
+
 std::optional<Value> fuse(Rewriter& r, const Node& node, const Values& operands) {
   switch (node.op) {
     case Op::add: {
@@ -86,6 +99,8 @@ std::optional<Value> fuse(Rewriter& r, const Node& node, const Values& operands)
       return fuse_silu(r, operands[0], operands[1]);
     case Op::div:
       return fuse_hard_swish(r, operands[0], operands[1]);
+    case Op::where:
+      return fuse_gate(r, operands[0], operands[1], operands[2]);
     default:
       return std::nullopt;
   }

@@ -154,6 +154,39 @@ TEST(Epilogues, AResidualCannotFollowAClamp) {
   expect_kept(fuse_epilogues, kLayer, "%y = linear(%x, %w, %b) {clamp=[0.0, inf]}\n%z = add(%x, %y)\nreturn %z");
 }
 
+const std::string kTransposed = R"(
+  size s0
+  %x = input() {dtype="float32", index=0, shape=[1, s0, 1, 4]}
+  %gate = input() {dtype="float32", index=1, shape=[1, s0, 1, 4]}
+  %w = parameter() {dtype="float32", index=0, shape=[4, 4, 1, 1]}
+  %b = parameter() {dtype="float32", index=1, shape=[4]}
+  %zero = scalar() {dtype="float32", value=0.0}
+  %thin = reshape(%zero) {shape=[1, 1, 1, 1]}
+  %zeros = expand(%thin) {shape=[1, s0, 1, 4]}
+  %closed = le(%gate, %zeros)
+)";
+
+std::string transposed(const std::string& operands, const std::string& attributes = "") {
+  return "%y = conv_transpose(%x, %w, %b" + operands +
+         ") {stride=[1, 1], padding=[0, 0], dilation=[1, 1], groups=1, size=[s0, 1]" + attributes + "}\n";
+}
+
+TEST(Epilogues, AResidualAndThenAGateJoinATransposedConvolution) {
+  expect_rewrite(fuse_epilogues, kTransposed,
+                 transposed("") + "%s = add(%x, %y)\n%z = where(%closed, %zeros, %s)\nreturn %z",
+                 transposed(", %x, %gate", ", gated=1") + "return %y");
+}
+
+TEST(Epilogues, NothingFollowsAGate) {
+  for (const char* user : {"add(%x, %y)", "minimum(%y, %zeros)", "where(%closed, %zeros, %y)"}) {
+    expect_kept(fuse_epilogues, kTransposed, transposed(", %gate", ", gated=1") + "%z = " + user + "\nreturn %z");
+  }
+}
+
+TEST(Epilogues, AGateGivesOnlyZeros) {
+  expect_kept(fuse_epilogues, kTransposed, transposed("") + "%z = where(%closed, %x, %y)\nreturn %z");
+}
+
 TEST(Layout, APermutePassesAReshapeThatSplits) {
   expect_rewrite(sink_permutes, kMatrix, R"(
     %t = permute(%x) {order=[1, 0]}
