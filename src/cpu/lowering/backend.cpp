@@ -15,7 +15,6 @@ Run lower_kernel(std::span<Site> sites) {
   static const std::map<Op, Run (*)(Site&)> kKernels{
       {Op::linear, lower_linear},
       {Op::matmul, lower_matmul},
-      {Op::conv_weight_gradient, lower_weight_gradient},
       {Op::attention, lower_attention},
       {Op::max_pool, lower_pool},
       {Op::avg_pool, lower_pool},

@@ -168,7 +168,7 @@ const std::string kTransposed = R"(
 
 std::string transposed(const std::string& operands, const std::string& attributes = "") {
   return "%y = conv_transpose(%x, %w, %b" + operands +
-         ") {stride=[1, 1], padding=[0, 0], dilation=[1, 1], groups=1, size=[s0, 1]" + attributes + "}\n";
+         ") {stride=[1, 1], padding=[0, 0], dilation=[1, 1], groups=1, output_padding=[0, 0]" + attributes + "}\n";
 }
 
 TEST(Epilogues, AResidualAndThenAGateJoinATransposedConvolution) {
