@@ -54,6 +54,38 @@ TEST_P(PoolKernel, MaxMatchesReferenceAndKeepsNaN) {
   }
 }
 
+TEST_P(PoolKernel, GradientGoesToTheLastNaNOrTheFirstMaximum) {
+  for (int trial = 0; trial < 80; ++trial) {
+    RandomImages images(random, trial % 4 ? 12 : 60);
+    for (float& value : images.values) {
+      if (trial % 2) value = random.pick({-kInfinity, -kInfinity, -kInfinity, -0.0f, 0.0f, 1.0f, kNaN});
+    }
+    const Plane dilation{random.integer(1, 3), random.integer(1, 3)};
+    const PoolWindow window = random_window(random, dilation, images.sizes);
+    const ImageMapping& sizes = images.sizes;
+    std::vector<float> gradient = random.reals(sizes.batch * sizes.out.h * sizes.out.w * sizes.channels);
+    for (size_t i = 3; i < gradient.size(); i += 101) gradient[i] = kInfinity;
+
+    const std::vector<double> winners = images.tabulate([&](int64_t n, int64_t y, int64_t x, int64_t c) {
+      int64_t winner = -1;
+      for_taps(window, dilation, sizes.in, y, x, [&](int64_t row, int64_t column, bool inside) {
+        if (!inside) return;
+        const int64_t at = ((n * sizes.in.h + row) * sizes.in.w + column) * sizes.channels + c;
+        if (winner < 0 || images.values[at] > images.values[winner] || std::isnan(images.values[at])) winner = at;
+      });
+      return winner;
+    });
+    std::vector<float> expected(images.values.size());
+    for (size_t i = 0; i < winners.size(); ++i) {
+      if (winners[i] >= 0) expected[static_cast<size_t>(winners[i])] += gradient[i];
+    }
+    const auto kernel = [&](float* out, Workers& team) {
+      max_pool_gradient(images.values.data(), gradient.data(), out, sizes, window, dilation, team);
+    };
+    ASSERT_TRUE(matches(output_of(std::ssize(expected), workers, kernel), expected));
+  }
+}
+
 TEST_P(PoolKernel, AverageMatchesReference) {
   for (int trial = 0; trial < 80; ++trial) {
     RandomImages images(random, 24);
