@@ -25,6 +25,10 @@ std::string text_of(const Instruction& instruction) {
       return join_text("in", instruction.buffer, "[", text_of(instruction.address), "]");
     case Instruction::Kind::index:
       return join_text(instruction.from_end ? "index_from_end(" : "index(", operands, ", a", instruction.argument, ")");
+    case Instruction::Kind::counter:
+      return "counter";
+    case Instruction::Kind::sum:
+      return join_text("sum(", operands, " < a", instruction.argument, ")");
     default:
       return join_text(name_of(instruction.op), "(", operands, ")");
   }
@@ -44,7 +48,8 @@ std::string to_text(const Loop& loop) {
     return text + join_text("  out = ", name_of(fold->op), "(r", loop.result, ") over i", fold->first, "..i",
                             fold->last, "\n");
   }
-  return text + join_text("  out[", text_of(loop.store), loop.accumulate ? "] += r" : "] = r", loop.result, "\n");
+  const bool adds = loop.scatter && loop.scatter->accumulate;
+  return text + join_text("  out[", text_of(loop.store), adds ? "] += r" : "] = r", loop.result, "\n");
 }
 
 }  // namespace boxwright::loops

@@ -28,6 +28,8 @@ struct Instruction {
     load,      // inputs[buffer][address], whose elements are `dtype`.
     compute,   // The pointwise `op` on `operands`.
     index,     // The int64 operand as an index into an axis of size `argument`; out of range is an input error.
+    counter,   // An int64 that counts the terms of the next `sum`. What depends on it serves only that sum.
+    sum,  // The float operands[0], added up as the counter operands[1] goes from 0 to `argument`. Sums do not nest.
   };
 
   Kind kind = Kind::argument;
@@ -47,18 +49,25 @@ struct Reduction {
   int last = 0;
 };
 
+/// A store that may name an element many times. The last write wins, or with `accumulate` they are added in order.
+struct Scatter {
+  bool accumulate = false;
+  std::vector<int> apart;  // Extents, ascending. Positions that differ in one of them never name the same element.
+};
+
 /// For each position within `extents`, in row-major order: run `body`, then output[store] = result.
 ///
-/// Without an indirect part, `store` names each element at most once. With one (a scatter), the last write wins, or
-/// with `accumulate` the writes are added in order. A reduction ignores `store`: its output is dense and row-major
-/// over the remaining extents, with the dtype of `result`, or int64 for argmax and argmin.
+/// Unless it is a scatter, `store` has no indirect part and names each element at most once. A reduction ignores
+/// `store`: its output is dense and row-major over the remaining extents, with the dtype of `result`, or int64 for
+/// argmax and argmin.
 struct Loop {
   std::vector<Argument> extents;  // None for a single element.
   std::vector<Instruction> body;
   Register result = 0;
   Address store;
-  bool accumulate = false;
+  std::optional<Scatter> scatter;
   std::optional<Reduction> reduction;
+  std::optional<Argument> zero;  // One that is always 0. As a stride, it tells what does not vary along an extent.
 };
 
 std::string to_text(const Loop& loop);

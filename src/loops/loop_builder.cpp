@@ -9,8 +9,18 @@
 #include "loops/indexing.h"
 
 namespace boxwright::loops {
+namespace {
 
 using Kind = Instruction::Kind;
+
+/// Element `index` of `indices`, if that is a count that cannot reach `size`, and so needs no register and no check.
+std::optional<Expr> counted_index(Value indices, Shape index, const Expr& size) {
+  for (; is_affine_view(*indices.node); indices = indices->operands[0]) index = operand_index(*indices.node, index);
+  if (!indices.is(Op::iota) || !less_equal(indices.shape()[0], size).is_true()) return std::nullopt;
+  return index[0];
+}
+
+}  // namespace
 
 LoopBuilder::LoopBuilder(const Shape& shape, Ints order, Locate locate)
     : order_(std::move(order)), locate_(std::move(locate)), index_(index_variables(shape)) {
@@ -50,6 +60,8 @@ Address LoopBuilder::address(const Expr& at) {
   return result;
 }
 
+Expr LoopBuilder::variable_of(Register value) const { return loop_variable(std::ssize(order_) + value); }
+
 Register LoopBuilder::position(const Expr& at) {
   Address where = address(at);
   const auto indirect = std::exchange(where.indirect, std::nullopt);
@@ -73,14 +85,29 @@ Shape LoopBuilder::selected_index(const Node& node, const Values& indices, const
   const int64_t rank = indices[0].rank();
   Shape selected;
   for (const Value source : indices) {
+    const Expr& size = node.operands[0].shape()[selected.size()];
+    if (const auto counted = counted_index(source, part(index, 0, rank), size)) {
+      selected.push_back(*counted);
+      continue;
+    }
     const Register checked = emit({.kind = Kind::index,
                                    .dtype = DType::i64,
                                    .operands = {read(source, part(index, 0, rank))},
-                                   .argument = argument(node.operands[0].shape()[selected.size()]),
+                                   .argument = argument(size),
                                    .from_end = node.attributes.flag("from_end")});
-    selected.push_back(loop_variable(std::ssize(order_) + checked));
+    selected.push_back(variable_of(checked));
   }
   return joined(selected, tail(index, rank));
+}
+
+Register LoopBuilder::inner_sum(const Node& node, Shape index) {
+  const Value x = node.operands[0];
+  const int64_t axis = node.attributes.integers("axes").at(0);
+  const Register counter = emit({.kind = Kind::counter, .dtype = DType::i64});
+  index.insert(index.begin() + axis, variable_of(counter));
+  const Register term = read(x, index);
+  return emit(
+      {.kind = Kind::sum, .dtype = x.dtype(), .operands = {term, counter}, .argument = argument(x.shape()[axis])});
 }
 
 Register LoopBuilder::compute(Value value, const Shape& index) {
@@ -88,6 +115,7 @@ Register LoopBuilder::compute(Value value, const Shape& index) {
   if (node.op == Op::scalar) return number(node.attributes.expr("value"), value.dtype());
   if (node.op == Op::iota) return position(index[0]);
   if (node.op == Op::gather) return read(node.operands[0], selected_index(node, tail(node.operands, 1), index));
+  if (node.op == Op::reduce_sum) return inner_sum(node, index);
   if (has_trait(node.op, kView)) return read(node.operands[0], operand_index(node, index));
 
   ensure(has_trait(node.op, kPointwise), name_of(node.op), " cannot be computed inside a loop");
@@ -96,11 +124,21 @@ Register LoopBuilder::compute(Value value, const Shape& index) {
   return emit({.kind = Kind::compute, .dtype = value.dtype(), .op = node.op, .operands = operands});
 }
 
-Task LoopBuilder::store(const Node& node, Register result, int storage, const Expr& at, bool accumulate) {
+Task LoopBuilder::store(const Node& node, Register result, int storage, const Expr& at) {
   bound_.loop.result = result;
   bound_.loop.store = address(at);
-  bound_.loop.accumulate = accumulate;
+  const auto zero = std::ranges::find(bound_.arguments, Expr(0));
+  if (zero != bound_.arguments.end()) bound_.loop.zero = static_cast<Argument>(zero - bound_.arguments.begin());
   return {&node, std::move(bound_), std::move(inputs_), {storage}};
+}
+
+Task LoopBuilder::scatter(const Node& node, Register result, const Location& tensor, const Shape& strides,
+                          const Shape& target) {
+  Scatter& scatter = bound_.loop.scatter.emplace(Scatter{.accumulate = node.attributes.flag("accumulate")});
+  for (int extent = 0; extent < std::ssize(order_); ++extent) {
+    if (std::ranges::count(target, loop_variable(order_[extent])) > 0) scatter.apart.push_back(extent);
+  }
+  return store(node, result, tensor.storage, tensor.offset + dot(target, strides));
 }
 
 Task LoopBuilder::reduce(const Node& node, Register result, int storage, Reduction reduction) {

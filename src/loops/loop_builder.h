@@ -27,7 +27,9 @@ class LoopBuilder {
   /// The element of `x` that a gather or scatter `node` selects at `index`.
   Shape selected_index(const Node& node, const Values& indices, const Shape& index);
 
-  Task store(const Node& node, Register result, int storage, const Expr& address, bool accumulate = false);
+  Task store(const Node& node, Register result, int storage, const Expr& address);
+  /// Writes to element `target` of a tensor with `strides`, as the scatter `node` does.
+  Task scatter(const Node& node, Register result, const Location& tensor, const Shape& strides, const Shape& target);
   Task reduce(const Node& node, Register result, int storage, Reduction reduction);
 
  private:
@@ -37,6 +39,8 @@ class LoopBuilder {
   Register integer_op(Op op, Register a, Register b);
   Register position(const Expr& at);
   Address address(const Expr& at);
+  Expr variable_of(Register value) const;
+  Register inner_sum(const Node& node, Shape index);
 
   Ints order_;
   Locate locate_;

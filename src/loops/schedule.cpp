@@ -12,7 +12,8 @@
 namespace boxwright::loops {
 namespace {
 
-/// Below this, elements that follow the reduced axes are too few to fill vectors.
+/// With fewer rows to fold and fewer columns after them than these, a reduction is quicker column by column.
+constexpr int64_t kFewestRows = 64;
 constexpr int64_t kNarrowestColumns = 16;
 constexpr int64_t kMostPlanes = 4;
 
@@ -194,15 +195,18 @@ class Scheduler {
     const Value values = node.operands[1];
     LoopBuilder loop = start_loop(values.shape(), axis_range(0, values.rank()));
     const Register result = loop.read(values, loop.index());
-    const Expr at = to.offset + dot(loop.selected_index(node, tail(node.operands, 2), loop.index()), to.strides);
-    schedule_.tasks.push_back(loop.store(node, result, to.storage, at, node.attributes.flag("accumulate")));
+    const Shape target = loop.selected_index(node, tail(node.operands, 2), loop.index());
+    schedule_.tasks.push_back(loop.scatter(node, result, {to.storage, to.offset}, to.strides, target));
   }
 
   void write_reduction(const Node& node, int storage) {
     const Value x = node.operands[0];
     const Ints axes = node.attributes.integers("axes");
     Ints inner = axis_range(axes.empty() ? x.rank() : axes.back() + 1, x.rank());
-    if (less(element_count(permuted(x.shape(), inner)), kNarrowestColumns).is_true()) inner.clear();
+    const auto fewer = [&](const Ints& some, int64_t limit) {
+      return less(element_count(permuted(x.shape(), some)), limit).is_true();
+    };
+    if (fewer(axes, kFewestRows) && fewer(inner, kNarrowestColumns)) inner.clear();
     Ints outer = axis_range(0, x.rank() - std::ssize(inner));
     std::erase_if(outer, [&](int64_t axis) { return std::ranges::binary_search(axes, axis); });
 

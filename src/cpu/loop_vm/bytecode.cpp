@@ -1,8 +1,12 @@
 #include "cpu/loop_vm/bytecode.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
 #include <utility>
 
+#include "cpu/loop_vm/register_allocation.h"
 #include "cpu/loop_vm/registers.h"
 #include "ir/error.h"
 
@@ -17,28 +21,33 @@ bool may_overflow(Op op) {
          op != Op::bit_xor;
 }
 
-/// Turns instructions into steps that each define a new value, and then packs those values into registers.
+/// The fewest outer extents that settle the direct part of `address`.
+int depth_of(const loops::Address& address, const loops::Loop& loop) {
+  ensure(address.strides.size() == loop.extents.size(), "loop: an address needs one stride for each extent");
+  auto depth = static_cast<int>(address.strides.size());
+  while (depth > 0 && address.strides[depth - 1] == loop.zero) --depth;
+  return depth;
+}
+
+/// Turns instructions into steps that each define a new value, and run no more often than their operands change.
 class Lowering {
  public:
-  explicit Lowering(const loops::Loop& loop) : loop_(loop) {}
+  Lowering(const loops::Loop& loop, int row_extents)
+      : loop_(loop), code_{.extents = loop.extents, .row_extents = row_extents} {}
 
   Bytecode run() && {
     for (const Instruction& instruction : loop_.body) values_.push_back(lower(instruction));
-    code_.extents = loop_.extents;
-    code_.result = value_of(loop_.result);
+    ensure(summand_.empty(), "loop: a counter has no sum");
+    code_.result = for_each_element(value_of(loop_.result));
     const DType type = loop_.body[loop_.result].dtype;
     code_.output = &transfer_of(type);
     if (loop_.reduction) {
       code_.reduction = loop_.reduction;
       code_.fold = fold_of(loop_.reduction->op, type);
-    } else if (loop_.store.indirect || loop_.accumulate) {
-      ensure(!loop_.accumulate || code_.output->scatter_add != nullptr, "loop: cannot add to ", type);
-      code_.scatter_offsets = offsets(loop_.store);
-      code_.accumulate = loop_.accumulate;
     } else {
-      code_.store_address = add_address(loop_.store);
+      lower_store(type);
     }
-    assign_registers();
+    allocate_registers(std::move(definitions_), order_, code_);
     return std::move(code_);
   }
 
@@ -48,55 +57,104 @@ class Lowering {
     return values_[name];
   }
 
-  int emit(Step step) {
-    steps_.push_back(std::move(step));
-    return static_cast<int>(steps_.size()) - 1;
+  int emit(Step step, DType type, Pace pace) {
+    const auto value = static_cast<int>(definitions_.size());
+    definitions_.push_back({std::move(step), type, pace});
+    (pace == Pace::term ? summand_ : order_).push_back(value);
+    return value;
   }
 
-  int compute(Pointwise kernel, std::vector<int> operands) {
-    return emit({.kernel = kernel, .operands = std::move(operands)});
+  int for_each_element(int value) {
+    if (definitions_[value].pace != Pace::row) return value;
+    if (const auto found = spreads_.find(value); found != spreads_.end()) return found->second;
+    const DType held = register_dtype(definitions_[value].type);
+    return spreads_[value] = emit({.kind = Step::Kind::spread, .transfer = &transfer_of(held), .operands = {value}},
+                                  held, Pace::element);
+  }
+
+  /// Emits a step at the pace of its quickest operand.
+  int combine(Step step, DType type) {
+    Pace pace = Pace::once;
+    for (const int operand : step.operands) pace = std::max(pace, definitions_[operand].pace);
+    for (int& operand : step.operands) operand = pace > Pace::row ? for_each_element(operand) : operand;
+    return emit(std::move(step), type, pace);
+  }
+
+  int compute(Pointwise kernel, std::vector<int> operands, DType type) {
+    return kernel ? combine({.kernel = kernel, .operands = std::move(operands)}, type) : operands[0];
   }
 
   int fill(loops::Argument argument, DType type) {
     ensure(transfer_of(type).fill != nullptr, "loop: an argument cannot be ", type);
-    return emit({.kind = Step::Kind::fill, .source = argument, .transfer = &transfer_of(type)});
+    if (const auto found = fills_.find({argument, type}); found != fills_.end()) return found->second;
+    return fills_[{argument, type}] =
+               emit({.kind = Step::Kind::fill, .source = argument, .transfer = &transfer_of(type)}, type, Pace::once);
   }
 
-  int add_address(const loops::Address& address) {
-    ensure(address.strides.size() == loop_.extents.size(), "loop: an address needs one stride for each extent");
-    code_.addresses.push_back(address);
+  int add_route(const loops::Address& address, int first, int last) {
+    code_.addresses.push_back({address, first, last});
     return static_cast<int>(code_.addresses.size()) - 1;
   }
 
-  int offsets(const loops::Address& address) {
-    const int direct = emit({.kind = Step::Kind::offsets, .address = add_address(address)});
+  int all_extents() const { return static_cast<int>(loop_.extents.size()); }
+
+  int route(const loops::Address& address, Pace pace) {
+    return add_route(address, 0, pace == Pace::row ? code_.row_extents : all_extents());
+  }
+
+  int route_within_row(const loops::Address& address) { return add_route(address, code_.row_extents, all_extents()); }
+
+  Pace pace_of(const loops::Address& address) const {
+    return depth_of(address, loop_) <= code_.row_extents && code_.row_extents > 0 ? Pace::row : Pace::element;
+  }
+
+  bool picks_rows(const loops::Address& address) const {
+    return code_.row_extents > 0 && address.indirect && definitions_[value_of(*address.indirect)].pace <= Pace::row;
+  }
+
+  int offsets(const loops::Address& address, Pace pace) {
+    const int direct = emit({.kind = Step::Kind::offsets, .address = route(address, pace)}, DType::i64, pace);
     if (!address.indirect) return direct;
-    return compute(pointwise_kernel(Op::add, DType::i64), {direct, value_of(*address.indirect)});
+    return compute(pointwise_kernel(Op::add, DType::i64), {direct, value_of(*address.indirect)}, DType::i64);
   }
 
   int lower(const Instruction& instruction) {
-    const Transfer* transfer = &transfer_of(instruction.dtype);
     switch (instruction.kind) {
       case Instruction::Kind::argument:
         return fill(instruction.argument, instruction.dtype);
       case Instruction::Kind::position:
-        return offsets(instruction.address);
-      case Instruction::Kind::load: {
-        Step step{.kind = Step::Kind::load, .source = instruction.buffer, .transfer = transfer};
-        if (instruction.address.indirect) {
-          step.kind = Step::Kind::gather;
-          step.operands = {offsets(instruction.address)};
-        } else {
-          step.address = add_address(instruction.address);
-        }
-        return emit(std::move(step));
-      }
+        return offsets(instruction.address, pace_of(instruction.address));
+      case Instruction::Kind::load:
+        return lower_load(instruction);
       case Instruction::Kind::index:
         return compute(index_kernel(instruction.from_end),
-                       {value_of(instruction.operands.at(0)), fill(instruction.argument, DType::i64)});
+                       {value_of(instruction.operands.at(0)), fill(instruction.argument, DType::i64)}, DType::i64);
+      case Instruction::Kind::counter:
+        ensure(summand_.empty(), "loop: sums do not nest");
+        return emit({.kind = Step::Kind::counter, .transfer = &transfer_of(DType::i64)}, DType::i64, Pace::term);
+      case Instruction::Kind::sum:
+        return lower_sum(instruction);
       default:
         return lower_compute(instruction);
     }
+  }
+
+  int lower_load(const Instruction& instruction) {
+    const loops::Address& address = instruction.address;
+    const Pace pace = pace_of(address);
+    Step step{.kind = Step::Kind::load, .source = instruction.buffer, .transfer = &transfer_of(instruction.dtype)};
+    if (!address.indirect) {
+      step.address = route(address, pace);
+    } else if (pace == Pace::element && picks_rows(address)) {
+      step.kind = Step::Kind::gather_rows;
+      step.operands = {offsets(address, Pace::row)};
+      step.address = route_within_row(address);
+    } else {
+      step.kind = Step::Kind::gather;
+      step.operands = {offsets(address, pace)};
+      return combine(std::move(step), instruction.dtype);
+    }
+    return emit(std::move(step), instruction.dtype, pace);
   }
 
   int lower_compute(const Instruction& instruction) {
@@ -107,53 +165,74 @@ class Lowering {
     const DType to = instruction.dtype;
     const Pointwise kernel =
         instruction.op == Op::cast ? cast_kernel(from, to) : pointwise_kernel(instruction.op, from);
-    const int value = kernel ? compute(kernel, operands) : operands[0];
-    return register_dtype(to) != to && may_overflow(instruction.op) ? compute(wrap_kernel(to), {value}) : value;
+    const int value = compute(kernel, operands, to);
+    return register_dtype(to) != to && may_overflow(instruction.op) ? compute(wrap_kernel(to), {value}, to) : value;
   }
 
-  void assign_registers() {
-    const int count = static_cast<int>(steps_.size());
-    std::vector<bool> invariant(count);
-    std::vector<int> last_use(count);
-    for (int value = 0; value < count; ++value) {
-      const Step& step = steps_[value];
-      invariant[value] = step.kind == Step::Kind::fill ||
-                         (step.kind == Step::Kind::compute &&
-                          std::all_of(step.operands.begin(), step.operands.end(), [&](int v) { return invariant[v]; }));
-      for (const int operand : step.operands) last_use[operand] = value;
-    }
-    last_use[code_.result] = count;
-    if (code_.scatter_offsets) last_use[*code_.scatter_offsets] = count;
+  /// The total is a double, as that of a reduction is.
+  int lower_sum(const Instruction& instruction) {
+    const int term =
+        compute(cast_kernel(instruction.dtype, DType::f64), {value_of(instruction.operands.at(0))}, DType::f64);
+    const int addend = for_each_element(term);
+    const auto span = static_cast<int>(summand_.size()) + 1;
+    const int total =
+        emit({.kind = Step::Kind::open_sum, .source = instruction.argument, .span = span}, DType::f64, Pace::element);
+    emit({.kind = Step::Kind::close_sum,
+          .source = instruction.argument,
+          .span = span,
+          .kernel = pointwise_kernel(Op::add, DType::f64),
+          .operands = {total, addend}},
+         DType::f64, Pace::term);
+    order_.insert(order_.end(), summand_.begin(), summand_.end());
+    summand_.clear();
+    return compute(cast_kernel(DType::f64, instruction.dtype), {total}, instruction.dtype);
+  }
 
-    std::vector<int> register_of(count);
-    std::vector<int> unused;
-    for (int value = 0; value < count; ++value) {
-      Step& step = steps_[value];
-      // The target is taken before the operands are released, as their elements may differ in size.
-      if (invariant[value] || unused.empty()) unused.push_back(code_.registers++);
-      step.target = register_of[value] = unused.back();
-      unused.pop_back();
-      for (int& operand : step.operands) {
-        if (!invariant[operand] && last_use[operand] == value) {
-          unused.push_back(register_of[operand]);
-          last_use[operand] = count;  // A step may name an operand twice.
-        }
-        operand = register_of[operand];
-      }
-      (invariant[value] ? code_.prologue : code_.body).push_back(std::move(step));
+  void lower_store(DType type) {
+    const loops::Address& address = loop_.store;
+    code_.scatter = loop_.scatter;
+    ensure(loop_.scatter || !address.indirect, "loop: only a scatter has an indirect store");
+    ensure(!loop_.scatter || !loop_.scatter->accumulate || code_.output->add != nullptr, "loop: cannot add to ", type);
+    const Pace pace = pace_of(address);
+    if (!address.indirect) {
+      code_.store_address = route(address, Pace::element);
+    } else if (picks_rows(address)) {
+      code_.store_offsets = offsets(address, Pace::row);
+      code_.store_address = route_within_row(address);
+    } else {
+      code_.store_offsets = offsets(address, pace);
     }
-    code_.result = register_of[code_.result];
-    if (code_.scatter_offsets) code_.scatter_offsets = register_of[*code_.scatter_offsets];
   }
 
   const loops::Loop& loop_;
   Bytecode code_;
-  std::vector<Step> steps_;
-  std::vector<int> values_;  // For each instruction, the step that holds its value.
+  std::vector<Definition> definitions_;
+  std::vector<int> order_;    // In which the definitions run.
+  std::vector<int> summand_;  // Those that depend on a counter wait for its sum, so that only they are repeated.
+  std::vector<int> values_;   // For each instruction, the definition that holds its value.
+  std::map<int, int> spreads_;
+  std::map<std::pair<loops::Argument, DType>, int> fills_;
 };
 
 }  // namespace
 
-Bytecode to_bytecode(const loops::Loop& loop) { return Lowering(loop).run(); }
+std::vector<int> row_splits(const loops::Loop& loop) {
+  const auto extents = static_cast<int>(loop.extents.size());
+  std::set<int, std::greater<>> splits;
+  std::vector<int> depths;
+  for (const Instruction& instruction : loop.body) {
+    int depth = instruction.kind == Instruction::Kind::counter ? extents : 0;
+    if (instruction.kind == Instruction::Kind::load || instruction.kind == Instruction::Kind::position) {
+      depth = std::max(depth_of(instruction.address, loop), 1);
+    }
+    for (const loops::Register operand : instruction.operands) depth = std::max(depth, depths.at(operand));
+    if (instruction.address.indirect) depth = std::max(depth, depths.at(*instruction.address.indirect));
+    depths.push_back(depth);
+    if (!instruction.operands.empty() && depth > 0 && depth < extents) splits.insert(depth);
+  }
+  return {splits.begin(), splits.end()};
+}
+
+Bytecode to_bytecode(const loops::Loop& loop, int row_extents) { return Lowering(loop, row_extents).run(); }
 
 }  // namespace boxwright::cpu::vm

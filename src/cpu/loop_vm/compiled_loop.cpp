@@ -1,90 +1,92 @@
 #include "cpu/loop_vm/compiled_loop.h"
 
 #include <algorithm>
-#include <cstring>
-#include <optional>
 
 #include "cpu/loop_vm/bytecode.h"
 #include "cpu/loop_vm/machine.h"
 #include "cpu/loop_vm/reduction.h"
 #include "cpu/loop_vm/registers.h"
+#include "cpu/loop_vm/transposition.h"
 
 namespace boxwright::cpu {
 namespace {
 
-constexpr int64_t kBlockRows = 64;
-constexpr int64_t kBlockColumns = 256;
-static_assert(kBlockColumns <= vm::kTile);
+constexpr int64_t kShortestRow = 8;      // Below this, a row's own overhead outweighs the work that it saves.
+constexpr int64_t kShortestPiece = 128;  // Threads that take shorter pieces of a row mostly fetch each other's lines.
 
-void store_tile(const vm::Launch& launch, vm::Machine& machine, vm::Range range, void* output) {
-  const vm::Transfer& transfer = *launch.code.output;
-  const vm::Walk& walk = launch.walks[launch.code.store_address];
-  const auto start = transfer.verbatim ? walk.dense_start(range) : std::nullopt;
-  if (!start) return transfer.store(machine.evaluate(range), output, walk, range);
-
-  void* destination = static_cast<std::byte*>(output) + *start * transfer.bytes;
-  const void* result = machine.evaluate(range, destination);
-  if (result != destination) std::memcpy(destination, result, range.count * transfer.bytes);
-}
-
-/// The length of the rows along which some address jumps a cache line at each element, but is dense from row to row.
-std::optional<int64_t> transposed_width(const vm::Launch& launch) {
-  for (const vm::Walk& walk : launch.walks) {
-    if (walk.axes[0].extent >= kBlockColumns && walk.axes[0].stride >= 16 && walk.axes[1].stride == 1 &&
-        walk.axes[1].extent > 1) {
-      return walk.axes[0].extent;
-    }
+bool has_long_rows(const vm::Bytecode& code, std::span<const Number> arguments) {
+  int64_t length = 1;
+  for (const loops::Argument extent : std::span(code.extents).subspan(code.row_extents)) {
+    length = std::min(length * std::clamp<int64_t>(arguments[extent].i, 0, kShortestRow), kShortestRow);
   }
-  return std::nullopt;
-}
-
-/// Works block by block, so that the lines fetched for one row are still cached for the next.
-void run_transposed(const vm::Launch& launch, int64_t width, void* output, Workers& workers) {
-  const int64_t rows = launch.size / width;
-  const int64_t blocks_across = ceil_div(width, kBlockColumns);
-  workers.for_each(ceil_div(rows, kBlockRows) * blocks_across, [&](int64_t block, int worker) {
-    vm::Machine machine(launch, workers, worker);
-    const int64_t top = block / blocks_across * kBlockRows;
-    const int64_t left = block % blocks_across * kBlockColumns;
-    for (int64_t row = top; row < std::min(rows, top + kBlockRows); ++row) {
-      store_tile(launch, machine, {row * width + left, std::min(kBlockColumns, width - left)}, output);
-    }
-  });
+  return length == kShortestRow;
 }
 
 void run_map(const vm::Launch& launch, void* output, Workers& workers) {
-  if (const auto width = transposed_width(launch)) return run_transposed(launch, *width, output, workers);
+  if (const vm::Step* load = vm::transposed_load(launch)) return vm::run_transposed(launch, *load, output, workers);
   workers.for_ranges(launch.size, vm::kTaskElements, [&](int64_t begin, int64_t end, int worker) {
     vm::Machine machine(launch, workers, worker);
     for (; begin < end; begin += vm::kTile) {
-      store_tile(launch, machine, {begin, std::min(vm::kTile, end - begin)}, output);
+      machine.write({begin, std::min(vm::kTile, end - begin)}, output);
     }
   });
 }
 
-/// On one thread, as the order of the writes decides the result.
-void run_scatter(const vm::Launch& launch, int offsets, void* output, Workers& workers) {
-  const vm::Bytecode& code = launch.code;
-  const auto scatter = code.accumulate ? code.output->scatter_add : code.output->scatter;
-  vm::Machine machine(launch, workers, 0);
+void run_in_order(const vm::Launch& launch, void* output, Workers& workers, int worker) {
+  vm::Machine machine(launch, workers, worker);
   for (int64_t begin = 0; begin < launch.size; begin += vm::kTile) {
-    if (begin % vm::kTaskElements == 0) workers.poll();
-    const int64_t count = std::min(vm::kTile, launch.size - begin);
-    const void* values = machine.evaluate({begin, count});
-    scatter(values, output, static_cast<const int64_t*>(machine.contents(offsets)), count);
+    if (begin % vm::kTaskElements == 0) workers.poll(worker);
+    machine.write({begin, std::min(vm::kTile, launch.size - begin)}, output);
   }
+}
+
+/// The order of the writes to an element decides the result. So tasks share out only an extent that keeps them apart,
+/// and then the number of tasks changes no bit.
+void run_scatter(const vm::Launch& launch, const loops::Scatter& scatter, void* output, Workers& workers) {
+  int extent = 0;
+  int64_t parts = 1;
+  for (const int candidate : scatter.apart) {
+    // Parts of whole tiles each have less of the output to keep cached. Shorter ones are only worth a thread each.
+    const int64_t run = launch.elements(candidate, launch.code.extents.size());
+    const int64_t wanted = std::max(run / vm::kTile, std::min<int64_t>(run / kShortestPiece, workers.size()));
+    const int64_t found =
+        std::min({wanted, launch.elements(candidate, candidate + 1), launch.size / vm::kTaskElements});
+    if (found > parts) {
+      extent = candidate;
+      parts = found;
+      if (parts >= workers.size()) break;
+    }
+  }
+  if (parts == 1) return run_in_order(launch, output, workers, 0);
+
+  const int64_t positions = launch.elements(extent, extent + 1);
+  workers.for_ranges(positions, ceil_div(positions, parts), [&](int64_t begin, int64_t end, int worker) {
+    const vm::Launch part(launch.code, launch.arguments, launch.inputs, vm::Part{extent, {begin, end - begin}});
+    run_in_order(part, output, workers, worker);
+  });
+}
+
+std::vector<vm::Bytecode> versions_of(const loops::Loop& loop) {
+  std::vector<vm::Bytecode> versions;
+  for (const int row_extents : vm::row_splits(loop)) versions.push_back(vm::to_bytecode(loop, row_extents));
+  versions.push_back(vm::to_bytecode(loop, 0));
+  return versions;
 }
 
 }  // namespace
 
-CompiledLoop::CompiledLoop(const loops::Loop& loop) : code_(std::make_shared<vm::Bytecode>(vm::to_bytecode(loop))) {}
+CompiledLoop::CompiledLoop(const loops::Loop& loop)
+    : versions_(std::make_shared<std::vector<vm::Bytecode>>(versions_of(loop))) {}
 
 void CompiledLoop::run(std::span<const Number> arguments, std::span<const void* const> inputs, void* output,
                        Workers& workers) const {
-  const vm::Bytecode& code = *code_;
+  const vm::Bytecode& code = *std::find_if(versions_->begin(), versions_->end() - 1, [&](const vm::Bytecode& version) {
+    return has_long_rows(version, arguments);
+  });
   const vm::Launch launch(code, arguments, inputs);
   if (code.reduction) return vm::run_reduction(launch, *code.reduction, output, workers);
-  if (code.scatter_offsets) return run_scatter(launch, *code.scatter_offsets, output, workers);
+  if (launch.size == 0) return;
+  if (code.scatter) return run_scatter(launch, *code.scatter, output, workers);
   run_map(launch, output, workers);
 }
 

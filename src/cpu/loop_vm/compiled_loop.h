@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "ir/number.h"
 #include "loops/loop.h"
@@ -24,7 +25,8 @@ class CompiledLoop {
            Workers& workers) const;
 
  private:
-  std::shared_ptr<const vm::Bytecode> code_;
+  /// One for each way to cut the loop into rows, shortest rows first, and then one without rows.
+  std::shared_ptr<const std::vector<vm::Bytecode>> versions_;
 };
 
 }  // namespace boxwright::cpu

@@ -69,6 +69,18 @@ struct ValueFold {
     return total;
   }
 
+  /// Takes kStack rows as one, so that a few columns still fill vectors. Returns how many rows it has folded.
+  static int64_t fold_narrow(Total* totals, const T* values, int64_t rows, int64_t columns) {
+    constexpr int64_t kStack = 8;
+    if (columns >= kStack || rows < 4 * kStack) return 0;
+    std::array<Total, kStack * kStack> lanes;
+    lanes.fill(identity<kOp, Total>());
+    int64_t row = 0;
+    for (; row + kStack <= rows; row += kStack) combine_each(lanes.data(), values + row * columns, kStack * columns);
+    for (int64_t layer = 0; layer < kStack; ++layer) combine_each(totals, lanes.data() + layer * columns, columns);
+    return row;
+  }
+
   static void start(Totals totals, int64_t count) {
     std::fill_n(static_cast<Total*>(totals.values), count, identity<kOp, Total>());
   }
@@ -80,7 +92,9 @@ struct ValueFold {
       if (shape.columns == 1) {
         *total = combine(*total, fold_run(values, shape.rows));
       } else {
-        for (int64_t row = 0; row < shape.rows; ++row) combine_each(total, values + row * shape.columns, shape.columns);
+        for (int64_t row = fold_narrow(total, values, shape.rows, shape.columns); row < shape.rows; ++row) {
+          combine_each(total, values + row * shape.columns, shape.columns);
+        }
       }
       total += shape.columns;
       values += shape.rows * shape.columns;

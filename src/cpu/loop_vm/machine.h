@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "cpu/loop_vm/bytecode.h"
@@ -14,10 +16,24 @@ namespace boxwright::cpu::vm {
 /// Elements in a task: enough to repay running the prologue and waking a thread.
 constexpr int64_t kTaskElements = 16384;
 
-/// What one run of a loop shares among its workers.
+/// The positions [begin, begin + count) of one extent.
+struct Part {
+  int extent = 0;
+  Range positions;
+};
+
+/// The elements of a load that repeats itself every few tiles or sooner, written out far enough for any tile to be read
+/// in place.
+struct Pattern {
+  int64_t period = 0;  // 0 for any other address.
+  Block elements;
+};
+
+/// What one run of a loop, or of a part of it, shares among its workers.
 class Launch {
  public:
-  Launch(const Bytecode& code, std::span<const Number> arguments, std::span<const void* const> inputs);
+  Launch(const Bytecode& code, std::span<const Number> arguments, std::span<const void* const> inputs,
+         std::optional<Part> part = std::nullopt);
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
 
@@ -27,12 +43,17 @@ class Launch {
   const Bytecode& code;
   std::span<const Number> arguments;
   std::span<const void* const> inputs;
-  int64_t size = 0;         // Of the whole iteration space.
-  std::vector<Walk> walks;  // One for each address, unless the space is empty.
+  int64_t size = 0;               // Of the whole iteration space.
+  int64_t row_length = 0;         // All of it, if the code has no rows.
+  std::vector<Walk> walks;        // One for each address, unless the space is empty.
+  std::vector<Pattern> patterns;  // Likewise, unless it is too small to repay them.
 
  private:
-  Walk merge_axes(const loops::Address& address);
+  int64_t extent(size_t d) const;
+  Walk merge_axes(const Route& route);
+  void find_patterns();
 
+  std::optional<Part> part_;
   std::vector<Axis> axes_;
 };
 
@@ -45,14 +66,28 @@ class Machine {
   /// Runs the body on at most a tile, and returns the result. It is written to `preferred` if that saves a copy.
   const void* evaluate(Range range, void* preferred = nullptr);
 
-  const void* contents(int name) const { return contents_[name]; }
+  /// Runs the body on at most a tile, and stores or scatters the result.
+  void write(Range range, void* output);
+
+  /// From now on the step `load` reads nothing, and gives `tile`.
+  void substitute(const Step& load, const void* tile) { substitute_ = {&load, tile}; }
+
   std::byte* spare() const { return spare_; }
 
  private:
   void execute(const Step& step, Range range, void* target);
+  const void* load(const Step& step, Range range, void* target) const;
   void* storage(int name) const;
+  void prepare_rows(Range range);
+  template <class Action>
+  void for_rows(Range range, int offsets, Action action) const;
 
   const Launch& launch_;
+  Workers& workers_;
+  int worker_;
+  Range rows_;        // Those that the row steps last ran on.
+  int64_t term_ = 0;  // Of the sum that is under way.
+  std::pair<const Step*, const void*> substitute_;
   std::byte* spare_;
   std::byte* tiles_;
   const void** contents_;  // Where each register's tile is: its own storage, an input or the output.

@@ -1,7 +1,9 @@
 #include "cpu/loop_vm/transfer.h"
 
 #include <algorithm>
+#include <array>
 #include <concepts>
+#include <cstring>
 
 #include "cpu/loop_vm/registers.h"
 #include "cpu/loop_vm/scalar_ops.h"
@@ -9,6 +11,19 @@
 
 namespace boxwright::cpu::vm {
 namespace {
+
+/// Every target has vectors of four floats, and with those a transpose already waits for memory.
+void transpose_four(float* to, int64_t pitch, const float* from, int64_t stride) {
+  using Four = float __attribute__((vector_size(16)));
+  std::array<Four, 4> lines;
+  for (int64_t i = 0; i < 4; ++i) std::memcpy(&lines[i], from + i * stride, sizeof(Four));
+  const auto low = [](Four a, Four b) -> Four { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+  const auto high = [](Four a, Four b) -> Four { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+  for (int round = 0; round < 2; ++round) {
+    lines = {low(lines[0], lines[2]), high(lines[0], lines[2]), low(lines[1], lines[3]), high(lines[1], lines[3])};
+  }
+  for (int64_t i = 0; i < 4; ++i) std::memcpy(to + i * pitch, &lines[i], sizeof(Four));
+}
 
 template <class Stored, class Held>
 struct Moves {
@@ -28,9 +43,32 @@ struct Moves {
                           int64_t i, int64_t offset) { to[i] = widen(from[offset]); });
   }
 
+  static void transpose(void* block, int64_t pitch, const void* memory, int64_t rows, Axis columns) {
+    for (int64_t left = 0; left < columns.extent; left += 4) {
+      Held* to = static_cast<Held*>(block) + left;
+      const Stored* from = static_cast<const Stored*>(memory) + left * columns.stride;
+      const int64_t width = std::min<int64_t>(columns.extent - left, 4);
+      int64_t row = 0;
+      if constexpr (std::same_as<Stored, float>) {
+        for (; width == 4 && row + 4 <= rows; row += 4)
+          transpose_four(to + row * pitch, pitch, from + row, columns.stride);
+      }
+      for (; row < rows; ++row) {
+        for (int64_t c = 0; c < width; ++c) to[row * pitch + c] = widen(from[row + c * columns.stride]);
+      }
+    }
+  }
+
   static void store(const void* tile, void* memory, const Walk& walk, Range range) {
     walk.visit(range, [from = static_cast<const Held*>(tile), to = static_cast<Stored*>(memory)](
                           int64_t i, int64_t offset) { to[offset] = static_cast<Stored>(from[i]); });
+  }
+
+  static void add(const void* tile, void* memory, const Walk& walk, Range range) {
+    walk.visit(range,
+               [from = static_cast<const Held*>(tile), to = static_cast<Stored*>(memory)](int64_t i, int64_t offset) {
+                 to[offset] = static_cast<Stored>(plus(widen(to[offset]), from[i]));
+               });
   }
 
   static void gather(void* tile, const void* memory, const int64_t* offsets, int64_t count) {
@@ -50,12 +88,15 @@ struct Moves {
   static Held widen(Stored value) { return value; }
 
   static constexpr Transfer kTransfer{
-      sizeof(Stored), std::same_as<Stored, Held>, fill, load, store, gather, scatter<false>, scatter<true>};
+      sizeof(Stored), sizeof(Held), std::same_as<Stored, Held>, fill, load, transpose, store, add, gather,
+      scatter<false>, scatter<true>};
 };
 
 using BitMoves = Moves<uint16_t, uint16_t>;
 constexpr Transfer kHalfTransfer{.bytes = sizeof(uint16_t),
+                                 .held_bytes = sizeof(uint16_t),
                                  .load = BitMoves::load,
+                                 .transpose = BitMoves::transpose,
                                  .store = BitMoves::store,
                                  .gather = BitMoves::gather,
                                  .scatter = BitMoves::scatter<false>};

@@ -25,23 +25,39 @@ struct Walk {
   int64_t offset = 0;
   std::span<const Axis> axes;  // Innermost first, and at least two.
 
+  /// The offset of one element.
+  int64_t at(int64_t element) const {
+    int64_t start = offset;
+    for (const Axis axis : axes) {
+      if (element < axis.extent) return start + element * axis.stride;
+      start += element % axis.extent * axis.stride;
+      element /= axis.extent;
+    }
+    return start;
+  }
+
   /// The offset at which `range` starts, if its elements are adjacent in memory.
   std::optional<int64_t> dense_start(Range range) const {
     const Axis inner = axes[0];
     if (inner.stride != 1 || range.count > inner.extent) return std::nullopt;
     if (range.begin + range.count <= inner.extent) return offset + range.begin;
     if (range.begin % inner.extent + range.count > inner.extent) return std::nullopt;
-    int64_t start = offset;
-    for (const Axis axis : axes) {
-      start += range.begin % axis.extent * axis.stride;
-      range.begin /= axis.extent;
-    }
-    return start;
+    return at(range.begin);
   }
 
   /// Calls action(i, offset) for the i-th element of `range`, in order.
   template <class Action>
   void visit(Range range, Action action) const {
+    if (axes[0].stride != 1 || range.begin + range.count > axes[0].extent) return visit_blocks(range, action);
+    for (int64_t i = 0, start = offset + range.begin; i < range.count; ++i) action(i, start + i);
+  }
+
+ private:
+  static constexpr int kMaxAxes = 64;  // Axes of extent 1 are dropped, and the element count fits in 63 bits.
+
+  /// Not inlined, so that a short dense row does not pay for its set-up.
+  template <class Action>
+  __attribute__((noinline)) void visit_blocks(Range range, Action action) const {
     std::array<int64_t, kMaxAxes> position;
     position[0] = position[1] = 0;
     int64_t start = offset;
@@ -69,9 +85,6 @@ struct Walk {
       }
     }
   }
-
- private:
-  static constexpr int kMaxAxes = 64;  // Axes of extent 1 are dropped, and the element count fits in 63 bits.
 
   /// Constants for the common cases let the compiler unroll short rows and vectorise long ones.
   template <class Action>

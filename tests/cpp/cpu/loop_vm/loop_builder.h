@@ -20,6 +20,7 @@ class LoopBuilder {
 
   /// The store is dense until a test changes it.
   explicit LoopBuilder(const Sizes& extents) {
+    loop.zero = argument({0});
     Sizes strides(extents.size(), 1);
     for (size_t d = extents.size(); d-- > 1;) strides[d - 1] = strides[d] * extents[d];
     for (const int64_t extent : extents) loop.extents.push_back(argument({extent}));
@@ -28,7 +29,7 @@ class LoopBuilder {
 
   loops::Address address(const Sizes& strides, int64_t offset = 0, std::optional<Register> indirect = {}) {
     loops::Address address{.offset = argument({offset}), .indirect = indirect};
-    for (const int64_t stride : strides) address.strides.push_back(argument({stride}));
+    for (const int64_t stride : strides) address.strides.push_back(stride ? argument({stride}) : *loop.zero);
     return address;
   }
 
@@ -53,6 +54,15 @@ class LoopBuilder {
                 .operands = {value},
                 .argument = argument({size}),
                 .from_end = from_end});
+  }
+
+  Register counter() { return add({.kind = Kind::counter, .dtype = DType::i64}); }
+
+  Register sum(Register term, Register counter, int64_t terms) {
+    return add({.kind = Kind::sum,
+                .dtype = loop.body[term].dtype,
+                .operands = {term, counter},
+                .argument = argument({terms})});
   }
 
   /// The result is the last instruction. The output starts as 77s.
