@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "ir/half.h"
 #include "ir/op_table.h"
 #include "loops/indexing.h"
+#include "loops/recomputation.h"
 
 namespace boxwright::loops {
 namespace {
@@ -13,22 +15,9 @@ constexpr int kNobody = -1;
 constexpr int kSeveral = -2;
 constexpr int kMemory = -3;
 
-constexpr int kMostRecomputed = 4;  // Instructions.
-constexpr int kDeepestLoop = 256;   // Bounds the recursion of whoever builds the loop.
-
-/// How many instructions it takes to compute each node from nothing, where it reads no memory and is cheap.
-std::vector<int> recomputation_costs(const Graph& graph) {
-  constexpr int kTooDear = kMostRecomputed + 1;
-  std::vector<int> costs(graph.nodes().size(), kTooDear);
-  for (const auto& node : graph.nodes()) {
-    const bool computes = has_trait(node->op, kPointwise) && !has_trait(node->op, kCostly);
-    if (!computes && !has_trait(node->op, kView) && node->op != Op::scalar && node->op != Op::iota) continue;
-    int cost = computes ? 1 : 0;
-    for (const Value operand : node->operands) cost += costs[operand->id];
-    costs[node->id] = std::min(cost, kTooDear);
-  }
-  return costs;
-}
+constexpr int kDeepestLoop = 256;  // Bounds the recursion of whoever builds the loop.
+constexpr int kMostPasses = 4;     // How many reductions may each repeat a sum.
+constexpr int kTooManyPasses = kMostPasses + 1;
 
 bool repeats_operand(const Node& node, size_t position) {
   if (node.op == Op::expand) return true;
@@ -38,13 +27,28 @@ bool repeats_operand(const Node& node, size_t position) {
   return !non_unit_axes(tail(node.operands[0].shape(), indexed)).empty();
 }
 
+/// Such a cast is repeated, so that what is stored is its narrow operand.
+bool widens(const Node& node) {
+  if (node.op != Op::cast) return false;
+  const DType from = node.operands[0].dtype();
+  return !is_half(from) && byte_size(from) < byte_size(node.types[0].dtype);
+}
+
+/// Whether a sum of an outer product along one axis is itself larger than all that it is made from.
+bool is_outsized_sum(const Node& node, const std::optional<Recomputation>& summand) {
+  constexpr int64_t kMatrix = 2;  // With fewer elements than a matrix has, the reader's loop might not fill vectors.
+  return node.op == Op::reduce_sum && is_float(node.types[0].dtype) && node.attributes.integers("axes").size() == 1 &&
+         summand && axis_count(node.result()) > std::max(summand->source_axes, kMatrix);
+}
+
 }  // namespace
 
 std::vector<bool> choose_stored(const Graph& graph) {
-  const std::vector<int> costs = recomputation_costs(graph);
+  const auto recomputations = find_recomputations(graph);
   std::vector<bool> stored(graph.nodes().size());
   std::vector<int> readers(stored.size(), kNobody);
   std::vector<int> depths(stored.size(), 0);
+  std::vector<int> passes(stored.size(), 0);  // How often each element is read, if only ever on its way to reductions.
   int next_reader = 0;
   for (const Value output : graph.outputs) readers[output->id] = kMemory;
 
@@ -52,20 +56,32 @@ std::vector<bool> choose_stored(const Graph& graph) {
     const Node& node = **at;
     const bool in_loops = has_trait(node.op, kInLoops);
     const bool is_view = has_trait(node.op, kView);
+    const bool is_pointwise = has_trait(node.op, kPointwise);
+    const bool reduces = has_trait(node.op, kReduction);
     int reader = readers[node.id];
-    const bool repeated = reader == kSeveral && !is_view && costs[node.id] > kMostRecomputed;
-    stored[node.id] = in_loops && (reader == kMemory || repeated || has_trait(node.op, kReduction) ||
-                                   (is_view && !is_affine_view(node)) || depths[node.id] >= kDeepestLoop);
-    if (stored[node.id]) reader = next_reader++;
+
+    bool must_store = reader == kSeveral && !recomputations[node.id] && !widens(node);
+    if (is_view) must_store = !is_affine_view(node);
+    if (reduces) {
+      must_store = passes[node.id] > kMostPasses || !is_outsized_sum(node, recomputations[node.operands[0]->id]);
+    }
+    stored[node.id] = in_loops && (must_store || reader == kMemory || depths[node.id] >= kDeepestLoop);
+
+    int operand_passes = is_pointwise || (is_view && node.op != Op::expand) ? passes[node.id] : kTooManyPasses;
+    if (stored[node.id]) {
+      reader = next_reader++;
+      operand_passes = reduces ? 1 : kTooManyPasses;
+    }
 
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      int passed = has_trait(node.op, kPointwise) ? reader : next_reader++;
+      int passed = is_pointwise ? reader : next_reader++;
       if (reader == kSeveral || repeats_operand(node, i)) passed = kSeveral;
       if (!in_loops) passed = kMemory;
 
       const int id = node.operands[i]->id;
       const bool agrees = readers[id] == kNobody || readers[id] == passed;
       readers[id] = agrees ? passed : std::min({kSeveral, readers[id], passed});
+      passes[id] = std::min(passes[id] + operand_passes, kTooManyPasses);
       if (in_loops) depths[id] = std::max(depths[id], stored[node.id] ? 1 : depths[node.id] + 1);
     }
   }
