@@ -7,6 +7,7 @@ from torch import nn
 from torchvision.models.resnet import Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
 
+import boxwright
 from support import check, steps_of
 
 
@@ -67,3 +68,39 @@ def test_flattening_for_a_linear_layer_moves_no_data():
 def test_work_on_parameters_alone_is_done_ahead():
     weight = torch.randn(5, 5)
     assert steps(lambda x: x @ (weight @ weight).softmax(0), (3, 5)) == ["linear"]
+
+
+def test_a_cheap_outer_product_is_computed_again():
+    assert steps(lambda x, y: ((z := x[:, None] * y + 1).sum(0), z.amax(1)), (6,), (5,)) == ["loop"] * 2
+
+
+def test_a_sum_of_an_outer_product_runs_inside_the_reductions_that_read_it():
+    def function(a, b, c):
+        z = (a[:, None, None] * b[None, :, None] * c[None, None]).sum(3)
+        return z.amax(0), z.sum((1, 2))
+
+    calls = [tuple(torch.randn(n, depth) for n in (rows, 5, 33)) for rows, depth in [(4, 9), (2, 0), (90, 20)]]
+    assert steps_of(check(function, *calls, tolerance=1e-4)) == ["loop"] * 2
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_a_scatter_with_a_counted_index_keeps_the_order_of_its_writes(accumulate):
+    def function(x, values):
+        columns = torch.arange(values.shape[1]).expand(values.shape)
+        return x.index_put((columns,), values, accumulate), x.index_put((columns.t(),), values.t(), accumulate)
+
+    # Eager leaves the winner among duplicates open, so the reference is spelled out.
+    x, values = torch.randn(400), torch.randn(300, 390)
+    expected = x.clone()
+    for row in values:
+        expected[:390] = expected[:390] + row if accumulate else row
+    for found in boxwright.compile(function, strict=True, options={"threads": 3})(x, values):
+        assert torch.equal(found, expected)
+
+
+def test_a_counted_index_past_the_end_is_refused():
+    fast = boxwright.compile(lambda x, y: x[torch.arange(len(y))], strict=True)
+    x = torch.randn(4, 20)
+    assert torch.equal(fast(x, x[:3]), x[:3])
+    with pytest.raises(boxwright.InputError, match="4 is out of range for a dimension of size 4"):
+        fast(x, torch.zeros(5, 20))
