@@ -87,6 +87,8 @@ Pointwise vector_kernel(Op op) {
       return &map_floats<vector_exp>;
     case Op::log:
       return &map_floats<vector_log>;
+    case Op::log1p:
+      return &map_floats<vector_log1p>;
     case Op::tanh:
       return &map_floats<vector_tanh>;
     case Op::erf:

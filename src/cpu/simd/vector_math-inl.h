@@ -80,6 +80,15 @@ HWY_INLINE Floats vector_log(Floats x) {
   return hn::IfThenElse(hn::Eq(x, splat(0)), splat(-Limits::infinity()), result);
 }
 
+/// ln(1 + x) = ln(u) + e / u to first order, where u is 1 + x rounded and e is what that lost.
+HWY_INLINE Floats vector_log1p(Floats x) {
+  const Floats u = hn::Add(x, splat(1));
+  const auto is_ordinary = hn::And(hn::Gt(u, splat(0)), hn::Lt(u, splat(0x1p24f)));
+  const Floats lost = hn::Sub(x, hn::Sub(u, splat(1)));
+  const Floats result = hn::Add(vector_log(u), hn::IfThenElseZero(is_ordinary, hn::Div(lost, u)));
+  return hn::IfThenElse(hn::Eq(x, splat(0)), x, result);  // With its sign.
+}
+
 /// PyTorch's formula, so that scores tie and reach zero where eager's do.
 HWY_INLINE Floats vector_sigmoid(Floats x) { return hn::Div(splat(1), hn::Add(splat(1), vector_exp(hn::Neg(x)))); }
 
