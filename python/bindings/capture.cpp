@@ -96,8 +96,10 @@ void bind_capture(nb::module_& module) {
   module.def("supports", &Importer::supports);
 
   nb::class_<Importer>(module, "Importer")
-      .def("__init__", [](Importer* self, const nb::callable& probe, bool optimistic,
-                          DType default_float) { new (self) Importer(to_probe(probe), optimistic, default_float); })
+      .def("__init__",
+           [](Importer* self, const nb::callable& probe, bool optimistic, DType default_float, bool differentiable) {
+             new (self) Importer(to_probe(probe), optimistic, default_float, differentiable);
+           })
       .def("add_input", &Importer::add_input)
       .def("add_parameter", &Importer::add_parameter)
       .def("add_constant",
@@ -105,6 +107,7 @@ void bind_capture(nb::module_& module) {
              return self.add_constant(dtype, shape, {data.c_str(), data.size()});
            })
       .def("set_origin", &Importer::set_origin)
+      .def("set_recording", &Importer::set_recording)
       .def("call",
            [](Importer& self, const std::string& name, const nb::dict& named) {
              import::Arguments arguments;

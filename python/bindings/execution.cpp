@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/differentiated.h"
 #include "api/weights.h"
 #include "arrays.h"
 #include "bindings.h"
@@ -21,18 +22,38 @@ struct KnownChoices {
   Choices entries;
 };
 
+/// What a call does with a tape.
+enum class Taping { none, record, use_up, retain };
+
+/// The tensor that `draw` is given lives only until it returns.
+Draw drawing_by(nb::handle draw) {
+  return [draw](const std::string& distribution, const Shape& arguments, const Tensor& result) {
+    const nb::gil_scoped_acquire gil;
+    nb::list numbers;
+    for (const Expr& e : arguments)
+      numbers.append(e->type == ExprType::real ? nb::cast(e->number.f) : nb::cast(e->number.i));
+    draw(distribution, numbers, to_array(result));
+  };
+}
+
 /// `profile`, if it is a list, gets a tuple for each step.
 nb::list run(const Executable& executable, const Weights& weights, const std::vector<Array>& arrays, int threads,
-             bool main_thread, Tuning* tuning, nb::handle profile) {
+             bool main_thread, Tuning* tuning, nb::handle profile, nb::handle draw, Taping taping, Tape* tape) {
   std::vector<Tensor> inputs(arrays.size());
   std::ranges::transform(arrays, inputs.begin(), to_tensor);
   std::vector<StepRecord> records;
   RunOptions options = run_options(threads, main_thread);
-  options.instruments = {tuning, profile.is_none() ? nullptr : &records};
+  options.instruments = {tuning, profile.is_none() ? nullptr : &records, drawing_by(draw)};
   std::vector<Tensor> outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = executable.run(weights.constants(), inputs, options);
+    if (taping == Taping::none || !tape) {
+      outputs = executable.run(weights.constants(), inputs, options);
+    } else if (taping == Taping::record) {
+      outputs = executable.run_forward(weights.constants(), inputs, *tape, options);
+    } else {
+      outputs = executable.run_backward(weights.constants(), inputs, *tape, taping == Taping::retain, options);
+    }
   }
   for (const StepRecord& r : records) {
     profile.attr("append")(nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops));
@@ -50,14 +71,41 @@ void make_weights(Weights* self, const Executable& executable, const std::vector
   new (self) Weights(executable, std::move(parameters), cache.entries);
 }
 
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_gradients(nb::module_& module) {
+  nb::enum_<Taping>(module, "Taping")
+      .value("none", Taping::none)
+      .value("record", Taping::record)
+      .value("use_up", Taping::use_up)
+      .value("retain", Taping::retain);
+  nb::class_<Tape>(module, "Tape").def(nb::init<>()).def_ro("is_used_up", &Tape::is_used_up);
+
+  nb::class_<Differentiated::Half>(module, "Half")
+      .def_ro("executable", &Differentiated::Half::executable)
+      .def_ro("sources", &Differentiated::Half::sources)
+      .def_ro("reached", &Differentiated::Half::reached);
+  nb::class_<Differentiated>(module, "Differentiated")
+      .def(
+          "__init__",
+          [](Differentiated* self, const Graph& graph, int64_t inputs, Ints wanted, Ints varying, Ints outputs) {
+            new (self) Differentiated(graph, {inputs, std::move(wanted), std::move(varying), std::move(outputs)});
+          },
+          Unlocked())
+      .def("forward", &Differentiated::forward, Unlocked())
+      .def("backward", &Differentiated::backward, Unlocked())
+      .def_prop_ro("saved_sources", &Differentiated::saved_sources);
+}
+
 }  // namespace
 
 void bind_execution(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  bind_gradients(module);
 
   nb::class_<Executable>(module, "Executable")
       .def(nb::init<const Graph&>(), Unlocked())
-      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+           nb::arg(), nb::arg().none())
       .def_prop_ro("steps", [](const Executable& self) {
         std::vector<std::string> names;
         for (const Step& step : self.program().steps) names.push_back(step.name);

@@ -22,8 +22,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const boxwright::Error& error) {
-    const nb::object type =
-        nb::module_::import_("boxwright._errors").attr(kClasses.at(static_cast<size_t>(error.kind)));
+    const char* name = error.is_about_an_index ? "IndexInputError" : kClasses.at(static_cast<size_t>(error.kind));
+    const nb::object type = nb::module_::import_("boxwright._errors").attr(name);
     PyErr_SetObject(type.ptr(), type(decoded(error.what()), decoded(error.origin)).ptr());
   } catch (const std::system_error& error) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.code().message()).ptr());

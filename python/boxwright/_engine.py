@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ from boxwright._reports import Reports
 from boxwright._settings import Settings
 from boxwright._structure import flatten
 from boxwright._submodules import substituted
+from boxwright._tensors import is_strided
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Engine:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor] = ()) -> Any:
         if current_session() is not None:  # A model that is being compiled calls this one.
             return self.target(*weights, *args, **kwargs)
+        if isinstance(self.target, torch.nn.parallel.DistributedDataParallel):
+            return self._run_wrapper(self.target.module, args, kwargs)
         try:
             try:
                 return self._run_compiled(args, kwargs, weights)
@@ -75,6 +78,13 @@ class Engine:
             error._arguments = error._arguments or describe_arguments(self.target, args, kwargs)
             raise error.with_traceback(None) from error.__cause__
 
+    def _run_wrapper(self, model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For a target that only prepares for the backward of `model`, which it must do in every call."""
+        if id(model) not in self._parts:
+            self._parts = {id(model): Engine(model, self.settings, self)}
+        with substituted(lambda module: self._parts.get(id(module))):
+            return self.target(*args, **kwargs)
+
     def _run_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
         inputs, outline = flatten((args, kwargs))
         if not all(isinstance(tensor, Tensor) for tensor in inputs) or torch._C._are_functorch_transforms_active():
@@ -85,16 +95,16 @@ class Engine:
         call = Call(inputs, outline, weights)
         general = without_labels(self._numbers.lifted(call, size_keys()), label_keys())
         if general is call:
-            return self._run_program(call)
+            return self._programs.run(call)
         try:
-            return self._run_program(general)
+            return self._programs.run(general)
         except NoProgramError as error:
             if error.is_final:
                 raise
             failure = error.with_traceback(None)
         # The code may need these numbers as they are, to look something up.
         try:
-            result = self._run_program(call)
+            result = self._programs.run(call)
         except NoProgramError as error:
             if not _may_be_bad_input(error.obstacle):
                 failure.remember(is_final=error.obstacle._cause == failure.obstacle._cause)
@@ -102,16 +112,14 @@ class Engine:
         failure.remember()
         return result
 
-    def _run_program(self, call: Call) -> Any:
-        return self._programs.run(call, functools.partial(self._recompute, call))
-
     def _run_without_program(self, failure: NoProgramError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         obstacle = failure.obstacle
         maybe_bad_input = _may_be_bad_input(obstacle)
         if self.settings.strict and not maybe_bad_input:
             raise obstacle
         try:
-            result, consequence = self._run_around(obstacle, args, kwargs)
+            with _restored_on_error(self._programs.modules().values() if maybe_bad_input else ()):
+                result, consequence = self._run_around(obstacle, args, kwargs)
         except (Error, Warning):
             raise
         except Exception as error:
@@ -133,10 +141,8 @@ class Engine:
         """Runs a call that cannot be compiled whole. Gives its result, and says what was done about it."""
         own = module_of(self.target)
         modules = {key: module for key, module in self._programs.modules().items() if module is not own}
-        # Backward runs a compiled part a second time, so training would only get slower.
-        trains = torch.is_grad_enabled() and any(_trains(module) for module in modules.values())
         elsewhere = any(not tensor.is_cpu for module in modules.values() for tensor in _weights_of(module))
-        if self.settings.strict or not modules or trains or elsewhere:
+        if self.settings.strict or not modules or elsewhere:
             with substituted(None):
                 return self.target(*args, **kwargs), "It runs in PyTorch"
 
@@ -150,15 +156,6 @@ class Engine:
         with substituted(part_for):
             return self.target(*args, **kwargs), "It runs in PyTorch, and the modules around it are compiled"
 
-    def _recompute(self, call: Call, inputs: list[Tensor]) -> list[Any]:
-        reason = UnsupportedError("backward is not compiled")
-        if self.settings.strict:
-            raise UnsupportedError(f"{reason._cause}; without strict=True it would recompute the forward in PyTorch")
-        self.reports.add(reason, "It recomputes the forward in PyTorch")
-        args, kwargs = call.arguments(inputs)
-        with substituted(None):
-            return flatten(self.target(*args, **kwargs))[0]
-
 
 def _may_be_bad_input(obstacle: Error) -> bool:
     """An exception in tracing may be the caller's mistake or the tracer's limit, and only eager can tell which."""
@@ -169,5 +166,16 @@ def _weights_of(module: torch.nn.Module) -> list[Tensor]:
     return [tensor for tensor in module._parameters.values() if tensor is not None]
 
 
-def _trains(module: torch.nn.Module) -> bool:
-    return module.training and any(tensor.requires_grad for tensor in _weights_of(module))
+@contextlib.contextmanager
+def _restored_on_error(modules: Iterable[torch.nn.Module]) -> Iterator[None]:
+    """A call that turns out to be malformed must not have moved a norm's running statistics."""
+    buffers = [each for module in modules if module.training for each in module._buffers.values() if each is not None]
+    copies = [(buffer, buffer.detach().clone()) for buffer in buffers if is_strided(buffer) and buffer.is_cpu]
+    try:
+        yield
+    except Exception:
+        with torch.no_grad():
+            for buffer, copy in copies:
+                if buffer.shape == copy.shape and not torch.equal(buffer, copy):
+                    buffer.copy_(copy)
+        raise

@@ -80,6 +80,9 @@ def _input_error_type(builtin: type[Exception]) -> type[InputError]:
     return type("InputError", (InputError, builtin), {"__reduce__": reduce})
 
 
+IndexInputError = _input_error_type(IndexError)  # For the extension.
+
+
 def input_error_like(eager_error: Exception, cause: str, origin: str) -> InputError:
     """An InputError that the `except` clause written for eager's exception catches too."""
     for builtin in INPUT_EXCEPTIONS[1:]:

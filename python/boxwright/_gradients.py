@@ -1,115 +1,127 @@
-"""Keeps gradients from being dropped: only forward is compiled, so backward runs the model again in PyTorch."""
+"""A program whose results join PyTorch's autograd graph, and whose backward is a program too."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+import functools
+import operator
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from boxwright import _native
+from boxwright._capture.results import Captured
 from boxwright._errors import Error, UnsupportedError
+from boxwright._program import Program, Runtime
 
-# Runs the model in PyTorch on other inputs, and gives the leaves of its result. It raises under `strict=True`.
-Recompute = Callable[[list[Tensor]], list[Any]]
-
-
-def attach_backward(
-    leaves: list[Any],
-    differentiable: list[int],
-    inputs: list[Tensor],
-    overwritten: list[int],
-    parameters: list[Tensor],
-    recompute: Recompute,
-) -> list[Any]:
-    """`leaves`, with those at the places `differentiable` joined to the autograd graph.
-
-    The last leaves are what the inputs at the places `overwritten` are about to hold.
-    """
-
-    def protected(tensors: list[Tensor]) -> list[Tensor]:
-        return [tensor.clone() if place in overwritten else tensor for place, tensor in enumerate(tensors)]
-
-    def recompute_all(given: list[Tensor]) -> list[Any]:
-        copies = protected(given)
-        return [*recompute(copies), *(copies[place] for place in overwritten)]
-
-    first_places = {id(leaves[place]): place for place in reversed(differentiable)}
-    places = sorted(first_places.values())
-    results = _Recomputed.apply((leaves, places, len(inputs), recompute_all), *protected(inputs), *parameters)
-    attached = {id(leaves[place]): result for place, result in zip(places, results, strict=True)}
-    return [attached.get(id(leaf), leaf) for leaf in leaves]
+# Holds the place of a parameter that the programs take as an input.
+_NOT_PREPARED = torch.empty(0, device="cpu")
 
 
-class _Recomputed(torch.autograd.Function):
+class _Half(NamedTuple):
+    program: Program
+    sources: list[int]  # Those that it takes as inputs.
+    reached: list[int]  # The source whose gradient each result of backward is.
+
+
+def program_for(captured: Captured, runtime: Runtime) -> Program | DifferentiatedProgram:
+    if any(bits & captured.wanted for bits in captured.gradient_sources):
+        return DifferentiatedProgram(captured, runtime)
+    return Program(_native.Executable(captured.graph), runtime)
+
+
+class DifferentiatedProgram:
+    """Inputs and then parameters are numbered together, as *sources*."""
+
+    def __init__(self, captured: Captured, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.input_count = inputs = len(captured.input_forms)
+        reaching = functools.reduce(operator.or_, captured.gradient_sources) & captured.wanted
+        self.wanted = _places_of(reaching)
+        self.outputs = [place for place, bits in enumerate(captured.gradient_sources) if bits & reaching]
+        self.written = {place + (inputs if kind == "parameter" else 0) for kind, place in captured.written}
+        self._varying = {place for place in (*_places_of(captured.wanted), *self.written) if place >= inputs}
+        self._graph = _native.Differentiated(captured.graph, inputs, self.wanted, sorted(self._varying), self.outputs)
+        self.saved = self._graph.saved_sources
+        self.forward = self._half(self._graph.forward())
+        self.executable = self.forward.program.executable
+        self._backwards: dict[tuple[int, ...], _Half] = {}
+
+    def run(
+        self, parameters: list[Tensor], inputs: list[Tensor], state: object = None, brought: Sequence[Tensor] = ()
+    ) -> list[Tensor]:
+        """As `Program.run`."""
+        sources, tape = inputs + parameters, _native.Tape()
+        fixed = [_NOT_PREPARED if i in self._varying else each for i, each in enumerate(parameters, len(inputs))]
+        given = [sources[place] for place in self.forward.sources]
+        outputs = self.forward.program.run(fixed, given, state, brought, _native.Taping.record, tape)
+
+        saved = [self._fit_to_save(place, sources[place]) for place in self.saved]
+        differentiable = [outputs[place] for place in self.outputs]
+        pending = _Pending(self, tape, fixed, brought, threading.Lock())
+        joined = _CompiledModel.apply(pending, saved, differentiable, *(sources[place] for place in self.wanted))
+        for place, output in zip(self.outputs, joined, strict=True):
+            outputs[place] = output
+        return outputs
+
+    def backward_for(self, outputs: tuple[int, ...]) -> _Half:
+        if outputs not in self._backwards:
+            start = time.perf_counter()
+            self._backwards[outputs] = self._half(self._graph.backward(outputs))
+            self._runtime.compile_seconds += time.perf_counter() - start
+        return self._backwards[outputs]
+
+    def _half(self, half: _native.Half) -> _Half:
+        return _Half(Program(half.executable, self._runtime), half.sources, half.reached)
+
+    def _fit_to_save(self, place: int, tensor: Tensor) -> Tensor:
+        """Autograd refuses a tensor that is written after it was saved, or whose writes it cannot count."""
+        return tensor.detach().clone() if place in self.written or tensor.is_inference() else tensor
+
+
+def _places_of(bits: int) -> list[int]:
+    return [place for place in range(bits.bit_length()) if bits >> place & 1]
+
+
+class _Pending(NamedTuple):
+    """What a forward call leaves for backward, besides the sources that it saves."""
+
+    program: DifferentiatedProgram
+    tape: _native.Tape
+    parameters: list[Tensor]
+    brought: Sequence[Tensor]
+    lock: threading.Lock  # Backward works in the tape's memory.
+
+
+class _CompiledModel(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[list[Any], list[int], int, Recompute], *sources: Tensor) -> tuple[Tensor, ...]:
-        leaves, ctx.places, ctx.input_count, ctx.recompute = call
+    def forward(ctx: Any, pending: _Pending, saved: list[Tensor], outputs: list[Tensor], *_wanted: Tensor) -> Any:
+        ctx.pending = pending
         ctx.set_materialize_grads(False)
-        ctx.sources = sources
-        ctx.save_for_backward(*(tensor for tensor in sources if not tensor.is_inference()))
-        # Aliases with no history, which would make a cycle. A leaf's version tells if the caller has changed it.
-        ctx.leaves = [
-            (leaf.detach(), leaf._version) if isinstance(leaf, Tensor) and not leaf.is_inference() else None
-            for leaf in leaves
-        ]
-        return tuple(leaves[place].detach() for place in ctx.places)  # Autograd forbids writes to a view made here.
+        ctx.save_for_backward(*saved)
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
-            raise UnsupportedError("backward(create_graph=True) cannot go through a compiled model")
-        _ = ctx.saved_tensors  # Raises if a weight or an input has been written since.
-        inputs = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in ctx.sources[: ctx.input_count]]
-        sources = [*inputs, *ctx.sources[ctx.input_count :]]
-        with torch.enable_grad():
-            leaves = ctx.recompute(inputs)
-        _check_same(ctx.leaves, leaves)
+            raise UnsupportedError(
+                "a double backward, with create_graph=True, cannot go through a compiled model; call the original model"
+            )
+        program, tape, parameters, brought, lock = ctx.pending
+        saved = dict(zip(program.saved, ctx.saved_tensors, strict=True))  # Raises if one was written since.
+        seeds = {place: each for place, each in zip(program.outputs, gradients, strict=True) if each is not None}
+        backward = program.backward_for(tuple(seeds))
+        inputs = [seed.to_dense().resolve_neg() for seed in seeds.values()]
+        inputs += [saved[place] for place in backward.sources]
 
-        pairs = [(leaves[place], gradient) for place, gradient in zip(ctx.places, gradients, strict=True)]
-        pairs = [(leaf, gradient) for leaf, gradient in pairs if gradient is not None and leaf.requires_grad]
-        wanted = [tensor for tensor, needed in zip(sources, ctx.needs_input_grad[1:], strict=True) if needed]
-        found: dict[int, Tensor | None] = {}
-        if pairs:
-            with _hooks_off(wanted):
-                results = torch.autograd.grad([p[0] for p in pairs], wanted, [p[1] for p in pairs], allow_unused=True)
-            found = dict(zip(map(id, wanted), results, strict=True))
-        return None, *(found.get(id(tensor)) for tensor in sources)
-
-
-@contextlib.contextmanager
-def _hooks_off(tensors: list[Tensor]) -> Iterator[None]:
-    """A parameter's gradient hooks will run when the result reaches it, and must not run on the way too."""
-    saved = [(hooks, dict(hooks)) for tensor in tensors if (hooks := tensor._backward_hooks)]
-    for hooks, _ in saved:
-        hooks.clear()
-    try:
-        yield
-    finally:
-        for hooks, entries in saved:
-            hooks.update(entries)
-
-
-def _check_same(compiled: list[tuple[Tensor, int] | None], recomputed: list[Any]) -> None:
-    same = len(compiled) == len(recomputed)
-    for entry, theirs in zip(compiled, recomputed, strict=False):
-        if entry is None:
-            continue
-        ours, version = entry
-        if not isinstance(theirs, Tensor) or ours.shape != theirs.shape:
-            same = False
-        elif ours._version == version and ours.numel():
-            same = same and _close(ours, theirs.detach())
-    if not same:
-        raise Error(
-            "backward: PyTorch's recomputed result differs from the compiled one, so its gradients would belong to "
-            "other detections or values. Either the model changed since the call, or two scores nearly tie"
-        )
-
-
-def _close(ours: Tensor, theirs: Tensor) -> bool:
-    if not ours.is_floating_point():
-        return torch.equal(ours, theirs)
-    largest = float(theirs.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(ours, theirs, rtol=0, atol=0.01 + 1e-4 * largest, equal_nan=True)
+        retains = torch._C._autograd._get_current_graph_task_keep_graph()
+        with lock:
+            if tape.is_used_up:
+                raise Error("Trying to backward through the graph a second time; give the first retain_graph=True")
+            taping = _native.Taping.retain if retains else _native.Taping.use_up
+            found = backward.program.run(parameters, inputs, None, brought, taping, tape)
+        by_source = dict(zip(backward.reached, found, strict=True))
+        return None, None, None, *(by_source.get(place) for place in program.wanted)

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from boxwright import _native
+from boxwright._draws import draw, undone_by_a_guard_miss
 from boxwright._locks import WEIGHTS_LOCK
 from boxwright._settings import Settings, on_main_thread
 from boxwright._tensors import export, version_of
@@ -77,13 +78,20 @@ def _places_of(tensors: list[Tensor]) -> list[object]:
 
 
 class Program:
-    def __init__(self, graph: _native.Graph, runtime: Runtime) -> None:
-        self.executable = _native.Executable(graph)
+    def __init__(self, executable: _native.Executable, runtime: Runtime) -> None:
+        self.executable = executable
+        self._draws = "draw" in executable.steps
         self._runtime = runtime
         self._prepared: dict[tuple[int, ...], _Prepared] = {}  # By the ids of the weights that the call brought.
 
     def run(
-        self, parameters: list[Tensor], inputs: list[Tensor], state: object = None, brought: Sequence[Tensor] = ()
+        self,
+        parameters: list[Tensor],
+        inputs: list[Tensor],
+        state: object = None,
+        brought: Sequence[Tensor] = (),
+        taping: _native.Taping = _native.Taping.none,
+        tape: _native.Tape | None = None,
     ) -> list[Tensor]:
         """`state`, if given, is another object whenever a parameter has been replaced or moved.
 
@@ -92,8 +100,12 @@ class Program:
         weights = self._current_weights(parameters, brought, state) or self._prepare(parameters, brought)
         arrays = [to_dlpack(tensor) for tensor in inputs]
         tuner = self._runtime.tuner
-        with tuner.call() if tuner else contextlib.nullcontext() as tuning:
-            capsules = self.executable.run(weights, arrays, *self._runtime.run_options(), tuning, PROFILE.get())
+        with (
+            tuner.call() if tuner else contextlib.nullcontext() as tuning,
+            undone_by_a_guard_miss() if self._draws else contextlib.nullcontext(),
+        ):
+            options = *self._runtime.run_options(), tuning, PROFILE.get()
+            capsules = self.executable.run(weights, arrays, *options, draw, taping, tape)
         return [from_dlpack(capsule) for capsule in capsules]
 
     def _current_weights(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,19 +12,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwright import _native
+from boxwright import _draws, _native
 from boxwright._call import Call
-from boxwright._capture.capture import SideEffectError, capture, snapshot_of
+from boxwright._capture.capture import Manner, SideEffectError, capture, snapshot_of
 from boxwright._capture.origin import Origins, module_of
 from boxwright._capture.results import Captured
 from boxwright._errors import Error, GuardMissError, InputError, InternalError, RecompileWarning, UnsupportedError
-from boxwright._gradients import Recompute
+from boxwright._gradients import program_for
 from boxwright._locks import CAPTURE_LOCK
 from boxwright._program import Program, Runtime
 from boxwright._reports import warn
 from boxwright._settings import Settings
 from boxwright._state import Snapshot
-from boxwright._tensors import is_strided, kind_of
+from boxwright._tensors import is_strided, kind_of, wanting_gradients
 from boxwright._variant import Variant
 
 _MOST_KEPT = 32  # Of model states, of kinds of call for each, and of programs for each of those.
@@ -82,6 +83,10 @@ def _recent(cache: collections.OrderedDict[Any, Any], key: Hashable, make: Calla
     return value
 
 
+def _wanted_in(state: Snapshot, call: Call) -> int:
+    return wanting_gradients(itertools.chain(call.inputs, state.tensors, call.weights))
+
+
 class Programs:
     def __init__(self, target: Callable[..., Any], root: object, runtime: Runtime, is_part: bool) -> None:
         """Modules are named by their place in `root`."""
@@ -99,18 +104,18 @@ class Programs:
         with CAPTURE_LOCK:
             return self._up_to_date()[0].modules
 
-    def run(self, call: Call, recompute: Recompute) -> Any:
+    def run(self, call: Call) -> Any:
         key = self._key_of(call)
         # Programs run outside the lock, so another thread may add the one that fits while this one tries the others.
         tried: set[Variant] = set()
         attempts = [True, False]  # Whether the capture may presume that two sizes which depend on data are equal.
         missed_at = ""
         while True:
-            state, options = self._options_for(key)
+            state, options = self._options_for(key, call)
             variant = next((each for each in options.variants if each not in tried), None)
             if variant is None:
                 with CAPTURE_LOCK:
-                    state, options = self._options_for(key)
+                    state, options = self._options_for(key, call)
                     if tried.issuperset(options.variants):
                         if not attempts:
                             raise InternalError("a program does not accept the call that it was compiled for")
@@ -118,7 +123,7 @@ class Programs:
                         self._add_variant(options, state, key, call, optimistic=attempts.pop(0))
                 continue
             try:
-                result = variant(state, call, recompute)
+                result = variant(state, call)
             except GuardMissError as miss:
                 tried.add(variant)
                 missed_at = miss._origin
@@ -128,11 +133,14 @@ class Programs:
                     options.variants = [variant, *(each for each in options.variants if each is not variant)]
             return result
 
-    def capture(self, call: Call, state: Snapshot, optimistic: bool) -> Captured:
+    def capture(self, call: Call, state: Snapshot, optimistic: bool, differentiable: bool) -> Captured:
         def probe(graph: _native.Graph, parameters: list[Tensor]) -> list[float]:
-            return [output.item() for output in Program(graph, self._runtime).run(parameters, call.inputs)]
+            program = Program(_native.Executable(graph), self._runtime)
+            with _draws.undone():
+                return [output.item() for output in program.run(parameters, call.inputs)]
 
-        return capture(self._target, call, state, Origins(self._root), probe, optimistic, self._is_part)
+        manner = Manner(optimistic, keeps_aliases=self._is_part, differentiable=differentiable)
+        return capture(self._target, call, state, Origins(self._root), probe, manner)
 
     def _key_of(self, call: Call) -> Hashable:
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
@@ -142,13 +150,13 @@ class Programs:
         )
         return call.outline, kinds, autocast, torch.get_default_dtype()
 
-    def _options_for(self, key: Hashable) -> tuple[Snapshot, _Options]:
+    def _options_for(self, key: Hashable, call: Call) -> tuple[Snapshot, _Options]:
         current = self._current
-        if current and (options := current[1].get(key)) and current[0].is_current():
+        if current and (options := current[1].get((key, _wanted_in(current[0], call)))) and current[0].is_current():
             return current[0], options
         with CAPTURE_LOCK:
             state, kinds = self._up_to_date()
-            return state, _recent(kinds, key, _Options)
+            return state, _recent(kinds, (key, _wanted_in(state, call)), _Options)
 
     def _up_to_date(self) -> tuple[Snapshot, collections.OrderedDict[Hashable, _Options]]:
         if not self._current or not self._current[0].is_current():
@@ -171,9 +179,12 @@ class Programs:
         runtime = self._runtime
         try:
             start = time.perf_counter()
-            captured = self.capture(call, state, optimistic)
+            differentiable = _wanted_in(state, call) != 0
+            captured = self.capture(call, state, optimistic, differentiable)
+            if captured.wanted and not differentiable:  # The code reaches a tensor that the snapshot does not.
+                captured = self.capture(call, snapshot_of(self._target), optimistic, differentiable=True)
             middle = time.perf_counter()
-            program = Program(captured.graph, runtime)
+            program = program_for(captured, runtime)
         except GuardMissError:
             return  # What it presumed was wrong. The next attempt presumes nothing.
         except SideEffectError as error:
@@ -187,7 +198,7 @@ class Programs:
         self._pause = _Pause()
 
         # An adapter may have changed the model as an eager call would.
-        state, options = self._options_for(key)
+        state, options = self._options_for(key, call)
         options.variants = [Variant(captured, program, state, call), *options.variants][:_MOST_KEPT]
         self._compilations += 1
         if self._compilations == _COMPILATIONS_BEFORE_WARNING:
@@ -199,7 +210,7 @@ class Programs:
 
 
 def capture_alone(target: Callable[..., Any], root: object, call: Call, optimistic: bool) -> Captured:
-    """A capture of which no program is kept. Modules are named by their place in `root`."""
+    """A capture of which no program is kept, and no gradient taken. Modules are named by their place in `root`."""
     programs = Programs(target, root, Runtime(Settings(strict=True, autotune=False, threads=None)), is_part=False)
     with CAPTURE_LOCK:
-        return programs.capture(call, snapshot_of(target), optimistic)
+        return programs.capture(call, snapshot_of(target), optimistic, differentiable=False)

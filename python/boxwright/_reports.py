@@ -19,10 +19,10 @@ _REMEDIES = {
         "return the value instead, and act on it outside the model"
     ),
     r"needs the tensor's": f"use tensor ops here; {_ADAPTER}",
-    r"random": "draw the numbers outside the model, and pass them as a tensor",
+    r"random": "use torch.rand or its kin, or draw the numbers outside the model and pass them as a tensor",
     r"only CPU tensors": "move the model and its arguments to the CPU",
     r"cannot be an argument or result": "pass tensors, numbers, strings, and lists, tuples or dicts of those",
-    r"gradients are being recorded|backward": "call the model under torch.no_grad() if no gradients are needed",
+    r"gradient is not|gradients are not|backward": "use plain ops here, or torch.no_grad() if no gradients are needed",
     r"shares memory": "pass a clone() of it",
     r"keeps compiling": "use torch.where or a mask in place of the branch, and keep sizes out of range()",
     r"": f"rewrite or move this code; {_ADAPTER}",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
@@ -50,14 +52,25 @@ def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def wanting_gradients(tensors: Iterable[Tensor]) -> int:
+    """A bit for each tensor whose history would be recorded."""
+    if not torch.is_grad_enabled():
+        return 0
+    return sum(1 << bit for bit, tensor in enumerate(tensors) if tensor.requires_grad)
+
+
 def _extent(tensor: Tensor) -> range:
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
 
 
+def memory_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
 def overlaps(a: Tensor, b: Tensor) -> bool:
     """Whether two tensors may share an element."""
-    if a.untyped_storage().data_ptr() != b.untyped_storage().data_ptr() or not a.numel() or not b.numel():
+    if memory_of(a) != memory_of(b) or not a.numel() or not b.numel():
         return False
     first, second = _extent(a), _extent(b)
     return first.start < second.stop and second.start < first.stop

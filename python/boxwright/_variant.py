@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import operator
+import collections
 from typing import Any
 
 import torch
@@ -13,15 +12,17 @@ from boxwright import _native
 from boxwright._call import Call
 from boxwright._capture.results import Captured, Leaf
 from boxwright._errors import GuardMissError, UnsupportedError
-from boxwright._gradients import Recompute, attach_backward
+from boxwright._gradients import DifferentiatedProgram
 from boxwright._program import Program
 from boxwright._state import Snapshot
 from boxwright._structure import rebuild
-from boxwright._tensors import export, overlaps, overlaps_itself
+from boxwright._tensors import export, memory_of, overlaps, overlaps_itself, wanting_gradients
 
 
 class Variant:
-    def __init__(self, captured: Captured, program: Program, state: Snapshot, call: Call) -> None:
+    def __init__(
+        self, captured: Captured, program: Program | DifferentiatedProgram, state: Snapshot, call: Call
+    ) -> None:
         self.program = program
         # A parameter is found again by its place in the model, so that a tensor put there later takes over.
         places = {id(tensor): place for place, tensor in enumerate([*state.tensors, *call.weights])}
@@ -30,34 +31,28 @@ class Variant:
         self._outline = captured.outline
         self._leaves = captured.leaves
         self._replays = captured.replays
-        self._gradient_sources = captured.gradient_sources
-        self._all_gradient_sources = functools.reduce(operator.or_, captured.gradient_sources, 0)
+        self._wanted = captured.wanted
         self._written = captured.written
         self._reads_grad_mode = captured.reads_grad_mode
         self._reads_requires_grad = captured.reads_requires_grad
         self._autograd_facts = self._observe_autograd(call.inputs + captured.parameters)
 
-    def __call__(self, state: Snapshot, call: Call, recompute: Recompute) -> Any:
+    def __call__(self, state: Snapshot, call: Call) -> Any:
         inputs, held = call.inputs, [*state.tensors, *call.weights] if call.weights else state.tensors
         parameters = [held[place] if isinstance(place, int) else place for place in self._parameters]
         sources = inputs + parameters
         if self._observe_autograd(sources) != self._autograd_facts:
             raise GuardMissError("the model's code reads the grad mode")
-        wanted = 0
-        if torch.is_grad_enabled():
-            wanted = sum(1 << bit for bit, tensor in enumerate(sources) if tensor.requires_grad)
+        if wanting_gradients(sources) != self._wanted:
+            raise GuardMissError("other tensors require a gradient")
         pools: dict[str, list[Tensor]] = {"input": inputs, "parameter": parameters}
         written = [pools[source][position] for source, position in self._written]
-        self._check_writes(written, sources, wanted)
+        _check_writes(written, sources)
 
         identity = state.identity if self._all_watched else None
         pools["output"] = self.program.run(parameters, inputs, identity, call.weights)
         pools["view"] = [self._replayed(index, pools) for index in range(len(self._replays))]
         leaves = [_value_of(leaf, pools) for leaf in self._leaves]
-        if wanted & self._all_gradient_sources:
-            differentiable = [place for place, bits in enumerate(self._gradient_sources) if bits & wanted]
-            overwritten = [position for _, position in self._written]
-            leaves = attach_backward(leaves, differentiable, inputs, overwritten, parameters, recompute)
         for tensor, contents in zip(written, leaves[len(leaves) - len(written) :], strict=True):
             _write(tensor, contents)
         return rebuild(self._outline, iter(leaves))
@@ -75,14 +70,17 @@ class Variant:
             self._reads_requires_grad and [tensor.requires_grad for tensor in sources],
         )
 
-    def _check_writes(self, written: list[Tensor], sources: list[Tensor], wanted: int) -> None:
-        for leaf, tensor in zip(self._written, written, strict=True):
-            if leaf.source == "parameter" and wanted & self._all_gradient_sources:
-                raise UnsupportedError("the call changes a parameter or buffer while gradients are being recorded")
-            if overlaps_itself(tensor) or sum(overlaps(tensor, other) for other in sources) > 1:
-                raise UnsupportedError(
-                    "the call changes an argument in place that shares memory with another tensor or itself"
-                )
+
+def _check_writes(written: list[Tensor], sources: list[Tensor]) -> None:
+    sharers = collections.defaultdict(list)
+    for tensor in sources if written else ():
+        sharers[memory_of(tensor)].append(tensor)
+    for tensor in written:
+        others = sharers[memory_of(tensor)]
+        if overlaps_itself(tensor) or (len(others) > 1 and sum(overlaps(tensor, other) for other in others) > 1):
+            raise UnsupportedError(
+                "the call changes an argument in place that shares memory with another tensor or itself"
+            )
 
 
 def _value_of(leaf: Leaf, pools: dict[str, list[Tensor]]) -> Any:

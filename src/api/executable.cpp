@@ -4,6 +4,7 @@
 #include "format/vocabulary.h"
 #include "ir/preconditions.h"
 #include "ir/verify.h"
+#include "passes/passes.h"
 #include "passes/pipeline.h"
 
 namespace boxwright {
@@ -12,7 +13,9 @@ namespace {
 Graph ready_to_lower(const Graph& graph, Executable::Source source) {
   Graph optimised = passes::optimise(graph);
   if (source == Executable::Source::importer && !passes::verification_wanted()) return optimised;
-  format::check_vocabulary(graph);  // Whatever compiles must be fit to save.
+  // Whatever compiles must be fit to save, unless it draws random numbers.
+  const auto draws = [](const auto& node) { return node->op == Op::draw; };
+  if (std::ranges::none_of(graph.nodes(), draws)) format::check_vocabulary(passes::remove_gradient_marks(graph));
   // After the passes, which could turn a checked slice into one that is folded before any check has run.
   verify(optimised);
   return with_preconditions(optimised);
@@ -20,8 +23,11 @@ Graph ready_to_lower(const Graph& graph, Executable::Source source) {
 
 }  // namespace
 
-Executable::Executable(const Graph& graph, Source source)
-    : backend_(cpu::backend()), program_(backend_.lower(ready_to_lower(graph, source), true)), plan_(program_) {}
+Program Executable::cpu_program(const Graph& graph, int64_t kept) { return cpu::backend().lower(graph, true, kept); }
+
+Executable::Executable(Program program) : backend_(cpu::backend()), program_(std::move(program)), plan_(program_) {}
+
+Executable::Executable(const Graph& graph, Source source) : Executable(cpu_program(ready_to_lower(graph, source), 0)) {}
 
 std::shared_ptr<Workspace> Executable::borrow_workspace(const RunOptions& options) const {
   std::shared_ptr<Workspace> workspace = pool_->borrow(options.threads);
@@ -32,6 +38,19 @@ std::shared_ptr<Workspace> Executable::borrow_workspace(const RunOptions& option
 std::vector<Tensor> Executable::run(const ConstantData& constants, const std::vector<Tensor>& inputs,
                                     const RunOptions& options) const {
   return Frame(program_, plan_, constants, *borrow_workspace(options), options.instruments).run(inputs);
+}
+
+std::vector<Tensor> Executable::run_forward(const ConstantData& constants, const std::vector<Tensor>& inputs,
+                                            Tape& tape, const RunOptions& options) const {
+  return Frame(program_, plan_, constants, *borrow_workspace(options), options.instruments).run_forward(inputs, tape);
+}
+
+std::vector<Tensor> Executable::run_backward(const ConstantData& constants, const std::vector<Tensor>& inputs,
+                                             Tape& tape, bool retain, const RunOptions& options) const {
+  std::vector<Tensor> gradients = Frame(program_, plan_, constants, *borrow_workspace(options), options.instruments)
+                                      .run_backward(inputs, tape, retain);
+  if (!retain) tape.release();
+  return gradients;
 }
 
 }  // namespace boxwright

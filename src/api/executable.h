@@ -26,11 +26,21 @@ class Executable {
   std::vector<Tensor> run(const ConstantData& constants, const std::vector<Tensor>& inputs,
                           const RunOptions& options) const;
 
+  /// Of a graph that has been through the passes. Its last `kept` outputs are for a tape.
+  static Executable of_optimised(const Graph& graph, int64_t kept = 0) { return Executable(cpu_program(graph, kept)); }
+  std::vector<Tensor> run_forward(const ConstantData& constants, const std::vector<Tensor>& inputs, Tape& tape,
+                                  const RunOptions& options) const;
+  std::vector<Tensor> run_backward(const ConstantData& constants, const std::vector<Tensor>& inputs, Tape& tape,
+                                   bool retain, const RunOptions& options) const;
+
   const Program& program() const { return program_; }
   const Backend& backend() const { return backend_; }
   std::shared_ptr<Workspace> borrow_workspace(const RunOptions& options) const;
 
  private:
+  explicit Executable(Program program);
+  static Program cpu_program(const Graph& graph, int64_t kept);
+
   const Backend& backend_;
   Program program_;
   MemoryPlan plan_;

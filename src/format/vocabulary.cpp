@@ -56,6 +56,7 @@ bool allows(Op op, std::string_view attribute) {
 
 void check_vocabulary(const Graph& graph) {
   for (const auto& node : graph.nodes()) {
+    if (has_trait(node->op, kUnsaved)) bad_input("a saved model cannot hold ", name_of(node->op));
     for (const auto& attribute : node->attributes.items()) {
       if (!allows(node->op, attribute.first)) bad_input(name_of(node->op), " has no attribute '", attribute.first, "'");
     }

@@ -204,6 +204,24 @@ Values Call::apply(const std::string& name, Arguments arguments) {
   return all_rules().by_name.at(name).build(inner);
 }
 
+Value Call::detached(Value x, std::optional<Value> history) {
+  if (!differentiable() || !is_float(x.dtype())) return x;
+  return b.add(Op::detach, history ? Values{x, *history} : Values{x});
+}
+
+Value Call::extreme(Op op, const Values& pair, int64_t share) {
+  return b.add(op, pair, differentiable() ? Attributes{{"tie", share}} : Attributes{});
+}
+
+Value Call::draw(const std::string& distribution, const Shape& arguments, const Type& type) {
+  return b.add(Op::draw, {},
+               {{"dtype", type.dtype},
+                {"shape", type.shape},
+                {"distribution", distribution},
+                {"arguments", arguments},
+                {"number", context_.draws++}});
+}
+
 void Call::require(const Expr& condition, const std::string& message, const Shape& values) {
   if (!condition.is_true()) sizes.require(condition, name_ + ": " + message, values);
 }

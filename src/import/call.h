@@ -7,8 +7,8 @@
 
 #include "import/argument.h"
 #include "import/sizes.h"
-#include "import/term.h"
 #include "ir/half.h"
+#include "ir/term.h"
 
 namespace boxwright::import {
 
@@ -19,6 +19,8 @@ class Call {
   struct Context {
     Sizes& sizes;
     DType default_float;
+    bool differentiable = false;
+    int64_t draws = 0;
     std::map<Value, Value> positions;  // Masks indexed before: using one twice must give one size.
   };
 
@@ -89,8 +91,20 @@ class Call {
   /// op(x, number), with the number as x's dtype.
   Value with_number(Op op, Value x, const Expr& number) { return b.add(op, {x, b.full_like(x, number)}); }
 
+  /// Whether the graph will be differentiated. If not, the next two add nothing that is about gradients.
+  bool differentiable() const { return context_.differentiable; }
+  /// The value of `x`, whose gradient goes to `history`, or else nowhere.
+  Value detached(Value x, std::optional<Value> history = std::nullopt);
+  /// The minimum or maximum of two values, of which the first gets `share` (0 or 1) of the gradient at a tie.
+  Value extreme(Op op, const Values& pair, int64_t share);
+
+  /// Random numbers, from the `distribution` that is a method of PyTorch's tensors, or "randperm".
+  Value draw(const std::string& distribution, const Shape& arguments, const Type& type);
+
   Builder& b;
   Sizes& sizes;
+  /// New contents for arguments, by name, that the op writes although its schema may not say so.
+  std::map<std::string, Value> updates;
 
  private:
   Expr broadcast_size(const Expr& a, const Expr& b, const Values& all);

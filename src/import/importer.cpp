@@ -27,6 +27,7 @@ constexpr auto kGroups = std::to_array<std::pair<std::string_view, void (*)(Rule
     {"Padding", add_padding_rules},
     {"Patches and diagonals", add_patch_rules},
     {"Pooling", add_pooling_rules},
+    {"Random numbers", add_random_rules},
     {"Reductions", add_reduction_rules},
     {"Resizing", add_resizing_rules},
     {"Sorting and searching", add_sorting_rules},
@@ -71,8 +72,8 @@ const Rules& all_rules() {
   return rules;
 }
 
-Importer::Importer(Sizes::Probe probe, bool optimistic, DType default_float)
-    : sizes_(builder_, std::move(probe), optimistic), context_{sizes_, default_float} {}
+Importer::Importer(Sizes::Probe probe, bool optimistic, DType default_float, bool differentiable)
+    : sizes_(builder_, std::move(probe), optimistic), context_{sizes_, default_float, differentiable} {}
 
 Value Importer::add_input(int64_t index, DType dtype, const Ints& shape, bool contiguous) {
   Shape symbols;
@@ -105,8 +106,19 @@ std::map<std::string, std::string> Importer::supported_names() {
   return groups;
 }
 
+bool Importer::cuts_gradient(Value tensor) const {
+  return context_.differentiable && !recording_ && is_float(tensor.dtype());
+}
+
+void Importer::write(Value tensor, Value contents) {
+  tensors_.write(cuts_gradient(tensor) ? tensors_.views.add(Op::detach, {tensor}) : tensor, contents);
+}
+
 Argument Importer::read(const Argument& argument) {
-  if (argument.is_tensor()) return {tensors_.read(argument.tensor())};
+  if (argument.is_tensor()) {
+    const Value contents = tensors_.read(argument.tensor());
+    return {cuts_gradient(contents) ? builder_.add(Op::detach, {contents}) : contents};
+  }
   if (!argument.is_list()) return argument;
   Argument::List items = argument.list();
   for (Argument& item : items) item = read(item);
@@ -148,7 +160,7 @@ Value Importer::call_into(const std::string& name, const Arguments& arguments, V
     unsupported(name, ": the result has shape ", sizes_.hinted(result.shape()),
                 ", but is written to a tensor of shape ", sizes_.hinted(target.shape()));
   }
-  tensors_.write(target, builder_.cast(result, target.dtype()));
+  write(target, builder_.cast(result, target.dtype()));
   return target;
 }
 
@@ -159,7 +171,11 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
   const bool reformats = format.starts_with("channels_last");
   if (rule.aliasing == Aliasing::view ||
       (rule.aliasing == Aliasing::reshape && !reformats && tensors_.is_contiguous(on_views.self()))) {
-    return rule.build(on_views);
+    Values views = rule.build(on_views);
+    for (Value& view : views) {
+      if (cuts_gradient(view) && name != "contiguous") view = tensors_.views.add(Op::detach, {view});
+    }
+    return views;
   }
   if (rule.aliasing == Aliasing::memory) {
     const Value x = on_views.self();
@@ -177,6 +193,10 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
   }
   Call call(name, std::move(contents), builder_, context_);
   Values results = rule.build(call);
+  for (const auto& [argument, updated] : call.updates) {
+    const Value tensor = on_views[argument].tensor();
+    tensors_.write(tensor, call.detached(builder_.reshape(updated, tensor.shape())));
+  }
   for (Value& result : results) {
     const bool unchanged = rule.aliasing == Aliasing::convert && result == call.self() && !call.flag("copy");
     if (unchanged && format == "preserve_format") {

@@ -17,7 +17,7 @@ namespace boxwright::import {
 /// The values that it takes and returns are tensors in the sense of `Tensors`, not values of the graph.
 class Importer {
  public:
-  Importer(Sizes::Probe probe, bool optimistic, DType default_float);
+  Importer(Sizes::Probe probe, bool optimistic, DType default_float, bool differentiable = false);
 
   /// Every size of an input is a symbol, whatever its value in this call. It is `contiguous` if it is so in every call.
   Value add_input(int64_t index, DType dtype, const Ints& shape, bool contiguous);
@@ -33,6 +33,8 @@ class Importer {
   /// The one element of `tensor`, as a symbol.
   Expr item(Value tensor);
 
+  /// Whether gradients pass through the calls that follow. It matters only if the graph is differentiable.
+  void set_recording(bool recording) { recording_ = recording; }
   /// Where the calls that follow come from.
   void set_origin(std::string origin) { builder_.origin = std::move(origin); }
 
@@ -43,6 +45,8 @@ class Importer {
 
  private:
   Argument read(const Argument& argument);
+  bool cuts_gradient(Value tensor) const;
+  void write(Value tensor, Value contents);
   bool all_contiguous(const Argument& argument) const;
   Values call_functional(const std::string& name, const Arguments& arguments);
   Value call_into(const std::string& name, const Arguments& arguments, Value target);
@@ -51,6 +55,7 @@ class Importer {
   Sizes sizes_;
   Tensors tensors_{builder_};
   Call::Context context_;
+  bool recording_ = true;
 };
 
 }  // namespace boxwright::import

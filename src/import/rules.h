@@ -56,6 +56,7 @@ void add_padding_rules(Rules& rules);
 void add_patch_rules(Rules& rules);
 void add_pointwise_rules(Rules& rules);
 void add_pooling_rules(Rules& rules);
+void add_random_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
 void add_resizing_rules(Rules& rules);
 void add_scattering_rules(Rules& rules);

@@ -34,12 +34,13 @@ bool Tensors::is_contiguous(Value tensor) const {
     const bool leading = non_unit_axes(part(source.shape(), 0, tensor->attributes.integer("axis"))).empty();
     return leading && tensor->attributes.integer("step") == 1 && is_contiguous(source);
   }
-  return tensor.is(Op::reshape) && is_contiguous(source);
+  return (tensor.is(Op::reshape) || tensor.is(Op::detach)) && is_contiguous(source);
 }
 
 bool Tensors::starts_its_memory(Value tensor) const {
-  return tensor.is(Op::parameter) ? storages_[storage_of(tensor)].allocated
-                                  : tensor.is(Op::reshape) && starts_its_memory(tensor->operands[0]);
+  return tensor.is(Op::parameter)
+             ? storages_[storage_of(tensor)].allocated
+             : (tensor.is(Op::reshape) || tensor.is(Op::detach)) && starts_its_memory(tensor->operands[0]);
 }
 
 bool Tensors::was_written(Value tensor) const {
@@ -74,6 +75,8 @@ void Tensors::write(Value tensor, Value contents) {
   }
 
   const Value source = tensor->operands[0];
+  // The elements change, and the source keeps its history.
+  if (tensor.is(Op::detach)) return write(source, builder_.add(Op::detach, {contents, read(source)}));
   if (tensor.is(Op::reshape)) return write(source, builder_.reshape(contents, source.shape()));
   if (tensor.is(Op::permute)) {
     return write(source, builder_.permute(contents, inverse_order(tensor->attributes.integers("order"))));

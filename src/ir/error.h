@@ -23,7 +23,8 @@ class Error : public std::runtime_error {
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind(kind) {}
 
   ErrorKind kind;
-  std::string origin;  // The module and source line at fault, where known.
+  std::string origin;              // The module and source line at fault, where known.
+  bool is_about_an_index = false;  // An index is out of range, for which Python has an exception of its own.
 };
 
 template <class T>
@@ -57,6 +58,13 @@ template <class... Parts>
 template <class... Parts>
 [[noreturn]] void bad_input(const Parts&... parts) {
   fail(ErrorKind::input, parts...);
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void bad_index(const Parts&... parts) {
+  Error error(ErrorKind::input, join_text(parts...));
+  error.is_about_an_index = true;
+  throw Error(error);
 }
 
 template <class... Parts>

@@ -59,6 +59,7 @@ enum class Op : uint8_t {
   le,
   where,
   cast,
+  detach,
 
   // Views.
   reshape,
@@ -105,8 +106,15 @@ enum class Op : uint8_t {
   paste_sampled,
   resized_peaks,
 
+  // Gradients with kernels of their own.
+  conv_weight_gradient,
+  max_pool_gradient,
+  roi_align_gradient,
+
   // Scalars and effects.
   item,
+  given,
+  draw,
   guard,
   require,
 };

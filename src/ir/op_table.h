@@ -19,6 +19,7 @@ enum Trait : unsigned {
   kResidual = 1U << 6,   // Adds an optional fourth operand to the result, and takes an "activation".
   kClamp = 1U << 7,      // Takes "clamp" = [low, high], applied after the residual and before the activation.
   kCostly = 1U << 8,     // A pointwise op that is not worth computing twice.
+  kUnsaved = 1U << 9,    // Has a meaning only beside PyTorch or a forward call, so no file holds it.
 };
 
 bool has_trait(Op op, Trait trait);

@@ -206,8 +206,8 @@ Types conv_transpose(const Node& node) {
   ensure(shape[3] == weight[0], "channels of ", shape, " do not fit ", weight);
   for (int i = 0; i < 2; ++i) {
     const Expr reach = pair(node, "dilation")[i] * (weight[2 + i] - 1) + 1;
-    shape[1 + i] = (shape[1 + i] - 1) * pair(node, "stride")[i] - pair(node, "padding")[i] * 2 + reach +
-                   pair(node, "output_padding")[i];
+    const Expr least = (shape[1 + i] - 1) * pair(node, "stride")[i] - pair(node, "padding")[i] * 2 + reach;
+    shape[1 + i] = node.attributes.has("size") ? pair(node, "size")[i] : least + pair(node, "output_padding")[i];
   }
   shape[3] = weight[1] * node.attributes.integer("groups");
   return layer(node, shape);
@@ -327,12 +327,58 @@ Types resized_peaks(const Node& node) {
   return {{node.operands[0].dtype(), shape}, {DType::i64, shape}};
 }
 
+Types conv_weight_gradient(const Node& node) {
+  ensure(node.operands.size() % 2 == 0, "expected pairs of an input and a gradient");
+  const Expr& inputs = last_size(node.operands[0]);
+  const Expr& outputs = last_size(node.operands[1]);
+  for (size_t i = 0; i < node.operands.size(); i += 2) {
+    const Shape& x = shape_of_rank(node.operands[i], 4);
+    const Shape& gradient = shape_of_rank(node.operands[i + 1], 4);
+    expect_floats(node.operands[i], {x[0], x[1], x[2], inputs});
+    expect(node.operands[i + 1], node.operands[i].dtype(), {x[0], gradient[1], gradient[2], outputs});
+  }
+  return like_first(node,
+                    joined({outputs, floor_div(inputs, node.attributes.integer("groups"))}, pair(node, "kernel")));
+}
+
+Types max_pool_gradient(const Node& node) {
+  const Shape& x = shape_of_rank(node.operands[0], 4);
+  const Shape& gradient = shape_of_rank(node.operands[1], 4);
+  expect(node.operands[1], node.operands[0].dtype(), {x[0], gradient[1], gradient[2], x[3]});
+  return like_first(node, x);
+}
+
+Types roi_align_gradient(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  const Expr& count = shape_of_rank(node.operands[1], 1)[0];
+  expect_floats(node.operands[0], {count, 5});
+  expect(node.operands[1], DType::i64, {count});
+  expect_floats(node.operands[2], pooled_shape(node, count, attributes.expr("channels")));
+  const size_t levels = attributes.reals("scales").size();
+  ensure(attributes.exprs("heights").size() == levels && attributes.exprs("widths").size() == levels,
+         "expected a scale, a height and a width for each level");
+  Types types;
+  for (size_t i = 0; i < levels; ++i) {
+    types.push_back({node.operands[2].dtype(),
+                     {attributes.expr("batch"), attributes.exprs("heights")[i], attributes.exprs("widths")[i],
+                      attributes.expr("channels")}});
+  }
+  return types;
+}
+
 Types item(const Node& node) {
   shape_of_rank(node.operands[0], 0);
   const Expr& symbol = node.attributes.expr("defines");
   ensure(symbol.is_symbol() && symbol->type == scalar_type(node.operands[0].dtype()), "bad symbol ", symbol);
   return {};
 }
+
+Types given(const Node& node) {
+  ensure(node.attributes.expr("defines").is_symbol(), "'defines' must be a symbol");
+  return {};
+}
+
+Types draw(const Node& node) { return {{node.attributes.dtype(), node.attributes.exprs("shape")}}; }
 
 Types check(const Node& node) {
   ensure(node.attributes.expr("condition")->type == ExprType::boolean, "the condition must be a boolean");

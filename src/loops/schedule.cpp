@@ -37,7 +37,7 @@ class Scheduler {
   Scheduler(const Graph& graph, Constants constants)
       : graph_(graph), folding_(constants == Constants::fold), stored_(choose_stored(graph)) {}
 
-  Schedule run() {
+  Schedule run(int64_t kept) {
     for (const auto& node : graph_.nodes()) {
       if (is_constant(*node)) continue;
       if (node->op == Op::input) {
@@ -48,7 +48,9 @@ class Scheduler {
         store(node->result());
       }
     }
-    for (const Value output : graph_.outputs) add_output(output);
+    const int64_t returned = std::ssize(graph_.outputs) - kept;
+    for (const Value value : tail(graph_.outputs, returned)) keep(value);
+    for (const Value output : part(graph_.outputs, 0, returned)) add_output(output);
     return std::move(schedule_);
   }
 
@@ -72,11 +74,22 @@ class Scheduler {
     schedule_.tasks.push_back(std::move(task));
   }
 
+  void keep(Value value) {
+    Location location = store(value);
+    if (schedule_.storages[location.storage].kind != Storage::Kind::temporary) {
+      location = {add_storage(Storage::Kind::temporary, value)};
+      write(value, dense(location.storage, 0, value.shape()));
+    }
+    schedule_.kept.push_back(location);
+  }
+
   void add_output(Value output) {
     const Location location = store(output);
     int storage = location.storage;
     const Storage holder = schedule_.storages[storage];
+    // The caller may write to an output, so it shares nothing with a kept value.
     if (holder.kind != Storage::Kind::temporary ||
+        std::ranges::count(schedule_.kept, storage, &Location::storage) > 0 ||
         element_count(holder.value.shape()) != element_count(output.shape())) {
       storage = add_storage(Storage::Kind::output, output);
       write(output, dense(storage, 0, output.shape()));
@@ -226,6 +239,8 @@ class Scheduler {
 
 }  // namespace
 
-Schedule schedule(const Graph& graph, Constants constants) { return Scheduler(graph, constants).run(); }
+Schedule schedule(const Graph& graph, Constants constants, int64_t kept) {
+  return Scheduler(graph, constants).run(kept);
+}
 
 }  // namespace boxwright::loops

@@ -39,7 +39,8 @@ struct Task {
 struct Schedule {
   std::vector<Storage> storages;
   std::vector<Task> tasks;
-  std::vector<int> outputs;  // A storage of its own for each output of the graph.
+  std::vector<int> outputs;    // A storage of its own for each output of the graph that is not kept.
+  std::vector<Location> kept;  // Each in a temporary, which may hold several.
 };
 
 enum class Constants {
@@ -47,7 +48,7 @@ enum class Constants {
   compute,  // Only parameters and literals are. This is how those storages get filled.
 };
 
-/// The result points into `graph`.
-Schedule schedule(const Graph& graph, Constants constants);
+/// The last `kept` outputs of `graph` stay wherever they are computed. The result points into `graph`.
+Schedule schedule(const Graph& graph, Constants constants, int64_t kept = 0);
 
 }  // namespace boxwright::loops

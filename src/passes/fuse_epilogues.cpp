@@ -110,4 +110,11 @@ std::optional<Value> fuse(Rewriter& r, const Node& node, const Values& operands)
 
 Graph fuse_epilogues(const Graph& graph) { return Rewriter::run(graph, fuse); }
 
+Graph fuse_differentiable_epilogues(const Graph& graph) {
+  return Rewriter::run(graph, [](Rewriter& r, const Node& node, const Values& operands) {
+    const bool stops_at_limit = node.attributes.has("tie") && !node.attributes.flag("tie");
+    return node.op == Op::add || stops_at_limit ? fuse(r, node, operands) : std::nullopt;
+  });
+}
+
 }  // namespace boxwright::passes

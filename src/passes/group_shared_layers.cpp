@@ -19,8 +19,9 @@ class Segment {
     for (const Node* node : nodes) {
       // Every node outside a group is one of its own, named by its id.
       int group = node->id;
-      if (node->op == Op::conv) {
-        group = keys.try_emplace({node->operands[1], node->operands[2], node->attributes}, group).first->second;
+      if (node->op == Op::conv || node->op == Op::conv_transpose) {
+        group = keys.try_emplace({node->operands[1], node->operands[2], node->attributes.with("size", 0)}, group)
+                    .first->second;
       }
       entries_[node->id] = {node, group};
       ++groups_[group].waiting;

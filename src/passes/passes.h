@@ -8,6 +8,9 @@ namespace boxwright::passes {
 /// Drops what neither an output nor an effect needs.
 Graph remove_dead_code(const Graph& graph);
 
+/// Drops what only says where gradients go.
+Graph remove_gradient_marks(const Graph& graph);
+
 /// Keeps one of each set of identical nodes.
 Graph merge_common_nodes(const Graph& graph);
 
@@ -30,6 +33,9 @@ Graph fold_norms(const Graph& graph);
 
 /// Moves residuals, clamps and activations into the kernel that produces their input.
 Graph fuse_epilogues(const Graph& graph);
+
+/// The same, for those whose derivative follows from the kernel's result: residuals, and clamps such as ReLU.
+Graph fuse_differentiable_epilogues(const Graph& graph);
 
 /// Joins convolutions of one input that have only a few output channels each, so that the input is read once.
 Graph merge_narrow_layers(const Graph& graph);

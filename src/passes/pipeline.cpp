@@ -14,10 +14,12 @@ namespace {
 struct Pass {
   std::string_view name;
   Graph (*run)(const Graph&);
+  std::optional<Purpose> only_for;
 };
 
 constexpr auto kPipeline = std::to_array<Pass>({
-    // First: the other passes, and the kernels, know no half type.
+    {"remove_gradient_marks", remove_gradient_marks, Purpose::running},
+    // Early: the other passes, and the kernels, know no half type.
     {"widen_halves", widen_halves},
     {"simplify_views", simplify_views},
     // The passes from here on count uses, which are only right once duplicates are merged.
@@ -25,17 +27,19 @@ constexpr auto kPipeline = std::to_array<Pass>({
     // Before folding and fusion: they look for a layer directly under its user, with no permute between.
     {"sink_permutes", sink_permutes},
     {"simplify_views", simplify_views},
-    {"permute_linear_weights", permute_linear_weights},
+    // A trained weight would be permuted in every call, and is larger than the map.
+    {"permute_linear_weights", permute_linear_weights, Purpose::running},
     // Before epilogues: a scale cannot pass a residual or a clamp.
     {"fold_norms", fold_norms},
     // Before epilogues too: siblings may differ in theirs.
     {"merge_narrow_layers", merge_narrow_layers},
-    {"fuse_epilogues", fuse_epilogues},
+    {"fuse_epilogues", fuse_epilogues, Purpose::running},
+    {"fuse_differentiable_epilogues", fuse_differentiable_epilogues, Purpose::differentiating},
     // This leaves a sigmoid with only a gather to read it, for the next pass.
     {"compare_logits", compare_logits},
     {"hoist_gathers", hoist_gathers},
     // After epilogues: an activation between two convolutions would end the chain.
-    {"sparsify_convolutions", sparsify_convolutions},
+    {"sparsify_convolutions", sparsify_convolutions, Purpose::running},
     {"limit_nms", limit_nms},
     {"limit_sorts", limit_sorts},
     // A head that is shared by several levels has been folded once for each.
@@ -51,11 +55,12 @@ bool verification_wanted() {
   return setting && std::string_view(setting) == "1";
 }
 
-Graph optimise(const Graph& graph) {
+Graph optimise(const Graph& graph, Purpose purpose) {
   const bool verifying = verification_wanted();
   verify(graph);
   Graph current = remove_dead_code(graph);
   for (const Pass& pass : kPipeline) {
+    if (pass.only_for.value_or(purpose) != purpose) continue;
     try {
       current = pass.run(current);
       if (verifying) verify(current);

@@ -23,7 +23,7 @@ Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData&
       plan_(plan),
       constants_(constants),
       workspace_(workspace),
-      instruments_(instruments),
+      instruments_(std::move(instruments)),
       values_(program.exprs),
       placement_(plan),
       addresses_(program.buffers.size()) {
@@ -32,15 +32,56 @@ Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData&
 
 std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs) {
   bind_inputs(inputs);
+  run_steps();
+  arena_->close();
+  return std::move(outputs_);
+}
+
+std::vector<Tensor> Frame::run_forward(const std::vector<Tensor>& inputs, Tape& tape) {
+  bind_inputs(inputs);
+  run_steps();
+  for (const Kept& kept : program_.kept) {
+    Tensor& tensor = tape.kept.emplace_back();
+    tensor.data = data(kept.buffer) + integer(kept.byte_offset);
+    tensor.dtype = kept.dtype;
+    tensor.shape = shape_of(kept.shape);
+    tensor.strides = dense_strides(tensor.shape);
+    if (overflow_.contains(kept.buffer)) tensor.owner = overflow_.at(kept.buffer);
+  }
+  tape.symbols = std::move(symbols_);
+  std::swap(tape.arena, *arena_);
+  return std::move(outputs_);
+}
+
+std::vector<Tensor> Frame::run_backward(const std::vector<Tensor>& inputs, Tape& tape, bool retain) {
+  arena_ = &tape.arena;
+  for (const Slot symbol : program_.given) bind(symbol, tape.symbols.at(program_.exprs.expr(symbol)->number.i));
+  const int64_t kept = std::ssize(tape.kept);
+  tape.is_used_up = !retain && kept > 0;
+  bind_inputs(joined(retain ? tape.kept : std::exchange(tape.kept, {}), inputs));
+  for (int index = 0; index < std::ssize(program_.buffers); ++index) {
+    const Buffer& buffer = program_.buffers[index];
+    if (buffer.kind != Buffer::Kind::input || buffer.index >= kept) continue;
+    Tensor& input = inputs_[buffer.index];
+    if (input.owner) {
+      overflow_[index] = std::exchange(input.owner, nullptr);
+    } else {
+      placement_.hold(data(index) - arena_->block().data(), input.element_count() * byte_size(input.dtype),
+                      retain ? static_cast<int>(program_.steps.size()) : plan_.lifetimes[index].last);
+    }
+  }
+  run_steps();
+  return std::move(outputs_);
+}
+
+void Frame::run_steps() {
   begin_stage();
   for (Tensor& input : inputs_) input = densified(input);
-
   for (int index = 0; index < std::ssize(program_.steps); ++index) {
     run_step(program_.steps[index]);
     std::erase_if(overflow_, [&](const auto& entry) { return plan_.lifetimes[entry.first].last <= index; });
   }
-  workspace_.close_arena(placement_.extent());
-  return std::move(outputs_);
+  arena_->note_need(placement_.extent());
 }
 
 void Frame::run_step(const Step& step) {
@@ -57,32 +98,36 @@ void Frame::run_step(const Step& step) {
   }
 }
 
-void Frame::bind_inputs(const std::vector<Tensor>& inputs) {
+void Frame::bind(Slot symbol, Number value) {
+  values_.bind(symbol, value);
+  symbols_[program_.exprs.expr(symbol)->number.i] = value;
+}
+
+void Frame::bind_inputs(std::vector<Tensor> inputs) {
   const int64_t expected = std::ranges::count(program_.buffers, Buffer::Kind::input, &Buffer::kind);
   if (std::ssize(inputs) != expected) bad_input("expected ", expected, " inputs, got ", inputs.size());
-  inputs_ = inputs;
+  inputs_ = std::move(inputs);
   for (const Buffer& buffer : program_.buffers) {
     if (buffer.kind != Buffer::Kind::input) continue;
-    const Tensor& input = inputs.at(buffer.index);
+    const Tensor& input = inputs_.at(buffer.index);
     if (input.dtype != buffer.dtype || input.shape.size() != buffer.shape.size()) {
       bad_input("input ", buffer.index, ": expected ", buffer.dtype, " with ", buffer.shape.size(), " dimensions, got ",
                 input.dtype, input.shape);
     }
     for (size_t axis = 0; axis < input.shape.size(); ++axis) {
       const Slot size = buffer.shape[axis];
-      if (program_.exprs.expr(size).is_symbol() && !values_.is_known(size))
-        values_.bind(size, {.i = input.shape[axis]});
+      if (program_.exprs.expr(size).is_symbol() && !values_.is_known(size)) bind(size, {.i = input.shape[axis]});
     }
-    if (shape_of(buffer) != input.shape) {
-      bad_input("input ", buffer.index, ": expected shape ", shape_of(buffer), ", got ", input.shape);
+    if (shape_of(buffer.shape) != input.shape) {
+      bad_input("input ", buffer.index, ": expected shape ", shape_of(buffer.shape), ", got ", input.shape);
     }
   }
 }
 
-Ints Frame::shape_of(const Buffer& buffer) {
+Ints Frame::shape_of(const std::vector<Slot>& sizes) {
   Ints shape;
   // A size can only be negative in a call that a check of a later stage will stop.
-  for (const Slot size : buffer.shape) shape.push_back(std::max<int64_t>(integer(size), 0));
+  for (const Slot size : sizes) shape.push_back(std::max<int64_t>(integer(size), 0));
   return shape;
 }
 
@@ -108,25 +153,33 @@ void Frame::begin_stage() {
   std::vector<std::pair<int, int64_t>> requests;
   for (const int index : stage.temporaries) {
     const Buffer& buffer = program_.buffers[index];
-    requests.emplace_back(index,
-                          checked_mul(Tensor{.shape = shape_of(buffer)}.element_count(), byte_size(buffer.dtype)));
+    requests.emplace_back(
+        index, checked_mul(Tensor{.shape = shape_of(buffer.shape)}.element_count(), byte_size(buffer.dtype)));
   }
   placement_.place(std::move(requests));
-  if (!arena_) arena_ = &workspace_.open_arena(placement_.extent());
+  if (!arena_) {
+    arena_ = &workspace_.arena;
+    arena_->open(placement_.extent());
+  }
 
   for (const int index : stage.outputs) {
     const Buffer& buffer = program_.buffers[index];
     if (buffer.index >= std::ssize(outputs_)) outputs_.resize(buffer.index + 1);
     outputs_[buffer.index] =
-        Tensor::allocate(buffer.dtype, shape_of(buffer), buffer.zeroed ? Block::Use::sparse : Block::Use::dense);
+        Tensor::allocate(buffer.dtype, shape_of(buffer.shape), buffer.zeroed ? Block::Use::sparse : Block::Use::dense);
     addresses_[index] = static_cast<std::byte*>(outputs_[buffer.index].data);
   }
 }
 
 void Frame::define(Slot symbol, Number value) {
-  values_.bind(symbol, value);
+  bind(symbol, value);
   ++stage_;
   begin_stage();
+}
+
+void Frame::draw(const std::string& distribution, const Shape& arguments, const Tensor& result) const {
+  ensure(instruments_.draw != nullptr, "the program draws random numbers, but the call has no generator");
+  instruments_.draw(distribution, arguments, result);
 }
 
 std::byte* Frame::data(int index) {
@@ -139,10 +192,12 @@ std::byte* Frame::data(int index) {
   }
 
   ensure(placement_.offset(index) >= 0, "a buffer is used before its size is known");
-  if (placement_.offset(index) + placement_.bytes(index) > arena_->size()) {
-    return address = (overflow_[index] = Block(placement_.bytes(index))).data();
+  if (placement_.offset(index) + placement_.bytes(index) > arena_->block().size()) {
+    const auto block = std::make_shared<Block>(placement_.bytes(index));
+    overflow_[index] = block;
+    return address = block->data();
   }
-  address = arena_->data() + placement_.offset(index);
+  address = arena_->block().data() + placement_.offset(index);
   if (buffer.zeroed) std::memset(address, 0, placement_.bytes(index));
   return address;
 }

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <vector>
 
 #include "runtime/memory_plan.h"
 #include "runtime/program.h"
+#include "runtime/tape.h"
 #include "runtime/tuning.h"
 #include "runtime/workspace.h"
 
@@ -20,10 +23,14 @@ struct StepRecord {
   double executed_flops = 0;  // Fewer, with a fast algorithm.
 };
 
+/// Fills `result` from the host's generator. `arguments` are constants.
+using Draw = std::function<void(const std::string& distribution, const Shape& arguments, const Tensor& result)>;
+
 /// What a call may do besides computing. Each is optional.
 struct Instruments {
   Tuning* tuning = nullptr;
   std::vector<StepRecord>* profile = nullptr;
+  Draw draw;
 };
 
 /// One call of a program: the values of its sizes and the addresses of its buffers, as its steps see them.
@@ -34,6 +41,10 @@ class Frame {
 
   /// Runs every step, and returns the output buffers. A frame runs once.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// As `run`, and leaves the program's kept values on `tape`.
+  std::vector<Tensor> run_forward(const std::vector<Tensor>& inputs, Tape& tape);
+  /// As `run`, with the tape's values ahead of `inputs`. Unless it is to `retain` them, the tape is used up.
+  std::vector<Tensor> run_backward(const std::vector<Tensor>& inputs, Tape& tape, bool retain);
 
   Number number(Slot slot) { return values_.number(slot); }
   int64_t integer(Slot slot) { return values_.integer(slot); }
@@ -44,6 +55,7 @@ class Frame {
   std::byte* data(int buffer);
   Workers& workers() { return workspace_.workers(); }
 
+  void draw(const std::string& distribution, const Shape& arguments, const Tensor& result) const;
   /// Null unless algorithms are chosen by timing.
   Tuning* tuning() const { return instruments_.tuning; }
   /// The running step's record, for it to add to, or null unless the call is profiled.
@@ -51,10 +63,12 @@ class Frame {
 
  private:
   void run_step(const Step& step);
-  void bind_inputs(const std::vector<Tensor>& inputs);
+  void run_steps();
+  void bind(Slot symbol, Number value);
+  void bind_inputs(std::vector<Tensor> inputs);
   void begin_stage();
   void check(int index);
-  Ints shape_of(const Buffer& buffer);
+  Ints shape_of(const std::vector<Slot>& sizes);
 
   const Program& program_;
   const MemoryPlan& plan_;
@@ -65,11 +79,13 @@ class Frame {
   ExprValues values_;
   Placement placement_;
   int stage_ = 0;
-  const Block* arena_ = nullptr;
+  Arena* arena_ = nullptr;
+  std::map<int64_t, Number> symbols_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
   std::vector<std::byte*> addresses_;
-  std::map<int, Block> overflow_;  // Late buffers that the arena has no room for. The next call's arena will.
+  // By buffer: late ones that the arena has no room for, as the next call's will, and kept ones that were late.
+  std::map<int, std::shared_ptr<const void>> overflow_;
 };
 
 }  // namespace boxwright

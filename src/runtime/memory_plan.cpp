@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/checked.h"
+#include "runtime/memory.h"
 
 namespace boxwright {
 
@@ -20,6 +21,7 @@ MemoryPlan::MemoryPlan(const Program& program)
       stages.emplace_back();
     }
   }
+  for (const Kept& kept : program.kept) lifetimes[kept.buffer].last = static_cast<int>(program.steps.size());
   const auto stage_of = [&](const std::vector<Slot>& slots) {
     int stage = 0;
     for (const Slot slot : slots) {
@@ -51,6 +53,10 @@ MemoryPlan::MemoryPlan(const Program& program)
   }
 }
 
+void Placement::hold(int64_t offset, int64_t bytes, int last) {
+  if (bytes > 0) held_.push_back({offset, round_up(offset + bytes, kCacheLine), last});
+}
+
 void Placement::place(std::vector<std::pair<int, int64_t>> requests) {
   std::ranges::stable_sort(requests, std::greater(), &std::pair<int, int64_t>::second);
   std::vector<std::pair<int64_t, int64_t>> taken;
@@ -58,6 +64,9 @@ void Placement::place(std::vector<std::pair<int, int64_t>> requests) {
     taken.clear();
     for (const int other : plan_.conflicts[buffer]) {
       if (bytes_[other] > 0) taken.emplace_back(offsets_[other], offsets_[other] + bytes_[other]);
+    }
+    for (const Held& held : held_) {
+      if (plan_.lifetimes[buffer].first <= held.last) taken.emplace_back(held.begin, held.end);
     }
     std::ranges::sort(taken);
 

@@ -37,6 +37,8 @@ class Placement {
   explicit Placement(const MemoryPlan& plan)
       : plan_(plan), offsets_(plan.lifetimes.size(), -1), bytes_(plan.lifetimes.size(), 0) {}
 
+  /// Keeps a stretch of the arena as it is, up to and including step `last`.
+  void hold(int64_t offset, int64_t bytes, int last);
   /// Places each (buffer, bytes), largest first, at the lowest offset where it meets nothing that it lives beside.
   void place(std::vector<std::pair<int, int64_t>> requests);
 
@@ -45,7 +47,14 @@ class Placement {
   int64_t extent() const { return extent_; }
 
  private:
+  struct Held {
+    int64_t begin;
+    int64_t end;
+    int last;
+  };
+
   const MemoryPlan& plan_;
+  std::vector<Held> held_;
   std::vector<int64_t> offsets_;
   std::vector<int64_t> bytes_;
   int64_t extent_ = 0;

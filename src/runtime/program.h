@@ -58,6 +58,14 @@ struct Recipe {
   std::string layout;  // Tells one `pack` from another.
 };
 
+/// A value that stays in its buffer after the call, for backward.
+struct Kept {
+  int buffer = 0;
+  Slot byte_offset = 0;
+  DType dtype = DType::f32;
+  std::vector<Slot> shape;
+};
+
 struct Program {
   Program() = default;
   Program(Program&&) = default;
@@ -68,6 +76,8 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Check> checks;
   std::vector<Recipe> recipes;
+  std::vector<Kept> kept;
+  std::vector<Slot> given;  // Symbols whose values come from a tape.
 };
 
 /// The contents of a program's constant buffers, in the order of its recipes.
@@ -79,7 +89,8 @@ class Backend {
   virtual ~Backend() = default;
 
   /// If `fold_constants`, what depends only on parameters becomes a recipe; otherwise only parameters and literals do.
-  virtual Program lower(const Graph& graph, bool fold_constants) const = 0;
+  /// The last `kept` outputs of the graph are not returned, but left on a tape.
+  virtual Program lower(const Graph& graph, bool fold_constants, int64_t kept = 0) const = 0;
 
   /// The device and the kernels in use. Timings made under one description say nothing under another.
   virtual std::string description() const = 0;

@@ -34,23 +34,20 @@ Workspace::~Workspace() {
 
 bool Workspace::is_inherited() const { return process_ != getpid(); }
 
-const Block& Workspace::open_arena(int64_t bytes) {
-  const int64_t wanted = std::max(bytes, std::exchange(shortfall_, 0));
-  if (!arena_.data() || wanted > arena_.size()) {
-    try {
-      // Pages that are never touched cost nothing, and the next image may be a little larger.
-      arena_.reserve(wanted + std::min<int64_t>(wanted / 4, int64_t{1} << 30));
-    } catch (const Error&) {
-      arena_.reserve(bytes);
-    }
+void Arena::open(int64_t bytes) {
+  const int64_t wanted = std::max(bytes, std::exchange(need_, 0));
+  if (block_.data() && wanted <= block_.size()) return;
+  try {
+    // Pages that are never touched cost nothing, and the next image may be a little larger.
+    block_.reserve(wanted + std::min<int64_t>(wanted / 4, int64_t{1} << 30));
+  } catch (const Error&) {
+    block_.reserve(bytes);
   }
-  return arena_;
 }
 
-void Workspace::close_arena(int64_t needed) {
-  if (needed > arena_.size()) shortfall_ = needed;
-  oversized_calls_ = needed < arena_.size() / 4 ? oversized_calls_ + 1 : 0;
-  if (oversized_calls_ > kOversizedCallsKept) arena_ = Block();
+void Arena::close() {
+  oversized_calls_ = need_ < block_.size() / 4 ? oversized_calls_ + 1 : 0;
+  if (oversized_calls_ > kOversizedCallsKept) block_ = Block();
 }
 
 std::shared_ptr<WorkspacePool> WorkspacePool::shared() {
@@ -81,6 +78,14 @@ std::shared_ptr<Workspace> WorkspacePool::borrow(int threads) {
             const std::lock_guard lock(pool_mutex());
             idle_.emplace_back(returned);
           }};
+}
+
+void WorkspacePool::offer(Arena arena) {
+  arena.close();
+  const std::lock_guard lock(pool_mutex());
+  const auto size_of = [](const auto& idle) { return idle->arena.block().size(); };
+  const auto smallest = std::ranges::min_element(idle_, {}, size_of);
+  if (smallest != idle_.end() && size_of(*smallest) < arena.block().size()) std::swap((*smallest)->arena, arena);
 }
 
 }  // namespace boxwright

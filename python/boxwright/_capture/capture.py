@@ -8,8 +8,9 @@ import gc
 import random
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from boxwright import _native
@@ -27,6 +28,13 @@ from boxwright._structure import flatten
 
 # Runs a graph on the given parameters and the call's inputs, and gives the number in each output.
 Probe = Callable[[_native.Graph, list[Tensor]], Sequence[float]]
+
+
+class Manner(NamedTuple):
+    optimistic: bool  # Two sizes that depend on data may be presumed equal.
+    # Results share memory as eager's do, and the graph is only for inputs as contiguous as the call's.
+    keeps_aliases: bool
+    differentiable: bool  # The graph says where gradients go.
 
 
 class SideEffectError(UnsupportedError):
@@ -47,15 +55,13 @@ def capture(
     before: Snapshot,
     origins: Origins,
     probe: Probe,
-    optimistic: bool,
-    keeps_aliases: bool,
+    manner: Manner,
 ) -> Captured:
     """Captures `target` called with `call`'s arguments.
 
-    With `keeps_aliases`, results share memory as eager's do, and the graph is only for inputs as contiguous as these.
     The model is left as it was, but for what its adapters say that any call would do to it.
     """
-    attempt = functools.partial(_attempt, target, call, origins, probe, optimistic, keeps_aliases)
+    attempt = functools.partial(_attempt, target, call, origins, probe, manner)
 
     def in_state(state: Snapshot) -> Captured:
         with contextlib.suppress(python_numbers.NotSymbolicError):
@@ -72,8 +78,7 @@ def _attempt(
     call: Call,
     origins: Origins,
     probe: Probe,
-    optimistic: bool,
-    keeps_aliases: bool,
+    manner: Manner,
     before: Snapshot,
     symbolic_numbers: bool,
 ) -> Captured:
@@ -83,15 +88,16 @@ def _attempt(
         with paused():
             return probe(graph, parameters)
 
-    session = Session(Importer(run_so_far, optimistic, origins), origins, call.inputs, parameters)
-    generators = _random_state()
+    importer = Importer(run_so_far, manner.optimistic, manner.differentiable, origins)
+    session = Session(importer, origins, call.inputs, parameters)
+    generators, seed = _random_state(), torch.initial_seed()
     misses = [function.cache_info().misses for function in before.memoised]
     try:
         with (
             patches.applied([*adapter_patches(), *patches.language_patches(before.namespaces.values())]),
             python_numbers.kept_symbolic(before.functions if symbolic_numbers else ()),
         ):
-            captured = _trace(session, target, call, keeps_aliases)
+            captured = _trace(session, target, call, manner.keeps_aliases)
     finally:
         after = snapshot_of(target)
         changed = before.first_difference(after)
@@ -109,6 +115,8 @@ def _attempt(
         raise kind(f"the call changes Python state ('{changed}'), which compiled code cannot repeat")
     if generators != _random_state():
         raise UnsupportedError("the call draws from Python's or NumPy's random generator")
+    if seed != torch.initial_seed():
+        raise UnsupportedError(patches.RESEEDING)
     if session.alive:
         gc.collect()
     if session.alive:

@@ -119,6 +119,17 @@ def _linspace(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any
     return session.call("linspace", named | numbers | {"device": torch.device(named.get("device") or "cpu")})[0]
 
 
+def _batch_norm(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its schema has a plain float for the momentum, so PyTorch would ask for the value."""
+    if not isinstance(kwargs.get("momentum"), torch.SymFloat):
+        return function(*args, **kwargs)
+    if kwargs["training"]:
+        torch.nn.functional._verify_batch_size(args[0].shape)
+    return session.call("batch_norm", dict(zip(("input", "running_mean", "running_var"), args, strict=True), **kwargs))[
+        0
+    ]
+
+
 _Any: Any = Tensor
 _REFUSED = (
     *(_Any.numpy, _Any.__array__, _Any.__dlpack__, _Any.data_ptr, _Any.untyped_storage, _Any.storage),
@@ -136,6 +147,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_Any.__getitem__, _Any.__setitem__), _index),
     **dict.fromkeys((torch.narrow, _Any.narrow), _narrow),
     torch.linspace: _linspace,
+    torch.nn.functional.batch_norm: _batch_norm,
     _Any.contiguous: _contiguous,
     _Any.tolist: _to_list,
     _Any.requires_grad.__get__: _requires_grad,

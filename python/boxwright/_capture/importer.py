@@ -14,8 +14,15 @@ from boxwright._tensors import native_dtype
 
 
 class Importer(_native.Importer):
-    def __init__(self, probe: Callable[[_native.Graph], Sequence[float]], optimistic: bool, origins: Origins) -> None:
-        super().__init__(probe, optimistic, native_dtype(torch.get_default_dtype()))
+    def __init__(
+        self,
+        probe: Callable[[_native.Graph], Sequence[float]],
+        optimistic: bool,
+        differentiable: bool,
+        origins: Origins,
+    ) -> None:
+        super().__init__(probe, optimistic, native_dtype(torch.get_default_dtype()), differentiable)
+        self.differentiable = differentiable
         self._origins = origins
 
     def locate(self) -> None:

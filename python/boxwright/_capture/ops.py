@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from boxwright import _native
+from boxwright._capture import ties
 from boxwright._capture.reshaping import IN_PLACE_VIEWS, InPlaceViews
 from boxwright._capture.session import Session, Traced
 from boxwright._errors import UnsupportedError
@@ -106,7 +107,7 @@ class Ops(TorchDispatchMode):
             with paused():
                 return self.session.add_constant(args[0])
         if name == "detach_" and isinstance(args[0], Traced):
-            args[0].detached = True
+            self.session.detach_in_place(args[0])
             return args[0]
         if name in IN_PLACE_VIEWS:
             self._reshape_in_place(name, schema.named(args, kwargs))
@@ -119,7 +120,11 @@ class Ops(TorchDispatchMode):
         if not schema.has_rule:
             return self._decompose(op, args, kwargs)
 
-        results = self.session.call(name, schema.named(args, kwargs))
+        arguments = schema.named(args, kwargs)
+        if name in ties.OPS:
+            with paused():
+                arguments["first_takes_ties"] = ties.first_takes_ties(name)
+        results = self.session.call(name, arguments)
         self._in_place_views.notice(name, args, results)
         if schema.returns_list:
             return results

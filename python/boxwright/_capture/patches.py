@@ -16,12 +16,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from boxwright._capture.session import Session, Traced, current_session
 from boxwright._capture.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, presumed
 from boxwright._errors import UnsupportedError
 
 _ABSENT = object()
+RESEEDING = (
+    "the call sets the state of PyTorch's generator, which compiled code cannot repeat; seed it outside the model"
+)
 
 
 class Patch(NamedTuple):
@@ -128,8 +132,15 @@ def _isinstance(_session: Session, original: Callable[[Any, Any], bool], value: 
     return original(value, kinds) or (type(value) in PLAIN_KINDS and original(PLAIN_KINDS[type(value)](), kinds))
 
 
-def _print(session: Session, *_call: Any, **_options: Any) -> None:
-    raise session.fail(UnsupportedError("print() would run only while compiling, not on every call"))
+def _refusal(cause: str) -> Callable[..., None]:
+    def replacement(session: Session, *_call: Any, **_options: Any) -> None:
+        raise session.fail(UnsupportedError(cause))
+
+    return replacement
+
+
+def _float(session: Session, original: Callable[[Any], float], value: Any) -> Any:
+    return torch.sym_float(session.item(value)) if isinstance(value, Tensor) else original(value)
 
 
 def _grad_mode(session: Session, original: Callable[[], bool]) -> bool:
@@ -151,8 +162,13 @@ def language_patches(namespaces: Iterable[dict[str, Any]]) -> Iterator[Patch]:
         "max": _extreme(torch.sym_max),
         "len": _len,
         "isinstance": _isinstance,
-        "print": _print,
+        "print": _refusal("print() would run only while compiling, not on every call"),
     }
     yield Patch(torch.nn.functional, "min", shadows["min"])  # `affine_grid` checks the least of its sizes.
+    yield Patch(torch.nn.modules.batchnorm, "float", _float)  # Without a momentum, it divides by the count of batches.
+    for owner in (torch, torch.random):
+        yield from (Patch(owner, name, _refusal(RESEEDING)) for name in ("manual_seed", "seed", "set_rng_state"))
+    cause = "DistributedDataParallel is not compiled as a part of other code; compile the model that it wraps"
+    yield Patch(torch.nn.parallel.DistributedDataParallel, "forward", _refusal(cause))
     for namespace in namespaces:
         yield from (Patch(namespace, name, shadow) for name, shadow in shadows.items() if name not in namespace)

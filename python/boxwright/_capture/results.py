@@ -46,7 +46,8 @@ class Captured:
     outline: Outline
     # Those of the result, and then the new contents of each tensor in `written`.
     leaves: list[Leaf]
-    gradient_sources: list[int]  # For each leaf, a bit for each input and then each parameter.
+    gradient_sources: list[int]  # For each output of the graph, a bit for each input and then each parameter.
+    wanted: int  # The bits of those that want a gradient in this call.
     written: list[Leaf]  # The inputs and parameters that are changed in place.
     replays: list[Replay]
     input_forms: list[Form]
@@ -64,7 +65,7 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: b
     if keeps_aliases:
         outputs.share_memory_among([value for value in values if isinstance(value, Tensor)])
     leaves = list(map(outputs.leaf_for, values))
-    sources = [outputs.gradient_sources_of(value, leaf) for value, leaf in zip(values, leaves, strict=True)]
+    sources = [session.sources_of(tensor) if tensor.is_floating_point() else 0 for tensor in outputs.tensors]
 
     importer, written = session.importer, []
     for tensor in (*inputs, *session.parameters):
@@ -74,7 +75,7 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: b
         if importer.was_written(handle):
             written.append(outputs.leaf_for(tensor))
             leaves.append(outputs.add("output", tensor))
-            sources.append(outputs.gradient_sources_of(tensor, leaves[-1]))
+            sources.append(session.sources_of(tensor) if importer.storage_of(handle) in session.recorded_writes else 0)
 
     return Captured(
         graph=importer.finish([session.handle_of(tensor) for tensor in outputs.tensors]),
@@ -82,6 +83,7 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: b
         outline=outline,
         leaves=leaves,
         gradient_sources=sources,
+        wanted=session.wanted,
         written=written,
         replays=outputs.replays,
         input_forms=list(map(_form_of, inputs)),
@@ -126,11 +128,6 @@ class _Outputs:
                 numbers, steps = flatten([view.step for view in reversed(chain)])
                 self.replays.append(Replay(self.leaf_for(chain[-1].source), steps, list(map(self.leaf_for, numbers))))
                 self._places[id(tensor)] = Leaf("view", len(self.replays) - 1)
-
-    def gradient_sources_of(self, value: Any, leaf: Leaf) -> int:
-        """None for what PyTorch itself can trace back: a given tensor, or a view of one."""
-        base = self.replays[leaf.position].base if leaf.source == "view" else leaf
-        return self._session.sources_of(value) if base.source == "output" and value.is_floating_point() else 0
 
     def _new_leaf(self, value: Any) -> Leaf:
         if isinstance(value, Traced):

@@ -39,6 +39,7 @@ class Traced(Tensor):
     handle: _native.Handle
     detached: bool
     view_of: views.View | None = None
+    has_own_history = False  # It was detached, and then given a history that its storage does not have.
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -61,6 +62,8 @@ class Session:
         self.afterwards: list[Callable[[], None]] = []  # Changes that an eager call makes to the model too.
         self.cleanup = contextlib.ExitStack()  # Undoes what an adapter set up for the capture alone.
         self.alive: weakref.WeakValueDictionary[int, Traced] = weakref.WeakValueDictionary()
+        self.wanted = 0  # The sources whose gradients are recorded, as bits.
+        self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
         self._lifted: dict[int, _native.Handle] = {}
         # By storage, a bit for each input and then each parameter that a gradient could flow back to.
         self._sources: dict[int, int] = collections.defaultdict(int)
@@ -84,7 +87,7 @@ class Session:
             check_supported(tensor)
             contiguous = strides_known and tensor.is_contiguous()
             handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape, contiguous)
-            self._sources[self.importer.storage_of(handle)] = 1 << index
+            self._add_source(handle, tensor, index)
             traced.append(self.wrap(handle))
         return traced
 
@@ -102,12 +105,15 @@ class Session:
         if isinstance(tensor, Traced):
             if self.alive.get(id(tensor)) is not tensor:
                 raise UnsupportedError("the model uses a tensor that it kept from an earlier compilation")
+            if tensor.has_own_history:
+                cause = "a detached tensor is given a gradient by a write in place; clone() it before the write"
+                raise self.fail(UnsupportedError(cause))
             return tensor.handle
         if id(tensor) not in self._lifted:
             check_supported(tensor)
             dtype = native_dtype(tensor.dtype)
             handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, tensor.is_contiguous())
-            self._sources[self.importer.storage_of(handle)] = 1 << (len(self.inputs) + len(self.parameters))
+            self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
             self.parameters.append(tensor)
             self._lifted[id(tensor)] = handle
         return self._lifted[id(tensor)]
@@ -126,16 +132,25 @@ class Session:
         tensors: list[Tensor] = []
         try:
             self.importer.locate()
+            self.importer.set_recording(torch._C.is_grad_enabled() or _is_in_autograd_function())
             handles = self.importer.call(name, {key: self._convert(item, tensors) for key, item in arguments.items()})
         except Error as error:
             raise self.fail(error) from None
+        if _is_in_autograd_function() and self._any_wanted(tensors):
+            raise self.fail(UnsupportedError("the backward of an autograd.Function is not compiled"))
         results = [self._result(name, handle, tensors) for handle in handles]
         for position, result in enumerate(results):
             is_new = isinstance(result, Traced) and not any(result is tensor for tensor in tensors)
             if is_new and (step := views.step_for(name, arguments, result, position)):
                 source = tensors[position if name in _VIEWS_OF_ALL else 0]
-                cast("Traced", result).view_of = views.View(source, step, handles[position])
+                view = cast("Traced", result)
+                view.view_of = views.View(source, step._replace(detaches=view.detached), handles[position])
         return results
+
+    def detach_in_place(self, tensor: Traced) -> None:
+        if self.importer.differentiable:
+            tensor.handle = self.handle_of(self.call("detach", {"self": tensor})[0])
+        tensor.detached = True
 
     def item(self, tensor: Tensor) -> Any:
         try:
@@ -162,25 +177,40 @@ class Session:
             sources &= 1 << storage if storage < len(self.inputs) else 0
         return any(sources >> bit & 1 and leaf.requires_grad for bit, leaf in enumerate(self.inputs + self.parameters))
 
+    def _add_source(self, handle: _native.Handle, tensor: Tensor, number: int) -> None:
+        self._sources[self.importer.storage_of(handle)] = 1 << number
+        self.wanted |= (self.grad_enabled and tensor.requires_grad) << number
+
+    def _any_wanted(self, tensors: Iterable[Tensor]) -> bool:
+        return self.importer.differentiable and any(self.sources_of(tensor) & self.wanted for tensor in tensors)
+
     def _result(self, name: str, handle: _native.Handle, tensors: list[Tensor]) -> Tensor:
-        # The forward of an autograd.Function runs with both grad modes off, and any of its steps may carry a gradient.
-        in_function = not torch._C._is_fwd_grad_enabled() and not torch._C.is_inference_mode_enabled()
-        recording = in_function or (torch._C.is_grad_enabled() and TORCH_DTYPES[handle.dtype].is_floating_point)
+        is_float = TORCH_DTYPES[handle.dtype].is_floating_point
+        recording = is_float and (torch._C.is_grad_enabled() or _is_in_autograd_function())
         storage = self.importer.storage_of(handle)
         aliased = next((t for t in tensors if self.importer.storage_of(self.handle_of(t)) == storage), None)
-        writes = aliased is not None and (name.endswith("_") or aliased is not tensors[0]) and name not in _VIEWS_OF_ALL
-        if recording and (aliased is None or writes):
-            for tensor in _differentiable(name, tensors):
-                self._sources[storage] |= self.sources_of(tensor)
         if aliased is None:
+            if recording:
+                self._add_history(storage, _differentiable(name, tensors))
             return self.wrap(handle)
-        if name == "detach" and not in_function:
-            return self.wrap(handle, detached=True)
-        if handle.same_as(self.handle_of(aliased)):
-            if writes and isinstance(aliased, Traced) and aliased.detached and any(map(self.sources_of, tensors)):
-                aliased.detached = not recording
+
+        was_detached = isinstance(aliased, Traced) and aliased.detached
+        is_same = handle.same_as(self.handle_of(aliased))
+        if recording and (name.endswith("_") or aliased is not tensors[0]) and name not in _VIEWS_OF_ALL:
+            if not was_detached:
+                self._add_history(storage, _differentiable(name, tensors))
+                self.recorded_writes.add(storage)
+            elif self._any_wanted(tensors):
+                for other in self.alive.values():
+                    other.has_own_history |= other.detached and self.importer.storage_of(other.handle) == storage
+        if is_same and name != "detach":
             return aliased
-        return self.wrap(handle, detached=isinstance(aliased, Traced) and aliased.detached)
+        loses_history = name == "detach" or (self.importer.differentiable and is_float and not recording)
+        return self.wrap(handle, detached=was_detached or loses_history)
+
+    def _add_history(self, storage: int, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            self._sources[storage] |= self.sources_of(tensor)
 
     def _convert(self, value: Any, tensors: list[Tensor]) -> Any:
         if isinstance(value, Tensor):
@@ -204,6 +234,11 @@ class Session:
 
 
 _VIEWS_OF_ALL = ("meshgrid", "broadcast_tensors")
+
+
+def _is_in_autograd_function() -> bool:
+    """The forward of one runs with both grad modes off."""
+    return not torch._C._is_fwd_grad_enabled() and not torch._C.is_inference_mode_enabled()
 
 
 def _differentiable(name: str, tensors: list[Tensor]) -> Iterable[Tensor]:

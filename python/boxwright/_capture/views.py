@@ -29,11 +29,12 @@ class Step(NamedTuple):
     op: str
     arguments: dict[str, Any]  # The others.
     position: int | None  # Among several results.
+    detaches: bool = False  # It was taken with gradients off.
 
     def __call__(self, source: Tensor) -> Tensor:
         result = getattr(torch.ops.aten, self.op)(source, **self.arguments)
         view: Tensor = result if self.position is None else result[self.position]
-        return view
+        return view.detach() if self.detaches else view
 
 
 class View(NamedTuple):

@@ -157,10 +157,8 @@ class _Piece(Engine):
 
     def _run_without_program(self, failure: NoProgramError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         node, obstacle = self._traced.node, failure.obstacle
-        # Backward runs a compiled piece a second time, so training would only get slower.
-        trains = torch.is_grad_enabled() and "training" in obstacle._cause
         elsewhere = any(isinstance(arg, Tensor) and not arg.is_cpu for arg in args)
-        if self.settings.strict or node is None or trains or elsewhere or isinstance(obstacle, InputError):
+        if self.settings.strict or node is None or elsewhere or isinstance(obstacle, InputError):
             return super()._run_without_program(failure, args, kwargs)
         self.reports.add(obstacle, "That op runs in PyTorch, and the rest is compiled")
         raise _SplitError(node)

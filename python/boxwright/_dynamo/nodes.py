@@ -78,7 +78,7 @@ def _while_loop(test: GraphModule, body: GraphModule, carried: Sequence[Any], ot
 
 
 class _Opaque(torch.autograd.Function):
-    """Tells the capture that any step inside may carry a gradient. Backward runs the real node again."""
+    """Tells the capture that the steps inside have a backward of their own."""
 
     @staticmethod
     def forward(_context: Any, run: Callable[[], None]) -> None:

@@ -126,7 +126,13 @@ def _note_examples(context: ComptimeContext) -> None:
     """Makes up tensors like those in `trace`. To get the real ones, Dynamo would repeat the writes that led to them."""
     proxies: Any = context.get_local("tensors").as_proxy()
     fakes = [proxy.node.meta["example_value"] for proxy in proxies]
-    _examples.tensors = [torch.ones(list(map(_example_size, fake.shape)), dtype=fake.dtype) for fake in fakes]
+    _examples.tensors = [_example(list(map(_example_size, fake.shape)), fake.dtype) for fake in fakes]
+
+
+def _example(shape: list[int], dtype: torch.dtype) -> Tensor:
+    """Floats rise along the last axis, which makes valid boxes."""
+    ones = torch.ones(shape, dtype=dtype)
+    return ones * torch.linspace(0.5, 1, shape[-1], dtype=dtype) if shape and dtype.is_floating_point else ones
 
 
 def _example_size(size: Any) -> int:

@@ -70,7 +70,7 @@ void resolve_indices(void* out, const void* a, const void* b, const void*, int64
   for (int64_t i = 0; i < count; ++i) outside += static_cast<int64_t>(indices[i] < least) + (indices[i] >= size);
   for (int64_t i = 0; outside != 0 && i < count; ++i) {
     if (indices[i] < least || indices[i] >= size) {
-      bad_input("index: ", indices[i], " is out of range for a dimension of size ", size);
+      bad_index("index: ", indices[i], " is out of range for a dimension of size ", size);
     }
   }
   for (int64_t i = 0; i < count; ++i) static_cast<int64_t*>(out)[i] = indices[i] + (indices[i] < 0 ? size : 0);

@@ -15,8 +15,10 @@ Run lower_kernel(std::span<Site> sites) {
   static const std::map<Op, Run (*)(Site&)> kKernels{
       {Op::linear, lower_linear},
       {Op::matmul, lower_matmul},
+      {Op::conv_weight_gradient, lower_weight_gradient},
       {Op::attention, lower_attention},
       {Op::max_pool, lower_pool},
+      {Op::max_pool_gradient, lower_pool},
       {Op::avg_pool, lower_pool},
       {Op::adaptive_avg_pool, lower_pool},
       {Op::resize_nearest, lower_resize},
@@ -29,8 +31,10 @@ Run lower_kernel(std::span<Site> sites) {
       {Op::top_k, lower_top_k},
       {Op::nonzero, lower_nonzero},
       {Op::item, lower_item},
+      {Op::draw, lower_draw},
       {Op::nms, lower_nms},
       {Op::roi_align, lower_roi_align},
+      {Op::roi_align_gradient, lower_roi_align_gradient},
       {Op::roi_pool, lower_roi_pool},
       {Op::paste_masks, lower_paste_masks},
       {Op::paste_sampled, lower_paste_sampled},
@@ -82,15 +86,27 @@ void add_step(Lowering& lowering, std::span<const loops::Task> tasks) {
   lowering.program.steps.push_back(std::move(step));
 }
 
+void add_kept(Lowering& lowering) {
+  const loops::Schedule& schedule = lowering.schedule;
+  ExprTable& exprs = lowering.program.exprs;
+  for (size_t i = 0; i < schedule.kept.size(); ++i) {
+    const Value value = lowering.graph.outputs[schedule.outputs.size() + i];
+    lowering.program.kept.push_back({lowering.buffer_of(schedule.kept[i].storage),
+                                     exprs.add(schedule.kept[i].offset * byte_size(value.dtype())), value.dtype(),
+                                     exprs.add_all(value.shape())});
+  }
+}
+
 class CpuBackend : public Backend {
  public:
-  Program lower(const Graph& graph, bool fold_constants) const override {
+  Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
     for (const auto& node : graph.nodes()) {
       for (const Type& type : node->types) {
         if (type.device != Device::cpu) unsupported("the CPU back end cannot hold a ", type, " tensor");
       }
     }
-    const auto schedule = loops::schedule(graph, fold_constants ? loops::Constants::fold : loops::Constants::compute);
+    const auto schedule =
+        loops::schedule(graph, fold_constants ? loops::Constants::fold : loops::Constants::compute, kept);
     Lowering lowering{graph, schedule};
     // An input that no step reads still gives its sizes.
     for (int storage = 0; storage < std::ssize(schedule.storages); ++storage) {
@@ -99,13 +115,17 @@ class CpuBackend : public Backend {
 
     for (std::span rest(schedule.tasks); !rest.empty();) {
       const size_t count = !rest[0].loop && is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
-      if (has_trait(rest[0].node->op, kEffect)) {
-        add_check(lowering.program, *rest[0].node);
+      const Node& node = *rest[0].node;
+      if (node.op == Op::guard || node.op == Op::require) {
+        add_check(lowering.program, node);
+      } else if (node.op == Op::given) {
+        lowering.program.given.push_back(lowering.program.exprs.add(node.attributes.expr("defines")));
       } else {
         add_step(lowering, rest.first(count));
       }
       rest = rest.subspan(count);
     }
+    add_kept(lowering);
     return std::move(lowering.program);
   }
 

@@ -40,6 +40,13 @@ Run lower_pool(Site& site) {
       max_pool(x, out, sizes, window, dilation, frame.workers());
     });
   }
+  if (site.node.op == Op::max_pool_gradient) {
+    return [x = site.input(0), gradient = site.input(1), out = site.output(), window,
+            dilation = plane_of(attributes, "dilation")](Frame& frame) {
+      const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), gradient.plane(frame)};
+      max_pool_gradient(x.data(frame), gradient.data(frame), out.data(frame), sizes, window, dilation, frame.workers());
+    };
+  }
   const bool count_padding = attributes.flag("count_padding");
   const auto divisor = attributes.has("divisor") ? std::optional(attributes.integer("divisor")) : std::nullopt;
   return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {

@@ -98,6 +98,7 @@ Run lower_cumsum(Site& site);
 Run lower_top_k(Site& site);
 Run lower_nonzero(Site& site);
 Run lower_item(Site& site);
+Run lower_draw(Site& site);
 Run lower_nms(Site& site);
 Run lower_roi_align(Site& site);
 Run lower_roi_align_gradient(Site& site);

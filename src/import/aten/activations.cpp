@@ -83,34 +83,21 @@ Term shrink(Call& c) {
   return (x.abs() <= limit).choose(0, (0 < x).choose(x - limit, x + limit));
 }
 
-void refuse_training(Call& c, bool training) {
-  if (training) unsupported(c.name(), ": training mode is not compiled; call model.eval()");
-}
-
 Value rrelu(Call& c) {
-  refuse_training(c, c.flag("training"));
+  if (c.flag("training")) unsupported(c.name(), ": training mode is not compiled; call model.eval()");
   if (c.real("lower") > c.real("upper")) bad_input(c.name(), ": the lower bound is above the upper");
   return if_above(c, float_self(c), 0, c.self(), times(c, c.self(), (c.real("lower") + c.real("upper")) / 2));
-}
-
-Value dropout(Call& c) {
-  refuse_training(c, c.flag("train") && c.real("p") > 0);
-  return c.self();
-}
-
-Values native_dropout(Call& c) {
-  refuse_training(c, (!c.has("train") || c.flag("train")) && c.real("p") > 0);
-  return {c.self(), c.b.full(c.self().shape(), 1, DType::boolean)};
 }
 
 }  // namespace
 
 Value clamp(Call& call, Value x, double low, double high) {
-  return call.with_number(Op::minimum, call.with_number(Op::maximum, x, Expr::real(low)), Expr::real(high));
+  const Value raised = call.extreme(Op::maximum, {x, call.b.full_like(x, Expr::real(low))}, 0);
+  return call.extreme(Op::minimum, {raised, call.b.full_like(x, Expr::real(high))}, 0);
 }
 
 void add_activation_rules(Rules& rules) {
-  rules.add({"relu"}, [](Call& c) { return c.with_number(Op::maximum, c.self(), 0); });
+  rules.add({"relu"}, [](Call& c) { return c.extreme(Op::maximum, {c.self(), c.b.full_like(c.self(), 0)}, 0); });
   rules.add({"relu6"}, [](Call& c) { return clamp(c, c.self(), 0, 6); });
   rules.add({"hardtanh"}, [](Call& c) { return clamp(c, c.self(), c.real("min_val"), c.real("max_val")); });
   rules.add({"hardsigmoid"}, [](Call& c) { return c.with_number(Op::div, shifted_relu6(c, float_self(c)), 6); });
@@ -138,10 +125,8 @@ void add_activation_rules(Rules& rules) {
     const Term x(c.b, float_self(c));
     return x.at_most(0) - log_one_plus_exp(c, -x.abs());
   });
-  rules.add({"native_dropout"}, native_dropout);
   rules.add({"softplus"}, softplus);
   rules.add({"prelu"}, prelu);
-  rules.add({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}, dropout, Aliasing::convert);
 }
 
 }  // namespace boxwright::import

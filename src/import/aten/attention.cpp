@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "import/aten/products.h"
-#include "import/term.h"
 #include "ir/error.h"
+#include "ir/term.h"
 
 namespace boxwright::import {
 namespace {
@@ -51,17 +51,17 @@ Term row_maxima(Builder& b, Value scores) { return {b, reduce_keeping(b, Op::red
 
 Value weights_of(Call& c, const Heads& heads) {
   const Term scores = scores_of(c, heads);
-  Term weights(c.b, softmax(c, scores, 3));
-  if (heads.blind_zeros) {
-    weights = Term(c.b, c.b.expand(row_maxima(c.b, scores), scores.shape())).equals(-HUGE_VAL).choose(0, weights);
-  }
+  const Value weights = heads.blind_zeros ? c.apply("_safe_softmax", {{"self", {Value(scores)}}, {"dim", {3}}})[0]
+                                          : softmax(c, scores, 3);
   return c.carried_as(weights, heads.query.dtype());
 }
 
+Value weighted_values(Call& c, const Heads& heads, Value weights) {
+  return matrix_product(c, weights, with_heads(c.b, heads.value, heads.query.shape()[1]));
+}
+
 Value attend(Call& c, const Heads& heads) {
-  if (!computes_in_float32(heads.query.dtype())) {
-    return matrix_product(c, weights_of(c, heads), with_heads(c.b, heads.value, heads.query.shape()[1]));
-  }
+  if (!computes_in_float32(heads.query.dtype())) return weighted_values(c, heads, weights_of(c, heads));
   Values operands;
   for (const Value x : {heads.query, heads.key, heads.value}) operands.push_back(c.b.permute(x, kSwapHeadsAndTokens));
   if (heads.bias) operands.push_back(*heads.bias);
@@ -120,7 +120,6 @@ Values attention_operands(Call& c, bool grouped) {
 
 /// The arguments of scaled_dot_product_attention, and the shape of its result.
 std::pair<Heads, Shape> dot_product_heads(Call& c, bool grouped) {
-  if (c.real("dropout_p") > 0) unsupported(c.name(), ": dropout is not compiled; call model.eval()");
   const Values all = attention_operands(c, grouped);
   const DType dtype = all[0].dtype();
   const Shape rows = part(all[0].shape(), 0, all[0].rank() - 1);
@@ -143,18 +142,21 @@ std::pair<Heads, Shape> dot_product_heads(Call& c, bool grouped) {
 
 Value dot_product_attention(Call& c) {
   const auto [heads, shape] = dot_product_heads(c, c.flag("enable_gqa"));
-  return c.b.reshape(attend(c, heads), shape);
+  if (c.real("dropout_p") <= 0) return c.b.reshape(attend(c, heads), shape);
+  const Value kept = c.apply("dropout", {{"input", {weights_of(c, heads)}}, {"p", c["dropout_p"]}, {"train", {1}}})[0];
+  return c.b.reshape(weighted_values(c, heads, kept), shape);
 }
 
 /// Also gives the logarithm of each softmax's divisor, which only a backward pass reads.
 Values flash_attention(Call& c) {
   for (size_t i = 0; i < 3; ++i) c.require_rank(c.at(i).tensor(), 4, 4, "the query, key and value");
+  if (c.real("dropout_p") > 0) bad_input(c.name(), ": takes no dropout");
   const Heads heads = dot_product_heads(c, true).first;
   const Term scores = scores_of(c, heads);
   const Term top = row_maxima(c.b, scores);
   const Term powers = (scores - c.b.expand(top, scores.shape())).apply(Op::exp);
   const Term logarithm = Term(c.b, reduce_keeping(c.b, Op::reduce_sum, powers, {3})).apply(Op::log) + top;
-  return {attend(c, heads), c.b.select(top.equals(-HUGE_VAL).choose(0, logarithm), 3, 0)};
+  return {attend(c, heads), c.detached(c.b.select(top.equals(-HUGE_VAL).choose(0, logarithm), 3, 0))};
 }
 
 /// The fused layers' projection of [batch, tokens, width] inputs. Their mask hides what is not zero.

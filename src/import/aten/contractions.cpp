@@ -1,7 +1,9 @@
 // Sums of products and of differences, in terms of the rules for matmul and norms.
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -145,7 +147,7 @@ Value einsum(Call& c) {
 Term scaled_sum(Call& c, Value product) {
   const DType dtype = c.common_dtype({c.at(0), {product}});
   const Term scaled = Term(c.b, product).to(dtype) * c["alpha"].number();
-  if (c.real("beta") == 0) return scaled;
+  if (c.real("beta") == 0) return with_zero_gradient(c, scaled, c.self());
   return Term(c.b, c.broadcast_to(c.b.cast(c.self(), dtype), product.shape())) * c["beta"].number() + scaled;
 }
 
@@ -180,13 +182,23 @@ Value distance(Call& c, Value a, Value b, const Argument& axes) {
   return c.apply("linalg_vector_norm", {{"self", {difference}}, {"ord", c["p"]}, {"dim", axes}})[0];
 }
 
+/// Along the last axis. Unlike a norm's, its gradient goes in full to each of several greatest differences.
+Value distance_of_points(Call& c, Value a, Value b) {
+  const Value length = distance(c, a, b, {-1});
+  if (c.real("p") == 0) return with_zero_gradient(c, with_zero_gradient(c, length, a), b);
+  if (!c.differentiable() || !std::isinf(c.real("p"))) return length;
+  const Term gaps = Term(c.b, c.apply("sub", {{"self", {a}}, {"other", {b}}})[0]).abs();
+  const Term greatest = gaps.equals(c.b.expand(c.b.unsqueeze(length, length.rank()), gaps.shape()));
+  return c.detached(length, c.b.add(Op::reduce_sum, {greatest.choose(gaps, 0)}, {{"axes", Ints{length.rank()}}}));
+}
+
 Value cdist(Call& c) {
   const Value a = c.self();
   Value b = c.at(1).tensor();
   for (const Value points : {a, b}) c.require_rank(points, 2, 63, "each set of points");
   if (c.real("p") < 0) bad_input(c.name(), ": p cannot be negative");
   b = c.with_size(b, b.rank() - 1, a.shape().back(), "coordinates");
-  return distance(c, c.b.unsqueeze(a, a.rank() - 1), c.b.unsqueeze(b, b.rank() - 2), {-1});
+  return distance_of_points(c, c.b.unsqueeze(a, a.rank() - 1), c.b.unsqueeze(b, b.rank() - 2));
 }
 
 Value pdist(Call& c) {
@@ -195,7 +207,7 @@ Value pdist(Call& c) {
   const Expr& count = c.self().shape()[0];
   const Term pairs(c.b, c.true_positions(index_along(c.b, 0, {count, count}) < index_along(c.b, 1, {count, count})));
   const auto points = [&](Value index) { return take_along(c.b, c.self(), 0, index, false); };
-  return distance(c, points(pairs.floor_div(count)), points(pairs % count), {-1});
+  return distance_of_points(c, points(pairs.floor_div(count)), points(pairs % count));
 }
 
 Value trace(Call& c) {

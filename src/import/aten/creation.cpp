@@ -1,4 +1,5 @@
 // New tensors, copies and casts.
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -40,7 +41,7 @@ Term linspace(Call& c) {
   const Expr steps = c.checked_shape(c["steps"])[0];
   const auto end_at = [&](const Argument& end) {
     if (end.is_tensor()) c.require_rank(end.tensor(), 0, 0, "each end");
-    return Term(c.b, c.b.expand(c.stored(end, dtype), {steps})).to(precision);
+    return Term(c.b, c.b.expand(c.detached(c.stored(end, dtype)), {steps})).to(precision);
   };
   const Term start = end_at(c["start"]);
   const Term end = end_at(c["end"]);
@@ -80,6 +81,13 @@ Value triangle_indices(Call& c) {
   return c.b.cast(c.b.concat({places.floor_div(width), places % width}, 0), c.dtype_or(DType::i64));
 }
 
+/// What is replaced gets a gradient of zeros. A slice has that already, from being written back.
+Value replacing_self(Call& c, Value contents) {
+  Value old = c.self();
+  while (old.is(Op::reshape) || old.is(Op::permute)) old = old->operands[0];
+  return old.is(Op::slice) ? contents : with_zero_gradient(c, contents, c.self());
+}
+
 Value converted(Call& c) {
   return c.b.cast(c.self(), c.has("other") ? c["other"].tensor().dtype() : c.dtype_or(c.self().dtype()));
 }
@@ -91,8 +99,9 @@ void add_creation_rules(Rules& rules) {
             [](Call& c) { return filled(c, c.checked_shape(c["size"]), c.common_dtype({c["fill_value"]})); });
   rules.add({"new_empty", "new_zeros", "new_ones", "new_full"},
             [](Call& c) { return filled(c, c.checked_shape(c["size"]), c.self().dtype()); });
-  rules.add({"empty_like", "zeros_like", "ones_like", "full_like", "zero"},
+  rules.add({"empty_like", "zeros_like", "ones_like", "full_like"},
             [](Call& c) { return filled(c, c.self().shape(), c.self().dtype()); });
+  rules.add({"zero"}, [](Call& c) { return replacing_self(c, c.b.full_like(c.self(), 0)); });
   rules.add(
       {"empty_strided", "new_empty_strided"},
       [](Call& c) {
@@ -106,8 +115,9 @@ void add_creation_rules(Rules& rules) {
   rules.add({"tril", "triu"}, triangle);
   rules.add({"tril_indices", "triu_indices"}, triangle_indices);
 
-  rules.add({"fill", "copy"},
-            [](Call& c) { return c.broadcast_to(c.stored(c.at(1), c.self().dtype()), c.self().shape()); });
+  rules.add({"fill", "copy"}, [](Call& c) {
+    return replacing_self(c, c.broadcast_to(c.stored(c.at(1), c.self().dtype()), c.self().shape()));
+  });
   rules.add({"clone", "_to_copy"}, converted);
   rules.add({"to", "type_as"}, converted, Aliasing::convert);
 }

@@ -1,8 +1,8 @@
 // torchvision's ops, and those that the adapters put in place of its loops over data.
 #include "import/aten/detection.h"
 
-#include "import/term.h"
 #include "ir/error.h"
+#include "ir/term.h"
 
 namespace boxwright::import {
 namespace {

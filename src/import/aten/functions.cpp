@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -34,6 +35,10 @@ Term cosh(const Term& x) {
 // Past this, 1 + x * x is x * x in every precision.
 constexpr double kHuge = 0x1p28;
 
+Term sinh(const Term& x) { return x.apply(Op::tanh) * cosh(x); }
+
+Term sinc(const Term& x) { return x.equals(0).choose(1, (x * pi).apply(Op::sin) / (x * pi)); }
+
 Term asinh(const Term& x) {
   const Term a = x.abs();
   const Term usual = (a + a * a / (1 + (1 + a * a).sqrt())).apply(Op::log1p);
@@ -45,25 +50,30 @@ Term acosh(const Term& x) {
   return (x < kHuge).choose(usual, x.apply(Op::log) + ln2);
 }
 
-Term hypot(const Term& x, const Term& y) {
+Term hypot(Call& c, const Term& x, const Term& y) {
   const Term longer = x.abs().at_least(y.abs());
   const Term ratio = x.abs().at_most(y.abs()) / longer;
   const Term usual = longer.equals(0).choose(0, longer * (1 + ratio * ratio).sqrt());
-  return (x.abs().equals(HUGE_VAL) | y.abs().equals(HUGE_VAL)).choose(HUGE_VAL, usual);
+  const Term length = (x.abs().equals(HUGE_VAL) | y.abs().equals(HUGE_VAL)).choose(HUGE_VAL, usual);
+  return with_slopes(c, length, {{x, x / length}, {y, y / length}});
 }
 
-Term logaddexp(const Term& x, const Term& y) {
+Term logaddexp(Call& c, const Term& x, const Term& y) {
   const Term gap = x.equals(y).choose(0, (x - y).abs());  // Equal infinities have no difference.
-  return x.at_least(y) + (-gap).apply(Op::exp).apply(Op::log1p);
+  return with_slopes(c, x.at_least(y) + (-gap).apply(Op::exp).apply(Op::log1p),
+                     {{x, (x - y).apply(Op::sigmoid)}, {y, (y - x).apply(Op::sigmoid)}});
 }
 
 Term logit(Call& c) {
-  Term x = floating_self(c);
-  if (c.has("eps") && c.real("eps") >= 0) {
-    const Term low = x.like(c.real("eps"));
-    x = (x < low).choose(low, x.at_most(1 - low));
+  const auto log_odds = [](const Term& p) { return (p / (1 - p)).apply(Op::log); };
+  const Term x = floating_self(c);
+  const Term slope = 1 / (x * (1 - x));
+  if (!c.has("eps") || c.real("eps") < 0) {
+    return with_slopes(c, log_odds(x), {{x, ((0 <= x) & (x <= 1)).choose(slope.abs(), NAN)}});
   }
-  return (x / (1 - x)).apply(Op::log);
+  const Term low = x.like(c.real("eps"));
+  return with_slopes(c, log_odds((x < low).choose(low, x.at_most(1 - low))),
+                     {{gated(c, x, (low <= x) & (x <= 1 - low)), slope}});
 }
 
 Term round(Call& c) {
@@ -90,44 +100,60 @@ Term shift(Call& c, bool left) {
   return fits.choose(left ? x * power : x.floor_div(power), left ? x.like(0) : -(x < 0).to(DType::i64)).to(dtype);
 }
 
-Term ignoring_nan(Call& c, Op op) {
+Value ignoring_nan(Call& c, Op op) {
   const Values v = c.operands({c.at(0), c.at(1)}, c.common_dtype({c.at(0), c.at(1)}));
   const Term x(c.b, v[0]);
   const Term y(c.b, v[1]);
-  return x.is_nan().choose(y, y.is_nan().choose(x, Term::combine(op, x, y)));
+  const Term extreme = Term::combine(op, x, y);
+  const Term first_wins = c.flag("first_takes_ties") ? y.is_nan() | x.equals(y) : y.is_nan();
+  return c.detached(x.is_nan().choose(y, y.is_nan().choose(x, extreme)),
+                    first_wins.choose(x, x.is_nan().choose(y, extreme)));
+}
+
+Term xlogy(Call& c, const Term& x, const Term& y) {
+  const Term logarithm = y.apply(Op::log);
+  return with_slopes(c, (x.equals(0) & ~y.is_nan()).choose(0, x * logarithm),
+                     {{gated(c, x, ~(x.equals(0) & (y <= 0))), logarithm}, {y, x / y}});
 }
 
 }  // namespace
 
 void add_function_rules(Rules& rules) {
-  const auto unary = [&](const char* name, Term (*formula)(const Term&)) {
-    rules.add({name}, [=](Call& c) { return formula(floating_self(c)); });
+  using Formula = Term (*)(const Term&);
+  // A slope is given where the formula's own is NaN somewhere, or cancels.
+  const auto unary = [&](const char* name, Formula formula, Formula slope = nullptr) {
+    rules.add({name}, [=](Call& c) {
+      const Term x = floating_self(c);
+      return slope ? with_slopes(c, formula(x), {{x, slope(x)}}) : formula(x);
+    });
   };
   unary("tan", [](const Term& x) { return x.apply(Op::sin) / x.apply(Op::cos); });
-  unary("asin", [](const Term& x) { return atan2(x, other_leg(x)); });
-  unary("acos", [](const Term& x) { return atan2(other_leg(x), x); });
+  unary(
+      "asin", [](const Term& x) { return atan2(x, other_leg(x)); }, [](const Term& x) { return 1 / other_leg(x); });
+  unary(
+      "acos", [](const Term& x) { return atan2(other_leg(x), x); }, [](const Term& x) { return -1 / other_leg(x); });
   unary("atan", [](const Term& x) { return atan2(x, 1); });
-  unary("sinh", [](const Term& x) { return x.apply(Op::tanh) * cosh(x); });
-  unary("cosh", cosh);
-  unary("asinh", asinh);
-  unary("acosh", acosh);
+  unary("sinh", sinh, cosh);
+  unary("cosh", cosh, sinh);
+  unary("asinh", asinh, [](const Term& x) { return 1 / (x * x + 1).sqrt(); });
+  unary("acosh", acosh, [](const Term& x) { return 1 / ((x - 1) * (x + 1)).sqrt(); });
   unary("atanh", [](const Term& x) { return (x.apply(Op::log1p) - (-x).apply(Op::log1p)) * 0.5; });
-  unary("sinc", [](const Term& x) { return x.equals(0).choose(1, (x * pi).apply(Op::sin) / (x * pi)); });
+  unary("sinc", sinc, [](const Term& x) { return x.equals(0).choose(0, ((x * pi).apply(Op::cos) - sinc(x)) / x); });
   unary("deg2rad", [](const Term& x) { return x * (pi / 180); });
   unary("rad2deg", [](const Term& x) { return x * (180 / pi); });
   unary("frac", [](const Term& x) { return x - x.apply(Op::trunc); });
 
-  const auto binary = [&](const char* name, Term (*formula)(const Term&, const Term&)) {
+  const auto binary = [&](const char* name, Term (*formula)(Call&, const Term&, const Term&)) {
     rules.add({name}, [=](Call& c) {
       const Values v = c.operands({c.at(0), c.at(1)}, c.floating(c.common_dtype({c.at(0), c.at(1)})));
-      return formula({c.b, v[0]}, {c.b, v[1]});
+      return formula(c, {c.b, v[0]}, {c.b, v[1]});
     });
   };
   binary("hypot", hypot);
   binary("logaddexp", logaddexp);
-  binary("copysign", [](const Term& x, const Term& y) { return with_sign_of(x.abs(), y); });
-  binary("xlogy",
-         [](const Term& x, const Term& y) { return (x.equals(0) & ~y.is_nan()).choose(0, x * y.apply(Op::log)); });
+  binary("copysign",
+         [](Call& c, const Term& x, const Term& y) { return with_zero_gradient(c, with_sign_of(x.abs(), y), y); });
+  binary("xlogy", xlogy);
 
   rules.add({"logit"}, logit);
   rules.add({"round"}, round);

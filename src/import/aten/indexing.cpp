@@ -1,6 +1,7 @@
 // Reading and writing through index tensors and masks. The primitives index leading axes, so rules permute around them.
 #include <algorithm>
 
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -119,8 +120,34 @@ Value write_lines(Call& c) {
     c.require_rank(values, 0, 0, "the value");
   }
   if (c.has("alpha") && c["alpha"].number() != 1) values = c.with_number(Op::mul, values, c["alpha"].number());
-  return c.b.reshape(scatter_selection(c, x, items, values, c.name() == "index_add", c.name() == "index_fill"),
-                     c.self().shape());
+  const bool fills = c.name() == "index_fill";
+  Value result = scatter_selection(c, x, items, values, c.name() == "index_add", fills);
+  if (fills && c.differentiable()) {
+    // A line that is named twice counts once in the value's gradient.
+    const Value unmarked = c.b.full({x.shape()[axis]}, 0, DType::boolean);
+    const Value marked = scatter_selection(c, unmarked, {items.back()}, c.b.scalar(1, DType::boolean), false, true);
+    result = c.detached(result, choose(c, c.b.along(marked, axis, x.shape()), {values}, {x}, x.dtype()));
+  }
+  return c.b.reshape(result, c.self().shape());
+}
+
+Value embedding(Call& c) {
+  c.require_rank(c.self(), 2, 2, "the weight");
+  const Term index(c.b, as_index(c, c["indices"].tensor()));
+  const Attributes attributes{{"from_end", false}};
+  Term rows(c.b, c.b.add(Op::gather, {c.self(), index}, attributes));
+  if (!c.differentiable()) return rows;
+  if (c.flag("sparse")) unsupported(c.name(), ": sparse gradients are not compiled");
+
+  const auto for_each_feature = [&](Value x) { return c.b.expand(c.b.unsqueeze(x, x.rank()), rows.shape()); };
+  if (c.flag("scale_grad_by_freq")) {
+    const Value unused = c.b.full({c.self().shape()[0]}, 0, DType::i64);
+    const Value counts = c.b.add(Op::scatter, {unused, index.like(1), index}, attributes.with("accumulate", true));
+    const Value uses = c.b.cast(c.b.add(Op::gather, {counts, index}, attributes), rows.dtype());
+    rows = rows.like(c.detached(rows, rows / for_each_feature(uses)));
+  }
+  return c["padding_idx"].number() == -1 ? rows
+                                         : gated(c, rows, for_each_feature(~index.equals(c["padding_idx"].number())));
 }
 
 Value bool_mask(Call& c) {
@@ -182,10 +209,7 @@ void add_indexing_rules(Rules& rules) {
     return c.self().rank() > 0 ? lines : c.b.reshape(c.with_size(lines, 0, 1, "indices"), {});
   });
   rules.add({"index_add", "index_copy", "index_fill"}, write_lines);
-  rules.add({"embedding"}, [](Call& c) {
-    c.require_rank(c.self(), 2, 2, "the weight");
-    return c.b.add(Op::gather, {c.self(), as_index(c, c["indices"].tensor())}, {{"from_end", false}});
-  });
+  rules.add({"embedding"}, embedding);
   rules.add({"take"}, [](Call& c) {
     return c.b.add(Op::gather, {flattened(c.b, c.self()), as_index(c, c["index"].tensor())}, {{"from_end", true}});
   });

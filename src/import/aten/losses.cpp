@@ -1,4 +1,5 @@
 // Losses, which a model may compute in eval mode too: as matching costs, or for validation.
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -36,14 +37,16 @@ Term smooth_l1(Call& c) {
   const double beta = c.real("beta");
   if (beta < 0) bad_input(c.name(), ": beta cannot be negative");
   const Term gap = error_of(c).abs();
-  return reduced(c, (gap < beta).choose(0.5 * gap * gap / beta, gap - 0.5 * beta));
+  const Term small = gated(c, gap, gap < beta);
+  return reduced(c, (gap < beta).choose(0.5 * small * small / beta, gap - 0.5 * beta));
 }
 
 Term huber(Call& c) {
   const double delta = c.real("delta");
   if (delta <= 0) bad_input(c.name(), ": delta must be positive");
   const Term gap = error_of(c).abs();
-  return reduced(c, (gap < delta).choose(0.5 * gap * gap, delta * (gap - 0.5 * delta)));
+  const Term small = gated(c, gap, gap < delta);
+  return reduced(c, (gap < delta).choose(0.5 * small * small, delta * (gap - 0.5 * delta)));
 }
 
 /// The tensor argument `name`, with the dtype and shape of `x`.
@@ -64,7 +67,10 @@ Term binary_cross_entropy(Call& c) {
   constexpr int kLeastLog = -100;
   const Term losses =
       (target - 1) * (-p).apply(Op::log1p).at_least(kLeastLog) - target * p.apply(Op::log).at_least(kLeastLog);
-  return reduced(c, weighted(c, losses));
+  constexpr double kLeastVariance = 1e-12;
+  const Term by_input = (p - target) / (p * (1 - p)).at_least(kLeastVariance);
+  const Term by_target = (-p).apply(Op::log1p) - p.apply(Op::log);
+  return reduced(c, weighted(c, with_slopes(c, losses, {{p, by_input}, {target, by_target}})));
 }
 
 Term binary_cross_entropy_with_logits(Call& c) {
@@ -73,8 +79,17 @@ Term binary_cross_entropy_with_logits(Call& c) {
   const Term x = Term(c.b, c.self()).to(promote(float_dtype(c, c.self().dtype()), dtype));
   const Term target = Term(c.b, c.with_shape(c["target"].tensor(), x.shape(), "the target")).to(x.dtype());
   Term log_sigmoid = x.at_most(0) - (-x.abs()).apply(Op::exp).apply(Op::log1p);
-  if (c.has("pos_weight")) log_sigmoid = log_sigmoid * ((laid_like(c, "pos_weight", x) - 1) * target + 1);
-  return reduced(c, weighted(c, (1 - target) * x - log_sigmoid)).to(dtype);
+  // The formula's own slope cancels for a confident negative, which most anchors are.
+  Term by_input = x.apply(Op::sigmoid) - target;
+  Term by_target = -x;
+  if (c.has("pos_weight")) {
+    const Term excess = laid_like(c, "pos_weight", x) - 1;
+    by_input = by_input - excess * target * (-x).apply(Op::sigmoid);
+    by_target = by_target - excess * log_sigmoid;
+    log_sigmoid = log_sigmoid * (excess * target + 1);
+  }
+  const Term losses = with_slopes(c, (1 - target) * x - log_sigmoid, {{x, by_input}, {target, by_target}});
+  return reduced(c, weighted(c, losses)).to(dtype);
 }
 
 Term negative_log_likelihood(Call& c) {

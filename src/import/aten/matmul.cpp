@@ -1,3 +1,4 @@
+#include "import/aten/gradients.h"
 #include "import/aten/products.h"
 #include "ir/error.h"
 
@@ -38,7 +39,7 @@ Value add_product(Call& c) {
     return c.real(by) == 1 ? x : c.with_number(Op::mul, x, c[by].number());
   };
   const Value y = scaled(matrix_product(c, c.at(1).tensor(), c.at(2).tensor()), "alpha");
-  return c.real("beta") == 0 ? y : plus(c, y, scaled(c.self(), "beta"));
+  return c.real("beta") == 0 ? Value(with_zero_gradient(c, y, c.self())) : plus(c, y, scaled(c.self(), "beta"));
 }
 
 }  // namespace

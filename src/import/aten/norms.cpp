@@ -84,25 +84,56 @@ Values in_groups(Call& c, Value x, const Expr& groups) {
   return {y, c.b.select(plain[1], 2, 0), c.b.select(plain[2], 2, 0)};
 }
 
-void refuse_updates(Call& c) {
-  if (c.has("running_mean") || c.has("running_var")) {
-    unsupported(c.name(), ": training mode is not compiled; call model.eval()");
-  }
+/// Moves the running statistic `name`, if there is one, towards that of this batch.
+void update_running(Call& c, const std::string& name, const Term& current) {
+  if (!c.has(name)) return;
+  const Expr& momentum = c["momentum"].number();
+  const Term running(c.b, vector_or(c, name, current.shape()[0], 0));
+  c.updates[name] = current * momentum + running * (1 - momentum);
+}
+
+struct Moments {
+  Term mean;
+  Term variance;
+  Term unbiased_variance;
+};
+
+/// Over `axes`, which keep a size of 1.
+Moments moments_of(Call& c, Value x, const Ints& axes) {
+  const Term mean(c.b, mean_keeping(c, x, axes));
+  // The variance is least at the mean, so no gradient reaches the mean through it.
+  const Term centred = Term(c.b, x) - c.b.expand(c.detached(mean), x.shape());
+  const Term variance(c.b, mean_keeping(c, centred * centred, axes));
+  const Expr count = element_count(permuted(x.shape(), axes));
+  return {mean, variance, variance * count / (count - 1)};
 }
 
 /// Without running statistics, a batch's own are used in eval mode too, as in weight standardisation.
 Values batch_norm(Call& c) {
   if (!c.flag("training")) return with_running_statistics(c);
-  refuse_updates(c);
-  const Value x = channel_input(c, "weight");
-  const Values plain = standardised(c, x, joined({0}, axis_range(2, x.rank())));
-  return {affine(c, plain[0], 1), flattened(c.b, plain[1]), flattened(c.b, plain[2])};
+  const Value x = channel_input(c, c.has("weight") ? "weight" : "running_mean");
+  const Moments moments = moments_of(c, x, joined({0}, axis_range(2, x.rank())));
+  // An empty batch leaves the statistics alone, and gives the parameters a gradient of zero.
+  const Term is_empty(c.b, c.b.full({x.shape()[1]}, equal(element_count(x.shape()), 0), DType::boolean));
+  const auto by_channel = [&](const Term& statistic, const char* name, int64_t otherwise) {
+    return is_empty.choose(vector_or(c, name, x.shape()[1], otherwise), statistic.like(flattened(c.b, statistic)));
+  };
+  const Term mean = by_channel(moments.mean, "running_mean", 0);
+  update_running(c, "running_mean", mean);
+  update_running(c, "running_var", by_channel(moments.unbiased_variance, "running_var", 1));
+  const Term inverse = 1 / (by_channel(moments.variance, "running_var", 1) + c["eps"].number()).sqrt();
+  const Term scale = inverse * vector_or(c, "weight", x.shape()[1], 1);
+  const Term centred = Term(c.b, x) - c.b.along(mean, 1, x.shape());
+  return {centred * c.b.along(scale, 1, x.shape()) + c.b.along(vector_or(c, "bias", x.shape()[1], 0), 1, x.shape()),
+          mean, inverse};
 }
 
 Values instance_norm(Call& c) {
   if (!c.flag("use_input_stats")) return with_running_statistics(c);
-  refuse_updates(c);
-  const Value x = channel_input(c, "weight");
+  const Value x = channel_input(c, c.has("weight") ? "weight" : "running_mean");
+  const Moments moments = moments_of(c, x, axis_range(2, x.rank()));
+  update_running(c, "running_mean", {c.b, flattened(c.b, mean_keeping(c, moments.mean, {0}))});
+  update_running(c, "running_var", {c.b, flattened(c.b, mean_keeping(c, moments.unbiased_variance, {0}))});
   return in_groups(c, x, x.shape()[1]);
 }
 

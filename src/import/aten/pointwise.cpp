@@ -55,8 +55,8 @@ Value clamp_between(Call& c) {
   if (!c.has("min") && !c.has("max")) bad_input("clamp: expected at least one of min and max");
   const DType dtype = c.common_dtype({c.at(0), c["min"], c["max"]});
   Value x = c.b.cast(c.self(), dtype);
-  if (c.has("min")) x = c.b.add(Op::maximum, c.operands({{x}, c["min"]}, dtype));
-  if (c.has("max")) x = c.b.add(Op::minimum, c.operands({{x}, c["max"]}, dtype));
+  if (c.has("min")) x = c.extreme(Op::maximum, c.operands({{x}, c["min"]}, dtype), 1);
+  if (c.has("max")) x = c.extreme(Op::minimum, c.operands({{x}, c["max"]}, dtype), 1);
   return x;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/aten/gradients.h"
 #include "import/aten/windows.h"
 #include "import/rules.h"
 #include "ir/error.h"
@@ -117,11 +118,23 @@ Value places_of(Call& c, const Pooling& p, Value peaks) {
   return (best < 0).choose(~best, best);
 }
 
+/// A reduction would share its gradient among equal elements, where pooling gives it to the one at `places`.
+Value sent_to_places(Call& c, const Pooling& p, Value peaks, Value places) {
+  const Expr planes = element_count(part(peaks.shape(), 0, peaks.rank() - std::ssize(p.size)));
+  const Shape rows{planes, element_count(p.size)};
+  const Value x = c.b.reshape(c.self(), {planes, element_count(p.from)});
+  return c.b.reshape(sent_to_index(c, c.b.reshape(peaks, rows), x, 1, c.b.reshape(places, rows)), peaks.shape());
+}
+
 Values max_pool_with_indices(Call& c) {
   const Pooling p = pooling_of(c);
   const Value peaks = maxima(c, p);
-  return {peaks, places_of(c, p, peaks)};
+  const Value places = places_of(c, p, peaks);
+  const bool by_kernel = !p.windows.empty() && has_kernel(c);
+  return {c.differentiable() && !by_kernel ? sent_to_places(c, p, peaks, places) : peaks, places};
 }
+
+Value max_pool(Call& c) { return c.differentiable() ? max_pool_with_indices(c)[0] : maxima(c, pooling_of(c)); }
 
 Value averages(Call& c, const Pooling& p) {
   const std::vector<Taps> taps = taps_of(c.b, p);
@@ -169,7 +182,7 @@ Value max_unpool(Call& c) {
 }  // namespace
 
 void add_pooling_rules(Rules& rules) {
-  rules.add({"max_pool1d", "max_pool2d", "max_pool3d"}, [](Call& c) { return maxima(c, pooling_of(c)); });
+  rules.add({"max_pool1d", "max_pool2d", "max_pool3d"}, max_pool);
   rules.add({"max_pool1d_with_indices", "max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool1d",
              "adaptive_max_pool2d", "adaptive_max_pool3d"},
             max_pool_with_indices);

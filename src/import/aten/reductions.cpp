@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/aten/gradients.h"
 #include "import/aten/windows.h"
 #include "import/rules.h"
 #include "ir/error.h"
@@ -36,10 +37,15 @@ Value reduce(Call& c, Op op, Value x) {
   return finish(c, reduce_keeping(c.b, op, x, axes), axes);
 }
 
-Value extreme(Call& c, Op op, Value x) {
+Value extreme_keeping(Call& c, Op op, Value x) {
   c.require(less(0, count_along(x, reduced_axes(c))), "cannot reduce an empty dimension");
-  return reduce(c, op, x);
+  return reduce_keeping(c.b, op, x, reduced_axes(c));
 }
+
+Value extreme(Call& c, Op op, Value x) { return finish(c, extreme_keeping(c, op, x), reduced_axes(c)); }
+
+/// A square root whose gradient at zero is zero.
+Term root(Call& c, Value x) { return gated(c, x, ~Term(c.b, x).equals(0)).sqrt(); }
 
 /// Integers are summed as int64.
 Value widened_self(Call& c) {
@@ -55,7 +61,10 @@ Value float_self(Call& c) {
 Values max_or_min(Call& c, Op pairwise, Op value, Op index) {
   if (c.has("other")) return {c.b.add(pairwise, c.operands({c.at(0), c.at(1)}, c.common_dtype({c.at(0), c.at(1)})))};
   if (!c.has("dim")) return {extreme(c, value, c.self())};
-  return {extreme(c, value, c.self()), extreme(c, index, c.self())};
+  const Value peaks = extreme_keeping(c, value, c.self());
+  const Value places = extreme_keeping(c, index, c.self());
+  const Value picked = sent_to_index(c, peaks, c.self(), c.axis("dim", c.self().rank()), places);
+  return {finish(c, picked, reduced_axes(c)), finish(c, places, reduced_axes(c))};
 }
 
 Value count_true(Call& c, Value truth) { return reduce(c, Op::reduce_sum, c.b.cast(truth, DType::i64)); }
@@ -88,12 +97,17 @@ Value vector_norm(Call& c) {
   if (std::isinf(order)) return extreme(c, order > 0 ? Op::reduce_max : Op::reduce_min, magnitude);
   if (order == 0) return c.b.cast(count_true(c, c.b.cast(magnitude, DType::boolean)), magnitude.dtype());
   if (order == 1) return reduce(c, Op::reduce_sum, magnitude);
-  if (order == 2) return c.b.add(Op::sqrt, {reduce(c, Op::reduce_sum, c.b.add(Op::mul, {magnitude, magnitude}))});
-  const Value total = reduce(c, Op::reduce_sum, c.with_number(Op::pow, magnitude, Expr::real(order)));
-  return c.with_number(Op::pow, total, Expr::real(1 / order));
+  if (order == 2) return root(c, reduce(c, Op::reduce_sum, c.b.add(Op::mul, {magnitude, magnitude})));
+  const auto power = [&](Value x, double exponent) {
+    return c.with_number(Op::pow, gated(c, x, ~Term(c.b, x).equals(0)), Expr::real(exponent));
+  };
+  return power(reduce(c, Op::reduce_sum, power(magnitude, order)), 1 / order);
 }
 
 Value minus(Builder& b, Value x, Value kept) { return b.add(Op::sub, {x, b.expand(kept, x.shape())}); }
+
+/// What is subtracted so that exponentials do not overflow. The result does not depend on it.
+Value shift_for(Call& c, Value x, const Ints& axes) { return c.detached(reduce_keeping(c.b, Op::reduce_max, x, axes)); }
 
 Value log_sum_exp_keeping(Builder& b, Value x, const Ints& axes) {
   return b.add(Op::log, {reduce_keeping(b, Op::reduce_sum, b.add(Op::exp, {x}), axes)});
@@ -102,14 +116,14 @@ Value log_sum_exp_keeping(Builder& b, Value x, const Ints& axes) {
 Value log_softmax(Call& c) {
   const Value x = float_self(c);
   const Ints axes = reduced_axes(c);
-  const Value shifted = minus(c.b, x, reduce_keeping(c.b, Op::reduce_max, x, axes));
+  const Value shifted = minus(c.b, x, shift_for(c, x, axes));
   return minus(c.b, shifted, log_sum_exp_keeping(c.b, shifted, axes));
 }
 
 Value logsumexp(Call& c) {
   const Value x = c.b.cast(c.self(), c.floating(c.self().dtype()));
   const Ints axes = reduced_axes(c);
-  Value peak = reduce_keeping(c.b, Op::reduce_max, x, axes);
+  Value peak = shift_for(c, x, axes);
   const Value infinite = c.with_number(Op::eq, c.b.add(Op::abs, {peak}), Expr::real(HUGE_VAL));
   peak = c.b.add(Op::where, {infinite, c.b.full_like(peak, 0), peak});
   return finish(c, c.b.add(Op::add, {log_sum_exp_keeping(c.b, minus(c.b, x, peak), axes), peak}), axes);
@@ -119,7 +133,8 @@ Value logsumexp(Call& c) {
 Term safe_softmax(Call& c) {
   const Value x = float_self(c);
   const Term peak(c.b, c.b.expand(reduce_keeping(c.b, Op::reduce_max, x, reduced_axes(c)), x.shape()));
-  return peak.equals(-HUGE_VAL).choose(0, Term(c.b, softmax(c, x, c.axis("dim", x.rank()))));
+  const Term blind = peak.equals(-HUGE_VAL);
+  return blind.choose(0, Term(c.b, softmax(c, gated(c, x, ~blind), c.axis("dim", x.rank()))));
 }
 
 /// Reduces each element with those before it, nearest first, in quadratic time. An index is a distance back.
@@ -137,7 +152,8 @@ Value running(Call& c, Op op, Value x) {
 Values running_extremes(Call& c, Op value, Op index) {
   const Term back(c.b, running(c, index, c.self()));
   const int64_t axis = c.axis("dim", c.self().rank());
-  return {running(c, value, c.self()), c.self().rank() == 0 ? back : index_along(c.b, axis, back.shape()) - back};
+  const Value places = c.self().rank() == 0 ? back : index_along(c.b, axis, back.shape()) - back;
+  return {sent_to_index(c, running(c, value, c.self()), c.self(), axis, places), places};
 }
 
 }  // namespace
@@ -165,7 +181,7 @@ Value mean_keeping(Call& call, Value x, const Ints& axes) {
 Value softmax(Call& call, Value x, int64_t axis) {
   if (computes_in_float32(x.dtype())) return along_axis(call.b, Op::softmax, x, axis)[0];
   const Ints axes = x.rank() == 0 ? Ints{} : Ints{axis};
-  const Value powers = call.b.add(Op::exp, {minus(call.b, x, reduce_keeping(call.b, Op::reduce_max, x, axes))});
+  const Value powers = call.b.add(Op::exp, {minus(call.b, x, shift_for(call, x, axes))});
   return call.b.add(Op::div, {powers, call.b.expand(reduce_keeping(call.b, Op::reduce_sum, powers, axes), x.shape())});
 }
 
@@ -189,9 +205,9 @@ void add_reduction_rules(Rules& rules) {
   rules.add({"any", "all"}, any_or_all);
   rules.add({"count_nonzero"}, [](Call& c) { return count_true(c, c.b.cast(c.self(), DType::boolean)); });
   rules.add({"var"}, variance);
-  rules.add({"std"}, [](Call& c) { return c.b.add(Op::sqrt, {variance(c)}); });
+  rules.add({"std"}, [](Call& c) { return root(c, variance(c)); });
   rules.add({"var_mean"}, [](Call& c) { return Values{variance(c), mean(c)}; });
-  rules.add({"std_mean"}, [](Call& c) { return Values{c.b.add(Op::sqrt, {variance(c)}), mean(c)}; });
+  rules.add({"std_mean"}, [](Call& c) { return Values{root(c, variance(c)), mean(c)}; });
   rules.add({"linalg_vector_norm", "norm"}, vector_norm);
   rules.add({"logsumexp"}, logsumexp);
 

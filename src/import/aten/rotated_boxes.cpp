@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "import/aten/detection.h"
-#include "import/term.h"
 #include "ir/error.h"
+#include "ir/term.h"
 
 namespace boxwright::import {
 namespace {
@@ -74,7 +74,7 @@ Value rotated_iou(Call& c) {
   for (Value& boxes : lists) {
     c.require_rank(boxes, 2, 2, "the boxes");
     if (!is_float(boxes.dtype())) bad_input(c.name(), ": expected floating-point boxes, got ", boxes.dtype());
-    boxes = c.b.cast(c.with_size(boxes, 1, 5, "columns in the boxes"), DType::f32);
+    boxes = c.detached(c.b.cast(c.with_size(boxes, 1, 5, "columns in the boxes"), DType::f32));
   }
   const Shape pairs{lists[0].shape()[0], lists[1].shape()[0]};
   const Shape edges = joined({4}, pairs);

@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "import/aten/detection.h"
-#include "import/term.h"
+#include "import/aten/gradients.h"
 #include "ir/error.h"
+#include "ir/term.h"
 
 namespace boxwright::import {
 namespace {
@@ -35,6 +36,13 @@ struct GridAxis {
     }
     return (0 < x).choose(x.at_most(size - 1), 0);  // NaN too becomes 0.
   }
+
+  /// The same, with no gradient for a coordinate that ends up on the border.
+  Term padded(Call& c, const Term& x) const {
+    const Term moved = padded(x);
+    if (padding == Padding::zeros || !c.differentiable()) return moved;
+    return padded(gated(c, x, (0 < moved) & (moved < size - 1)));
+  }
 };
 
 /// Keys' cubic, at a distance of at most 2.
@@ -59,7 +67,9 @@ Value gather_samples(Call& c, Value image, const std::vector<GridAxis>& axes, co
     Term line = at.apply(mode == Interpolation::nearest ? Op::round : Op::floor);
     if (mode != Interpolation::nearest) {
       const Term offset = (index_along(c.b, 2 + i, shape) - (taps / 2 - 1)).to(at.dtype());
-      const Term distance = (at - line - offset).abs();
+      // On a pixel, the slope is the one towards the next pixel.
+      const Term gap = at - c.detached(line) - offset;
+      const Term distance(c.b, c.detached(gap.abs(), (0 < offset).choose(-gap, gap)));
       weight = weight * (mode == Interpolation::cubic ? cubic_weight(distance) : 1 - distance);
       line = mode == Interpolation::cubic ? axes[i].padded(line + offset) : line + offset;
     }
@@ -99,7 +109,7 @@ Value grid_sample(Call& c) {
     c.require(less(0, axis.size), "the input is empty in dimension {}", {2 + i});
     const Term at = axis.pixels({c.b, c.b.select(grid, 2, spatial - 1 - i)});
     axes.push_back(axis);
-    coordinates.push_back(mode == Interpolation::cubic ? at : axis.padded(at));
+    coordinates.push_back(mode == Interpolation::cubic ? at : axis.padded(c, at));
   }
 
   Value samples;
@@ -109,6 +119,7 @@ Value grid_sample(Call& c) {
     samples = c.b.add(Op::sample_points, {image, points(coordinates[0]), points(coordinates[1])});
   } else {
     samples = gather_samples(c, image, axes, coordinates, mode);
+    if (mode == Interpolation::nearest) samples = with_zero_gradient(c, samples, grid);
   }
   samples = c.b.reshape(samples, joined(outputs, {image.shape().back()}));
   return c.carried_as(channels_first(c.b, samples), c.self().dtype());

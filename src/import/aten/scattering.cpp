@@ -1,4 +1,5 @@
 // Single elements by an index along one axis: torch.gather, torch.scatter, and the ops that count with them.
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -31,7 +32,8 @@ Values element_coordinates(Call& c, Value x) {
 
 Value gather(Call& c) {
   const Shape& shape = c["index"].tensor().shape();
-  if (names_nothing(c)) return c.b.full(shape, 0, c.self().dtype());
+  if (c.differentiable() && c.flag("sparse_grad")) unsupported(c.name(), ": sparse gradients are not compiled");
+  if (names_nothing(c)) return with_zero_gradient(c, c.b.full(shape, 0, c.self().dtype()), c.self());
   const Value x = with_an_axis(c.b, c.self());
   return c.b.reshape(c.b.add(Op::gather, joined({x}, element_coordinates(c, x)), {{"from_end", false}}), shape);
 }
@@ -60,11 +62,23 @@ Value put_extremes(Builder& b, Value x, Value values, Values places, bool greate
   return put(b, x, take_along(b, line, 0, order, false), places);
 }
 
+/// Each result's gradient is shared among the elements that equal it. Those of `x` count even if they took no part.
+Value shared_among_sources(Call& c, Value result, Value x, Value values, const Values& places, bool include_self) {
+  if (!c.differentiable() || !is_float(x.dtype())) return result;
+  const Value found = c.b.add(Op::gather, joined({result}, places), {{"from_end", false}});
+  const Term own = Term(c.b, x).equals(result).to(x.dtype());
+  const Term given = Term(c.b, values).equals(found).to(x.dtype());
+  const Value base = include_self ? Value(x * own) : put(c.b, x * own, given.like(0), places);
+  const Term sums(c.b, put(c.b, base, values * given, places, true));
+  return c.detached(result, sums / put(c.b, own, given, places, true));
+}
+
 Value reduced_into(Call& c, Value x, Value values, const Values& places, const std::string& how) {
   const bool include_self = !c.has("include_self") || c.flag("include_self");
   if (how == "amax" || how == "amin") {
     const Value extremes = put_extremes(c.b, x, values, places, how == "amax");
-    return include_self ? c.b.add(how == "amax" ? Op::maximum : Op::minimum, {x, extremes}) : extremes;
+    const Value result = include_self ? c.b.add(how == "amax" ? Op::maximum : Op::minimum, {x, extremes}) : extremes;
+    return shared_among_sources(c, result, x, values, places, include_self);
   }
   if (how == "prod" || how == "multiply") unsupported(c.name(), ": reducing by a product is not supported");
   if (how != "sum" && how != "add" && how != "mean") bad_input(c.name(), ": unknown reduction '", how, "'");

@@ -1,6 +1,7 @@
 // Sorting, and what is built on it: order statistics, distinct values and searches.
 #include <cmath>
 
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -53,17 +54,28 @@ Values middle(Builder& b, Value x, int64_t axis) {
   return {peak.is_nan().choose(peak, usual[0]), peak.is_nan().choose(place, usual[1])};
 }
 
+/// `value`, which is one of `line`, with its gradient shared among all that equal it, or among the NaNs.
+Value shared_among_equals(Call& c, Value value, Value line) {
+  if (!c.differentiable() || !is_float(line.dtype())) return value;
+  const Term x(c.b, line);
+  const Term equal = x.equals(c.b.expand(value, line.shape())) | x.is_nan();
+  const auto total = [&](Value terms) { return Term(c.b, reduce_keeping(c.b, Op::reduce_sum, terms, {0})); };
+  return c.detached(value, total(equal.choose(x, 0)) / total(equal.to(x.dtype())));
+}
+
 Values median(Call& c) {
   if (!c.has("dim")) {
     // That of nothing is NaN, or what NaN is cast to.
     const Value x = flattened(c.b, c.self());
     const Value nan = c.b.full({maximum(1 - x.shape()[0], 0)}, Expr::real(NAN), DType::f64);
-    return {c.b.select(middle(c.b, c.b.concat({x, c.b.cast(nan, x.dtype())}, 0), 0)[0], 0, 0)};
+    const Value value = middle(c.b, c.b.concat({x, c.b.cast(nan, x.dtype())}, 0), 0)[0];
+    return {c.b.select(shared_among_equals(c, value, x), 0, 0)};
   }
   const Value x = with_an_axis(c.b, c.self());
   const int64_t axis = c.axis("dim", x.rank());
   c.require(less(0, x.shape()[axis]), "cannot reduce an empty dimension");
-  return without_axis_unless_kept(c, middle(c.b, x, axis), axis);
+  const Values found = middle(c.b, x, axis);
+  return without_axis_unless_kept(c, {sent_to_index(c, found[0], x, axis, found[1]), found[1]}, axis);
 }
 
 /// The value of each run of equal elements of `line`, the run of each element, and the length of each run.

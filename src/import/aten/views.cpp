@@ -229,7 +229,8 @@ void add_view_rules(Rules& rules) {
     rules.add(names, build, Aliasing::view);
   };
   const auto same = [](Call& c) { return c.self(); };
-  view({"alias", "detach", "lift_fresh"}, same);
+  view({"alias", "lift_fresh"}, same);
+  view({"detach"}, [](Call& c) { return c.detached(c.self()); });
   view({"view", "view_as", "_unsafe_view"}, reshape);
   view({"unflatten"}, unflatten);
   view({"squeeze"}, squeeze);

@@ -5,9 +5,11 @@ import torch
 
 import boxwright
 from boxwright import ops
-from support import assert_same, check, dynamo_graphs, random_boxes, steps_of
+from support import assert_same, check, dynamo_graphs, random_boxes, steps_of, through_dynamo
 
 COMPILERS = {
+    "boxwright": lambda function: boxwright.compile(function, strict=True),
+    "backend": lambda function: through_dynamo(function, fullgraph=True),
     "aot_eager": lambda function: torch.compile(function, backend="aot_eager", fullgraph=True),
 }
 

@@ -7,6 +7,7 @@ import warnings
 from unittest import mock
 
 import torch
+from gradients import differentiated
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import boxwright
@@ -103,15 +104,22 @@ def _assert_as_accurate(found, expected, exact):
         _assert_close(ours, torch.where(near_truth, ours, theirs))
 
 
+def _seeded(function, args, kwargs):
+    """Each run of a sample draws the same numbers, and the samples that follow are not affected."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return function(*args, **kwargs)
+
+
 def _compare(fast, function, args, kwargs):
-    expected = function(*args, **kwargs)
-    found = fast(*args, **kwargs)
+    expected = _seeded(function, args, kwargs)
+    found = _seeded(fast, args, kwargs)
     try:
         _assert_close(found, expected)
     except AssertionError:
         coarse = (torch.float32, *HALF_TYPES)
         args, kwargs = tree_map(lambda value: _in_a_finer_dtype(value, coarse), (args, kwargs))
-        _assert_as_accurate(found, expected, function(*args, **kwargs))
+        _assert_as_accurate(found, expected, _seeded(function, args, kwargs))
 
 
 def _describe(args, kwargs):
@@ -134,7 +142,7 @@ def _eager_accepts(function, args, kwargs):
 
 
 @functools.cache
-def run(name, dtype, around=None, in_place=False, inputs="sample_inputs"):
+def run(name, dtype, around=None, in_place=False, inputs="sample_inputs", gradients=False):
     """If there is an `around`, it is given the op and each sample's arguments, and is what gets compiled."""
     info, outcome = OPINFOS[name], Outcome()
     op = _in_place(info.inplace_variant) if in_place else info.op
@@ -142,16 +150,20 @@ def run(name, dtype, around=None, in_place=False, inputs="sample_inputs"):
     def function(*args, **kwargs):
         return around(op, *args, **kwargs) if around else op(*args, **kwargs)
 
-    fast = _compiled(function)
+    fast, eager = _compiled(function), function
+    if gradients:
+        fast, eager = differentiated(fast), differentiated(eager)
+    # These forms borrow the plain op's samples, of which some cannot be written in place or take an `alpha`.
+    # Others have no derivative.
+    eager_may_refuse = in_place or name.startswith("__r") or gradients
     with _quietly(), noting_ops() as names:
-        for sample in getattr(info, inputs)("cpu", dtype):
+        for sample in getattr(info, inputs)("cpu", dtype, requires_grad=gradients):
             args, kwargs = (sample.input, *sample.args), sample.kwargs
-            # These forms borrow the plain op's samples, of which some cannot be written in place or take an `alpha`.
-            if (in_place or name.startswith("__r")) and not _eager_accepts(function, args, kwargs):
+            if eager_may_refuse and not _eager_accepts(eager, args, kwargs):
                 continue
             names.clear()
             try:
-                _compare(fast, function, args, kwargs)
+                _compare(fast, eager, args, kwargs)
             except boxwright.UnsupportedError as error:
                 outcome.refusals.add(error._cause)
             except (AssertionError, boxwright.Error) as error:

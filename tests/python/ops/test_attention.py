@@ -63,8 +63,14 @@ def test_operands_that_do_not_fit_are_named():
     query, key, value = operands(2, 7, 11)
     with pytest.raises(boxwright.InputError, match="expected 8 features in each key, got 6"):
         fast(query, key[..., :6], value)
-    with pytest.raises(boxwright.UnsupportedError, match="dropout"):
-        fast(query, key, value, dropout_p=0.5)
+
+
+def test_dropout_draws_what_eager_draws():
+    fast, args, results = boxwright.compile(attend, strict=True), operands(2, 7, 11), []
+    for function in (fast, attend):
+        torch.manual_seed(1)
+        results.append(function(*args, dropout_p=0.5))
+    assert_same(*results)
 
 
 def test_the_flash_op_also_gives_the_log_of_the_divisor():

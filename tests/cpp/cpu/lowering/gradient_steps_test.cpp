@@ -65,6 +65,24 @@ TEST(GradientSteps, AGateIsNoResidual) {
             (std::vector<Floats>{{5, 0}, {8, 0}}));
 }
 
+TEST(GradientSteps, LayersOfDifferentSizesShareAStep) {
+  const std::string settings = " {stride=[1, 2], padding=[0, 1], dilation=[1, 1], groups=1, size=";
+  const Executable executable(parse_graph(kTwoLines + kFilter + "%x = conv_transpose(%a, %w, %bias)" + settings +
+                                          "[1, 2*s0]}\n%n = neg(%b)\n%y = conv_transpose(%n, %w, %bias)" + settings +
+                                          "[1, s1]}\nreturn %x, %y"));
+  EXPECT_EQ(executable.program().steps.size(), 2);
+  EXPECT_EQ(results_of(executable, {line_of({1, 10}), line_of({1, 10}), tensor_of({1, 1, 1, 3}, {1, 2, 3})}),
+            (std::vector<Floats>{{2, 13, 20, 30}, {-2, -13}}));
+}
+
+TEST(GradientSteps, AWeightsGradientSumsItsUses) {
+  const Executable executable(parse_graph(kTwoLines + R"(
+    %w = conv_weight_gradient(%a, %b, %b, %b) {kernel=[1, 3], stride=[1, 1], padding=[0, 1], dilation=[1, 1], groups=1}
+    return %w)"));
+  EXPECT_EQ(results_of(executable, {line_of({1, 2, 3}), line_of({1, 10})}), (std::vector<Floats>{{20, 122, 42}}));
+  EXPECT_EQ(results_of(executable, {line_of({1}), line_of({})}), (std::vector<Floats>{{0, 0, 0}}));
+}
+
 TEST(GradientSteps, ALinearLayerPacksAWeightOfAnySize) {
   const Executable executable(parse_graph(R"(
     size s0

@@ -5,7 +5,7 @@
 
 #include "ir/builder.h"
 
-namespace boxwright::import {
+namespace boxwright {
 
 /// A value whose operators add nodes to its graph. Nothing broadcasts or promotes: the other operand is a value of the
 /// same type, or a number, which takes that type.
@@ -88,4 +88,4 @@ inline Term index_along(Builder& b, int64_t axis, const Shape& shape) {
   return {b, b.along(b.iota(shape[axis]), axis, shape)};
 }
 
-}  // namespace boxwright::import
+}  // namespace boxwright

@@ -14,6 +14,7 @@ from torchvision.models.detection import _utils, anchor_utils, generalized_rcnn,
 from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 
+from boxwright._adapters.torchvision import training
 from boxwright._capture.ops import paused
 from boxwright._capture.patches import Patch, wherever_imported
 from boxwright._capture.session import Session
@@ -21,7 +22,9 @@ from boxwright._tensors import PLAIN_TYPES
 
 Original = Callable[..., Any]
 
-PLAIN_TYPES.add(tv_tensors.Image)
+PLAIN_TYPES.update((tv_tensors.Image, tv_tensors.BoundingBoxes, tv_tensors.Mask))
+
+SIZE_KEYS = ("image_id",)
 
 
 def models() -> list[type]:
@@ -43,6 +46,7 @@ def patches() -> list[Patch]:
         *wherever_imported(roi_heads.paste_masks_in_image, _paste_masks),
         *wherever_imported(roi_heads.heatmaps_to_keypoints, _locate_keypoints),
         *wherever_imported(box_ops.masks_to_boxes, _bound_masks),
+        *training.patches(),
     ]
 
 

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace boxwright::autodiff {
+
+/// Inputs and parameters are numbered together, as *sources*: the inputs by their index, and then the parameters.
+struct Sources {
+  int64_t inputs = 0;  // How many of them are inputs.
+
+  /// Of an input or a parameter node.
+  int64_t number_of(const Node& node) const;
+};
+
+bool is_source(const Node& node);
+
+/// Tells which values a gradient passes through, on its way back to the sources that want one.
+class Activity {
+ public:
+  /// `graph` may grow meanwhile.
+  Activity(const Graph& graph, Sources sources, const Ints& wanted)
+      : graph_(graph), sources_(sources), wanted_(wanted.begin(), wanted.end()) {}
+
+  bool is_active(Value value);
+
+ private:
+  bool passes_gradient(const Node& node) const;
+
+  const Graph& graph_;
+  Sources sources_;
+  std::set<int64_t> wanted_;
+  std::vector<bool> active_;  // By node id.
+};
+
+}  // namespace boxwright::autodiff

@@ -1,0 +1,28 @@
+// The table of derivatives: one rule for each primitive that a gradient can pass through.
+#pragma once
+
+#include <map>
+
+#include "autodiff/step.h"
+
+namespace boxwright::autodiff {
+
+using Rule = void (*)(Step&);
+using Rules = std::map<Op, Rule>;
+
+const Rules& all_rules();
+
+void add_attention_rules(Rules& rules);
+void add_layer_rules(Rules& rules);
+void add_movement_rules(Rules& rules);
+void add_pointwise_rules(Rules& rules);
+void add_reduction_rules(Rules& rules);
+void add_resampling_rules(Rules& rules);
+void add_roi_rules(Rules& rules);
+
+/// The sums over `axes` (ascending), which are dropped.
+Value summed(Builder& b, Value x, const Ints& axes);
+/// `x`, which lacks `axes` of `shape`, repeated over them.
+Term spread(Builder& b, Value x, const Ints& axes, const Shape& shape);
+
+}  // namespace boxwright::autodiff

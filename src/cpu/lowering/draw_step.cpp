@@ -1,0 +1,21 @@
+#include "cpu/lowering/site.h"
+
+namespace boxwright::cpu {
+
+Run lower_draw(Site& site) {
+  std::vector<std::pair<ExprType, Slot>> arguments;
+  for (const Expr& argument : site.attributes.exprs("arguments")) {
+    arguments.emplace_back(argument->type, site.slot(argument));
+  }
+  return [out = site.output(), dtype = site.attributes.dtype(), distribution = site.attributes.text("distribution"),
+          arguments](Frame& frame) {
+    Shape numbers;
+    for (const auto& [type, slot] : arguments) numbers.push_back(Expr::constant(type, frame.number(slot)));
+    Tensor result{.data = out.data<std::byte>(frame), .dtype = dtype};
+    for (const Slot size : out.shape) result.shape.push_back(frame.integer(size));
+    result.strides = dense_strides(result.shape);
+    frame.draw(distribution, numbers, result);
+  };
+}
+
+}  // namespace boxwright::cpu
