@@ -9,8 +9,8 @@ from torch import nn
 
 import boxwright
 from boxwright import _programs
+from boxwright._tools.matching import compare
 from tools import workload
-from tools.matching import compare
 
 DETECTORS = ("maskrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn", "fcos_resnet50_fpn")
 

@@ -15,9 +15,10 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from tools import matching, workload
+from boxwright._tools import matching
+from boxwright._tools.matching import Detections
+from tools import workload
 from tools.bench import classifier, onnx_export
-from tools.matching import Detections
 from tools.paths import CACHE
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from boxwright._tools.matching import compare, recall
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
@@ -22,7 +23,6 @@ from tools.bench.results import Machine, Result, cpu_has_bfloat16
 from tools.bench.roi_align import measure_roi_align
 from tools.bench.scaling import measure_scaling
 from tools.bench.worker import ContenderError
-from tools.matching import compare, recall
 
 
 def main(arguments: Sequence[str]) -> int:

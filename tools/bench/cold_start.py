@@ -12,14 +12,17 @@ from typing import Any
 
 import torch
 
+from boxwright._tools.matching import Agreement, all_hold, compare
 from tools import workload
 from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, THROUGH_TORCH, Runner, SetUp, compile_through_torch
 from tools.bench.measure import Settings, as_tensors, start_worker
-from tools.matching import Agreement, all_hold, compare
 
-# torchvision imports Dynamo for its own ends, so by the time that there is a model, the cost cannot be seen.
-_TIME_THE_IMPORT = "import time, torch; t = time.perf_counter(); import torch._dynamo; print(time.perf_counter() - t)"
+# torchvision imports Dynamo for its own ends, and the matcher imports Boxwright, so by the time that there is a model,
+# the cost cannot be seen.
+_TIME_THE_IMPORT = (
+    "import time, torch; t = time.perf_counter(); import torch._dynamo, boxwright; print(time.perf_counter() - t)"
+)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import nn
 
-from tools import detr, matching, workload
+from boxwright._tools import matching
+from boxwright._tools.matching import Detections
+from tools import detr, workload
 from tools.bench.case import Case, Reference
-from tools.matching import Detections
 
 _DETECTRON2_CONFIGS = {f"detectron2_{name}": config for name, config in workload.DETECTRON2_CONFIGS.items()}
 _DETECTRON2_SIZE = (800, 1333)

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
+from boxwright._tools.matching import Agreement, Detections, Recall
 from tools.bench.case import Case
 from tools.bench.contenders import Contender
 from tools.bench.worker import ContenderError, Worker
-from tools.matching import Agreement, Detections, Recall
 
 # By default glibc returns large blocks to the kernel, and faulting them in again can take a third of eager's time.
 _KEEP_THE_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}

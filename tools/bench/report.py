@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from boxwright._tools.matching import Recall
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import Deployment
@@ -13,7 +14,6 @@ from tools.bench.measure import Entry, Footprint, Settings
 from tools.bench.results import Machine, Result
 from tools.bench.roi_align import Figures
 from tools.bench.targets import NO_BFLOAT16, Target, roi_align_targets, targets_of
-from tools.matching import Recall
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The demo's photos and weights."""
+"""The demo's weights, and the paths of its pictures."""
 
 from __future__ import annotations
 
@@ -10,38 +10,15 @@ from collections.abc import Sequence
 from http.client import HTTPException
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor, nn
 from torchvision.models import get_model, get_model_weights
-from torchvision.transforms.functional import to_tensor
 
+from boxwright._cli.mistakes import UsageError
 from tools import workload
 
 _SILENCE_SECONDS = 5
 _UNREADABLE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError)
-
-
-class InputError(Exception):
-    """A file that the user named cannot be used."""
-
-
-def read_photo(path: Path) -> Tensor:
-    """The image as a viewer would show it: upright, in RGB, with any transparency over white."""
-    try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
-    except Image.UnidentifiedImageError:
-        raise InputError(f"{path}: not an image in a format that Pillow reads") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: cannot read the image: {getattr(error, 'strerror', None) or error}") from None
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit grey instead of scaling it.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    white = Image.new("RGBA", image.size, "white")
-    pixels: Tensor = to_tensor(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
-    return pixels
 
 
 def overlay_paths(sources: Sequence[Path], folder: Path) -> list[Path]:
@@ -67,15 +44,15 @@ def load_model(name: str, weights: Path) -> tuple[nn.Module, int]:
     try:
         state = torch.load(weights, map_location="cpu", weights_only=True)
     except OSError as error:
-        raise InputError(f"{weights}: cannot read the weights: {error.strerror}") from None
+        raise UsageError(f"{weights}: cannot read the weights: {error.strerror}") from None
     except _UNREADABLE:
-        raise InputError(f"{weights}: not a state dict written by torch.save") from None
+        raise UsageError(f"{weights}: not a state dict written by torch.save") from None
     if isinstance(state, dict):
         state = state.get("model", state)  # As torchvision's training script saves it.
     key, rows_per_class = _classifier_bias(name)
     class_bias = state.get(key) if isinstance(state, dict) else None
     if not isinstance(class_bias, Tensor):
-        raise InputError(f"{weights}: expected a state dict of torchvision's {name}, but it has no box classifier")
+        raise UsageError(f"{weights}: expected a state dict of torchvision's {name}, but it has no box classifier")
 
     classes = max(1, class_bias.numel() // rows_per_class)
     model = workload.unfitted(name, num_classes=classes)
@@ -84,7 +61,7 @@ def load_model(name: str, weights: Path) -> tuple[nn.Module, int]:
         model.load_state_dict(state)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
-        raise InputError(f"{weights}: does not fit torchvision's {name}: {cause[:200]}") from None
+        raise UsageError(f"{weights}: does not fit torchvision's {name}: {cause[:200]}") from None
     return model, classes
 
 
@@ -105,7 +82,7 @@ def load_coco_model(name: str) -> nn.Module:
     try:
         model: nn.Module = get_model(name, weights=weights)
     except _UNREADABLE:
-        raise InputError(f"{cached}: not torchvision's weights for {name}; delete it to download them again") from None
+        raise UsageError(f"{cached}: not torchvision's weights for {name}; delete it to download them again") from None
     return model.eval()
 
 

@@ -16,9 +16,12 @@ from rich.table import Column, Table
 from torch import Tensor, nn
 
 import boxwright
+from boxwright._cli.mistakes import UsageError
+from boxwright._cli.photos import read_photo
+from boxwright._tools import overlay
+from boxwright._tools.matching import Agreement, Detections, all_hold, compare
 from tools import detr, workload
-from tools.demo import inputs, overlay
-from tools.matching import Agreement, Detections, all_hold, compare
+from tools.demo import inputs
 
 _DEFAULT_MODEL = "maskrcnn_resnet50_fpn"
 _SEEDED_NOTICE = (
@@ -55,7 +58,7 @@ def main(arguments: Sequence[str]) -> int:
     console = Console(markup=False, highlight=False)
     try:
         return _run(options, console)
-    except (inputs.InputError, OSError) as error:
+    except (UsageError, OSError) as error:
         Console(stderr=True, markup=False, highlight=False, soft_wrap=True).print(f"demo: {error}")
         return 2
     except KeyboardInterrupt:
@@ -90,7 +93,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _run(options: argparse.Namespace, console: Console) -> int:
     # Bad files are reported before anything slow starts.
     sources = options.images or [Path(name) for name in workload.PHOTOS]
-    photos = [inputs.read_photo(path) if options.images else workload.photo(path.name) for path in sources]
+    photos = [read_photo(path) if options.images else workload.photo(path.name) for path in sources]
     options.output.mkdir(parents=True, exist_ok=True)
     destinations = inputs.overlay_paths(sources, options.output)
 

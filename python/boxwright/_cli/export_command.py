@@ -7,27 +7,21 @@ import sys
 from pathlib import Path
 
 from boxwright._cli.mistakes import UsageError, library
+from boxwright._cli.options import PASSED, declare_model
+
+HELP = "save a model as a .bxw file"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = "Saves a model as one file, which runs without Python or PyTorch."
+    declare_model(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a torchvision detector's name, a detectron2 config, or module:function")
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .bxw file to write")
-    add("--weights", "--checkpoint", metavar="FILE", help="a checkpoint, or for torchvision a name such as DEFAULT")
     add("--class-names", type=Path, metavar="FILE", help="UTF-8 text with a name on each line, from label 0")
-    add(
-        "--set",
-        action="append",
-        default=[],
-        dest="settings",
-        metavar="KEY=VALUE",
-        help="an argument of the builder or function, or an entry of the config; may be repeated",
-    )
     parser.set_defaults(run=_run)
 
 
-def _run(options: argparse.Namespace) -> None:
+def _run(options: argparse.Namespace) -> int:
     library("torch", "exporting")
     from boxwright._cli.models import find_model
     from boxwright._export.export import export_with_properties
@@ -39,6 +33,7 @@ def _run(options: argparse.Namespace) -> None:
     names = class_names or found.class_names
     export_with_properties(found.model, found.args, options.output, names, None, found.properties)
     print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)", file=sys.stderr)
+    return PASSED
 
 
 def _read_names(path: Path) -> list[str]:

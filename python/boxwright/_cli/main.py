@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import sys
 from collections.abc import Sequence
 
-from boxwright._cli import export_command
 from boxwright._cli.mistakes import UsageError
+from boxwright._cli.options import FAILED, INTERRUPTED, MISUSED
 from boxwright._errors import Error
 from boxwright._version import __version__
 
-_FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
+# Each has a module NAME_command, with `HELP` and `declare(parser)`.
+_COMMANDS = ("export",)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="boxwright", description="Tools for compiled detection models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    export_command.declare(commands.add_parser("export", help="save a model as a .bxw file", allow_abbrev=False))
+    for name in _COMMANDS:
+        command = importlib.import_module(f"boxwright._cli.{name}_command")
+        command.declare(commands.add_parser(name, help=command.HELP, allow_abbrev=False))
     options = parser.parse_args(arguments)
     try:
-        options.run(options)
+        return int(options.run(options))
     except (Error, OSError, UsageError) as error:
         print(error if isinstance(error, Error) else f"boxwright: {error}", file=sys.stderr)
-        return _MISUSED if isinstance(error, UsageError) else _FAILED
+        return MISUSED if isinstance(error, UsageError) else FAILED
     except KeyboardInterrupt:
-        return _INTERRUPTED
-    return 0
+        return INTERRUPTED

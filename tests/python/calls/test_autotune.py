@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 import boxwright
+from boxwright._tools.matching import all_hold
 from support import agreements, assert_same, mask_head, small_detector
-from tools.matching import all_hold
 from tools.workload import PHOTOS, photo
 
 

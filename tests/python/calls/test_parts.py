@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import boxwright
+from boxwright._tools.matching import all_hold
 from support import agreements, assert_same, compilations, ops_run_by_pytorch, small_detector, small_network
-from tools.matching import all_hold
 from tools.workload import photo, unfitted
 
 

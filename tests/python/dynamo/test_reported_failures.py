@@ -12,6 +12,7 @@ import pytest
 import torch
 import torchvision
 
+from boxwright._tools.matching import all_hold, compare, recall
 from support import (
     agreements,
     assert_same,
@@ -21,7 +22,6 @@ from support import (
     small_network,
     through_dynamo,
 )
-from tools.matching import all_hold, compare, recall
 from tools.workload import PHOTOS, build, photo, unfitted
 
 MASK_RCNN = "maskrcnn_resnet50_fpn"

@@ -12,8 +12,8 @@ import torchvision
 from torch import nn
 
 import boxwright
+from boxwright._tools.matching import all_hold, compare
 from support import DETECTORS, agreements, assert_same, counting_programs, dynamo_graphs, small_detector, through_dynamo
-from tools.matching import all_hold, compare
 from tools.workload import PHOTOS, photo
 
 

@@ -8,8 +8,8 @@ from torchvision import tv_tensors
 from torchvision.models.detection import transform
 
 import boxwright
+from boxwright._tools.matching import all_hold, compare
 from support import DETECTORS, agreements, assert_same, compilations, compiled_detector, small_detector
-from tools.matching import all_hold, compare
 from tools.workload import PHOTOS, build, photo
 
 MASK_RCNN = DETECTORS[0]

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import boxwright
+from boxwright._tools.matching import compare
 from support import assert_same, compilations
 from tools import detr, workload
-from tools.matching import compare
 
 pytest.importorskip("transformers", reason="only the main environment has it")
 

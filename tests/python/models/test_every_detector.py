@@ -13,8 +13,8 @@ from torchvision.models.detection import anchor_utils, backbone_utils
 
 import boxwright
 from boxwright._adapters import whole_models
+from boxwright._tools.matching import all_hold
 from support import DETECTORS, agreements, compilations, counting_programs, dynamo_graphs, through_dynamo
-from tools.matching import all_hold
 from tools.workload import PHOTOS, TORCHVISION_DETECTORS, build, normalise_layers, photo, unfitted
 
 OTHERS = [name for name in TORCHVISION_DETECTORS if name not in DETECTORS]

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import boxwright
+from boxwright._tools.matching import Recall, recall
 from support import assert_same, compilations, compiled_detector, small_detector, steps_of, through_dynamo
-from tools.matching import Recall, recall
 from tools.workload import PHOTOS, build, normalise_layers, photo
 
 DETECTORS = MASK_RCNN, FCOS, RETINANET = "maskrcnn_resnet50_fpn", "fcos_resnet50_fpn", "retinanet_resnet50_fpn"

@@ -11,9 +11,9 @@ import torchvision
 
 import boxwright
 from boxwright._cli.main import main
+from boxwright._tools.matching import compare
 from saving import as_tensors, split
 from support import assert_same, small_detector
-from tools.matching import compare
 from tools.workload import build, photo
 
 NAME = "fasterrcnn_mobilenet_v3_large_320_fpn"

@@ -17,9 +17,9 @@ import torch
 from torch import nn
 
 import boxwright
+from boxwright._tools.matching import all_hold, compare
 from saving import CLASS_NAMES, as_tensors, tiny_mask_rcnn
 from support import DETECTORS, assert_same, small_detector, small_network
-from tools.matching import all_hold, compare
 from tools.workload import PHOTOS, TORCHVISION_DETECTORS, build, photo
 
 

@@ -20,8 +20,8 @@ from pycocotools.coco import COCO
 from torchvision.transforms.functional import to_pil_image, to_tensor
 
 import boxwright
+from boxwright._tools.matching import compare
 from saving import CLASS_NAMES, installed, records_in, run_program, tiny_mask_rcnn
-from tools.matching import compare
 from tools.workload import PHOTOS, photo
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")

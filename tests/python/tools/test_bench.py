@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import stand_in_contenders as stand_ins
 
+from boxwright._tools.matching import Agreement, Recall, compare
 from tools.bench.case import Case
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import Contender
@@ -20,7 +21,6 @@ from tools.bench.results import Machine, Result
 from tools.bench.scaling import measure_scaling
 from tools.bench.targets import least_speed_up
 from tools.bench.worker import ContenderError, Worker
-from tools.matching import Agreement, Recall, compare
 
 CASE = Case("no_model")
 MASK_RCNN = "maskrcnn_resnet50_fpn"

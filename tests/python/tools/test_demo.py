@@ -9,8 +9,11 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
+from boxwright._cli.mistakes import UsageError
+from boxwright._cli.photos import read_photo
+from boxwright._tools import overlay
 from tools import workload
-from tools.demo import inputs, overlay, run
+from tools.demo import inputs, run
 
 SMALLEST = "ssdlite320_mobilenet_v3_large"
 
@@ -21,7 +24,7 @@ def test_a_photo_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # A quarter turn clockwise.
     stored.save(tmp_path / "turned.png", exif=exif)
-    photo = inputs.read_photo(tmp_path / "turned.png")
+    photo = read_photo(tmp_path / "turned.png")
     assert photo.shape == (3, 4, 2)
     assert photo[:, 0, 1].tolist() == [1, 0, 0]
 
@@ -38,7 +41,7 @@ def test_a_photo_is_turned_upright(tmp_path):
 )
 def test_any_mode_becomes_rgb(image, level, tmp_path):
     image.save(tmp_path / "image.png")
-    torch.testing.assert_close(inputs.read_photo(tmp_path / "image.png"), torch.full((3, 2, 3), level))
+    torch.testing.assert_close(read_photo(tmp_path / "image.png"), torch.full((3, 2, 3), level))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +92,7 @@ def test_coco_weights_are_fetched_once_and_a_damaged_file_is_named(tmp_path, mon
     assert not model.training
     assert all(torch.equal(tensor, published[key]) for key, tensor in model.state_dict().items())
     fetched[0].write_text("damaged")
-    with pytest.raises(inputs.InputError, match=f"{fetched[0].name}: not torchvision's weights"):
+    with pytest.raises(UsageError, match=f"{fetched[0].name}: not torchvision's weights"):
         inputs.load_coco_model(SMALLEST)
 
 

@@ -11,8 +11,8 @@ from detectron2.modeling.roi_heads import fast_rcnn
 from detectron2.structures import Boxes, ImageList, ROIMasks
 
 import boxwright
+from boxwright._tools.matching import from_instances
 from support import check, counting_programs, through_dynamo
-from tools.matching import from_instances
 
 
 def boxes(*shape, side=60):

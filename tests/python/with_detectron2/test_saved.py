@@ -9,9 +9,9 @@ from zoo import NARROW, detector, narrow_detector, picture
 
 import boxwright
 from boxwright._cli.main import main
+from boxwright._tools.matching import compare, from_instances
 from saving import records_in, run_program
 from support import assert_same
-from tools.matching import compare, from_instances
 from tools.workload import DETECTRON2_CONFIGS, photo
 
 

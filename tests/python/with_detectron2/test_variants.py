@@ -12,8 +12,8 @@ from detectron2.structures import Boxes, Instances
 from zoo import assert_agrees, detector, narrow_detector, picture
 
 import boxwright
+from boxwright._tools.matching import Recall, all_hold, compare, compare_instances, from_instances, recall
 from support import assert_same, compilations, counting_programs, dynamo_graphs, ops_run_by_pytorch, through_dynamo
-from tools.matching import Recall, all_hold, compare, compare_instances, from_instances, recall
 
 VARIANTS = {
     "C4": ("COCO-InstanceSegmentation/mask_rcnn_R_50_C4_1x.yaml", {}),

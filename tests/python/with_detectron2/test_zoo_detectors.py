@@ -7,8 +7,8 @@ import torch
 from zoo import agreements, assert_agrees, detector, picture
 
 import boxwright
+from boxwright._tools.matching import all_hold, compare_instances, run_as_reference
 from support import compilations, counting_programs, dynamo_graphs, steps_of, through_dynamo
-from tools.matching import all_hold, compare_instances, run_as_reference
 from tools.workload import DETECTRON2_CONFIGS
 
 

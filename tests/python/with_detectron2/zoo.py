@@ -2,8 +2,8 @@
 
 import functools
 
+from boxwright._tools.matching import all_hold, compare_instances, run_as_reference
 from tools import workload
-from tools.matching import all_hold, compare_instances, run_as_reference
 from tools.workload import PHOTOS, detectron2_input
 
 FEWER_BOXES = {"MODEL.RPN.POST_NMS_TOPK_TEST": 50, "TEST.DETECTIONS_PER_IMAGE": 12}

@@ -13,7 +13,6 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
 Detections = Mapping[str, Tensor]
 
@@ -174,6 +173,14 @@ def run_as_reference(model: Callable[[Any], Any], inputs: Any) -> Any:
         for result, pixels in zip(results, undecided, strict=True):
             result["instances"].set(_UNDECIDED, pixels)
     return results
+
+
+def box_iou(rows: Tensor, columns: Tensor) -> Tensor:
+    """Each box of `rows` against each of `columns`. torchvision has this too, but need not be installed."""
+    row_areas, column_areas = ((boxes[:, 2:] - boxes[:, :2]).prod(dim=1) for boxes in (rows, columns))
+    sides = torch.minimum(rows[:, None, 2:], columns[:, 2:]) - torch.maximum(rows[:, None, :2], columns[:, :2])
+    shared = sides.clamp(min=0).prod(dim=2)
+    return shared / (row_areas[:, None] + column_areas - shared)
 
 
 def _require_same_form(expected: Detections, found: Detections) -> None:

@@ -8,9 +8,8 @@ from itertools import pairwise
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
-from torchvision.transforms.functional import to_pil_image
 
-from tools.matching import Detections
+from boxwright._tools.matching import Detections
 
 _MASK_OPACITY = 0.4
 _GOLDEN_RATIO = 0.618
@@ -21,12 +20,12 @@ _PERSON_LINES = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16),
 
 def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | None, least_score: float) -> Image.Image:
     """The photo with each detection that scores at least `least_score`. Without names, classes are numbered."""
-    canvas: Image.Image = to_pil_image(photo)
+    canvas = _picture(photo)
     # Worst first, so that the best end up on top.
     rows = [row for row in detections["scores"].argsort().tolist() if detections["scores"][row] >= least_score]
     for row in rows if "masks" in detections else []:
         inside = detections["masks"][row] > 0.5
-        canvas.paste(_colour(row), mask=to_pil_image(inside * _MASK_OPACITY))
+        canvas.paste(_colour(row), mask=_picture(inside * _MASK_OPACITY))
 
     pen = ImageDraw.Draw(canvas)
     font = ImageFont.load_default(max(11, max(canvas.size) // 60))
@@ -45,6 +44,12 @@ def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | Non
         pen.rectangle((x, y, x + width + 4, y + height + 2), fill=_colour(row))
         pen.text((x + 2, y), caption, fill="black", font=font)
     return canvas
+
+
+def _picture(levels: Tensor) -> Image.Image:
+    """From levels between 0 and 1, with one or three channels first, or none."""
+    pixels = (levels.float() * 255).byte().reshape(-1, *levels.shape[-2:])
+    return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
 
 
 def _draw_keypoints(

@@ -1,0 +1,89 @@
+"""The options and exit statuses that subcommands share. Nothing here imports PyTorch, so `--help` is quick."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boxwright._cli.mistakes import UsageError, library
+from boxwright._errors import InputError
+
+if TYPE_CHECKING:
+    from boxwright._cli.subjects import Subject
+
+PASSED, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
+
+
+def declare_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a torchvision detector's name, a detectron2 config, or module:function")
+    add("--weights", "--checkpoint", metavar="FILE", help="a checkpoint, or for torchvision a name such as DEFAULT")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="KEY=VALUE",
+        help="an argument of the builder or function, or an entry of the config; may be repeated",
+    )
+
+
+def declare_tool(parser: argparse.ArgumentParser, run: Callable[[Subject, argparse.Namespace], int]) -> None:
+    """Gives a tool its model, its inputs and `--json`. `run` returns the exit status."""
+    declare_model(parser)
+    inputs = parser.add_argument_group(
+        "inputs", "Each may be repeated. Without any: the function's own arguments, or else a random 480x640 image."
+    )
+
+    def add_input(flag: str, read: Callable[[str], object], metavar: str, meaning: str) -> None:
+        inputs.add_argument(flag, action="append", default=[], dest="inputs", type=read, metavar=metavar, help=meaning)
+
+    add_input("--image", Path, "FILE", "a photo")
+    add_input("--size", _size, "HxW", "a random image of this height and width")
+    add_input("--shape", _shapes, "AxB[,CxD]", "random tensors of these shapes, as the model's arguments")
+    inputs.add_argument("--train", action="store_true", help="train mode; a detector gets made-up targets")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    def run_on_subject(options: argparse.Namespace) -> int:
+        library("torch", parser.prog)
+        from boxwright._cli.subjects import subject_of
+
+        subject = subject_of(options)
+        try:
+            return run(subject, options)
+        except InputError as error:
+            raise UsageError(str(error).removeprefix("boxwright: ")) from None
+
+    parser.set_defaults(run=run_on_subject)
+
+
+def report(options: argparse.Namespace, text: str, data: Any, passed: bool = True) -> int:
+    """Prints a tool's result in the form asked for, and returns the exit status."""
+    print(json.dumps(_finite(data), indent=2) if options.json else text)
+    return PASSED if passed else FAILED
+
+
+def _finite(data: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(data, dict):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [_finite(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def _size(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d*x[1-9]\d*", text):
+        raise argparse.ArgumentTypeError(f"expected a height and a width, such as 480x640, got '{text}'")
+    return tuple(map(int, text.split("x")))
+
+
+def _shapes(text: str) -> list[tuple[int, ...]]:
+    if not re.fullmatch(r"\d+([x,]\d+)*", text):
+        raise argparse.ArgumentTypeError(f"expected shapes such as 1x3x224x224 or 8x4,8, got '{text}'")
+    return [tuple(map(int, shape.split("x"))) for shape in text.split(",")]
