@@ -5,8 +5,8 @@ if(NOT nanobind_ROOT)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS arrays.cpp capture.cpp dict_watch.cpp execution.cpp module.cpp
-                    ops.cpp saved.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS arrays.cpp capture.cpp dict_watch.cpp execution.cpp fault_hooks.cpp
+                    inspection.cpp module.cpp ops.cpp saved.cpp)
 target_link_libraries(_native PRIVATE boxwright_api)
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION boxwright)

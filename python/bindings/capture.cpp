@@ -1,4 +1,4 @@
-// Size expressions and the importer. Constants cross as Python's own bool, int and float.
+// Size expressions and the importer.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -7,30 +7,15 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "exprs.h"
 #include "import/importer.h"
 #include "ir/error.h"
-#include "ir/text.h"
 
 namespace boxwright::python {
 namespace {
 
 using import::Argument;
 using import::Importer;
-
-Expr to_expr(nb::handle object) {
-  if (nb::isinstance<Expr>(object)) return nb::cast<Expr>(object);
-  if (nb::isinstance<nb::bool_>(object)) return Expr::boolean(nb::cast<bool>(object));
-  if (nb::isinstance<nb::float_>(object)) return Expr::real(nb::cast<double>(object));
-  int64_t value = 0;
-  if (!nb::try_cast(object, value)) unsupported("an argument of ", nb::repr(object).c_str(), " is not supported");
-  return value;
-}
-
-nb::object from_expr(const Expr& e) {
-  if (!e.is_constant()) return nb::cast(e, nb::rv_policy::copy);
-  if (e->type == ExprType::boolean) return nb::bool_(e.is_true());
-  return e->type == ExprType::real ? nb::cast(e->number.f) : nb::cast(e->number.i);
-}
 
 Argument to_argument(nb::handle object) {
   if (object.is_none()) return {};
@@ -72,6 +57,9 @@ void bind_values(nb::module_& module) {
   nb::class_<Expr>(module, "Expr")
       .def_prop_ro("is_float", [](const Expr& e) { return e->type == ExprType::real; })
       .def_prop_ro("is_bool", [](const Expr& e) { return e->type == ExprType::boolean; })
+      .def_prop_ro("is_symbol", &Expr::is_symbol)
+      .def_prop_ro("symbols", [](const Expr& e) { return e->symbols; })
+      .def_prop_ro("bound", [](const Expr& e) { return e->bound ? from_expr(*e->bound) : nb::none(); })
       .def("__repr__", [](const Expr& e) { return join_text(e); });
   module.def("apply", apply_named);
 
@@ -84,8 +72,6 @@ void bind_values(nb::module_& module) {
                      return sizes;
                    })
       .def("same_as", [](const Value& a, const Value& b) { return a == b; });
-
-  nb::class_<Graph>(module, "Graph").def("__str__", [](const Graph& graph) { return to_text(graph); });
 }
 
 }  // namespace

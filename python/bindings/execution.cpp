@@ -85,6 +85,10 @@ void bind_gradients(nb::module_& module) {
       .def_ro("executable", &Differentiated::Half::executable)
       .def_ro("sources", &Differentiated::Half::sources)
       .def_ro("reached", &Differentiated::Half::reached);
+  nb::class_<Differentiated::Derived>(module, "Derived")
+      .def_ro("graph", &Differentiated::Derived::graph)
+      .def_ro("sources", &Differentiated::Derived::sources)
+      .def_ro("reached", &Differentiated::Derived::reached);
   nb::class_<Differentiated>(module, "Differentiated")
       .def(
           "__init__",
@@ -94,6 +98,8 @@ void bind_gradients(nb::module_& module) {
           Unlocked())
       .def("forward", &Differentiated::forward, Unlocked())
       .def("backward", &Differentiated::backward, Unlocked())
+      .def("derive_forward", &Differentiated::derive_forward)
+      .def("derive_backward", &Differentiated::derive_backward)
       .def_prop_ro("saved_sources", &Differentiated::saved_sources);
 }
 

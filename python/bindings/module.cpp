@@ -39,6 +39,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   boxwright::python::bind_capture(module);
   boxwright::python::bind_dict_watch(module);
   boxwright::python::bind_execution(module);
+  boxwright::python::bind_fault_hooks(module);
+  boxwright::python::bind_inspection(module);
   boxwright::python::bind_ops(module);
   boxwright::python::bind_saved(module);
 }

@@ -6,6 +6,7 @@
 
 #include "ir/op_table.h"
 #include "loops/fusion_plan.h"
+#include "passes/fault_hook.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 
@@ -32,17 +33,28 @@ Differentiated::Differentiated(const Graph& graph, Request request)
       saved_(autodiff::choose_saved(problem_, request_.outputs)) {}
 
 Differentiated::Half Differentiated::forward() const {
-  Ints sources = axis_range(0, request_.inputs);
-  const Graph graph = with_varying_inputs(graph_, joined(graph_.outputs, saved_.kept), sources);
-  return {Executable::of_optimised(passes::remove_gradient_marks(graph), std::ssize(saved_.kept)), sources};
+  const Derived derived = derive_forward();
+  return {Executable::of_optimised(derived.graph, std::ssize(saved_.kept)), derived.sources};
 }
 
 Differentiated::Half Differentiated::backward(const Ints& outputs) const {
+  const Derived derived = derive_backward(outputs);
+  return {Executable::of_optimised(passes::optimise(derived.graph)), derived.sources, derived.reached};
+}
+
+Differentiated::Derived Differentiated::derive_forward() const {
+  Ints sources = axis_range(0, request_.inputs);
+  const Graph graph = with_varying_inputs(graph_, joined(graph_.outputs, saved_.kept), sources);
+  return {passes::remove_gradient_marks(graph), sources};
+}
+
+Differentiated::Derived Differentiated::derive_backward(const Ints& outputs) const {
   const autodiff::Backward derived = autodiff::derive_backward(problem_, saved_, outputs);
   Ints sources;
   std::ranges::copy_if(saved_.sources, std::back_inserter(sources), [&](int64_t i) { return i < request_.inputs; });
-  const Graph graph = with_varying_inputs(derived.graph, derived.graph.outputs, sources);
-  return {Executable::of_optimised(passes::optimise(graph)), sources, derived.reached};
+  Graph graph = with_varying_inputs(derived.graph, derived.graph.outputs, sources);
+  if (const auto hook = passes::fault_hook.load()) hook("differentiate", graph_, graph);
+  return {std::move(graph), sources, derived.reached};
 }
 
 /// A copy of `graph` that gives `outputs`. Each varying parameter becomes a further input, and is added to `sources`.

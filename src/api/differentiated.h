@@ -27,6 +27,13 @@ class Differentiated {
     Ints reached;  // For backward: the source whose gradient each result is.
   };
 
+  /// A half that is not compiled yet. Forward has been through the passes, and backward has not.
+  struct Derived {
+    Graph graph;
+    Ints sources;
+    Ints reached;
+  };
+
   Differentiated(const Graph& graph, Request request);
   Differentiated(const Differentiated&) = delete;
   Differentiated& operator=(const Differentiated&) = delete;
@@ -34,6 +41,9 @@ class Differentiated {
   Half forward() const;
   /// For gradients of just these outputs. Zeros for the others would give NaN where their derivative is not finite.
   Half backward(const Ints& outputs) const;
+
+  Derived derive_forward() const;
+  Derived derive_backward(const Ints& outputs) const;
 
   /// The sources that backward reads, which must not change until it has run.
   const Ints& saved_sources() const { return saved_.sources; }

@@ -1,11 +1,13 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <string_view>
 
 #include "ir/error.h"
 #include "ir/verify.h"
+#include "passes/fault_hook.h"
 #include "passes/passes.h"
 
 namespace boxwright::passes {
@@ -18,6 +20,7 @@ struct Pass {
 };
 
 constexpr auto kPipeline = std::to_array<Pass>({
+    {"remove_dead_code", remove_dead_code},
     {"remove_gradient_marks", remove_gradient_marks, Purpose::running},
     // Early: the other passes, and the kernels, know no half type.
     {"widen_halves", widen_halves},
@@ -55,19 +58,32 @@ bool verification_wanted() {
   return setting && std::string_view(setting) == "1";
 }
 
-Graph optimise(const Graph& graph, Purpose purpose) {
-  const bool verifying = verification_wanted();
-  verify(graph);
-  Graph current = remove_dead_code(graph);
+std::vector<std::string_view> pass_names(Purpose purpose) {
+  std::vector<std::string_view> names;
   for (const Pass& pass : kPipeline) {
-    if (pass.only_for.value_or(purpose) != purpose) continue;
-    try {
-      current = pass.run(current);
-      if (verifying) verify(current);
-    } catch (const Error& error) {
-      fail(error.kind, "pass ", pass.name, ": ", error.what());
-    }
+    if (pass.only_for.value_or(purpose) == purpose) names.push_back(pass.name);
   }
+  return names;
+}
+
+Graph run_pass(std::string_view name, const Graph& graph) {
+  const auto* pass = std::ranges::find(kPipeline, name, &Pass::name);
+  ensure(pass != kPipeline.end(), "no pass is named ", name);
+  try {
+    Graph result = pass->run(graph);
+    if (const auto hook = fault_hook.load()) hook(name, graph, result);
+    if (verification_wanted()) verify(result);
+    return result;
+  } catch (const Error& error) {
+    fail(error.kind, "pass ", name, ": ", error.what());
+  }
+}
+
+Graph optimise(const Graph& graph, Purpose purpose) {
+  verify(graph);
+  const std::vector<std::string_view> names = pass_names(purpose);
+  Graph current = run_pass(names[0], graph);
+  for (const std::string_view name : tail(names, 1)) current = run_pass(name, current);
   return current;
 }
 

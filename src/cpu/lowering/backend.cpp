@@ -1,5 +1,6 @@
 #include "cpu/backend.h"
 
+#include "cpu/fault_hook.h"
 #include "cpu/loop_vm/compiled_loop.h"
 #include "cpu/lowering/conv_steps.h"
 #include "cpu/simd/fma_peak.h"
@@ -66,6 +67,20 @@ Run lower_loop(Site& site, const loops::Task& task) {
   };
 }
 
+Run with_fault_hook(Run kernel, Site& site) {
+  std::vector<Type> operands;
+  for (const Value operand : site.node.operands) operands.push_back(operand.type());
+  const std::string signature =
+      join_text(name_of(site.node.op), " ", operands, " -> ", site.node.types, " @ ", site.node.origin);
+  return [kernel = std::move(kernel), signature, out = site.output(), dtype = site.node.types[0].dtype](Frame& frame) {
+    kernel(frame);
+    Tensor result{.data = out.data(frame), .dtype = dtype};
+    for (const Slot size : out.shape) result.shape.push_back(frame.integer(size));
+    result.strides = dense_strides(result.shape);
+    if (const auto hook = fault_hook.load()) hook(signature, result);
+  };
+}
+
 void add_check(Program& program, const Node& node) {
   Check check{.condition = program.exprs.add(node.attributes.expr("condition")), .origin = node.origin};
   if (node.op == Op::require) {
@@ -83,6 +98,7 @@ void add_step(Lowering& lowering, std::span<const loops::Task> tasks) {
   std::vector<Site> sites;
   for (const loops::Task& task : tasks) sites.emplace_back(lowering, task, step);
   step.run = first.loop ? lower_loop(sites[0], first) : lower_kernel(sites);
+  if (fault_hook && !first.loop && !first.outputs.empty()) step.run = with_fault_hook(std::move(step.run), sites[0]);
   lowering.program.steps.push_back(std::move(step));
 }
 
@@ -114,7 +130,9 @@ class CpuBackend : public Backend {
     }
 
     for (std::span rest(schedule.tasks); !rest.empty();) {
-      const size_t count = !rest[0].loop && is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
+      // The hook must see each result before the next layer does.
+      const size_t count =
+          !fault_hook && !rest[0].loop && is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
       const Node& node = *rest[0].node;
       if (node.op == Op::guard || node.op == Op::require) {
         add_check(lowering.program, node);
