@@ -16,9 +16,10 @@ import torchvision
 from torch import Tensor, nn
 
 from boxwright._tools import matching
+from boxwright._tools.bench import onnx_export
 from boxwright._tools.matching import Detections
 from tools import workload
-from tools.bench import classifier, onnx_export
+from tools.bench import classifier
 from tools.paths import CACHE
 
 
@@ -84,8 +85,10 @@ class Case:
         boxwright.export(self.load_model(), ([self.image()],), path)
 
     def onnx_file(self) -> Path:
-        settings = self, inspect.getsource(onnx_export)
-        return self._cached(".onnx", settings, lambda path: onnx_export.export(self.load_model(), self.image(), path))
+        def write(path: Path) -> None:
+            onnx_export.export(self.load_model(), ([self.image()],), {}, path)
+
+        return self._cached(".onnx", (self, inspect.getsource(onnx_export)), write)
 
     def _run_eagerly(self, model: Any) -> Reference:
         batch = self.image() if self.model in classifier.NAMES else model.transform([self.image()])[0].tensors

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import torch
 
+from boxwright._tools.bench.worker import ContenderError
 from boxwright._tools.matching import compare, recall
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import deployment
+from tools.bench.example import measure_example
 from tools.bench.measure import Judge, Settings, footprint, race
 from tools.bench.options import parse
 from tools.bench.plan import Race, includes_roi_align, plan
@@ -22,12 +24,13 @@ from tools.bench.report import Report
 from tools.bench.results import Machine, Result, cpu_has_bfloat16
 from tools.bench.roi_align import measure_roi_align
 from tools.bench.scaling import measure_scaling
-from tools.bench.worker import ContenderError
 
 
 def main(arguments: Sequence[str]) -> int:
     """Returns 1 if Boxwright failed or disagreed with eager. A peer's failure is only reported."""
     options = parse(arguments)
+    if options.example:
+        return measure_example(options.threads, options.output)
     races = plan(options, cpu_has_bfloat16() and not options.avx2)
     logs, warm_up_calls = options.output / "logs", 0 if options.quick else 2
     settings = Settings(options.threads, options.rounds, options.avx2, options.timeout, logs, warm_up_calls)

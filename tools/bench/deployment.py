@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from boxwright._tools.bench.worker import ContenderError
 from tools import workload
 from tools.bench.case import Case
 from tools.bench.measure import Settings
-from tools.bench.worker import ContenderError
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--scaling", action="store_true", help="time Boxwright on other threads, batches and sizes instead")
     add("--soak", action="store_const", const=1000, default=0, help="watch a saved model's memory over 1,000 images")
     add("--roi-align", action="store_true", help="measure only RoIAlign, forward and backward: its time and memory")
+    add("--example", action="store_true", help="run only the training example, and check its mask AP")
     add("--timeout", type=positive, default=1800, help="seconds after which a silent contender has failed")
     add("--output", type=Path, default=Path("bench-output"), metavar="FOLDER", help="for the results")
     options = parser.parse_args(arguments)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from boxwright._tools.matching import Recall
+from boxwright._tools.bench.table import table
+from boxwright._tools.matching import Agreement, Recall
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import Deployment
@@ -68,7 +69,7 @@ class Report:
         if self.roi_align:
             sections += ["## RoIAlign", _roi_align_table(self.roi_align)]
         if targets := self.targets():
-            sections += ["## Targets", _targets_table(targets)]
+            sections += ["## Targets", targets_table(targets)]
             if not self.uses_bfloat16_instructions:
                 sections.append(f"The targets for bfloat16 cannot be tested here: {NO_BFLOAT16}.")
         return "\n\n".join(sections) + "\n"
@@ -108,12 +109,12 @@ class Report:
             ratio = result.speed_up(name, BASELINE)
             spread = f"{min(entry.seconds):.3f} to {max(entry.seconds):.3f}"
             rows.append([title, f"{entry.median:.3f}", spread, f"{ratio:.2f}x" if ratio else "", _verdict(entry)])
-        return _table(["contender", "median s", "range s", "over eager", "detections"], rows)
+        return table(["contender", "median s", "range s", "over eager", "detections"], rows)
 
 
 def _verdict(entry: Entry) -> str:
     agreement = entry.agreement
-    assert agreement, "a contender is checked before it is timed"
+    assert isinstance(agreement, (Agreement, Recall)), "a contender is checked before it is timed"
     if isinstance(agreement, Recall):
         return (
             f"{'agree' if entry.agrees else 'FAILED the check'}: {agreement.missed} of float32's {agreement.expected} "
@@ -138,7 +139,7 @@ def _footprint_sections(result: Result) -> list[str]:
         mebibytes = [f"{value / 2**20:.0f}" for value in (footprint.peak_bytes, footprint.running_peak_bytes)]
         rows.append([CONTENDERS[name].title, *seconds, *mebibytes])
     heading = ["alone, default malloc", "first call s", "later calls s", "peak MiB", "peak in later calls MiB"]
-    sections = [_table(heading, rows)]
+    sections = [table(heading, rows)]
 
     ours, calls = result.footprints.get(OURS), result.first_call_in_eager_calls()
     if isinstance(ours, Footprint) and calls:
@@ -185,10 +186,10 @@ def _roi_align_table(measured: Sequence[Figures]) -> str:
         ratio = f"{figures.speed_up:.1f}x" if figures.speed_up else ""
         verdict = "agree" if figures.agrees else "FAILED the check"
         rows.append([figures.title, f"{figures.seconds:.3f}", ratio, f"{figures.extra_bytes / 2**20:.1f}", verdict])
-    return _table(["what", "s", "over torchvision", "extra MiB", "results"], rows)
+    return table(["what", "s", "over torchvision", "extra MiB", "results"], rows)
 
 
-def _targets_table(targets: Sequence[Target]) -> str:
+def targets_table(targets: Sequence[Target]) -> str:
     rows = [
         [
             target.what,
@@ -198,13 +199,4 @@ def _targets_table(targets: Sequence[Target]) -> str:
         ]
         for target in targets
     ]
-    return _table(["what", "measured", "target", "verdict"], rows)
-
-
-def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Markdown that is also aligned for a terminal. The last column can hold a long error, so it is not padded."""
-    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
-    widths[-1] = len(heading[-1])
-    lines = [heading, ["-" * width for width in widths], *rows]
-    padded = ([cell.replace("|", "/").ljust(width) for cell, width in zip(line, widths, strict=True)] for line in lines)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
+    return table(["what", "measured", "target", "verdict"], rows)

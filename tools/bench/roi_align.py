@@ -18,10 +18,10 @@ import torch
 import torchvision
 from torch import Tensor
 
+from boxwright._tools.bench.worker import ContenderError
 from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS, THROUGH_TORCH, Contender, Runner, compile_through_torch
 from tools.bench.measure import Settings, as_tensors, start_alone, start_worker
-from tools.bench.worker import ContenderError
 
 _TITLES = {OURS: "boxwright.ops", BASELINE: "torchvision", THROUGH_TORCH: "tensor ops, fused"}
 _CASE = Case("roi_align", photo="random")  # It only names the logs.

@@ -3,6 +3,7 @@
 usage: ./dev COMMAND [ARGUMENTS]
 
   demo [IMAGE...]          compile a detector and draw what it finds (--help for options)
+  example                  train a small Mask R-CNN, compiled and eager, and deploy it (--help for options)
   test [PYTEST_ARGS]       run the C++ tests and then the Python tests
     --full                   include the slow, full-size tests
     --only cpp|python        run one of the two; with cpp, other arguments go to GoogleTest
@@ -55,6 +56,13 @@ _CPP_FOLDERS = ("src", "include", "apps", "python", "tests", "benchmarks", "exam
 
 def demo(arguments: list[str]) -> NoReturn:
     _exec_tool(_environment_with_boxwright("dev"), "tools.demo", arguments)
+
+
+def example(arguments: list[str]) -> NoReturn:
+    environment = _environment_with_boxwright("dev", "example")
+    variables = environment.variables()
+    variables["PATH"] = f"{_built_program(RUNNER).parent}{os.pathsep}{variables['PATH']}"
+    _exec([str(environment.python), str(ROOT / "examples" / "training" / "fine_tune.py"), *arguments], variables)
 
 
 def python(arguments: list[str]) -> NoReturn:
@@ -219,6 +227,7 @@ def _exec(command: list[str], variables: dict[str, str]) -> NoReturn:
 def main() -> NoReturn:
     commands: dict[str, Callable[[list[str]], int]] = {
         "demo": demo,
+        "example": example,
         "test": test,
         "bench": bench,
         "python": python,

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import stand_in_contenders as stand_ins
 
+from boxwright._tools.bench.worker import ContenderError, Worker
 from boxwright._tools.matching import Agreement, Recall, compare
 from tools.bench.case import Case
 from tools.bench.cold_start import ColdStart, cold_start
@@ -20,15 +21,13 @@ from tools.bench.report import Report
 from tools.bench.results import Machine, Result
 from tools.bench.scaling import measure_scaling
 from tools.bench.targets import least_speed_up
-from tools.bench.worker import ContenderError, Worker
 
 CASE = Case("no_model")
 MASK_RCNN = "maskrcnn_resnet50_fpn"
 
 
 @pytest.fixture
-def settings(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+def settings(tmp_path):
     return Settings(threads=1, rounds=3, avx2=False, timeout=300, log_folder=tmp_path)
 
 

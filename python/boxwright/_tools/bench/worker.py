@@ -7,25 +7,32 @@ contender's turn, without turning off the spinning that each relies on for its o
 from __future__ import annotations
 
 import ctypes
+import importlib.util
+import json
 import os
+import pickle
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from tools.bench.case import Case
-from tools.bench.contenders import Contender
-from tools.paths import ROOT
+# By default glibc returns large blocks to the kernel, and faulting them in again can take a third of eager's time.
+KEEP_THE_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
+# A worker must find the modules that its caller found, and no others of the same names.
+_START = (
+    f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve(int(sys.argv[2]))"
+)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -33,23 +40,64 @@ class ContenderError(Exception):
     """A contender raised, crashed or ran out of time."""
 
 
+@dataclass(frozen=True)
+class Runner:
+    """`detect` is the call to time. `compile_report` breaks down the first, and `remarks` qualify the figures."""
+
+    detect: Callable[[], Any]
+    compile_report: Callable[[], dict[str, float]] = dict
+    remarks: Callable[[], list[str]] = list
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`set_up(case, threads)` runs in the worker. `distribution` is the package that does the work."""
+
+    title: str
+    distribution: str
+    set_up: Callable[[Any, int], Runner]
+
+
+def pickled(value: object) -> bytes:
+    """Tensors travel by value, where multiprocessing would need the sender awake to share their memory.
+
+    Only cloudpickle can send a lambda, or a class from a script. A deployment needs neither, so it is optional.
+    """
+    pickler = importlib.import_module("cloudpickle") if importlib.util.find_spec("cloudpickle") else pickle
+    contents: bytes = pickler.dumps(value)
+    return contents
+
+
+def worker_variables(threads: int) -> dict[str, str]:
+    """With default malloc settings."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    return variables | {"OMP_NUM_THREADS": str(threads), "ORT_DISABLE_TELEMETRY": "1"}
+
+
 class Session:
     """The worker's side. Each method is a request that `Worker.ask` can make."""
 
-    def set_up(self, contender: Contender, case: Case, threads: int) -> None:
+    def set_up(self, contender: Contender, case: object, threads: int) -> None:
         torch.set_num_threads(threads)
         self._runner = contender.set_up(case, threads)
 
-    def seconds_and_detections(self) -> tuple[float, dict[str, Any]]:
+    def seconds_and_detections(self) -> tuple[float, Any]:
         start = time.perf_counter()
         found = self._runner.detect()
-        seconds = time.perf_counter() - start
-        return seconds, {name: _as_array(value) for name, value in found.items()}
+        return time.perf_counter() - start, found
 
-    def seconds_per_call(self) -> float:
-        start = time.perf_counter()
-        self._runner.detect()
-        return time.perf_counter() - start
+    def seconds_per_call(self, duration: float = 0.0) -> float:
+        """The median of as many calls as it takes to fill `duration`, and of at least one."""
+        samples: list[float] = []
+        end = time.perf_counter() + duration
+        while not samples or time.perf_counter() < end:
+            start = time.perf_counter()
+            self._runner.detect()
+            samples.append(time.perf_counter() - start)
+        return statistics.median(samples)
+
+    def remarks(self) -> list[str]:
+        return self._runner.remarks()
 
     def compile_report(self) -> dict[str, float]:
         return self._runner.compile_report()
@@ -69,8 +117,7 @@ class Worker:
         self._connection, theirs = Pipe()
         with theirs, log.open("w") as log_file:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(theirs.fileno())],
-                cwd=ROOT,
+                [sys.executable, "-c", _START, json.dumps(list(map(str, sys.path))), str(theirs.fileno())],
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log_file,
@@ -82,7 +129,7 @@ class Worker:
     def ask(self, request: str, *arguments: object) -> Any:
         self._process.send_signal(signal.SIGCONT)
         try:
-            self._connection.send((request, arguments))
+            self._connection.send_bytes(pickled((request, arguments)))
             if not self._connection.poll(self._timeout):
                 raise ContenderError(f"no answer in {self._timeout:g} s")
             answer, failure = self._connection.recv()
@@ -103,23 +150,14 @@ class Worker:
         self._connection.close()
 
 
-def _as_array(value: Any) -> Any:
-    """Arrays travel by value, where tensors would need the sender awake to share their memory."""
-    return np.asarray(value.float() if getattr(value, "dtype", None) is torch.bfloat16 else value)
-
-
-def _serve(connection: Connection) -> None:
+def serve(descriptor: int) -> None:
     # A stopped process cannot notice that the benchmark has died, so the kernel is asked to end it then.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    session = Session()
+    connection, session = Connection(descriptor), Session()
     while True:
         request, arguments = connection.recv()
         try:
-            connection.send((getattr(session, request)(*arguments), None))
+            connection.send_bytes(pickled((getattr(session, request)(*arguments), None)))
         except Exception as error:
             traceback.print_exc()
             connection.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"))
-
-
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))

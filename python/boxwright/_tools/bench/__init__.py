@@ -1,0 +1,1 @@
+"""`boxwright.bench`, and the parts of it that the project's own benchmark shares."""

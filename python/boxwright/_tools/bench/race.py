@@ -1,0 +1,84 @@
+"""Times contenders by turns, so that noise falls on all alike."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from boxwright._tools.bench.worker import Contender, ContenderError, Worker
+
+
+class Verdict(Protocol):
+    def holds(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Schedule:
+    threads: int
+    rounds: int
+    warm_up_calls: int  # Before the one whose result is checked, which is not timed either.
+    turn_seconds: float = 0.0  # A shorter call is repeated, or waking the process would be most of its time.
+
+
+@dataclass
+class Entry:
+    """One contender's race. It has times unless it failed, and is timed even if its results differ."""
+
+    seconds: list[float] = field(default_factory=list)
+    agreement: Verdict | None = None
+    failure: str | None = None
+    first_call_seconds: float | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    @property
+    def agrees(self) -> bool:
+        return self.agreement is not None and self.agreement.holds()
+
+
+def race_by_turns(
+    case: object,
+    contenders: Mapping[str, Contender],
+    start: Callable[[str], Worker],
+    judge: Callable[[str, Any], Verdict],
+    schedule: Schedule,
+    announce: Callable[[str], None],
+) -> dict[str, Entry]:
+    """`start` and `judge` take a contender's name. All are judged, in their order, before any is timed."""
+    entries = {name: Entry() for name in contenders}
+    running: dict[str, Worker] = {}
+
+    @contextmanager
+    def dropping_out_on_failure(name: str) -> Iterator[None]:
+        try:
+            yield
+        except (ContenderError, AssertionError) as error:
+            entries[name] = Entry(failure=str(error))
+            running.pop(name).close()
+
+    with ExitStack() as cleanup:
+        # All start at once, so that their imports overlap.
+        for name in contenders:
+            running[name] = cleanup.enter_context(closing(start(name)))
+        for name, contender in contenders.items():
+            announce(f"setting up and checking {contender.title}")
+            with dropping_out_on_failure(name):
+                worker = running[name]
+                worker.ask("set_up", contender, case, schedule.threads)
+                warm_ups = [worker.ask("seconds_per_call") for _ in range(schedule.warm_up_calls)]
+                seconds, found = worker.ask("seconds_and_detections")
+                entries[name] = Entry([], judge(name, found), None, [*warm_ups, seconds][0], worker.ask("remarks"))
+
+        for round_index in range(schedule.rounds):
+            announce(f"round {round_index + 1} of {schedule.rounds}")
+            # Reversed every other round, so that nobody always follows the same contender.
+            for name in list(running)[:: -1 if round_index % 2 else 1]:
+                with dropping_out_on_failure(name):
+                    entries[name].seconds.append(running[name].ask("seconds_per_call", schedule.turn_seconds))
+    return entries
