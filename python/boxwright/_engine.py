@@ -134,7 +134,7 @@ class Engine:
         if self.settings.strict:
             raise reason from obstacle.__cause__
         failure.remember()
-        self.reports.add(reason, consequence, lambda: Origins(self._root).of_definition(self.target))
+        self.reports.add(obstacle, consequence, lambda: Origins(self._root).of_definition(self.target))
         return result
 
     def _run_around(self, obstacle: Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, str]:

@@ -5,6 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+BUG_ADVICE = (
+    "This is a bug in Boxwright. Please report it with the script that `boxwright minify MODEL` writes, "
+    "or in Python `boxwright.minify(model, args)`."
+)
+
 
 class Error(RuntimeError):
     """The base of Boxwright's exceptions."""
@@ -44,7 +49,7 @@ class InternalError(Error):
     """A bug in Boxwright."""
 
     def __str__(self) -> str:
-        return f"{super().__str__()}\n  This is a bug in Boxwright; please report it."
+        return f"{super().__str__()}\n  {BUG_ADVICE}"
 
 
 class GuardMissError(Error):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import functools
 import operator
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,13 +17,19 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from boxwright import _native
+from boxwright._capture.results import Captured
 from boxwright._draws import draw, undone_by_a_guard_miss
+from boxwright._history import Recompile
 from boxwright._locks import WEIGHTS_LOCK
 from boxwright._settings import Settings, on_main_thread
 from boxwright._tensors import export, version_of
 from boxwright._tuning import Tuner
 
 _VERSION = operator.attrgetter("_version")
+_RECOMPILES_KEPT = 100
+
+# Takes a graph, its inputs and its parameters; and the whole capture, unless the graph only answers a question in one.
+GraphWatcher = Callable[[_native.Graph, list[Tensor], list[Tensor], Captured | None], None]
 
 
 # While this holds a list, each program that runs leaves a record of its steps there.
@@ -40,6 +47,8 @@ class Runtime:
         self.compilations = 0
         self.capture_seconds = self.compile_seconds = self.prepare_seconds = 0.0
         self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
+        self.recompiles: collections.deque[Recompile] = collections.deque(maxlen=_RECOMPILES_KEPT)
+        self.watcher: GraphWatcher | None = None  # A tool's, which sees each graph before it is compiled.
 
     def run_options(self) -> tuple[int, bool]:
         threads = self.settings.threads or torch.get_num_threads()

@@ -19,6 +19,7 @@ from boxwright._capture.origin import Origins, module_of
 from boxwright._capture.results import Captured
 from boxwright._errors import Error, GuardMissError, InputError, InternalError, RecompileWarning, UnsupportedError
 from boxwright._gradients import program_for
+from boxwright._history import History, Occasion
 from boxwright._locks import CAPTURE_LOCK
 from boxwright._program import Program, Runtime
 from boxwright._reports import warn
@@ -96,6 +97,7 @@ class Programs:
         self._is_part = is_part
         self._compilations = 0
         self._pause = _Pause()
+        self._history = History(target, runtime.recompiles.append)
         self._states: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
         self._current: tuple[Snapshot, collections.OrderedDict[Hashable, _Options]] | None = None
 
@@ -109,7 +111,7 @@ class Programs:
         # Programs run outside the lock, so another thread may add the one that fits while this one tries the others.
         tried: set[Variant] = set()
         attempts = [True, False]  # Whether the capture may presume that two sizes which depend on data are equal.
-        missed_at = ""
+        miss: Error | None = None
         while True:
             state, options = self._options_for(key, call)
             variant = next((each for each in options.variants if each not in tried), None)
@@ -119,14 +121,14 @@ class Programs:
                     if tried.issuperset(options.variants):
                         if not attempts:
                             raise InternalError("a program does not accept the call that it was compiled for")
-                        self._check_worth_capturing(options, state, missed_at)
-                        self._add_variant(options, state, key, call, optimistic=attempts.pop(0))
+                        self._check_worth_capturing(options, state, miss._origin if miss else "")
+                        self._add_variant(options, state, key, call, miss, optimistic=attempts.pop(0))
                 continue
             try:
                 result = variant(state, call)
-            except GuardMissError as miss:
+            except GuardMissError as error:
                 tried.add(variant)
-                missed_at = miss._origin
+                miss = Error(error._cause, error._origin)  # Without the traceback, which holds this frame.
                 continue
             if options.variants[0] is not variant:
                 with CAPTURE_LOCK:
@@ -135,6 +137,8 @@ class Programs:
 
     def capture(self, call: Call, state: Snapshot, optimistic: bool, differentiable: bool) -> Captured:
         def probe(graph: _native.Graph, parameters: list[Tensor]) -> list[float]:
+            if self._runtime.watcher:
+                self._runtime.watcher(graph, call.inputs, parameters, None)
             program = Program(_native.Executable(graph), self._runtime)
             with _draws.undone():
                 return [output.item() for output in program.run(parameters, call.inputs)]
@@ -175,7 +179,9 @@ class Programs:
             cause = "the model keeps compiling, as its code depends on a size or a value that keeps changing"
             raise NoProgramError(UnsupportedError(cause, missed_at), options)
 
-    def _add_variant(self, options: _Options, state: Snapshot, key: Hashable, call: Call, optimistic: bool) -> None:
+    def _add_variant(
+        self, options: _Options, state: Snapshot, key: Hashable, call: Call, miss: Error | None, optimistic: bool
+    ) -> None:
         runtime = self._runtime
         try:
             start = time.perf_counter()
@@ -183,6 +189,8 @@ class Programs:
             captured = self.capture(call, state, optimistic, differentiable)
             if captured.wanted and not differentiable:  # The code reaches a tensor that the snapshot does not.
                 captured = self.capture(call, snapshot_of(self._target), optimistic, differentiable=True)
+            if runtime.watcher:
+                runtime.watcher(captured.graph, call.inputs, captured.parameters, captured)
             middle = time.perf_counter()
             program = program_for(captured, runtime)
         except GuardMissError:
@@ -200,11 +208,14 @@ class Programs:
         # An adapter may have changed the model as an eager call would.
         state, options = self._options_for(key, call)
         options.variants = [Variant(captured, program, state, call), *options.variants][:_MOST_KEPT]
+        occasion = Occasion.of(state, call, _wanted_in(state, call), self._is_part)
+        self._history.add(occasion, state, call, miss, lambda: Origins(self._root).of_definition(self._target))
         self._compilations += 1
         if self._compilations == _COMPILATIONS_BEFORE_WARNING:
             message = (
                 f"boxwright: the model has been compiled {self._compilations} times. Its settings or non-tensor "
-                "arguments keep changing, or its code branches on sizes or values or turns them into Python numbers"
+                "arguments keep changing, or its code branches on sizes or values or turns them into Python numbers. "
+                "boxwright.explain(compiled) gives each reason"
             )
             warn(message, RecompileWarning)
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 
 from boxwright._capture.origin import is_machinery
-from boxwright._errors import Error, FallbackWarning
+from boxwright._errors import BUG_ADVICE, Error, FallbackWarning, InternalError
 
 _ADAPTER = "boxwright.register_adapter can replace a library's function while compiling"
 # By the cause. A cause that has a semicolon gives its own advice after it.
@@ -64,4 +64,6 @@ class Reports:
             return
         self._reasons[key] = reason = str(Error(cause, origin))
         mend = f"\n  To compile it, {remedy}." if (remedy := remedy_for(cause)) else ""
+        if isinstance(obstacle, InternalError):
+            mend = f"\n  {BUG_ADVICE}"
         warn(f"{reason}\n  {consequence}; strict=True makes this an error.{mend}", FallbackWarning)

@@ -123,9 +123,9 @@ class Snapshot:
         except RuntimeError:  # Another thread is changing a container.
             return False
 
-    def first_difference(self, other: Snapshot) -> str | None:
-        """The name of something that differs in a way that matters, if anything does."""
-        for label, mine, theirs in zip(self._labels, self._tokens, other._tokens, strict=False):
+    def first_difference(self, signature: tuple[object, ...]) -> str | None:
+        """The name of something that differs from another state in a way that matters, if anything does."""
+        for label, mine, theirs in zip(self._labels, self._tokens, signature, strict=False):
             if mine != theirs:
                 return label
         return None

@@ -100,7 +100,7 @@ def _attempt(
             captured = _trace(session, target, call, manner.keeps_aliases)
     finally:
         after = snapshot_of(target)
-        changed = before.first_difference(after)
+        changed = before.first_difference(after.signature)
         if not changed and any(a is not b for a, b in zip(before.tensors, after.tensors, strict=True)):
             changed = "a tensor attribute"
         del after
