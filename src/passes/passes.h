@@ -55,6 +55,9 @@ Graph limit_nms(const Graph& graph);
 /// Turns a sort of which only the first elements are read into a top-k.
 Graph limit_sorts(const Graph& graph);
 
+/// Gives each convolution a "most_rounding", which rules out the coarser Winograd forms.
+Graph limit_rounding(const Graph& graph);
+
 /// Puts convolutions that share a weight next to each other, such as a head's over the levels of a pyramid, so that
 /// a back end can run them as one.
 Graph group_shared_layers(const Graph& graph);

@@ -45,6 +45,7 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"sparsify_convolutions", sparsify_convolutions, Purpose::running},
     {"limit_nms", limit_nms},
     {"limit_sorts", limit_sorts},
+    {"limit_rounding", limit_rounding, Purpose::differentiating},
     // A head that is shared by several levels has been folded once for each.
     {"merge_common_nodes", merge_common_nodes},
     // Last: it tells a shared weight by its being one value.

@@ -1,6 +1,7 @@
 // Two-dimensional float32 convolution over dense NHWC activations.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -35,6 +36,7 @@ struct ConvParams {
   int64_t groups = 1;
   bool transposed = false;
   bool bfloat16 = false;  // Allows the factors of the products to be rounded to that type. Sums stay float32.
+  double most_rounding = HUGE_VAL;  // Rules out the Winograd forms whose `error` is greater.
 
   /// PyTorch's output size, or 0 where it would have none.
   int64_t output_height(int64_t h) const;

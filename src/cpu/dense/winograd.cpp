@@ -226,6 +226,7 @@ double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<con
 }  // namespace
 
 bool winograd_applies(const PackedConv& packed, const WinogradForm& form) {
+  if (form.error > packed.params.most_rounding) return false;
   return form.folded ? packed.folded_panels.floats() > 0 : winograd_applies(packed.params, form);
 }
 

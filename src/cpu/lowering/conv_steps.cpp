@@ -34,13 +34,14 @@ ConvParams conv_params(const Node& node) {
           .x = conv_axis(attributes, 1, constant(weight[3])),
           .groups = attributes.integer("groups"),
           .transposed = node.op == Op::conv_transpose,
-          .bfloat16 = attributes.flag("bfloat16")};
+          .bfloat16 = attributes.flag("bfloat16"),
+          .most_rounding = attributes.has("most_rounding") ? attributes.expr("most_rounding")->number.f : HUGE_VAL};
 }
 
 std::string layout_of(const ConvParams& params) {
   const auto axis = [](const ConvAxis& a) { return Ints{a.stride, a.padding, a.dilation, a.output_padding}; };
   return join_text(params.transposed ? "conv_transpose " : "conv ", params.groups, axis(params.y), axis(params.x),
-                   name_of(active_isa()), params.bfloat16 ? " bfloat16" : "");
+                   name_of(active_isa()), params.bfloat16 ? " bfloat16" : "", std::isfinite(params.most_rounding) ? join_text(" within ", params.most_rounding) : "");
 }
 
 bool is_same_layer(const Node& a, const Node& b) {
