@@ -19,11 +19,12 @@ from tools.bench.deployment import deployment
 from tools.bench.example import measure_example
 from tools.bench.measure import Judge, Settings, footprint, race
 from tools.bench.options import parse
-from tools.bench.plan import Race, includes_roi_align, plan
+from tools.bench.plan import Race, includes_roi_align, plan, training_cases
 from tools.bench.report import Report
 from tools.bench.results import Machine, Result, cpu_has_bfloat16
 from tools.bench.roi_align import measure_roi_align
 from tools.bench.scaling import measure_scaling
+from tools.bench.training import measure_training
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -49,15 +50,21 @@ def main(arguments: Sequence[str]) -> int:
         if includes_roi_align(options):
             report.roi_align.extend(measure_roi_align(settings, partial(print, file=sys.stderr, flush=True)))
             _save(report, options.output)
+        for case in training_cases(options):
+            report.training.append(measure_training(case, settings, partial(print, file=sys.stderr, flush=True)))
+            _save(report, options.output)
+    except ContenderError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 1
     except OSError as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    if report.results or report.roi_align:
+    if report.results or report.roi_align or report.training:
         print(f"\n{report.as_markdown()}\nThe table, JSON, chart and logs are in {options.output.resolve()}")
     passed = all(map(_boxwright_passed, report.results)) and all(figures.agrees for figures in report.roi_align)
-    return 0 if passed else 1
+    return 0 if passed and all(training.agrees for training in report.training) else 1
 
 
 def _measure(planned: Race, settings: Settings) -> Result:

@@ -61,6 +61,26 @@ def race(
     )
 
 
+def by_turns(
+    case: Case, contenders: Mapping[str, Contender], settings: Settings
+) -> tuple[dict[str, Detections], dict[str, list[float]]]:
+    """Each contender's first result, and the times of its later calls. Raises ContenderError if one fails."""
+    results = {}
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    with ExitStack() as cleanup:
+        workers = {
+            name: cleanup.enter_context(closing(start_worker(case, name, contender, settings)))
+            for name, contender in contenders.items()
+        }
+        for name, worker in workers.items():
+            worker.ask("set_up", contenders[name], case, settings.threads)
+            results[name] = as_tensors(worker.ask("seconds_and_detections")[1])
+        for round_index in range(settings.rounds):
+            for name in list(workers)[:: -1 if round_index % 2 else 1]:
+                seconds[name].append(workers[name].ask("seconds_per_call"))
+    return results, seconds
+
+
 def footprint(case: Case, name: str, contender: Contender, settings: Settings) -> Footprint:
     """Run the contender alone in a new process. Raises ContenderError if it fails."""
     with closing(start_alone(case, name, contender, settings)) as worker:

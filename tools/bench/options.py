@@ -49,6 +49,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--scaling", action="store_true", help="time Boxwright on other threads, batches and sizes instead")
     add("--soak", action="store_const", const=1000, default=0, help="watch a saved model's memory over 1,000 images")
     add("--roi-align", action="store_true", help="measure only RoIAlign, forward and backward: its time and memory")
+    add("--training", action="store_true", help="measure only a training step, of Mask R-CNN or of --models")
     add("--example", action="store_true", help="run only the training example, and check its mask AP")
     add("--timeout", type=positive, default=1800, help="seconds after which a silent contender has failed")
     add("--output", type=Path, default=Path("bench-output"), metavar="FOLDER", help="for the results")
@@ -60,6 +61,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     has_fixed_size = any(model.startswith("ssd") or model in classifier.NAMES for model in named)
     if has_fixed_size and (options.size or options.scaling):
         parser.error("--size and --scaling: the SSD models and the classifiers have a fixed size")
+    if options.training and (options.detectron2 or not set(named) <= set(workload.TORCHVISION_DETECTORS)):
+        parser.error("--training: only torchvision's detectors are measured")
     if options.scaling and (options.detectron2 or detr.NAME in named):
         parser.error("--scaling: only torchvision's detectors are measured")
     if any((model in DETECTRON2_MODELS) != options.detectron2 for model in named):

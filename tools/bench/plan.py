@@ -28,11 +28,17 @@ class Race:
 def _is_whole(options: argparse.Namespace) -> bool:
     """Unless the options narrow it, a run measures every target that this CPU and environment allow."""
     is_narrowed = options.models or options.contenders or options.size or options.scaling or options.crowded
-    return not (is_narrowed or options.soak or options.roi_align) and options.dtype == "float32"
+    return not (is_narrowed or options.soak or options.roi_align or options.training) and options.dtype == "float32"
 
 
 def includes_roi_align(options: argparse.Namespace) -> bool:
     return bool(options.roi_align) or (_is_whole(options) and not options.detectron2)
+
+
+def training_cases(options: argparse.Namespace) -> list[Case]:
+    if not options.training and (options.detectron2 or not _is_whole(options)):
+        return []
+    return [Case(model, options.photos[0], options.detections) for model in options.models or [_FLAGSHIP]]
 
 
 def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
@@ -60,6 +66,8 @@ def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
 
 
 def _models(options: argparse.Namespace, is_whole: bool) -> list[str]:
+    if options.training:
+        return []
     if options.models:
         return list(options.models)
     if options.roi_align:

@@ -14,7 +14,8 @@ from tools.bench.deployment import Deployment
 from tools.bench.measure import Entry, Footprint, Settings
 from tools.bench.results import Machine, Result
 from tools.bench.roi_align import Figures
-from tools.bench.targets import NO_BFLOAT16, Target, roi_align_targets, targets_of
+from tools.bench.targets import NO_BFLOAT16, Target, roi_align_targets, targets_of, training_targets
+from tools.bench.training import Training
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Report:
     settings: Settings
     results: list[Result]
     roi_align: list[Figures] = field(default_factory=list)
+    training: list[Training] = field(default_factory=list)
 
     def conditions(self) -> list[str]:
         limit = ", held to AVX2" if self.settings.avx2 else ""
@@ -49,7 +51,8 @@ class Report:
 
     def targets(self) -> list[Target]:
         raced = [target for result in self.results for target in targets_of(result, self.uses_bfloat16_instructions)]
-        return [*raced, *(target for figures in self.roi_align for target in roi_align_targets(figures))]
+        pooled = [target for figures in self.roi_align for target in roi_align_targets(figures)]
+        return [*raced, *pooled, *(target for training in self.training for target in training_targets(training))]
 
     def as_markdown(self) -> str:
         sections = self.conditions()
@@ -68,6 +71,8 @@ class Report:
                 sections.append(_deployment_section(result.deployment))
         if self.roi_align:
             sections += ["## RoIAlign", _roi_align_table(self.roi_align)]
+        for training in self.training:
+            sections += [f"## Training {training.model}", _training_table(training)]
         if targets := self.targets():
             sections += ["## Targets", targets_table(targets)]
             if not self.uses_bfloat16_instructions:
@@ -82,6 +87,7 @@ class Report:
             "held_to_avx2": self.settings.avx2,
             "results": [self._result_as_json(result) for result in self.results],
             "roi_align": list(map(asdict, self.roi_align)),
+            "training": list(map(asdict, self.training)),
             "targets": [asdict(target) | {"verdict": target.verdict} for target in self.targets()],
         }
 
@@ -189,11 +195,17 @@ def _roi_align_table(measured: Sequence[Figures]) -> str:
     return table(["what", "s", "over torchvision", "extra MiB", "results"], rows)
 
 
+def _training_table(training: Training) -> str:
+    peaks = {way: f"{peak / 2**20:.0f}" for way, peak in training.peak_bytes.items()}
+    rows = [[CONTENDERS[way].title, f"{seconds:.2f}", peaks.get(way, "")] for way, seconds in training.seconds.items()]
+    return table(["contender", "median s", "peak MiB, alone"], rows)
+
+
 def targets_table(targets: Sequence[Target]) -> str:
     rows = [
         [
             target.what,
-            "" if target.measured is None else f"{target.measured:.3f}{target.unit}",
+            "" if target.measured is None else f"{target.measured:.4g}{target.unit}",
             f"at {'most' if target.is_ceiling else 'least'} {target.bound:g}{target.unit}",
             target.verdict,
         ]

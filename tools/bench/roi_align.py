@@ -9,7 +9,7 @@ import inspect
 import math
 import statistics
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from torch import Tensor
 from boxwright._tools.bench.worker import ContenderError
 from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS, THROUGH_TORCH, Contender, Runner, compile_through_torch
-from tools.bench.measure import Settings, as_tensors, start_alone, start_worker
+from tools.bench.measure import Settings, as_tensors, by_turns, start_alone
 
 _TITLES = {OURS: "boxwright.ops", BASELINE: "torchvision", THROUGH_TORCH: "tensor ops, fused"}
 _CASE = Case("roi_align", photo="random")  # It only names the logs.
@@ -114,18 +114,7 @@ def _contender(way: str, problem: Problem) -> Contender:
 
 
 def _race(problem: Problem, settings: Settings) -> dict[str, float]:
-    seconds: dict[str, list[float]] = {OURS: [], BASELINE: []}
-    with ExitStack() as cleanup:
-        workers = {
-            way: cleanup.enter_context(closing(start_worker(_CASE, way, _contender(way, problem), settings)))
-            for way in seconds
-        }
-        for way, worker in workers.items():
-            worker.ask("set_up", _contender(way, problem), _CASE, settings.threads)
-            worker.ask("seconds_per_call")
-        for round_index in range(settings.rounds):
-            for way in list(workers)[:: -1 if round_index % 2 else 1]:
-                seconds[way].append(workers[way].ask("seconds_per_call"))
+    _, seconds = by_turns(_CASE, {way: _contender(way, problem) for way in (OURS, BASELINE)}, settings)
     return {way: statistics.median(samples) for way, samples in seconds.items()}
 
 

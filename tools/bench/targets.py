@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from tools import detr
 from tools.bench import classifier
 from tools.bench.cold_start import ColdStart
-from tools.bench.contenders import BASELINE, LOADED, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
+from tools.bench.contenders import BASELINE, CONTENDERS, LOADED, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
 from tools.bench.deployment import Deployment
 from tools.bench.libraries import DETECTRON2_MODELS
 from tools.bench.results import Result
 from tools.bench.roi_align import Figures
+from tools.bench.training import MOST_LAYER_ERROR, MOST_MODEL_ERROR, REPEATED_STEPS, Training
 
 NO_BFLOAT16 = "the CPU has no bfloat16 instructions, or --avx2 rules them out"
 
@@ -23,6 +24,7 @@ _LOADED_MEGABYTES = 800
 _SOAK_GROWTH = 1.02
 _ROI_ALIGN_SPEED_UP = 8.0
 _ROI_ALIGN_MEMORY = 2.0
+_TRAINING_SPEED_UP = 2.0
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,23 @@ def roi_align_targets(figures: Figures) -> Iterator[Target]:
         yield Target(what, figures.speed_up, _ROI_ALIGN_SPEED_UP, agrees=figures.agrees)
     what = f"{figures.title}: extra memory over input plus output"
     yield Target(what, figures.extra_memory, _ROI_ALIGN_MEMORY, is_ceiling=True, agrees=figures.agrees)
+
+
+def training_targets(training: Training) -> Iterator[Target]:
+    model, seconds = training.model, training.seconds
+    for way, error in training.gradient_errors.items():
+        what = f"{model}, {CONTENDERS[way].title}"
+        yield Target(
+            f"{what}: speed of a training step over eager's", seconds[BASELINE] / seconds[way], _TRAINING_SPEED_UP
+        )
+        yield Target(f"{what}: relative error of the gradient", error, MOST_MODEL_ERROR, is_ceiling=True, unit="")
+    for mode, peak in (("", training.peak_bytes[OURS]), ("deterministic ", training.deterministic_peak_bytes)):
+        what = f"{model}: peak memory of {mode}training over eager's"
+        yield Target(what, peak / training.peak_bytes[BASELINE], 1.0, is_ceiling=True)
+    what = f"{model}: weights that differ between two runs of {REPEATED_STEPS} steps"
+    yield Target(what, training.differing_weights, 0, is_ceiling=True, unit="")
+    for name, error in training.layer_errors.items():
+        yield Target(f"{name}: relative error of a gradient", error, MOST_LAYER_ERROR, is_ceiling=True, unit="")
 
 
 def _deployment_targets(model: str, deployment: Deployment | str) -> Iterator[Target]:

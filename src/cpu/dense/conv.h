@@ -35,7 +35,7 @@ struct ConvParams {
   ConvAxis x;
   int64_t groups = 1;
   bool transposed = false;
-  bool bfloat16 = false;  // Allows the factors of the products to be rounded to that type. Sums stay float32.
+  bool bfloat16 = false;            // Allows the factors of the products to be rounded to that type. Sums stay float32.
   double most_rounding = HUGE_VAL;  // Rules out the Winograd forms whose `error` is greater.
 
   /// PyTorch's output size, or 0 where it would have none.

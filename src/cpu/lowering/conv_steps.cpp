@@ -41,7 +41,8 @@ ConvParams conv_params(const Node& node) {
 std::string layout_of(const ConvParams& params) {
   const auto axis = [](const ConvAxis& a) { return Ints{a.stride, a.padding, a.dilation, a.output_padding}; };
   return join_text(params.transposed ? "conv_transpose " : "conv ", params.groups, axis(params.y), axis(params.x),
-                   name_of(active_isa()), params.bfloat16 ? " bfloat16" : "", std::isfinite(params.most_rounding) ? join_text(" within ", params.most_rounding) : "");
+                   name_of(active_isa()), params.bfloat16 ? " bfloat16" : "",
+                   std::isfinite(params.most_rounding) ? join_text(" within ", params.most_rounding) : "");
 }
 
 bool is_same_layer(const Node& a, const Node& b) {
