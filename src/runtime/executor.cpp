@@ -5,9 +5,17 @@
 
 #include "ir/checked.h"
 #include "ir/error.h"
+#include "runtime/poison.h"
 
 namespace boxwright {
 namespace {
+
+// Under AddressSanitizer the arena is poisoned but for the buffers that are alive, and this much follows each.
+constexpr int64_t kGapBytes = kPoisons ? kCacheLine : 0;
+
+int64_t bytes_of(DType dtype, Ints shape) {
+  return checked_mul(Tensor{.shape = std::move(shape)}.element_count(), byte_size(dtype));
+}
 
 [[noreturn]] void raise(ErrorKind kind, const std::string& message, const std::string& origin) {
   Error error(kind, message);
@@ -79,6 +87,13 @@ void Frame::run_steps() {
   for (Tensor& input : inputs_) input = densified(input);
   for (int index = 0; index < std::ssize(program_.steps); ++index) {
     run_step(program_.steps[index]);
+    if constexpr (kPoisons) {
+      for (const int buffer : program_.steps[index].buffers) {
+        const bool ends =
+            program_.buffers[buffer].kind == Buffer::Kind::temporary && plan_.lifetimes[buffer].last == index;
+        if (ends && addresses_[buffer]) poison(addresses_[buffer], placement_.bytes(buffer));
+      }
+    }
     std::erase_if(overflow_, [&](const auto& entry) { return plan_.lifetimes[entry.first].last <= index; });
   }
   arena_->note_need(placement_.extent());
@@ -153,13 +168,13 @@ void Frame::begin_stage() {
   std::vector<std::pair<int, int64_t>> requests;
   for (const int index : stage.temporaries) {
     const Buffer& buffer = program_.buffers[index];
-    requests.emplace_back(
-        index, checked_mul(Tensor{.shape = shape_of(buffer.shape)}.element_count(), byte_size(buffer.dtype)));
+    requests.emplace_back(index, checked_add(bytes_of(buffer.dtype, shape_of(buffer.shape)), kGapBytes));
   }
   placement_.place(std::move(requests));
   if (!arena_) {
     arena_ = &workspace_.arena;
     arena_->open(placement_.extent());
+    poison(arena_->block().data(), arena_->block().size());
   }
 
   for (const int index : stage.outputs) {
@@ -195,10 +210,16 @@ std::byte* Frame::data(int index) {
   if (placement_.offset(index) + placement_.bytes(index) > arena_->block().size()) {
     const auto block = std::make_shared<Block>(placement_.bytes(index));
     overflow_[index] = block;
-    return address = block->data();
+    address = block->data();
+  } else {
+    address = arena_->block().data() + placement_.offset(index);
+    unpoison(address, placement_.bytes(index));
+    if (buffer.zeroed) std::memset(address, 0, placement_.bytes(index));
   }
-  address = arena_->block().data() + placement_.offset(index);
-  if (buffer.zeroed) std::memset(address, 0, placement_.bytes(index));
+  if constexpr (kPoisons) {
+    const int64_t used = bytes_of(buffer.dtype, shape_of(buffer.shape));
+    poison(address + used, placement_.bytes(index) - used);
+  }
   return address;
 }
 

@@ -13,11 +13,13 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "runtime/poison.h"
 
 namespace boxwright {
 namespace {
 
-constexpr int64_t kMappedFrom = int64_t{256} << 10;
+// AddressSanitizer watches only the heap.
+constexpr int64_t kMappedFrom = kPoisons ? std::numeric_limits<int64_t>::max() : int64_t{256} << 10;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kCheckedFrom = int64_t{64} << 20;
 
@@ -81,7 +83,10 @@ Block::Block(int64_t bytes, Use use) : size_(bytes) {
   } else {
     const int64_t padded = round_up(std::max<int64_t>(bytes, 1), kCacheLine);
     data_ = static_cast<std::byte*>(std::aligned_alloc(kCacheLine, padded));
-    if (data_) std::memset(data_, 0, padded);
+    if (data_) {
+      std::memset(data_, 0, padded);
+      poison(data_ + bytes, padded - bytes);
+    }
   }
   if (!data_) fail(ErrorKind::memory, "out of memory: the system refused to allocate ", bytes, " bytes");
 }
@@ -104,7 +109,11 @@ Block::~Block() {
 }
 
 void Block::reserve(int64_t bytes) {
-  if (data_ && bytes <= size_) return;
+  if (data_ && bytes <= size_) {
+    poison(data_, size_);
+    unpoison(data_, bytes);
+    return;
+  }
   *this = Block();  // The old and the new block never count together.
   *this = Block(bytes);
 }

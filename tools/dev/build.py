@@ -23,12 +23,14 @@ SOURCE = WORKSPACE / "source"
 TOOLCHAIN = ("g++", "cmake", "ninja-build")
 EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_kernel_benchmarks"
 RUNNER, LIBRARY, EXAMPLE = "boxwright-run", "boxwright", "detect_cpp"
+FUZZER = "boxwright_fuzzer"
 
 # The CMake option that adds each target, and the libraries that it brings in.
 _PARTS = {
     EXTENSION: ("BOXWRIGHT_PYTHON", ()),
     RUNNER: ("BOXWRIGHT_APPS", ("libcli11-dev", "libjpeg-dev", "libpng-dev")),
     TESTS: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
+    FUZZER: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
     KERNEL_BENCHMARKS: ("BOXWRIGHT_BENCHMARKS", ("libbenchmark-dev",)),
 }
 # Warnings are errors only with the compiler that CI uses: a newer one's new warnings must not stop a user's demo.
@@ -134,7 +136,24 @@ def extension_build(environment: Detectron2Environment) -> Build:
 
 def neon_build() -> Build:
     toolchain = SOURCE / "cmake" / "aarch64-linux-gnu.cmake"
-    return Build("neon", "aarch64-linux-gnu-g++", {"CMAKE_TOOLCHAIN_FILE": str(toolchain)})
+    return Build("neon", "aarch64-linux-gnu-g++", {"CMAKE_TOOLCHAIN_FILE": str(toolchain), "BOXWRIGHT_IMPORTER": "OFF"})
+
+
+def sanitized_build(sanitizer: str) -> Build:
+    """With Clang, since libFuzzer needs it, and so the tests and the fuzzer share one build."""
+    system.require(*system.missing(*TOOLCHAIN, "clang", "libclang-rt-dev", "llvm"))
+    settings = {"CMAKE_CXX_COMPILER": shutil.which("clang++") or "", "BOXWRIGHT_SANITIZE": sanitizer}
+    return Build(sanitizer, "clang++", settings | {"BOXWRIGHT_IMPORTER": "OFF"})
+
+
+def sanitizer_variables(address_options: str = "allocator_may_return_null=1") -> dict[str, str]:
+    """The caller's variables, with any report ending the run. The caller's own options win."""
+    options = {
+        "ASAN_OPTIONS": f"handle_abort=1:{address_options}",
+        "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
+        "TSAN_OPTIONS": "halt_on_error=1:allocator_may_return_null=1",
+    }
+    return os.environ | {name: f"{ours}:{os.environ.get(name, '')}" for name, ours in options.items()}
 
 
 def core_count() -> int:

@@ -7,8 +7,12 @@ usage: ./dev COMMAND [ARGUMENTS]
   test [PYTEST_ARGS]       run the C++ tests and then the Python tests
     --full                   include the slow, full-size tests
     --only cpp|python        run one of the two; with cpp, other arguments go to GoogleTest
+    --sanitize address|thread
+                             run the C++ tests under AddressSanitizer and UBSan, or under ThreadSanitizer
     --torch VERSION          run the Python tests in a second environment that has this torch
     --detectron2             run detectron2's tests and a quick core set, in an environment from conda-forge
+  fuzz [programs] [ARGS]   compare random programs with eager (--help for options)
+  fuzz text|file [ARGS]    run libFuzzer on the graph parser or the .bxw loader for half an hour; arguments go to it
   bench                    time Boxwright beside other runtimes (--help for options)
     --detectron2             time detectron2's models, in their environment
   bench --kernels [ARGS]   time single kernels; arguments go to Google Benchmark
@@ -34,7 +38,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from tools.dev import system, tidy
+from tools.dev import fuzzing, system, tidy
 from tools.dev.build import (
     EXAMPLE,
     EXTENSION,
@@ -46,6 +50,8 @@ from tools.dev.build import (
     extension_build,
     host_build,
     neon_build,
+    sanitized_build,
+    sanitizer_variables,
 )
 from tools.dev.environment import Detectron2Environment, Environment, Prefix, missing_python_packages
 from tools.dev.system import DevError, say
@@ -90,7 +96,16 @@ def test(arguments: list[str]) -> NoReturn:
     second_environment = parser.add_mutually_exclusive_group()
     second_environment.add_argument("--torch")
     second_environment.add_argument("--detectron2", action="store_true")
+    second_environment.add_argument("--sanitize", choices=["address", "thread"])
     options, arguments = parser.parse_known_args(arguments)
+
+    if options.sanitize:
+        if options.only == "python":
+            raise DevError("test: --sanitize runs only the C++ tests")
+        build = sanitized_build(options.sanitize)
+        build.make(TESTS)
+        os.chdir(ROOT)
+        _exec([str(build.program(TESTS)), "--gtest_brief=1", *arguments], sanitizer_variables())
 
     if options.detectron2 and options.only != "cpp":
         _exec_pytest(_detectron2_environment(), ["--detectron2", *arguments])
@@ -106,6 +121,13 @@ def test(arguments: list[str]) -> NoReturn:
     _environment_with_boxwright("dev", "bench")
     environment.provide("dev", "test")
     _exec_pytest(environment, arguments)
+
+
+def fuzz(arguments: list[str]) -> NoReturn:
+    target = arguments[0] if arguments else "programs"
+    if target in fuzzing.TARGETS:
+        sys.exit(fuzzing.fuzz(target, arguments[1:]))
+    _exec_tool(_environment_with_boxwright("dev"), "tools.fuzz", arguments[target == "programs" :])
 
 
 def lint(arguments: list[str]) -> int:
@@ -229,6 +251,7 @@ def main() -> NoReturn:
         "demo": demo,
         "example": example,
         "test": test,
+        "fuzz": fuzz,
         "bench": bench,
         "python": python,
         "run": run,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import glob
 import os
 import shlex
 import shutil
@@ -14,9 +15,10 @@ from pathlib import Path
 
 from tools.paths import CACHE
 
-# Each Debian package, and a program or a file that shows it (or an equivalent) to be installed.
+# Each Debian package, and a program or a pattern of files that shows it (or an equivalent) to be installed.
 _EVIDENCE = {
     "ccache": "ccache",
+    "clang": "clang++",
     "clang-format": "clang-format",
     "clang-tidy": "clang-tidy",
     "cmake": "cmake",
@@ -25,11 +27,13 @@ _EVIDENCE = {
     "git": "git",
     "googletest": "/usr/src/googletest/CMakeLists.txt",
     "libbenchmark-dev": "/usr/include/benchmark/benchmark.h",
+    "libclang-rt-dev": "/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*.a",
     "libcli11-dev": "/usr/include/CLI/CLI.hpp",
     "libgtest-dev": "/usr/include/gtest/gtest.h",
     "libhwy-dev": "/usr/include/hwy/highway.h",
     "libjpeg-dev": "/usr/include/jpeglib.h",
     "libpng-dev": "/usr/include/png.h",
+    "llvm": "llvm-symbolizer",
     "ninja-build": "ninja",
     "nlohmann-json3-dev": "/usr/include/nlohmann/json.hpp",
     "pkg-config": "pkg-config",
@@ -73,7 +77,7 @@ def locked(name: str) -> Iterator[None]:
 
 def missing(*packages: str) -> list[str]:
     def is_installed(evidence: str) -> bool:
-        return Path(evidence).exists() if evidence.startswith("/") else shutil.which(evidence) is not None
+        return bool(glob.glob(evidence)) if evidence.startswith("/") else shutil.which(evidence) is not None
 
     return [package for package in packages if not is_installed(_EVIDENCE[package])]
 

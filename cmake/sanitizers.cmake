@@ -1,0 +1,37 @@
+# Builds for finding faults, with Clang. The address build serves both the tests and the fuzzer.
+set(BOXWRIGHT_SANITIZE "" CACHE STRING "address (with undefined behaviour) or thread")
+set(BOXWRIGHT_COVERAGE_FLAGS "")
+
+if(BOXWRIGHT_SANITIZE STREQUAL "address")
+  # The checks of dynamic types would add much to the build's time, and the code casts no classes.
+  set(flags -fsanitize=address,undefined -fno-sanitize=vptr,function)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  set(BOXWRIGHT_COVERAGE_FLAGS -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
+elseif(BOXWRIGHT_SANITIZE STREQUAL "thread")
+  set(flags -fsanitize=thread)
+elseif(BOXWRIGHT_SANITIZE)
+  message(FATAL_ERROR "BOXWRIGHT_SANITIZE: expected address or thread, but got '${BOXWRIGHT_SANITIZE}'")
+endif()
+
+if(BOXWRIGHT_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
+  add_compile_options(${flags})
+  add_link_options(${flags})
+  # The fuzzer is steered by the paths that it finds through the compiler. In kernels, counting them only costs time.
+  file(GLOB lowering ${PROJECT_SOURCE_DIR}/src/cpu/lowering/*.cpp)
+  set_source_files_properties(${lowering} PROPERTIES COMPILE_OPTIONS "${BOXWRIGHT_COVERAGE_FLAGS}")
+endif()
+
+if(BOXWRIGHT_SANITIZE STREQUAL "address")
+  # Unrolled for three instruction sets, a kernel with checks written into it takes minutes to compile. So its accesses
+  # are checked by calls, and its pointers only by those.
+  set(lean "-mllvm -asan-instrumentation-with-call-threshold=0 -fno-sanitize-address-use-after-scope")
+  file(GLOB_RECURSE kernels ${PROJECT_SOURCE_DIR}/src/cpu/*.cpp)
+  foreach(kernel ${kernels})
+    file(STRINGS ${kernel} is_vectorised REGEX foreach_target)
+    if(is_vectorised)
+      set_source_files_properties(${kernel} PROPERTIES COMPILE_FLAGS
+                                  "${lean} -fno-sanitize=null,alignment,pointer-overflow,object-size")
+    endif()
+  endforeach()
+endif()
