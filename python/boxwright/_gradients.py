@@ -111,7 +111,8 @@ class _CompiledModel(torch.autograd.Function):
                 "a double backward, with create_graph=True, cannot go through a compiled model; call the original model"
             )
         program, tape, parameters, brought, lock = ctx.pending
-        saved = dict(zip(program.saved, ctx.saved_tensors, strict=True))  # Raises if one was written since.
+        # This raises if one was written since. If there are none, eager allows a second backward.
+        saved = dict(zip(program.saved, ctx.saved_tensors if program.saved else (), strict=True))
         seeds = {place: each for place, each in zip(program.outputs, gradients, strict=True) if each is not None}
         backward = program.backward_for(tuple(seeds))
         inputs = [seed.to_dense().resolve_neg() for seed in seeds.values()]

@@ -12,6 +12,7 @@ TESTS = Path(__file__).parent
 QUICK_CORE = (
     "calls/test_interface.py",
     "calls/test_gradients.py",
+    "calls/test_training.py",
     "calls/test_direct_calls.py",
     "calls/test_labels.py",
     "calls/test_python_numbers.py",

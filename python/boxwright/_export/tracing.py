@@ -104,6 +104,8 @@ class Tracer:
             raise UnsupportedError(
                 "the call changes an argument, parameter or buffer in place, which a saved model cannot"
             )
+        if any(op == "draw" for op, *_ in captured.graph.nodes()):
+            raise UnsupportedError("the call draws random numbers, which a saved model cannot")
         return call, captured
 
     def _described(self, arguments: list[Argument], call: Call, captured: Captured, per_image: bool) -> Trace:

@@ -111,16 +111,6 @@ def test_a_changed_list_argument():
     assert_same(items, [torch.ones(1), torch.full((1,), 2.0)])
 
 
-def test_training_mode_updates_statistics_once_and_eval_is_compiled_again():
-    model, twin, x = small_network(), small_network(), torch.rand(2, 3, 6, 6)
-    twin.load_state_dict(model.state_dict())
-    fast = boxwright.compile(model)
-    with pytest.warns(boxwright.FallbackWarning, match="training mode"):
-        assert_same(fast.train()(x), twin.train()(x))
-    assert_same(fast.eval()(x), twin.eval()(x))
-    assert boxwright.stats(fast).compilations == 1
-
-
 def test_another_device():
     with pytest.warns(boxwright.FallbackWarning, match="only CPU tensors"):
         assert boxwright.compile(torch.relu)(torch.empty(2, device="meta")).is_meta

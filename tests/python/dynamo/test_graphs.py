@@ -222,7 +222,7 @@ def break_graph(x):
 
 
 @pytest.mark.parametrize("name", HIGHER_ORDER)
-@pytest.mark.filterwarnings("ignore:boxwright. backward is not compiled")
+@pytest.mark.filterwarnings("ignore:boxwright. the backward of an autograd.Function")
 def test_control_flow_and_gradients(name):
     function = HIGHER_ORDER[name]
     fast = torch.compile(function, backend="boxwright")
@@ -290,9 +290,7 @@ def test_a_transform_inside_the_graph():
 def test_training_updates_statistics_once():
     model, twin, x = small_network().train(), small_network().train(), torch.rand(2, 3, 6, 6)
     twin.load_state_dict(model.state_dict())
-    with pytest.warns(boxwright.FallbackWarning, match="training mode") as caught:
-        torch.compile(model, backend="boxwright")(x).square().sum().backward()
+    through_dynamo(model)(x).square().sum().backward()
     twin(x).square().sum().backward()
-    assert len(caught) == 1
     assert_same(dict(model.state_dict()), dict(twin.state_dict()))
     assert_same(model[0].weight.grad, twin[0].weight.grad)

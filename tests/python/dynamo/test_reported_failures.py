@@ -59,7 +59,7 @@ def test_an_untrained_mask_rcnn_in_each_grad_mode():
                 assert_finds_nothing(model, fast, images, torch.float32)
             assert result.holds()
             assert result.matched > 0
-    assert len(programs) == 2  # One for each threshold.
+    assert len(programs) == 4  # For each threshold, one with gradients and one without.
 
 
 @pytest.mark.filterwarnings("error::boxwright.FallbackWarning")

@@ -149,20 +149,19 @@ def test_a_model_that_has_never_run_compiles_once():
     assert compilations(fast) == 1
 
 
-def test_grad_modes_agree_and_backward_recomputes():
+def test_grad_modes_agree_and_scores_have_eagers_gradient():
     model = copy.deepcopy(small_detector("fasterrcnn_resnet50_fpn"))
-    fast = boxwright.compile(model)
+    fast = boxwright.compile(model, strict=True)
     with torch.inference_mode():
         expected = fast([photo()])[0]
     found = fast([photo()])[0]
-    assert_same(found, expected, tolerance=0)
+    assert compare(expected, {key: value.detach() for key, value in found.items()}).holds()
     assert [key for key, value in found.items() if value.requires_grad] == ["boxes", "scores"]
 
     bias = model.roi_heads.box_predictor.cls_score.bias
-    with pytest.warns(boxwright.FallbackWarning):
-        found["scores"].sum().backward()
+    found["scores"].sum().backward()
     assert_same(bias.grad, torch.autograd.grad(model([photo()])[0]["scores"].sum(), bias)[0], 1e-3)
-    assert compilations(fast) == 1
+    assert compilations(fast) == 2
 
 
 def test_eager_calls_on_other_threads_are_not_disturbed_by_a_capture():
