@@ -28,6 +28,8 @@ _TRUSTED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy", "boxwright"}
 _OPEN_TYPES = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace)
 _IMPLICIT_NAMES = ("forward", "__call__", "__getattr__", "__getitem__", "__iter__", "__len__", "__enter__")
 _ABSENT = object()
+# Adapters add classes that no capture is allowed to touch.
+UNWATCHED_TYPES: set[type] = set()
 _MEMOISED = type(functools.cache(id))
 
 
@@ -180,6 +182,8 @@ class Snapshot:
 
         if hasattr(type(value), "_boxwright_compiled"):
             self._queue.append((self._labels[-1], value._boxwright_engine.target))
+            return type(value)
+        if type(value) in UNWATCHED_TYPES:
             return type(value)
         if isinstance(value, Tensor):
             self.tensors.append(value)

@@ -16,13 +16,14 @@ from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.modeling.proposal_generator import proposal_utils
 from detectron2.modeling.roi_heads import fast_rcnn
 from detectron2.structures import BitMasks, Boxes, ImageList, Instances, ROIMasks, keypoints
+from detectron2.utils.events import EventStorage
 from torch import Tensor
 
 from boxwright._adapters.torchvision import peaks_in_boxes
-from boxwright._capture.patches import Patch, wherever_imported
+from boxwright._capture.patches import Patch, refusal, wherever_imported
 from boxwright._capture.session import Session
 from boxwright._capture.symbols import presumed
-from boxwright._errors import UnsupportedError
+from boxwright._state import UNWATCHED_TYPES
 
 Original = Callable[..., Any]
 Size = tuple[int, int]
@@ -30,6 +31,11 @@ Size = tuple[int, int]
 # What detectron2's predictor and data loaders pass beside each image.
 SIZE_KEYS = ("height", "width", "image_id")
 LABEL_KEYS = ("file_name", "image_id", "sem_seg_file_name", "pan_seg_file_name")
+# Tracing that loop would run the whole model again for each of its branches.
+_SEGMENTS = "panoptic segments are merged by a Python loop over the detections"
+_LOGGING = "the call logs to detectron2's EventStorage; the layers that do not are compiled"
+
+UNWATCHED_TYPES.add(EventStorage)  # It grows with every step of training.
 
 
 def models() -> list[type]:
@@ -45,13 +51,14 @@ def patches() -> list[Patch]:
         Patch(Boxes, "clip", _clip_boxes),
         Patch(poolers.ROIPooler, "forward", _pool_from_levels),
         Patch(ROIMasks, "to_bitmasks", _to_bitmasks),
+        Patch(EventStorage, "__getattribute__", refusal(_LOGGING)),
         *wherever_imported(poolers.convert_boxes_to_pooler_format, _as_rois),
         *wherever_imported(layers.batched_nms, _batched_nms),
         *wherever_imported(mask_ops.paste_masks_in_image, _paste_masks),
         *wherever_imported(keypoints.heatmaps_to_keypoints, _locate_keypoints),
         *wherever_imported(proposal_utils.find_top_rpn_proposals, _choose_proposals),
         *wherever_imported(fast_rcnn.fast_rcnn_inference_single_image, _choose_detections),
-        *wherever_imported(panoptic_fpn.combine_semantic_and_instance_outputs, _refuse_segments),
+        *wherever_imported(panoptic_fpn.combine_semantic_and_instance_outputs, refusal(_SEGMENTS)),
     ]
 
 
@@ -241,8 +248,3 @@ def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois:
     points, logits = peaks_in_boxes(session, maps, rois.detach())
     scores = 1 / (maps - logits[..., None, None]).exp().sum((2, 3))
     return torch.cat([points, logits[..., None], scores[..., None]], 2).to(maps.dtype)
-
-
-def _refuse_segments(session: Session, *_call: Any, **_options: Any) -> None:
-    """Tracing the original would run the whole model again for each of its branches."""
-    raise session.fail(UnsupportedError("panoptic segments are merged by a Python loop over the detections"))

@@ -132,7 +132,7 @@ def _isinstance(_session: Session, original: Callable[[Any, Any], bool], value: 
     return original(value, kinds) or (type(value) in PLAIN_KINDS and original(PLAIN_KINDS[type(value)](), kinds))
 
 
-def _refusal(cause: str) -> Callable[..., None]:
+def refusal(cause: str) -> Callable[..., None]:
     def replacement(session: Session, *_call: Any, **_options: Any) -> None:
         raise session.fail(UnsupportedError(cause))
 
@@ -162,13 +162,13 @@ def language_patches(namespaces: Iterable[dict[str, Any]]) -> Iterator[Patch]:
         "max": _extreme(torch.sym_max),
         "len": _len,
         "isinstance": _isinstance,
-        "print": _refusal("print() would run only while compiling, not on every call"),
+        "print": refusal("print() would run only while compiling, not on every call"),
     }
     yield Patch(torch.nn.functional, "min", shadows["min"])  # `affine_grid` checks the least of its sizes.
     yield Patch(torch.nn.modules.batchnorm, "float", _float)  # Without a momentum, it divides by the count of batches.
     for owner in (torch, torch.random):
-        yield from (Patch(owner, name, _refusal(RESEEDING)) for name in ("manual_seed", "seed", "set_rng_state"))
+        yield from (Patch(owner, name, refusal(RESEEDING)) for name in ("manual_seed", "seed", "set_rng_state"))
     cause = "DistributedDataParallel is not compiled as a part of other code; compile the model that it wraps"
-    yield Patch(torch.nn.parallel.DistributedDataParallel, "forward", _refusal(cause))
+    yield Patch(torch.nn.parallel.DistributedDataParallel, "forward", refusal(cause))
     for namespace in namespaces:
         yield from (Patch(namespace, name, shadow) for name, shadow in shadows.items() if name not in namespace)
