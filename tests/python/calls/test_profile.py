@@ -12,7 +12,8 @@ def profile():
     model = nn.Sequential(
         nn.Conv2d(64, 64, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 16)
     )
-    return boxwright.profile(boxwright.compile(model, strict=True), torch.rand(2, 64, 48, 48))
+    with torch.no_grad():
+        return boxwright.profile(boxwright.compile(model, strict=True), torch.rand(2, 64, 48, 48))
 
 
 def test_each_kernel_has_its_module_and_its_work(profile):
