@@ -1,22 +1,16 @@
 // From graph text to results, with no Python.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-
 #include "api/weights.h"
 #include "ir/error.h"
 #include "ir/text.h"
+#include "support/tensors.h"
 
 namespace boxwright {
 namespace {
 
-using Floats = std::vector<float>;
-
-Tensor vector_of(const Floats& values) {
-  Tensor tensor = Tensor::allocate(DType::f32, {std::ssize(values)});
-  std::ranges::copy(values, static_cast<float*>(tensor.data));
-  return tensor;
-}
+using testing::Floats;
+using testing::vector_of;
 
 class Pipeline : public ::testing::Test {
  protected:
@@ -27,8 +21,7 @@ class Pipeline : public ::testing::Test {
   }
 
   Floats run(const Weights& weights, const Floats& input) {
-    const Tensor result = executable.run(weights.constants(), {vector_of(input)}, {.threads = 2}).at(0);
-    return {static_cast<float*>(result.data), static_cast<float*>(result.data) + result.element_count()};
+    return testing::floats_of(executable.run(weights.constants(), {vector_of(input)}, {.threads = 2}).at(0));
   }
 
   /// x[x != 0] * scale²

@@ -187,6 +187,31 @@ TEST(Epilogues, AGateGivesOnlyZeros) {
   expect_kept(fuse_epilogues, kTransposed, transposed("") + "%z = where(%closed, %x, %y)\nreturn %z");
 }
 
+TEST(GradientMarks, GoWithWhatOnlyTheyRead) {
+  expect_rewrite(remove_gradient_marks, kLayer, R"(
+    %history = exp(%x)
+    %same = detach(%x, %history)
+    %cut = detach(%same)
+    %y = maximum(%cut, %zeros) {tie=0}
+    %z = minimum(%y, %same) {tie=1}
+    return %z)",
+                 "%y = maximum(%x, %zeros)\n%z = minimum(%y, %x)\nreturn %z");
+}
+
+TEST(DifferentiableEpilogues, AResidualAndAReluJoinTheLayer) {
+  expect_rewrite(fuse_differentiable_epilogues, kLayer,
+                 "%l = linear(%x, %w, %b)\n%s = add(%l, %x)\n%y = maximum(%s, %zeros) {tie=0}\nreturn %y",
+                 "%y = linear(%x, %w, %b, %x) {clamp=[0.0, inf]}\nreturn %y");
+}
+
+TEST(DifferentiableEpilogues, NothingJoinsWhoseDerivativeTheResultCannotTell) {
+  // These clamps pass a gradient at their limit but not beyond it, and the result is the same for both.
+  for (const std::string epilogue :
+       {"%y = maximum(%l, %zeros) {tie=1}", "%y = maximum(%l, %zeros)", "%gate = sigmoid(%l)\n%y = mul(%l, %gate)"}) {
+    expect_kept(fuse_differentiable_epilogues, kLayer, "%l = linear(%x, %w, %b)\n" + epilogue + "\nreturn %y");
+  }
+}
+
 TEST(Layout, APermutePassesAReshapeThatSplits) {
   expect_rewrite(sink_permutes, kMatrix, R"(
     %t = permute(%x) {order=[1, 0]}

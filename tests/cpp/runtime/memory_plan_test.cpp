@@ -50,6 +50,21 @@ TEST(MemoryPlan, BuffersThatLiveTogetherNeverOverlap) {
   }
 }
 
+TEST(MemoryPlan, AHeldStretchIsFreeOnlyAfterItsLastStep) {
+  Program program;
+  program.buffers.resize(4);
+  program.steps = {{.buffers = {0, 1}}, {.buffers = {2}}, {.buffers = {3}}};
+  const MemoryPlan plan(program);
+  Placement placement(plan);
+  placement.hold(132, 100, 1);  // A kept view need not start or end on a cache line.
+  placement.hold(64, 0, 2);
+  placement.place({{0, 128}, {1, 64}, {2, 129}, {3, 1000}});
+  EXPECT_EQ(placement.offset(0), 0);
+  EXPECT_EQ(placement.offset(1), 256);
+  EXPECT_EQ(placement.offset(2), 256);
+  EXPECT_EQ(placement.offset(3), 0);
+}
+
 TEST(Block, MoreThanTheMachineHasIsAnError) {
   try {
     const Block block(int64_t{1} << 46);

@@ -3,29 +3,22 @@
 
 #include <algorithm>
 
-#include "api/weights.h"
-#include "ir/text.h"
+#include "ir/error.h"
+#include "support/training.h"
 
 namespace boxwright {
 namespace {
 
-using Floats = std::vector<float>;
-
-Tensor tensor_of(const Ints& shape, const Floats& values) {
-  Tensor tensor = Tensor::allocate(DType::f32, shape);
-  std::ranges::copy(values, static_cast<float*>(tensor.data));
-  return tensor;
-}
+using testing::Floats;
+using testing::tensor_of;
 
 Tensor line_of(const Floats& values) { return tensor_of({1, 1, std::ssize(values), 1}, values); }
 
-std::vector<Floats> results_of(const Executable& executable, const std::vector<Tensor>& inputs) {
-  ConstantCache cache;
-  Weights weights(executable, {}, cache);
-  weights.prepare(executable, cache, {});
+std::vector<Floats> results_of(const Executable& executable, const std::vector<Tensor>& inputs, const Draw& draw = {}) {
+  const RunOptions options{.threads = 2, .instruments = {.draw = draw}};
   std::vector<Floats> results;
-  for (const Tensor& result : executable.run(weights.constants(), inputs, {.threads = 2})) {
-    results.emplace_back(static_cast<float*>(result.data), static_cast<float*>(result.data) + result.element_count());
+  for (const Tensor& result : executable.run(testing::constants_of(executable), inputs, options)) {
+    results.push_back(testing::floats_of(result));
   }
   return results;
 }
@@ -97,6 +90,42 @@ TEST(GradientSteps, ALinearLayerPacksAWeightOfAnySize) {
       (std::vector<Floats>{{21, 44}}));
   EXPECT_EQ(results_of(executable, {tensor_of({1, 0}, {}), tensor_of({1, 0}, {}), tensor_of({1}, {7})}),
             (std::vector<Floats>{{7}}));
+}
+
+TEST(GradientSteps, APoolsGradientGoesToTheFirstMaximumOfEachWindow) {
+  const auto with = [](const std::string& window) {
+    return Executable(parse_graph(kTwoLines + "%x = max_pool_gradient(%a, %b) {" + window + "}\nreturn %x"));
+  };
+  const Executable overlapping = with("kernel=[1, 3], stride=[1, 2], padding=[0, 1], dilation=[1, 1]");
+  EXPECT_EQ(results_of(overlapping, {line_of({1, 5, 2, 3, 3}), line_of({1, 10, 100})}),
+            (std::vector<Floats>{{0, 11, 0, 100, 0}}));
+  const Executable dilated = with("kernel=[1, 2], stride=[1, 1], padding=[0, 0], dilation=[1, 2]");
+  EXPECT_EQ(results_of(dilated, {line_of({1, 5, 2, 3}), line_of({1, 10})}), (std::vector<Floats>{{0, 10, 1, 0}}));
+}
+
+/// The first draw is unused, and the other two are alike.
+const std::string kDraws = kTwoLines + R"(
+  %unused = draw() {dtype="int64", shape=[2, s1], distribution="random_", arguments=[0, s0], number=0}
+  %u = draw() {dtype="float32", shape=[s0], distribution="normal_", arguments=[0.5, 2.0], number=1}
+  %v = draw() {dtype="float32", shape=[s0], distribution="normal_", arguments=[0.5, 2.0], number=2}
+  %y = sub(%v, %u)
+  return %y)";
+
+TEST(DrawStep, AsksTheHostForEveryDrawInOrder) {
+  std::vector<std::string> calls;
+  const auto draw = [&](const std::string& distribution, const Shape& arguments, const Tensor& result) {
+    calls.push_back(join_text(distribution, arguments, " ", result.dtype, result.shape, " by ", result.strides));
+    const auto number = static_cast<float>(calls.size() * calls.size());
+    if (result.dtype == DType::f32) std::fill_n(static_cast<float*>(result.data), result.element_count(), number);
+  };
+  EXPECT_EQ(results_of(Executable(parse_graph(kDraws)), {line_of(Floats(3)), line_of(Floats(4))}, draw),
+            (std::vector<Floats>{{5, 5, 5}}));
+  const std::string normal = "normal_[0.5, 2.0] float32[3] by [1]";
+  EXPECT_EQ(calls, (std::vector<std::string>{"random_[0, 3] int64[2, 4] by [4, 1]", normal, normal}));
+}
+
+TEST(DrawStep, NeedsAGenerator) {
+  EXPECT_THROW(results_of(Executable(parse_graph(kDraws)), {line_of({1}), line_of({1})}), Error);
 }
 
 }  // namespace
