@@ -191,7 +191,7 @@ def _roi_align_table(measured: Sequence[Figures]) -> str:
             continue
         ratio = f"{figures.speed_up:.1f}x" if figures.speed_up else ""
         verdict = "agree" if figures.agrees else "FAILED the check"
-        rows.append([figures.title, f"{figures.seconds:.3f}", ratio, f"{figures.extra_bytes / 2**20:.1f}", verdict])
+        rows.append([figures.title, f"{figures.seconds:.3f}", ratio, f"{figures.extra_bytes / 2**20:.2f}", verdict])
     return table(["what", "s", "over torchvision", "extra MiB", "results"], rows)
 
 

@@ -27,6 +27,8 @@ _TITLES = {OURS: "boxwright.ops", BASELINE: "torchvision", THROUGH_TORCH: "tenso
 _CASE = Case("roi_align", photo="random")  # It only names the logs.
 _BINS, _SCALE = 7, 0.25
 _RELATIVE_ERROR = 1e-4
+_CALLS = 2  # An arena has its lasting size in the second.
+_SMALL_BYTES = 16 << 20  # Below this, the peak of resident memory is too coarse.
 
 
 @dataclass(frozen=True)
@@ -100,9 +102,12 @@ def _pooler(way: str, threads: int) -> Callable[[Tensor, Tensor, int], Tensor]:
 
 
 def _set_up(way: str, problem: Problem, _case: Case, threads: int) -> Runner:
-    """Imports and compiling are done on tiny sizes, which leave no buffers behind that could hide the real call's."""
+    """Imports and compiling are done on tiny sizes, which leave no buffers behind that could hide the real call's.
+
+    They do start the threads, whose stacks and registers have the same size for any problem.
+    """
     pool = _pooler(way, threads)
-    for boxes, shape in ((2, (3, 9, 11)), (4, (5, 10, 12))):  # Dynamo makes sizes dynamic once they have changed.
+    for boxes, shape in ((2, (3, 9, 11)), (4, (5, 30, 40))):  # Dynamo makes sizes dynamic once they have changed.
         dataclasses.replace(problem, boxes=boxes, shape=shape).call(pool)()
     runner = Runner(problem.call(pool))
     ctypes.CDLL(None).malloc_trim(0)
@@ -126,12 +131,16 @@ def _alone(way: str, problem: Problem, expected: Mapping[str, Tensor], settings:
     contender = _contender(way, problem)
     with closing(start_alone(_CASE, way, contender, settings)) as worker:
         worker.ask("set_up", contender, _CASE, settings.threads)
-        worker.ask("take_peak_bytes")
-        resident = worker.ask("take_peak_bytes")
-        seconds = min(worker.ask("seconds_per_call") for _ in range(2))
-        extra = worker.ask("take_peak_bytes") - resident
-        found = as_tensors(worker.ask("seconds_and_detections")[1])
-    return Figures(problem, way, seconds, extra_bytes=extra, agrees=agrees(found, expected))
+        seconds = []
+        if problem.input_and_output_bytes < _SMALL_BYTES:
+            extra = worker.ask("most_extra_bytes", _CALLS)
+        else:
+            worker.ask("take_peak_bytes")
+            resident = worker.ask("take_peak_bytes")
+            seconds = [worker.ask("seconds_per_call") for _ in range(_CALLS)]
+            extra = worker.ask("take_peak_bytes") - resident
+        last, found = worker.ask("seconds_and_detections")
+    return Figures(problem, way, min([*seconds, last]), extra_bytes=extra, agrees=agrees(as_tensors(found), expected))
 
 
 def measure_roi_align(

@@ -1,9 +1,12 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from boxwright._tools.bench.fresh_pages import most_extra_bytes
 from tools.bench.measure import Settings
 from tools.bench.options import parse
 from tools.bench.plan import includes_roi_align, plan
@@ -49,6 +52,15 @@ def test_a_wrong_gradient_is_noticed():
     expected = {"pooled": torch.ones(9), "gradient": torch.ones(9)}
     verdicts = [agrees(expected | {"gradient": torch.full((9,), value)}, expected) for value in (1.0, 1.001, torch.nan)]
     assert verdicts == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("call", "kilobytes"), [("None", 0), ("len(b'x' * 800_000)", 800), ("held.append(b'x' * 400_000)", 800)]
+)
+def test_small_memory_is_counted_whether_it_is_freed_or_held(call, kilobytes):
+    script = f"from {most_extra_bytes.__module__} import *; held = []; print(most_extra_bytes(lambda: {call}, 2))"
+    counted = subprocess.check_output([sys.executable, "-c", script])  # Apart, since it turns off huge pages for good.
+    assert int(counted) / 1000 == pytest.approx(kilobytes, abs=70)
 
 
 @pytest.mark.full

@@ -26,6 +26,8 @@ from typing import Any
 
 import torch
 
+from boxwright._tools.bench.fresh_pages import most_extra_bytes
+
 # By default glibc returns large blocks to the kernel, and faulting them in again can take a third of eager's time.
 KEEP_THE_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
@@ -107,6 +109,9 @@ class Session:
         (kilobytes,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
         Path("/proc/self/clear_refs").write_text("5")
         return int(kilobytes) * 1024
+
+    def most_extra_bytes(self, calls: int) -> int:
+        return most_extra_bytes(self._runner.detect, calls)
 
 
 class Worker:
