@@ -45,11 +45,13 @@ def assert_agrees(fast, args, reference=TENSOR_OPS):
 
 def temporary_bytes(fast, args, reference=TENSOR_OPS):
     """Checks `fast` on `args`, and gives the planned size of each temporary of forward, and of backward."""
-    tapes, new_tape = [], _native.Tape
-    with (
-        counting_programs() as programs,
-        mock.patch.object(_native, "Tape", lambda: tapes.append(new_tape()) or tapes[-1]),
-    ):
+    tapes, tape_type = [], _native.Tape
+
+    def noted_tape():
+        tapes.append(tape_type())
+        return tapes[-1]
+
+    with counting_programs() as programs, mock.patch.object(_native, "Tape", noted_tape):
         assert_agrees(fast, args, reference)
     (program,) = programs
     (backward,) = program._backwards.values()
