@@ -84,7 +84,8 @@ Expr floor_div_by_constant(const Expr& a, int64_t divisor) {
   if (common > 1 && common < divisor) {
     return quotient.to_expr() + floor_div(floor_div(remainder, common), divisor / common);
   }
-  return quotient.to_expr() + make(ExprOp::floor_div, ExprType::integer, {remainder, divisor});
+  if (remainder != a) return quotient.to_expr() + floor_div(remainder, divisor);  // It may merge now.
+  return make(ExprOp::floor_div, ExprType::integer, {a, divisor});
 }
 
 /// (x // a + k) // b is (x + k·a) // (a·b), which keeps a chain of strided layers one division deep.

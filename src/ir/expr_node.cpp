@@ -5,6 +5,7 @@
 #include <cmath>
 #include <iterator>
 #include <limits>
+#include <set>
 
 #include "ir/checked.h"
 #include "ir/error.h"
@@ -85,6 +86,24 @@ Interval range_of(const ExprNode& node) {
 uint64_t mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9e3779b97f4a7c15;
   return hash ^ (hash >> 29);
+}
+
+using EqualPairs = std::set<std::pair<const ExprNode*, const ExprNode*>>;
+
+/// Deep parts that prove equal are noted in `known`, or else comparing shared ones would take exponential time.
+std::strong_ordering compare(const Expr& a, const Expr& b, EqualPairs& known) {
+  constexpr int kNotedFromDepth = 6;
+  const std::pair pair(a.operator->(), b.operator->());
+  if (pair.first == pair.second) return std::strong_ordering::equal;
+  const auto key = [](const Expr& e) { return std::tuple(e->op, std::bit_cast<int64_t>(e->number), e->hash, e->type); };
+  if (const auto order = key(a) <=> key(b); order != 0) return order;
+  if (const auto order = a->coefficients <=> b->coefficients; order != 0) return order;
+  if (known.contains(pair)) return std::strong_ordering::equal;
+  const auto order =
+      std::lexicographical_compare_three_way(a->args.begin(), a->args.end(), b->args.begin(), b->args.end(),
+                                             [&](const Expr& x, const Expr& y) { return compare(x, y, known); });
+  if (order == 0 && a->depth >= kNotedFromDepth) known.insert(pair);
+  return order;
 }
 
 Number integer(int64_t value) { return {.i = value}; }
@@ -205,11 +224,8 @@ std::optional<double> Expr::as_real() const {
 }
 
 std::strong_ordering operator<=>(const Expr& a, const Expr& b) {
-  if (a.node_ == b.node_) return std::strong_ordering::equal;
-  const auto key = [](const Expr& e) { return std::tuple(e->op, std::bit_cast<int64_t>(e->number), e->hash, e->type); };
-  if (const auto order = key(a) <=> key(b); order != 0) return order;
-  if (const auto order = a->coefficients <=> b->coefficients; order != 0) return order;
-  return a->args <=> b->args;
+  EqualPairs known;
+  return compare(a, b, known);
 }
 
 std::string_view name_of(ExprOp op) { return kNames[static_cast<size_t>(op)]; }
