@@ -6,13 +6,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <limits>
-#include <optional>
-#include <string>
 #include <utility>
 
 #include "ir/error.h"
+#include "runtime/container.h"
 #include "runtime/poison.h"
 
 namespace boxwright {
@@ -22,30 +20,6 @@ namespace {
 constexpr int64_t kMappedFrom = kPoisons ? std::numeric_limits<int64_t>::max() : int64_t{256} << 10;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kCheckedFrom = int64_t{64} << 20;
-
-/// The number after the word `label` in a file, or the file's first word if `label` is empty.
-std::optional<int64_t> read_number(const char* path, const std::string& label = "") {
-  std::ifstream file(path);
-  for (std::string word; !label.empty() && file >> word && word != label;) {
-  }
-  int64_t value = 0;
-  return file >> value ? std::optional(value) : std::nullopt;
-}
-
-/// Linux grants more than it has and kills the process that touches it, so ask what is really left.
-int64_t bytes_available() {
-  int64_t available = std::numeric_limits<int64_t>::max() / 2;
-  if (const auto memory = read_number("/proc/meminfo", "MemAvailable:")) {
-    available = (*memory + read_number("/proc/meminfo", "SwapFree:").value_or(0)) * 1024;
-  }
-  if (const auto limit = read_number("/sys/fs/cgroup/memory.max")) {
-    available = std::min(available, *limit - read_number("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
-  } else if (const auto v1_limit = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes")) {
-    const int64_t used = read_number("/sys/fs/cgroup/memory/memory.stat", "total_rss").value_or(0);
-    available = std::min(available, *v1_limit - used);
-  }
-  return available;
-}
 
 int64_t mapped_size(int64_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }
 

@@ -5,35 +5,18 @@
 
 #include <algorithm>
 #include <exception>
-#include <fstream>
 #include <thread>
 
 #include "ir/error.h"
-#include "runtime/memory.h"
+#include "runtime/container.h"
 
 namespace boxwright {
-namespace {
-
-/// Zero if there is none.
-int64_t cpu_quota() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream unified("/sys/fs/cgroup/cpu.max"); unified) {
-    unified >> quota >> period;
-  } else {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? ceil_div(quota, period) : 0;
-}
-
-}  // namespace
 
 int available_threads() {
   cpu_set_t allowed;
   int64_t count = std::thread::hardware_concurrency();
   if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) count = CPU_COUNT(&allowed);
-  if (const int64_t quota = cpu_quota()) count = std::min(count, quota);
+  count = std::min(count, cpu_quota().value_or(count));
   return static_cast<int>(std::clamp<int64_t>(count, 1, kMostThreads));
 }
 
