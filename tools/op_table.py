@@ -30,11 +30,11 @@ LIMITS = (
     Limit("arange", "Float bounds with an integer dtype", "float bounds with an integer dtype"),
     Limit("as_strided", "A tensor that may not be contiguous, such as an argument", "strides or offset are not known"),
     Limit("batch_norm", "An empty tensor of one dimension", "2 to 64 dimensions, got"),
-    Limit("batch_norm dropout instance_norm rrelu", "Updating statistics, or drawing at random", "training mode"),
     Limit("_native_batch_norm_legit", "Running statistics", "aten._native_batch_norm_legit.default is not"),
     Limit("embedding", "`max_norm`, which writes to the weight", "aten.embedding_renorm_"),
     Limit("embedding gather", "Sparse gradients", "sparse gradients are not compiled"),
     Limit("grid_sampler_3d", "Bicubic sampling", "bicubic sampling needs a 4-D input"),
+    Limit("rrelu", "Training mode", "training mode"),
     Limit("scatter scatter_reduce", "Reducing by a product", "reducing by a product"),
     Limit("unique", "`dim`", "aten.unique_dim"),
     Limit("unique_consecutive", "`dim`, on a tensor of several dimensions", "comparing whole slices"),
@@ -43,7 +43,6 @@ LIMITS = (
 
 # The rest of the Core ATen set, apart from the backward ops.
 LEFT_OUT = {
-    "Random numbers": "rand randn randperm",
     "Fourier transforms": "_fft_c2r _fft_r2c",
     "A tensor's memory": "resize_ sym_is_contiguous sym_storage_offset sym_stride",
     "Bags of embeddings": "_embedding_bag",

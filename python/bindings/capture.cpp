@@ -59,7 +59,6 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("is_bool", [](const Expr& e) { return e->type == ExprType::boolean; })
       .def_prop_ro("is_symbol", &Expr::is_symbol)
       .def_prop_ro("symbols", [](const Expr& e) { return e->symbols; })
-      .def_prop_ro("bound", [](const Expr& e) { return e->bound ? from_expr(*e->bound) : nb::none(); })
       .def("__repr__", [](const Expr& e) { return join_text(e); });
   module.def("apply", apply_named);
 

@@ -29,7 +29,11 @@ Differentiated::Differentiated(const Graph& graph, Request request)
     : request_(std::move(request)),
       graph_(passes::optimise(autodiff::without_idle_detaches(graph, {request_.inputs}, request_.wanted),
                               passes::Purpose::differentiating)),
-      problem_{graph_, {request_.inputs}, request_.wanted, stored_nodes(graph_)},
+      problem_{graph_,
+               {request_.inputs},
+               request_.wanted,
+               stored_nodes(graph_),
+               autodiff::connected_sources(graph, {request_.inputs}, request_.wanted)},
       saved_(autodiff::choose_saved(problem_, request_.outputs)) {}
 
 Differentiated::Half Differentiated::forward() const {

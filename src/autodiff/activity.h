@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <vector>
 
@@ -34,5 +35,11 @@ class Activity {
   std::set<int64_t> wanted_;
   std::vector<bool> active_;  // By node id.
 };
+
+/// The type of each source that gets a gradient, by its number.
+using Connected = std::map<int64_t, Type>;
+
+/// For each output, the wanted sources that its gradient reaches.
+std::vector<Connected> connected_sources(const Graph& graph, Sources sources, const Ints& wanted);
 
 }  // namespace boxwright::autodiff

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "autodiff/sweep.h"
 #include "ir/error.h"
@@ -34,6 +35,18 @@ struct Joint : Builder {
     for (const Node* node : nodes) {
       if (const auto gradient = is_source(*node) ? sweep.take(graph.nodes()[node->id]->result()) : std::nullopt) {
         gradients[problem.sources.number_of(*node)] = *gradient;
+      }
+    }
+    if (problem.connected) keep_to(*problem.connected, outputs);
+  }
+
+  /// Leaves gradients for just the sources that `outputs` are connected to.
+  void keep_to(const std::vector<Connected>& connected, const Ints& outputs) {
+    const std::map<int64_t, Value> found = std::exchange(gradients, {});
+    for (const int64_t index : outputs) {
+      for (const auto& [source, type] : connected.at(index)) {
+        if (gradients.contains(source)) continue;
+        gradients[source] = found.contains(source) ? found.at(source) : full(type.shape, 0, type.dtype);
       }
     }
   }

@@ -1,6 +1,7 @@
 // The backward graph of a forward one, and what passes between the two.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "autodiff/activity.h"
@@ -12,6 +13,9 @@ struct Problem {
   Sources sources;
   Ints wanted;               // The sources that want a gradient.
   std::vector<bool> stored;  // By node id: whether forward holds its results in memory anyway.
+  /// Of the graph before any passes, if there were some. They join and part what eager does not, and an optimiser
+  /// tells a gradient of zeros from none.
+  std::optional<std::vector<Connected>> connected = std::nullopt;
 };
 
 /// What backward takes from the forward call. It computes any other forward value that it needs again.

@@ -9,14 +9,19 @@
 namespace boxwright::import {
 namespace {
 
+constexpr std::string_view kActivations = "Activations";
+constexpr std::string_view kArithmetic = "Arithmetic and logic";
+constexpr std::string_view kFunctions = "Elementary functions";
+constexpr std::string_view kRandom = "Random numbers";
+
 constexpr auto kGroups = std::to_array<std::pair<std::string_view, void (*)(Rules&)>>({
-    {"Activations", add_activation_rules},
-    {"Arithmetic and logic", add_pointwise_rules},
+    {kActivations, add_activation_rules},
+    {kArithmetic, add_pointwise_rules},
     {"Assertions", add_assertion_rules},
     {"Contractions and distances", add_contraction_rules},
     {"Convolution", add_convolution_rules},
     {"Detection and sampling", add_detection_rules},
-    {"Elementary functions", add_function_rules},
+    {kFunctions, add_function_rules},
     {"Gathering and scattering", add_scattering_rules},
     {"Indexing", add_indexing_rules},
     {"Joining and rearranging", add_joining_rules},
@@ -27,7 +32,7 @@ constexpr auto kGroups = std::to_array<std::pair<std::string_view, void (*)(Rule
     {"Padding", add_padding_rules},
     {"Patches and diagonals", add_patch_rules},
     {"Pooling", add_pooling_rules},
-    {"Random numbers", add_random_rules},
+    {kRandom, add_random_rules},
     {"Reductions", add_reduction_rules},
     {"Resizing", add_resizing_rules},
     {"Sorting and searching", add_sorting_rules},
@@ -46,6 +51,11 @@ std::string memory_format(const Call& call) {
   return call.has("memory_format") ? call["memory_format"].text() : "preserve_format";
 }
 
+bool has_shape(Value tensor, Value model, Sizes& sizes) {
+  return std::ranges::equal(tensor.shape(), model.shape(),
+                            [&](const Expr& a, const Expr& b) { return sizes.decide(equal(a, b)); });
+}
+
 std::optional<Value> only_tensor(const Arguments& arguments) {
   Values tensors;
   for (const NamedArgument& named : arguments) {
@@ -54,6 +64,17 @@ std::optional<Value> only_tensor(const Arguments& arguments) {
     }
   }
   return tensors.size() == 1 ? std::optional(tensors[0]) : std::nullopt;
+}
+
+/// Whether eager lays the op's result out as its operand is.
+bool keeps_layout(const std::string& name) {
+  const std::string_view group = all_rules().by_name.at(name).group;
+  return group == kActivations || group == kArithmetic || group == kFunctions || name.ends_with("_like") ||
+         name.ends_with("dropout") || name == "clone" || name == "to" || name == "_to_copy" || name == "type_as";
+}
+
+bool is_sliced(Value tensor) {
+  return tensor.is(Op::slice) || (!tensor.is(Op::parameter) && is_sliced(tensor->operands[0]));
 }
 
 }  // namespace
@@ -136,12 +157,12 @@ Values Importer::call(const std::string& name, const Arguments& arguments) {
     return {call_into(*functional, arguments, arguments.at(0).argument.tensor())};
   }
   const auto out = std::ranges::find(arguments, "out", &NamedArgument::name);
-  if (out == arguments.end()) return call_functional(name, arguments);
+  if (out == arguments.end()) return call_functional(name, arguments, std::nullopt);
   return {call_into(name, arguments, out->argument.tensor())};
 }
 
 Value Importer::call_into(const std::string& name, const Arguments& arguments, Value target) {
-  Value result = tensors_.read(call_functional(name, arguments).at(0));
+  Value result = tensors_.read(call_functional(name, arguments, target).at(0));
   const bool loses_category = (is_float(result.dtype()) && !is_float(target.dtype())) ||
                               (result.dtype() != DType::boolean && target.dtype() == DType::boolean);
   if (loses_category) bad_input(name, ": cannot write a ", result.dtype(), " result to a ", target.dtype(), " tensor");
@@ -164,16 +185,35 @@ Value Importer::call_into(const std::string& name, const Arguments& arguments, V
   return target;
 }
 
-Values Importer::call_functional(const std::string& name, const Arguments& arguments) {
+/// Empty for row-major order. Of several operands, the first of those with the most axes decides.
+Ints Importer::order_of_result(const Call& call, const Arguments& arguments) const {
+  const std::string format = memory_format(call);
+  if (format.starts_with("channels_last"))
+    return joined(joined({0}, axis_range(2, format.ends_with("3d") ? 5 : 4)), {1});
+  if (format != "preserve_format" || !keeps_layout(call.name())) return {};
+  std::optional<Value> model;
+  for (const NamedArgument& item : arguments) {
+    if (!item.argument.is_tensor()) continue;
+    const Value tensor = item.argument.tensor();
+    if (!model || non_unit_axes(tensor.shape()).size() > non_unit_axes(model->shape()).size()) model = tensor;
+  }
+  return model ? tensors_.memory_order(*model) : Ints{};
+}
+
+Values Importer::call_functional(const std::string& name, const Arguments& arguments, std::optional<Value> target) {
   const Rule& rule = all_rules().by_name.at(name);
   Call on_views(name, arguments, tensors_.views, context_);
   const std::string format = memory_format(on_views);
   const bool reformats = format.starts_with("channels_last");
+  if (name == "flatten" && rule.build(on_views)[0].rank() == on_views.self().rank()) return {on_views.self()};
   if (rule.aliasing == Aliasing::view ||
       (rule.aliasing == Aliasing::reshape && !reformats && tensors_.is_contiguous(on_views.self()))) {
     Values views = rule.build(on_views);
-    for (Value& view : views) {
-      if (cuts_gradient(view) && name != "contiguous") view = tensors_.views.add(Op::detach, {view});
+    for (size_t i = 0; i < views.size(); ++i) {
+      if (!cuts_gradient(views[i]) || name == "contiguous") continue;
+      // Where eager returns the very tensor, that keeps its history.
+      const bool is_itself = name == "broadcast_tensors" && has_shape(on_views.at(0).tensors()[i], views[i], sizes_);
+      views[i] = is_itself ? on_views.at(0).tensors()[i] : tensors_.views.add(Op::detach, {views[i]});
     }
     return views;
   }
@@ -191,6 +231,13 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
     contiguous = contiguous && all_contiguous(item.argument);
     item.argument = read(item.argument);
   }
+  const Ints order = target ? tensors_.memory_order(*target) : order_of_result(on_views, arguments);
+  if (rule.group == kRandom) {
+    Argument::List axes;
+    for (const int64_t axis : order) axes.push_back({Expr(axis)});
+    contents.push_back({"memory_order", {axes}});
+    contents.push_back({"fills_a_slice", {Expr(target && is_sliced(*target) ? 1 : 0)}});
+  }
   Call call(name, std::move(contents), builder_, context_);
   Values results = rule.build(call);
   for (const auto& [argument, updated] : call.updates) {
@@ -202,12 +249,12 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
     if (unchanged && format == "preserve_format") {
       result = on_views.self();
     } else if (unchanged || rule.aliasing == Aliasing::reshape) {
-      result = tensors_.create_maybe_alias(result, on_views.self(), format == "contiguous_format");
+      result = tensors_.create_maybe_alias(result, on_views.self(), format == "contiguous_format", order);
     } else if (const auto viewed = is_window ? only_tensor(arguments) : std::nullopt) {
-      result = tensors_.create_maybe_alias(result, *viewed, false);
+      result = tensors_.create_maybe_alias(result, *viewed, false, {});
     } else {
       const bool dense_line = result.rank() <= 1 && !name.ends_with("empty_strided");
-      result = tensors_.create_result(result, contiguous || format == "contiguous_format" || dense_line);
+      result = tensors_.create_result(result, contiguous || format == "contiguous_format" || dense_line, order);
     }
   }
   return results;

@@ -48,7 +48,9 @@ class Importer {
   bool cuts_gradient(Value tensor) const;
   void write(Value tensor, Value contents);
   bool all_contiguous(const Argument& argument) const;
-  Values call_functional(const std::string& name, const Arguments& arguments);
+  Ints order_of_result(const Call& call, const Arguments& arguments) const;
+  /// `target` is the tensor that the result will be written to, if there is one.
+  Values call_functional(const std::string& name, const Arguments& arguments, std::optional<Value> target);
   Value call_into(const std::string& name, const Arguments& arguments, Value target);
 
   Builder builder_;

@@ -7,10 +7,10 @@
 namespace boxwright::passes {
 namespace {
 
-/// Whether `count` occurs in `e` only as `cut`, which is min(count, a constant).
-bool only_as_cut(const Expr& e, const Expr& count, const Expr& cut) {
-  if (e == cut || !std::ranges::binary_search(e->symbols, count->number.i)) return true;
-  return e != count && std::ranges::all_of(e->args, [&](const Expr& arg) { return only_as_cut(arg, count, cut); });
+/// Whether `count` occurs in `e` only within `cleared`, which gains each part that is looked at.
+bool only_as_cut(const Expr& e, const Expr& count, std::set<Expr>& cleared) {
+  if (!std::ranges::binary_search(e->symbols, count->number.i) || !cleared.insert(e).second) return true;
+  return e != count && std::ranges::all_of(e->args, [&](const Expr& arg) { return only_as_cut(arg, count, cleared); });
 }
 
 /// The constant k, if nothing can tell the node's result from its first k elements.
@@ -28,10 +28,11 @@ std::optional<int64_t> cut_after(const Graph& graph, const Node& nms) {
   const Expr cut = *sizes.begin();
   if (cut->op != ExprOp::minimum || cut->args[0] != count) return std::nullopt;
 
+  std::set<Expr> cleared{cut};
   for (const auto& node : graph.nodes()) {
     if (node.get() == &nms || !std::ranges::binary_search(node->symbols, count->number.i)) continue;
     for (const Expr& e : node->attributes.all_exprs()) {
-      if (!only_as_cut(e, count, cut)) return std::nullopt;
+      if (!only_as_cut(e, count, cleared)) return std::nullopt;
     }
   }
   return cut->args[1].as_int();

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import random
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +14,7 @@ from torch import Tensor
 from boxwright import _native
 from boxwright._adapters import REGISTERED_FUNCTIONS, adapter_patches
 from boxwright._call import Call
-from boxwright._capture import modes, patches, python_numbers
+from boxwright._capture import generators, modes, patches, python_numbers
 from boxwright._capture.importer import Importer
 from boxwright._capture.ops import paused
 from boxwright._capture.origin import Origins
@@ -61,7 +59,12 @@ def capture(
 
     The model is left as it was, but for what its adapters say that any call would do to it.
     """
-    attempt = functools.partial(_attempt, target, call, origins, probe, manner)
+    watched = functools.partial(_attempt, target, call, origins, probe, manner)
+
+    def attempt(state: Snapshot, symbolic_numbers: bool) -> Captured:
+        with contextlib.suppress(generators.UnknownThreadError):
+            return watched(state, symbolic_numbers, generators.Watch(closely=False))
+        return watched(state, symbolic_numbers, generators.Watch(closely=True))
 
     def in_state(state: Snapshot) -> Captured:
         with contextlib.suppress(python_numbers.NotSymbolicError):
@@ -81,6 +84,7 @@ def _attempt(
     manner: Manner,
     before: Snapshot,
     symbolic_numbers: bool,
+    draws: generators.Watch,
 ) -> Captured:
     parameters: list[Tensor] = []
 
@@ -90,12 +94,13 @@ def _attempt(
 
     importer = Importer(run_so_far, manner.optimistic, manner.differentiable, origins)
     session = Session(importer, origins, call.inputs, parameters)
-    generators, seed = _random_state(), torch.initial_seed()
+    seed = torch.initial_seed()
     misses = [function.cache_info().misses for function in before.memoised]
     try:
         with (
             patches.applied([*adapter_patches(), *patches.language_patches(before.namespaces.values())]),
             python_numbers.kept_symbolic(before.functions if symbolic_numbers else ()),
+            draws.watching(),
         ):
             captured = _trace(session, target, call, manner.keeps_aliases)
     finally:
@@ -113,8 +118,7 @@ def _attempt(
 
     if changed:
         raise kind(f"the call changes Python state ('{changed}'), which compiled code cannot repeat")
-    if generators != _random_state():
-        raise UnsupportedError("the call draws from Python's or NumPy's random generator")
+    draws.check()
     if seed != torch.initial_seed():
         raise UnsupportedError(patches.RESEEDING)
     if session.alive:
@@ -124,13 +128,6 @@ def _attempt(
     for change in session.afterwards:
         change()
     return captured
-
-
-def _random_state() -> object:
-    numpy = sys.modules.get("numpy.random")
-    return random.getstate(), numpy and [
-        part.tobytes() if hasattr(part, "tobytes") else part for part in numpy.get_state()
-    ]
 
 
 def _trace(session: Session, target: Callable[..., Any], call: Call, keeps_aliases: bool) -> Captured:
@@ -143,7 +140,7 @@ def _trace(session: Session, target: Callable[..., Any], call: Call, keeps_alias
         except Exception as error:
             if isinstance(error, Error):
                 error._origin = error._origin or session.origins.of_exception(error)
-            elif session.failure is None:
+            elif session.failure is None and not isinstance(error, MemoryError):
                 cause = f"{type(error).__name__} while tracing: {str(error).partition(chr(10))[0]}"
                 raise UnsupportedError(cause, session.origins.of_exception(error)) from error
             raise session.failure or error from None

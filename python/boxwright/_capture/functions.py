@@ -124,10 +124,9 @@ def _batch_norm(session: Session, function: Any, *args: Any, **kwargs: Any) -> A
     if not isinstance(kwargs.get("momentum"), torch.SymFloat):
         return function(*args, **kwargs)
     if kwargs["training"]:
-        torch.nn.functional._verify_batch_size(args[0].shape)
-    return session.call("batch_norm", dict(zip(("input", "running_mean", "running_var"), args, strict=True), **kwargs))[
-        0
-    ]
+        torch.nn.functional._verify_batch_size(args[0].shape)  # type: ignore[attr-defined]
+    named = dict(zip(("input", "running_mean", "running_var"), args, strict=True), **kwargs)
+    return session.call("batch_norm", named)[0]
 
 
 _Any: Any = Tensor

@@ -121,9 +121,12 @@ class Ops(TorchDispatchMode):
             return self._decompose(op, args, kwargs)
 
         arguments = schema.named(args, kwargs)
+        if arguments.get("generator") is not None:
+            raise self.session.fail(UnsupportedError(f"{name}: only PyTorch's default generator is compiled"))
         if name in ties.OPS:
             with paused():
                 arguments["first_takes_ties"] = ties.first_takes_ties(name)
+                arguments |= ties.bounds_in_range(arguments)
         results = self.session.call(name, arguments)
         self._in_place_views.notice(name, args, results)
         if schema.returns_list:

@@ -61,6 +61,7 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: b
     if any(isinstance(constant, str) and TEXT_MARK in constant for constant in constants_in(outline)):
         raise UnsupportedError("the result holds text that was made from a size")
 
+    session.check_histories(values)
     outputs = _Outputs(session, inputs)
     if keeps_aliases:
         outputs.share_memory_among([value for value in values if isinstance(value, Tensor)])

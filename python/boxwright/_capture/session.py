@@ -40,6 +40,7 @@ class Traced(Tensor):
     detached: bool
     view_of: views.View | None = None
     has_own_history = False  # It was detached, and then given a history that its storage does not have.
+    may_have_history = False  # It was made under `no_grad`, by an op that for some strides returns its argument.
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -136,9 +137,14 @@ class Session:
             handles = self.importer.call(name, {key: self._convert(item, tensors) for key, item in arguments.items()})
         except Error as error:
             raise self.fail(error) from None
+        if torch._C.is_grad_enabled() and name != "detach":
+            self.check_histories(tensors)
         if _is_in_autograd_function() and self._any_wanted(tensors):
             raise self.fail(UnsupportedError("the backward of an autograd.Function is not compiled"))
-        results = [self._result(name, handle, tensors) for handle in handles]
+        results = [
+            self._result(name, handle, [] if position and name in _WITH_STATISTICS else tensors)
+            for position, handle in enumerate(handles)
+        ]
         for position, result in enumerate(results):
             is_new = isinstance(result, Traced) and not any(result is tensor for tensor in tensors)
             if is_new and (step := views.step_for(name, arguments, result, position)):
@@ -146,6 +152,11 @@ class Session:
                 view = cast("Traced", result)
                 view.view_of = views.View(source, step._replace(detaches=view.detached), handles[position])
         return results
+
+    def check_histories(self, tensors: Iterable[Tensor]) -> None:
+        if any(isinstance(tensor, Traced) and tensor.may_have_history and not tensor.detached for tensor in tensors):
+            cause = "contiguous() under no_grad keeps a tensor's gradient only for some strides; detach() it first"
+            raise self.fail(UnsupportedError(cause))
 
     def detach_in_place(self, tensor: Traced) -> None:
         if self.importer.differentiable:
@@ -188,12 +199,15 @@ class Session:
         is_float = TORCH_DTYPES[handle.dtype].is_floating_point
         recording = is_float and (torch._C.is_grad_enabled() or _is_in_autograd_function())
         storage = self.importer.storage_of(handle)
-        aliased = next((t for t in tensors if self.importer.storage_of(self.handle_of(t)) == storage), None)
-        if aliased is None:
+        aliases = [t for t in tensors if self.importer.storage_of(self.handle_of(t)) == storage]
+        if not aliases:
             if recording:
                 self._add_history(storage, _differentiable(name, tensors))
-            return self.wrap(handle)
+            result = self.wrap(handle)
+            result.may_have_history = name == "contiguous" and not recording and self._any_wanted(tensors)
+            return result
 
+        aliased = next((t for t in aliases if handle.same_as(self.handle_of(t))), aliases[0])
         was_detached = isinstance(aliased, Traced) and aliased.detached
         is_same = handle.same_as(self.handle_of(aliased))
         if recording and (name.endswith("_") or aliased is not tensors[0]) and name not in _VIEWS_OF_ALL:
@@ -234,6 +248,11 @@ class Session:
 
 
 _VIEWS_OF_ALL = ("meshgrid", "broadcast_tensors")
+# Only the first of their results has a gradient.
+_WITH_STATISTICS = (
+    *("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training", "native_layer_norm"),
+    "_scaled_dot_product_flash_attention_for_cpu",
+)
 
 
 def _is_in_autograd_function() -> bool:
@@ -242,7 +261,7 @@ def _is_in_autograd_function() -> bool:
 
 
 def _differentiable(name: str, tensors: list[Tensor]) -> Iterable[Tensor]:
-    """Leaves out the arguments that only lend a shape or a dtype."""
-    if name.startswith("new_") or name.endswith("_like"):
+    """Leaves out the arguments that only lend a shape, a dtype or a number."""
+    if name.startswith("new_") or name.endswith("_like") or name == "linspace":
         return ()
     return tensors[:1] if name.endswith("_as") or name == "to" else tensors

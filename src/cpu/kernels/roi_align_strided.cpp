@@ -17,10 +17,10 @@ constexpr int64_t kBlockChannels = 2 * kCacheLine / sizeof(T);
 constexpr int64_t kStagedElements = 1 << 20;  // Small images are copied together, until they reach this.
 constexpr int64_t kCopiedPixelsPerRead = 4;   // What a read of one channel alone costs, in copies of a pixel.
 
-/// The part of `images` from this image, channel and row on.
+/// The part of `images` from this image, channel and row on. Empty ones may have no address.
 template <class T>
 StridedImages<T> starting_at(StridedImages<T> images, int64_t image, int64_t channel, int64_t row = 0) {
-  images.data += image * images.image + channel * images.channel + row * images.row;
+  if (images.data) images.data += image * images.image + channel * images.channel + row * images.row;
   return images;
 }
 

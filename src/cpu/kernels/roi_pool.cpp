@@ -5,6 +5,8 @@
 #include <limits>
 #include <vector>
 
+#include "ir/error.h"
+
 namespace boxwright::cpu {
 namespace {
 
@@ -47,6 +49,9 @@ void keep_greater(const float* __restrict values, int32_t pixel, float* __restri
 void roi_max_pool(const RoiPool& pool, const float* rois, int64_t count, float* maxima, int32_t* pixels,
                   Workers& workers) {
   check_images("roi_pool", rois, count, pool.batch);
+  if (pool.map.size.h * pool.map.size.w > std::numeric_limits<int32_t>::max()) {
+    bad_input("roi_pool: pixels are numbered in int32, but the map is ", pool.map.size.h, " by ", pool.map.size.w);
+  }
   const int64_t channels = pool.channels;
   for_each_bin(pool, rois, count, 1, 0, workers, [&](const float* image, const auto& under, int64_t bin) {
     std::fill_n(maxima + bin * channels, channels, under.empty() ? 0 : std::numeric_limits<float>::lowest());

@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -16,6 +17,9 @@ Value times(Call& c, Value x, double factor) { return c.with_number(Op::mul, x, 
 Value if_above(Call& c, Value x, const Expr& threshold, Value then, Value otherwise) {
   return c.b.add(Op::where, {c.b.add(Op::lt, {c.b.full_like(x, threshold), x}), then, otherwise});
 }
+
+/// `x`, for a branch that is not taken above `threshold`, and whose slope overflows there.
+Term unless_above(Call& c, Value x, const Expr& threshold) { return gated(c, x, ~(threshold < Term(c.b, x))); }
 
 Value shifted_relu6(Call& c, Value x) { return clamp(c, c.with_number(Op::add, x, 3), 0, 6); }
 
@@ -38,15 +42,22 @@ Value gelu(Call& c) {
 
 Value elu(Call& c) {
   const Value x = float_self(c);
-  const Value curve = c.b.add(Op::expm1, {times(c, x, c.real("input_scale"))});
+  const Value curve = c.b.add(Op::expm1, {times(c, unless_above(c, x, 0), c.real("input_scale"))});
   return if_above(c, x, 0, times(c, x, c.real("scale")), times(c, curve, c.real("alpha") * c.real("scale")));
 }
 
 Value softplus(Call& c) {
   const Value x = float_self(c);
   const Value steep = times(c, x, c.real("beta"));
-  const Value smooth = c.with_number(Op::div, log_one_plus_exp(c, steep), c["beta"].number());
-  return if_above(c, steep, c["threshold"].number(), x, smooth);
+  const Expr& threshold = c["threshold"].number();
+  const Value smooth = log_one_plus_exp(c, unless_above(c, steep, threshold));
+  return if_above(c, steep, threshold, x, c.with_number(Op::div, smooth, c["beta"].number()));
+}
+
+Term mish(Call& c) {
+  const Term x(c.b, float_self(c));
+  const Term gate = x.like(log_one_plus_exp(c, x)).apply(Op::tanh);
+  return with_slopes(c, x * gate, {{x, gate + x * x.apply(Op::sigmoid) * (1 - gate * gate)}});
 }
 
 Value prelu(Call& c) {
@@ -63,7 +74,7 @@ Value prelu(Call& c) {
 Term celu(Call& c) {
   if (c.real("alpha") == 0) bad_input("celu: alpha cannot be 0");
   const Term x(c.b, float_self(c));
-  return (0 < x).choose(x, (x * (1 / c.real("alpha"))).apply(Op::expm1) * c.real("alpha"));
+  return (0 < x).choose(x, (unless_above(c, x, 0) * (1 / c.real("alpha"))).apply(Op::expm1) * c.real("alpha"));
 }
 
 Term glu(Call& c) {
@@ -108,9 +119,7 @@ void add_activation_rules(Rules& rules) {
     return if_above(c, float_self(c), 0, c.self(), times(c, c.self(), c.real("negative_slope")));
   });
   rules.add({"silu"}, [](Call& c) { return c.b.add(Op::mul, {float_self(c), c.b.add(Op::sigmoid, {c.self()})}); });
-  rules.add({"mish"}, [](Call& c) {
-    return c.b.add(Op::mul, {float_self(c), c.b.add(Op::tanh, {log_one_plus_exp(c, c.self())})});
-  });
+  rules.add({"mish"}, mish);
   rules.add({"gelu"}, gelu);
   rules.add({"elu"}, elu);
   rules.add({"celu"}, celu);

@@ -35,7 +35,8 @@ Value nms(Call& c) {
   return c.b.add(Op::nms, operands, {{"threshold", threshold}, {"defines", c.sizes.data_symbol(count)}});
 }
 
-Value rois_of(Call& c) { return rows_of(c, widened(c, c["rois"].tensor()), 5, "the RoIs"); }
+/// As in torchvision, they get no gradient.
+Value rois_of(Call& c) { return rows_of(c, widened(c, c.detached(c["rois"].tensor())), 5, "the RoIs"); }
 
 Shape pooled_size(Call& c) { return c.checked_shape({Argument::List{c["pooled_height"], c["pooled_width"]}}); }
 
@@ -120,7 +121,7 @@ Values resized_peaks(Call& c) {
   c.require_rank(c.self(), 4, 4, "the heatmaps");
   c.require_float32({c.self()});
   const Value sizes = c.with_size(rows_of(c, c["sizes"].tensor(), 2, "the sizes"), 0, c.self().shape()[0], "boxes");
-  return c.b.add(Op::resized_peaks, {c.self(), c.b.cast(sizes, DType::f32)})->results();
+  return c.b.add(Op::resized_peaks, {c.self(), c.detached(c.b.cast(sizes, DType::f32))})->results();
 }
 
 }  // namespace

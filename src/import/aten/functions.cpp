@@ -69,7 +69,7 @@ Term logit(Call& c) {
   const Term x = floating_self(c);
   const Term slope = 1 / (x * (1 - x));
   if (!c.has("eps") || c.real("eps") < 0) {
-    return with_slopes(c, log_odds(x), {{x, ((0 <= x) & (x <= 1)).choose(slope.abs(), NAN)}});
+    return with_slopes(c, log_odds(x), {{x, ((0 <= x) & (x <= 1)).choose(slope, NAN)}});
   }
   const Term low = x.like(c.real("eps"));
   return with_slopes(c, log_odds((x < low).choose(low, x.at_most(1 - low))),
@@ -136,7 +136,7 @@ void add_function_rules(Rules& rules) {
   unary("sinh", sinh, cosh);
   unary("cosh", cosh, sinh);
   unary("asinh", asinh, [](const Term& x) { return 1 / (x * x + 1).sqrt(); });
-  unary("acosh", acosh, [](const Term& x) { return 1 / ((x - 1) * (x + 1)).sqrt(); });
+  unary("acosh", acosh, [](const Term& x) { return 1 / ((x - 1) * (x + 1)).sqrt().abs(); });
   unary("atanh", [](const Term& x) { return (x.apply(Op::log1p) - (-x).apply(Op::log1p)) * 0.5; });
   unary("sinc", sinc, [](const Term& x) { return x.equals(0).choose(0, ((x * pi).apply(Op::cos) - sinc(x)) / x); });
   unary("deg2rad", [](const Term& x) { return x * (pi / 180); });

@@ -1,6 +1,7 @@
 // Ops that rearrange whole tensors: joining, repeating, flipping and shuffling.
 #include <algorithm>
 
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -37,8 +38,11 @@ Value cat(Call& c) {
   const int64_t rank = std::ranges::max(pieces, {}, &Value::rank).rank();
   if (rank == 0) bad_input("cat: cannot join tensors without dimensions");
   // PyTorch lets a tensor of shape [0] be joined to any other.
-  std::erase_if(pieces, [&](Value x) { return x.rank() == 1 && rank > 1 && c.sizes.decide(equal(x.shape()[0], 0)); });
-  return join(c, pieces, c.axis("dim", rank));
+  const auto skipped = std::ranges::stable_partition(
+      pieces, [&](Value x) { return x.rank() != 1 || rank == 1 || !c.sizes.decide(equal(x.shape()[0], 0)); });
+  Value whole = join(c, {pieces.begin(), skipped.begin()}, c.axis("dim", rank));
+  for (const Value empty : skipped) whole = with_zero_gradient(c, whole, empty);
+  return whole;
 }
 
 Value stack(Call& c) {

@@ -125,7 +125,7 @@ Values batch_norm(Call& c) {
   const Term scale = inverse * vector_or(c, "weight", x.shape()[1], 1);
   const Term centred = Term(c.b, x) - c.b.along(mean, 1, x.shape());
   return {centred * c.b.along(scale, 1, x.shape()) + c.b.along(vector_or(c, "bias", x.shape()[1], 0), 1, x.shape()),
-          mean, inverse};
+          c.detached(mean), c.detached(inverse)};
 }
 
 Values instance_norm(Call& c) {
@@ -161,7 +161,8 @@ Values layer_norm(Call& c) {
                       : affine(c, plain[0], x.rank() - 1);
   const Shape normalised = c["normalized_shape"].numbers();
   const Shape thin = out_of_rows(x, Shape(normalised.size(), 1));
-  return {c.b.reshape(y, out_of_rows(x, normalised)), c.b.reshape(plain[1], thin), c.b.reshape(plain[2], thin)};
+  const auto statistic = [&](Value value) { return c.detached(c.b.reshape(value, thin)); };
+  return {c.b.reshape(y, out_of_rows(x, normalised)), statistic(plain[1]), statistic(plain[2])};
 }
 
 Values rms_norm(Call& c) {

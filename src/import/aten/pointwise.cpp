@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "import/aten/gradients.h"
 #include "import/rules.h"
 #include "ir/error.h"
 
@@ -45,19 +46,44 @@ Value power(Call& c) {
   if (exponent == 2) return c.b.add(Op::mul, {x, x});
   if (exponent == 3) return c.b.add(Op::mul, {c.b.add(Op::mul, {x, x}), x});
   if (exponent == 0.5) return c.b.add(Op::sqrt, {x});
-  if (exponent == -0.5) return reciprocal(c, c.b.add(Op::sqrt, {x}));
+  // At zero, the slopes of two steps would not multiply to that of the power.
+  const auto as_one_step = [&](Value value) { return c.detached(value, c.b.add(Op::pow, operands)); };
+  if (exponent == -0.5) return as_one_step(reciprocal(c, c.b.add(Op::sqrt, {x})));
   if (exponent == -1) return reciprocal(c, x);
-  if (exponent == -2) return reciprocal(c, c.b.add(Op::mul, {x, x}));
+  if (exponent == -2) return as_one_step(reciprocal(c, c.b.add(Op::mul, {x, x})));
   return numeric(c, Op::pow, operands);
 }
 
+/// Where the gradient goes at a bound depends on the version of PyTorch. In older ones the input takes all of it. In
+/// newer ones it takes none from a number, and shares it with a tensor unless the two bounds meet.
 Value clamp_between(Call& c) {
   if (!c.has("min") && !c.has("max")) bad_input("clamp: expected at least one of min and max");
-  const DType dtype = c.common_dtype({c.at(0), c["min"], c["max"]});
-  Value x = c.b.cast(c.self(), dtype);
-  if (c.has("min")) x = c.extreme(Op::maximum, c.operands({{x}, c["min"]}, dtype), 1);
-  if (c.has("max")) x = c.extreme(Op::minimum, c.operands({{x}, c["max"]}, dtype), 1);
-  return x;
+  Argument::List given{c.at(0)};
+  for (const char* name : {"min", "max"}) {
+    if (c.has(name)) given.push_back(c[name]);
+  }
+  const DType dtype = c.common_dtype(given);
+  given[0] = {c.b.cast(c.self(), dtype)};
+  const Values v = c.operands(given, dtype);
+  const Term x(c.b, v[0]);
+  const Term low(c.b, v[1]);
+  const Term high(c.b, v.back());
+  const bool has_both = v.size() == 3;
+  const auto bounded = [&](Value value, Value least, bool shares) {
+    const auto limit = [&](Op op, Value bound) {
+      value = shares ? c.b.add(op, {value, bound}) : c.extreme(op, {value, bound}, 1);
+    };
+    if (c.has("min")) limit(Op::maximum, least);
+    if (c.has("max")) limit(Op::minimum, high);
+    return Term(c.b, value);
+  };
+
+  if (c.flag("first_takes_ties")) return bounded(x, has_both ? gated(c, low, low < high) : low, false);
+  if (!given[1].is_tensor()) {
+    return bounded(gated(c, x, has_both ? (low < x) & (x < high) : c.has("min") ? low < x : x < high), low, false);
+  }
+  const Term shared = bounded(x, low, true);
+  return has_both ? c.detached(shared, low.equals(high).choose(bounded(x, low, false), shared)) : shared;
 }
 
 Value is_nan(Call& c, Value x) { return c.b.add(Op::ne, {x, x}); }
@@ -91,7 +117,7 @@ Value sign(Call& c) {
   if (x.dtype() == DType::boolean) return x;
   const Value zero = c.b.full_like(x, 0);
   const auto below = [&](Value a, Value b) { return c.b.cast(c.b.add(Op::lt, {a, b}), x.dtype()); };
-  return c.b.add(Op::sub, {below(zero, x), below(x, zero)});
+  return with_zero_gradient(c, c.b.add(Op::sub, {below(zero, x), below(x, zero)}), x);
 }
 
 Value lerp(Call& c) {

@@ -1,4 +1,8 @@
+import errno
 import json
+import os
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -97,6 +101,36 @@ def test_a_cache_that_cannot_be_written(cache):
     cache.write_text("a file where the folder should be")
     model, x = network(), torch.randn(1, 32, 20, 20)
     with pytest.warns(RuntimeWarning, match="BOXWRIGHT_CACHE_DIR"):
+        assert_same(tuned(model)(x), model(x), 1e-4)
+
+
+@pytest.mark.parametrize("code", [errno.EROFS, errno.ENOSPC], ids=["read-only", "full"])
+def test_a_cache_that_takes_no_more_is_still_read_and_stays_whole(cache, code, capsys, recwarn):
+    def write_half(path, text):
+        path.write_bytes(text[: len(text) // 2].encode())
+        raise error
+
+    model, error = network(), OSError(code, os.strerror(code))
+    known, *others = (torch.randn(1, 32, side, side) for side in (20, 6, 45))
+    tuned(model)(known)
+    before, fast = choices_in(cache), tuned(model)
+    capsys.readouterr()
+    fault = (
+        mock.patch("os.mkdir", side_effect=error)
+        if code == errno.EROFS
+        else mock.patch.object(Path, "write_text", write_half)
+    )
+    with fault:
+        for x in (known, *others, *others):
+            assert_same(fast(x), model(x), 1e-4)
+    assert capsys.readouterr().err.count("tuned 2 layers") == len(others)
+    assert [error.strerror in str(each.message) for each in recwarn] == [True]
+    assert choices_in(cache) == before
+
+
+def test_progress_that_cannot_be_logged():
+    model, x = network(), torch.randn(1, 32, 20, 20)
+    with mock.patch("sys.stderr", **{"write.side_effect": OSError(errno.ENOSPC, "full")}):
         assert_same(tuned(model)(x), model(x), 1e-4)
 
 

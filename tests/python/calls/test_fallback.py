@@ -29,7 +29,7 @@ OBSTACLES = {
     "print": lambda x: print(end="") or x + 1,
     "text that was made from a size": lambda x: f"{x.shape[0]} rows",
     "random generator": lambda x: x * (random.random() < 2),
-    "Generator": lambda x: x * (torch.rand((), generator=torch.default_generator) < 2),
+    "default generator": lambda x: x * (torch.rand((), generator=torch.Generator()) < 2),
     "TypeError while tracing": lambda x: x * {x.shape[0]: 2}[x.shape[0]],
 }
 

@@ -205,7 +205,7 @@ ON_NOT_EMPTY = {
         x.shape[0] > 2,
     ),
     "native dropout": lambda x: aten.native_dropout(x, 0.5, False),
-    "cross entropy": lambda x: F.cross_entropy(x, x.argmin(1), x[0].abs(), ignore_index=2),
+    "cross entropy": lambda x: F.cross_entropy(x, x.argmin(1), x[0].abs().detach(), ignore_index=2),
     "order statistics": lambda x: (x.median(), x.median(1), x.kthvalue(1, 0)),
     "weight norm": lambda x: [torch._weight_norm(x, g, dim) for g, dim in ((x[:, :1], 0), (x[:1], 1), (x[0, 0], -1))],
 }

@@ -74,7 +74,7 @@ def _compiled(function):
 
 def _in_a_finer_dtype(value, dtypes):
     if isinstance(value, torch.Tensor):
-        return value.double() if value.dtype in dtypes else value
+        return value.detach().double().requires_grad_(value.requires_grad) if value.dtype in dtypes else value
     return torch.float64 if isinstance(value, torch.dtype) and value in dtypes else value
 
 

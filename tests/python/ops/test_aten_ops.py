@@ -108,3 +108,16 @@ def test_no_op_tells_the_strides_of_a_traced_tensor(name):
     for function in (lambda x: op(x), lambda x: op.default(x)):
         with pytest.raises(boxwright.UnsupportedError, match="strides"):
             boxwright.compile(function, strict=True)(torch.ones(3, 4)[1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+@pytest.mark.parametrize("bounds", [(-1, 1), (-300, None), (None, 300), (300, None), (None, -1), (2, 2**40)])
+def test_clamp_with_bounds_that_the_dtype_cannot_hold(dtype, bounds):
+    fast, x = boxwright.compile(lambda x: x.clamp(*bounds), strict=True), torch.tensor([0, 5, 100], dtype=dtype)
+    try:
+        expected = x.clamp(*bounds)
+    except RuntimeError:
+        with pytest.raises(boxwright.InputError):
+            fast(x)
+    else:
+        assert torch.equal(fast(x), expected)

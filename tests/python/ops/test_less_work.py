@@ -21,6 +21,7 @@ def rows_of(maps):
     return maps.view(n, -1, 4, h, w).permute(0, 3, 4, 1, 2).reshape(n, -1, 4)
 
 
+@torch.no_grad()  # Backward would need every pixel.
 def work_done(fast, *args):
     return sum(kernel.executed_flops for kernel in boxwright.profile(fast, *args).kernels)
 

@@ -6,11 +6,13 @@ import opinfo
 import pytest
 import test_attention
 import test_detection_ops
+import test_random_ops
 import test_sampling
 import test_torchvision_ops
 import torch
 from aten_cases import CASES
 
+import boxwright
 from boxwright import _native
 from boxwright._capture.ops import ANSWERED_HERE
 from support import check
@@ -44,6 +46,10 @@ OTHER_TESTS = [
     (test_detection_ops.test_paste_masks,),
     (test_detection_ops.test_sampled_pasting_is_grid_sampling, 0.5),
     (test_detection_ops.test_keypoints_of_any_number_of_people_of_any_size,),
+    *(
+        (test_random_ops.test_one_program_draws_eagers_numbers, name, torch.float32, 1e-6)
+        for name in ("rand", "randperm")
+    ),
     (test_sampling.test_affine_grid, [(2, 3, 4, 5)], False),
     (test_sampling.test_deformable_convolution, 1, {"kernel_size": 3}, True),
     *((test_torchvision_ops.test_pooling, name) for name in test_torchvision_ops.POOLERS),
@@ -175,4 +181,7 @@ def test_every_limit_in_the_docs_is_real():
         run("nn.functional.interpolate.bilinear", torch.uint8),
     ]
     causes = [cause for outcome in outcomes for cause in outcome.refusals]
+    with pytest.raises(boxwright.UnsupportedError) as refusal:  # No sample asks for a sparse gradient that eager gives.
+        boxwright.compile(torch.nn.Embedding(3, 2, sparse=True), strict=True)(torch.tensor([1]))
+    causes.append(str(refusal.value))
     assert [limit for limit in op_table.LIMITS if not any(limit.error in cause for cause in causes)] == []

@@ -1,65 +1,87 @@
-"""Chains of views, writes, joins and reductions, which the passes and fusion must get right in any combination."""
+"""The first programs of `./dev fuzz`, and that it notices faults."""
 
-import random
+import os
+import signal
+import threading
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import boxwright
-from support import assert_same
+from tools.fuzz import cli
+from tools.fuzz.comparison import Outcome, compare, shrunk
+from tools.fuzz.generator import generate
+from tools.fuzz.program import new_namespace
 
-KERNEL = torch.linspace(-1, 1, 27).view(3, 3, 3, 1)
-
-
-def overwritten(x, axis):
-    y = x.clone()
-    y.movedim(axis, 0)[::2] *= 3
-    return y
+FORKS = pytest.mark.filterwarnings("ignore:This process.*fork")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-# Each takes and gives a tensor of three axes.
-STEPS = [
-    lambda x, other, axis: x.movedim(axis, 0),
-    lambda x, other, axis: x.transpose(axis, 2),
-    lambda x, other, axis: x.flip(axis),
-    lambda x, other, axis: x.movedim(axis, 0)[1:],
-    lambda x, other, axis: x[:, ::2],
-    lambda x, other, axis: x.flatten(0, 1)[None],
-    lambda x, other, axis: x.flatten(1).unsqueeze(axis),
-    lambda x, other, axis: x.reshape(x.shape[2], x.shape[0], x.shape[1]),
-    lambda x, other, axis: torch.cat([x, x.sin()], axis),
-    lambda x, other, axis: torch.stack([x, x + 1], axis).sum(2),
-    lambda x, other, axis: x * x.sum(axis, keepdim=True).tanh(),
-    lambda x, other, axis: x + other.sum() / 100,
-    lambda x, other, axis: torch.where(x > 0.123, x, -x),
-    lambda x, other, axis: x.softmax(axis),
-    lambda x, other, axis: x.cumsum(axis) / 4,
-    lambda x, other, axis: x.sort(axis).values,
-    lambda x, other, axis: x[torch.arange(x.shape[0]) % 3 != 1],
-    lambda x, other, axis: x.index_select(axis, torch.arange(x.shape[axis]) // 2),
-    lambda x, other, axis: F.pad(x, (1, 0, 0, 2)),
-    lambda x, other, axis: overwritten(x, axis),
-    lambda x, other, axis: F.conv2d(F.pad(x, (1, 1, 1, 2))[:, None].expand(-1, 3, -1, -1), KERNEL).relu()[:, axis],
-]
+@pytest.mark.parametrize("count", [300, pytest.param(3000, marks=pytest.mark.full)])
+def test_against_eager(count):
+    outcomes = [cli.judge(seed) for seed in range(count)]
+    assert not (failures := [each.reason for each in outcomes if each.verdict == "failed"]), "\n\n".join(failures)
+    assert sum(each.verdict == "refused" for each in outcomes) <= cli.MOST_REFUSED * count
+    assert sum(each.gradients for each in outcomes) > count
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_against_eager(seed):
-    choose = random.Random(seed)
-    plan = [
-        (choose.choice(STEPS), choose.randint(max(0, i - 1), i), choose.randint(0, i), choose.randrange(3))
-        for i in range(9)
-    ]
+def test_a_seed_gives_one_program_whose_text_runs():
+    program = generate(1)
+    assert str(program) == str(generate(1)) != str(generate(2))
+    assert "./dev fuzz --seed 1" in str(program)
+    exec(str(program), new_namespace())
 
-    def program(x):
-        values = [x]
-        for step, source, other, axis in plan:
-            values.append(step(values[source], values[other], axis))
-        return values[-1], values[-2], values[4]
 
-    fast = boxwright.compile(program, strict=True)
-    for _ in range(4):
-        x = torch.randn([choose.choice([0, 1, 1, 2, 3, 5, 9, 17]) for _ in range(3)])
-        assert_same(fast(x), program(x), 1e-3)
-    assert boxwright.stats(fast).compilations == 1
+def on_floats(change):
+    return lambda function, args: [change(y) if y.is_floating_point() else y for y in function(*args)]
+
+
+def refuse(function, args):
+    raise boxwright.UnsupportedError("an undocumented limit")
+
+
+FAULTS = {
+    "a value": on_floats(lambda y: y + 0.01),
+    "a dtype": on_floats(torch.Tensor.double),
+    "a lost history": on_floats(torch.Tensor.detach),
+    "a gradient": on_floats(lambda y: y.detach() + (y - y.detach()) * 1.01),
+    "zeros for None": lambda function, args: on_floats(
+        lambda y: y + sum(x.flatten()[:0].sum() for x in args).to(y.dtype) if y.requires_grad else y
+    )(function, args),
+    "a lost write": lambda function, args: function(*(x.clone() for x in args)),
+    "a refusal": refuse,
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_found_and_shrunk(fault):
+    def compiler(function, **_):
+        return lambda *args: FAULTS[fault](function, args)
+
+    failing = next(each for each in map(generate, range(50)) if compare(each, compiler).verdict == "failed")
+    assert compare(failing, lambda function, **_: function).verdict == "agreed"
+    least = shrunk(failing, compiler)
+    assert compare(least, compiler).verdict == "failed"
+    assert len(str(least)) < len(str(failing))
+
+
+@FORKS
+def test_a_crash_or_a_hang_costs_one_seed():
+    def task(seed):
+        if seed == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return Outcome("agreed")
+
+    first, crashed, last = cli.outcomes(task, range(3), timeout=300)
+    assert (first.verdict, crashed.verdict, last.verdict) == ("agreed", "failed", "agreed")
+    assert crashed.reason.startswith("crashed with SIGKILL; ./dev fuzz --seed 1")
+    (hung,) = cli.outcomes(lambda _: threading.Event().wait(), range(5, 6), timeout=0.1)
+    assert hung.reason.startswith("no answer in 0.1 s; ./dev fuzz --seed 5")
+
+
+@FORKS
+@pytest.mark.parametrize(("verdict", "status"), [("agreed", 0), ("refused", 1), ("failed", 1)])
+def test_the_command_cannot_pass_by_refusing(verdict, status, monkeypatch, capsys):
+    monkeypatch.setattr(cli, "judge", lambda _: Outcome(verdict, "a reason"))
+    assert cli.main(["--count", "20"]) == status
+    assert f"20 {verdict}" in capsys.readouterr().out

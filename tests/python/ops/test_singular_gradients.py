@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from gradients import check_gradients
 
 import boxwright
+from boxwright._capture import ties
+from support import assert_same
 
 aten = torch.ops.aten
 INF, NAN = math.inf, math.nan
@@ -161,6 +163,21 @@ def test_samples_on_pixels_and_borders(mode, padding, dtype):
     grid = torch.cartesian_prod(steps, steps)[None, None]
     images = [torch.randn(1, 2, *size, dtype=dtype) for size in ((4, 5), (1, 2))]
     check_gradients(sample, *((image, grid) for image in images), tolerance=1e-4)
+
+
+def test_clamp_as_older_versions_of_pytorch_differentiate_it(monkeypatch):
+    monkeypatch.setattr(ties, "first_takes_ties", lambda _name: True)
+    columns = torch.cartesian_prod(*[torch.arange(3.0)] * 3).unbind(1)
+    x, low, high = operands = [column.clone().requires_grad_() for column in columns]
+    fast = boxwright.compile(lambda x, low, high: (x.clamp(low, high), x.clamp(0, 1), x.clamp_min(low)), strict=True)
+    shares = [
+        {x: (low <= x) & (x <= high), low: (x < low) & (low < high), high: (high < x) | (high < low)},
+        {x: x <= 1},
+        {x: low <= x, low: x < low},
+    ]
+    for result, expected in zip(fast(*operands), shares, strict=True):
+        found = torch.autograd.grad(result.sum(), list(expected), retain_graph=True)
+        assert_same(list(found), [share.float() for share in expected.values()])
 
 
 def test_a_confident_negative_keeps_its_small_gradient():
