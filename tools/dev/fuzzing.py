@@ -11,7 +11,8 @@ from tools.paths import CACHE
 
 TARGETS = ("text", "file")
 
-_FLAGS = ("-max_total_time=1800", "-rss_limit_mb=2048", "-timeout=60", "-max_len=16384", "-print_final_stats=1")
+_LIMITS = ("-max_total_time=1800", "-rss_limit_mb=2048", "-timeout=60", "-max_len=16384")
+_FLAGS = (*_LIMITS, "-print_funcs=0", "-print_final_stats=1")
 # A valid model may ask for any amount. Refused, it must give the error that it would on a small machine.
 _MEMORY_CAP = "allocator_may_return_null=1:max_allocation_size_mb=64"
 
@@ -23,7 +24,9 @@ def fuzz(target: str, arguments: list[str]) -> int:
     corpus = CACHE / "fuzz" / target
     corpus.mkdir(parents=True, exist_ok=True)
     command = [str(build.program(FUZZER)), f"--target={target}", *_FLAGS, f"-artifact_prefix={corpus}-", *arguments]
+    options = _MEMORY_CAP
     if not any(map(os.path.isfile, arguments)):
+        options += ":malloc_context_size=2"  # Running the failed input alone gives the allocations' whole stacks.
         say(f"the corpus is {corpus}; an input that fails is written beside it")
         command += [f"--seed-into={corpus}", str(corpus)]
-    return subprocess.call(command, env=sanitizer_variables(_MEMORY_CAP))
+    return subprocess.call(command, env=sanitizer_variables(options))

@@ -1,0 +1,23 @@
+// The fuzzer's seeds, and the inputs with which it has found faults, cut down.
+#include "fuzz/targets.h"
+
+#include <gtest/gtest.h>
+
+namespace boxwright::fuzz {
+namespace {
+
+TEST(Fuzzer, SeedsGetPastEveryCheckOfTheFile) {
+  for (const std::string& graph : seed_graphs()) {
+    EXPECT_EQ(try_text(graph), "") << graph;
+    EXPECT_EQ(try_file(file_input(graph)).find("the file"), std::string::npos) << graph;
+  }
+}
+
+TEST(Fuzzer, AChangedFileIsSealedAgain) {
+  std::string input = file_input("%y = iota() {size=3}\nreturn %y");
+  EXPECT_EQ(try_file(input.replace(input.find("size=3"), 6, "size=30")), "");
+  EXPECT_NE(try_file(input.replace(input.find("size=3"), 6, "size=-3")).find("negative"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace boxwright::fuzz

@@ -1,0 +1,28 @@
+// For each rewrite rule, random graphs that it applies to, and graphs that only look as if it did.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/draft.h"
+
+namespace boxwright::testing {
+
+/// The pass has no other reason to change the graph, so a change shows that the rule fired.
+struct Scene {
+  std::string rule;
+  Graph (*pass)(const Graph&);
+  Value (*draw)(Draft&);  // Gives the last output.
+  double tolerance = 0;   // As a share of an output's largest element.
+};
+
+std::vector<Scene> view_scenes();
+std::vector<Scene> layer_scenes();
+std::vector<Scene> selection_scenes();
+
+inline std::vector<Scene> all_scenes() { return joined(joined(view_scenes(), layer_scenes()), selection_scenes()); }
+
+/// For rules that reorder the rounding of a sum.
+constexpr double kReordered = 1e-5;
+
+}  // namespace boxwright::testing

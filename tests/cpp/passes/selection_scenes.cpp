@@ -1,0 +1,107 @@
+// Rules that compute only what a threshold, a gather or a cut goes on to select.
+#include "ir/term.h"
+#include "passes/passes.h"
+#include "passes/scenes.h"
+
+namespace boxwright::testing {
+namespace {
+
+Value thresholded_sigmoid(Draft& d) {
+  Value scores = d.shared(d.add(Op::sigmoid, {d.rough_input(d.shape(1, 3))}));
+  if (d.random.coin()) scores = d.any_view(scores);
+  if (d.one_in(3)) scores = d.cast(d.cast(scores, d.random.pick({DType::f16, DType::bf16})), DType::f32);
+  const Value threshold = d.number(scores, d.random.coin() ? d.random.real(0, 1) : d.random.pick({0.F, 0.5F, 1.F}));
+  return d.add(d.random.pick({Op::lt, Op::le}),
+               d.random.coin() ? Values{scores, threshold} : Values{threshold, scores});
+}
+
+/// Picks along the first `axes` of `x`.
+Value gathered(Draft& d, Value x, int64_t axes) {
+  const Shape count{d.value_of(element_count(part(x.shape(), 0, axes))) == 0 ? 0 : d.size(0, 4)};
+  Values operands{x};
+  for (int64_t axis = 0; axis < axes; ++axis) operands.push_back(d.positions(count, x.shape()[axis]));
+  return d.add(Op::gather, operands, {{"from_end", 1}});
+}
+
+Value gathered_unary(Draft& d) {
+  Value x = d.shared(d.add(d.random.pick({Op::exp, Op::neg, Op::sigmoid}), {d.rough_input(d.shape(1, 3))}));
+  if (d.one_in(3)) x = d.shared(d.cast(x, d.random.pick({DType::boolean, DType::f64})));
+  for (int64_t left = d.random.integer(0, 2); left > 0; --left) x = d.shared(d.any_view(x));
+  return gathered(d, x, d.axis_of(x) + 1);
+}
+
+Value chosen_channel(Draft& d) {
+  const Value x = d.input({d.size(0, 3), d.size(1, 4), d.size(1, 4), 5});
+  const int64_t kernel = d.one_in(8) ? 3 : 1;
+  const Attributes window = d.window(kernel).with("dilation", Ints{1, 1});
+  const Value maps = d.shared(d.permute(d.shared(d.conv(x, 3, kernel, window)), {0, 3, 1, 2}));
+  const Shape count = part(x.shape(), 0, 1);
+  const Value images = d.one_in(6) ? d.positions(count, count[0]) : d.iota(count[0]);
+  return d.add(Op::gather, {maps, images, d.positions(count, 3)}, {{"from_end", 1}});
+}
+
+Value tower(Draft& d, const Expr& batch) {
+  Value x = d.input({batch, d.size(9, 12), d.size(9, 12), 3});
+  for (int64_t left = d.random.integer(1, 3); left > 0; --left) {
+    const int64_t kernel = d.random.pick({1, 3, 3});
+    if (std::min(d.value_of(x.shape()[1]), d.value_of(x.shape()[2])) < 5) break;
+    x = d.shared(d.conv(x, 4, kernel, d.window(kernel)));
+  }
+  return x;
+}
+
+Value gathered_tower(Draft& d) {
+  const Value y = tower(d, d.size(1, 2));
+  if (d.one_in(3)) return gathered(d, y, d.random.integer(2, 4));
+  const int64_t row = d.random.pick({1, 2, 4});
+  return gathered(d, d.reshape(y, {element_count(part(y.shape(), 0, 3)) * (4 / row), row}), 1);
+}
+
+Value tower_gathered_by_image(Draft& d) {
+  const Value y = tower(d, 2);
+  const Value rows = d.reshape(y, {2, y.shape()[1] * y.shape()[2] * 2, 2});
+  d.graph.outputs.push_back(gathered(d, d.select(rows, 0, d.one_in(6) ? 1 : 0), 1));
+  return gathered(d, d.select(rows, 0, 1), 1);
+}
+
+Value cut_nms(Draft& d) {
+  const Expr count = d.size(0, 30);
+  const Term corners(d, d.input({count, 2}));
+  const Value boxes = d.concat({corners, corners + 2.0}, 1);
+  const Expr kept = Expr::size_symbol(100, count);
+  Values operands{boxes, d.input({count})};
+  if (d.random.coin()) operands.push_back(d.positions({count}, 1));
+  const Value order = d.shared(d.add(Op::nms, operands, {{"threshold", Expr::real(0.3)}, {"defines", kept}}));
+  if (d.one_in(6)) d.graph.outputs.push_back(d.scalar(kept, DType::i64));
+  const Expr cut = minimum(kept, d.random.integer(1, 6));
+  return d.one_in(6) ? d.slice(order, 0, kept - cut, cut) : d.slice(order, 0, 0, cut);
+}
+
+Value cut_sort(Draft& d) {
+  const Value x = d.rough_input(joined(d.shape(0, 2), {d.size(0, 40)}));
+  const Expr width = x.shape().back();
+  const Expr cut = minimum(width, d.random.integer(0, 8));
+  const auto first_of = [&](Value sorted) {
+    return d.one_in(6) ? d.any_slice(sorted, d.axis_of(x)) : d.slice(d.shared(sorted), x.rank() - 1, 0, cut);
+  };
+  const Values sorted = d.add(Op::top_k, {x}, {{"k", width}, {"largest", d.random.coin()}})->results();
+  if (d.random.coin()) d.graph.outputs.push_back(first_of(sorted[0]));
+  return first_of(sorted[1]);
+}
+
+}  // namespace
+
+std::vector<Scene> selection_scenes() {
+  using namespace passes;
+  return {
+      {"thresholded_sigmoid", compare_logits, thresholded_sigmoid},
+      {"gathered_unary", hoist_gathers, gathered_unary},
+      {"chosen_channel", hoist_gathers, chosen_channel, kReordered},
+      {"gathered_tower", sparsify_convolutions, gathered_tower, kReordered},
+      {"tower_gathered_by_image", sparsify_convolutions, tower_gathered_by_image, kReordered},
+      {"cut_nms", limit_nms, cut_nms},
+      {"cut_sort", limit_sorts, cut_sort},
+  };
+}
+
+}  // namespace boxwright::testing
