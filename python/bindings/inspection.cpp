@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
+
 #include "api/executable.h"
 #include "autodiff/backward.h"
 #include "exprs.h"
@@ -52,25 +54,31 @@ Attribute to_attribute(nb::handle object) {
   return items;
 }
 
+nb::list from_types(const std::vector<Type>& types) {
+  nb::list items;
+  for (const Type& type : types) items.append(nb::make_tuple(type.dtype, from_exprs(type.shape)));
+  return items;
+}
+
 nb::list nodes_of(const Graph& graph) {
   nb::list nodes;
   for (const auto& node : graph.nodes()) {
     const nb::dict attributes;
     for (const auto& [name, attribute] : node->attributes.items()) attributes[name.c_str()] = from_attribute(attribute);
-    nb::list types;
-    for (const Type& type : node->types) types.append(nb::make_tuple(type.dtype, from_exprs(type.shape)));
-    nodes.append(nb::make_tuple(name_of(node->op), places_of(node->operands), attributes, types, node->origin,
-                                node->symbols, node->constant));
+    nodes.append(nb::make_tuple(name_of(node->op), places_of(node->operands), attributes, from_types(node->types),
+                                node->origin, node->symbols, node->constant));
   }
   return nodes;
 }
 
-int add_node(Graph& graph, std::string_view name, const Places& operands, const nb::dict& named, std::string origin) {
+nb::tuple add_node(Graph& graph, std::string_view name, const Places& operands, const nb::dict& named,
+                   std::string origin) {
   const auto op = op_named(name);
   if (!op) fail(ErrorKind::internal, "unknown op ", name);
   Attributes attributes;
   for (const auto& [key, value] : named) attributes = attributes.with(nb::cast<std::string>(key), to_attribute(value));
-  return graph.add(*op, values_at(graph, operands), attributes, std::move(origin)).id;
+  const Node& node = graph.add(*op, values_at(graph, operands), attributes, std::move(origin));
+  return nb::make_tuple(node.id, from_types(node.types));
 }
 
 nb::object with_values(nb::handle e, const nb::dict& values) {
@@ -128,6 +136,17 @@ void bind_inspection(nb::module_& module) {
   module.def("verify_graph", verify);
   module.def("with_preconditions", with_preconditions);
   module.def("with_values", with_values);
+  module.def("size_symbol", [](int64_t id, nb::handle bound) { return Expr::size_symbol(id, to_expr(bound)); });
+
+  module.def("op_names", [] {
+    std::vector<std::string_view> names;
+    for (int i = 0; i <= static_cast<int>(Op::require); ++i) names.push_back(name_of(static_cast<Op>(i)));
+    return names;
+  });
+  module.def("has_kernel", [](std::string_view name) {
+    const auto op = op_named(name);
+    return op && !has_trait(*op, kInLoops) && !has_trait(*op, kEffect);
+  });
 
   module.def("pass_names", [](bool differentiating) {
     return passes::pass_names(differentiating ? passes::Purpose::differentiating : passes::Purpose::running);

@@ -1,6 +1,7 @@
 #include <nanobind/stl/string.h>
 
 #include <array>
+#include <new>
 #include <system_error>
 
 #include "bindings.h"
@@ -25,6 +26,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     const char* name = error.is_about_an_index ? "IndexInputError" : kClasses.at(static_cast<size_t>(error.kind));
     const nb::object type = nb::module_::import_("boxwright._errors").attr(name);
     PyErr_SetObject(type.ptr(), type(decoded(error.what()), decoded(error.origin)).ptr());
+  } catch (const std::bad_alloc&) {
+    const nb::object type = nb::module_::import_("boxwright._errors").attr("OutOfMemoryError");
+    PyErr_SetString(type.ptr(), "out of memory");
   } catch (const std::system_error& error) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.code().message()).ptr());
   }

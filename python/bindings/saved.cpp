@@ -1,5 +1,6 @@
 // Writing and running .bxw files. Results go out as NumPy arrays, since a loaded model has no PyTorch to count on.
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +9,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "format/saved_model.h"
+#include "runtime/container.h"
 #include "runtime/threads.h"
 
 namespace boxwright::python {
@@ -68,6 +70,7 @@ void bind_saved(nb::module_& module) {
       .def_ro("class_names", &LoadedModel::class_names);
   module.def("write_model", write);
   module.def("available_threads", available_threads);
+  module.def("cpu_quota", cpu_quota);
 }
 
 }  // namespace boxwright::python

@@ -31,24 +31,32 @@ __all__ = [
     "Stats",
     "UnsupportedError",
     "__version__",
+    "bench",
     "compile",
+    "explain",
     "export",
     "load",
+    "minify",
     "ops",
     "profile",
     "register_adapter",
     "stats",
+    "verify",
 ]
 
 # These import PyTorch, which a process that only loads models neither has nor wants in its memory.
 _NEEDING_TORCH = {
     "Stats": "_engine",
+    "bench": "_tools.bench.bench",
     "compile": "_compile",
+    "explain": "_tools.explain.explain",
     "export": "_export.export",
+    "minify": "_tools.minify.minify",
     "ops": "ops",
     "profile": "_compile",
     "register_adapter": "_adapters",
     "stats": "_compile",
+    "verify": "_tools.verification.verify",
 }
 
 if TYPE_CHECKING:
@@ -57,6 +65,10 @@ if TYPE_CHECKING:
     from boxwright._compile import compile, profile, stats
     from boxwright._engine import Stats
     from boxwright._export.export import export
+    from boxwright._tools.bench.bench import bench
+    from boxwright._tools.explain.explain import explain
+    from boxwright._tools.minify.minify import minify
+    from boxwright._tools.verification.verify import verify
 else:
 
     def __getattr__(name: str) -> Any:

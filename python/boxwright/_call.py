@@ -31,12 +31,14 @@ class Call:
 class VaryingNumbers:
     """Turns number arguments into inputs, so that one program serves all their values."""
 
-    def __init__(self, learns: bool) -> None:
+    def __init__(self, learns: bool, keys: Collection[str] = ()) -> None:
+        self._keys = keys  # Keyword arguments that are known to vary.
         self._learns = learns  # Whether a number counts as varying once it has had two values.
         self._seen: dict[Hashable, list[Constant | None]] = {}  # By outline: each number's only value so far.
 
     def lifted(self, call: Call, size_keys: Collection[str]) -> Call:
         """`size_keys` are the dict keys whose numbers are known to vary."""
+        size_keys = [*size_keys, *self._keys]
         if not self._learns and not size_keys:
             return call
         numbers: list[tuple[Constant, bool]] = []

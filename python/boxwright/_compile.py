@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import time
 import types
 from collections.abc import Callable, Mapping
@@ -101,7 +102,7 @@ class _Compiled:
         """
         self._boxwright_engine.refresh()
 
-    def __reduce_ex__(self, _protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, _protocol: Any) -> str | tuple[Any, ...]:
         """A copy or a pickle holds the model and the settings, and compiles again."""
         engine = self._boxwright_engine
         return _wrap, (engine.target, engine.settings)
@@ -116,6 +117,14 @@ class CompiledFunction(_Compiled):
         if name.startswith(("__", "_boxwright")):
             raise AttributeError(name)
         return getattr(self._boxwright_engine.target, name)
+
+    def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
+        """A decorated function's name leads here and not to the original, so it goes by that name."""
+        name: str = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else super().__reduce_ex__(protocol)
 
     def __get__(self, instance: object, _owner: type | None = None) -> Any:
         """As a decorated method. The instance is part of the model, not an argument."""
@@ -149,6 +158,8 @@ class CompiledModule(_Compiled, torch.nn.Module):
     def __getattribute__(self, name: str) -> Any:
         if name in ("_boxwright_engine", "forward", "refresh", "__call__", "__class__", "__reduce_ex__"):
             return object.__getattribute__(self, name)
+        if name in ("__copy__", "__deepcopy__"):  # The original's would give a copy that is not compiled.
+            raise AttributeError(name)
         model = self._boxwright_engine.target
         value = getattr(model, name)
         if not isinstance(value, types.MethodType) or value.__self__ is not model:

@@ -15,7 +15,7 @@ from torch._C._dynamo import eval_frame
 
 from boxwright import _native
 from boxwright._errors import InputError
-from boxwright._settings import on_main_thread
+from boxwright._settings import on_main_thread, within_quota
 from boxwright._tensors import export, is_strided
 
 _LIBRARY = torch.library.Library("boxwright", "FRAGMENT")
@@ -54,7 +54,7 @@ def _check_count(op: str, name: str, tensor: Tensor, rank: int, boxes: Tensor) -
 
 
 def _threads() -> tuple[int, bool]:
-    return torch.get_num_threads(), on_main_thread()
+    return within_quota(torch.get_num_threads()), on_main_thread()
 
 
 def _dense(tensor: Tensor) -> object:

@@ -21,7 +21,7 @@ from boxwright._capture.results import Captured
 from boxwright._draws import draw, undone_by_a_guard_miss
 from boxwright._history import Recompile
 from boxwright._locks import WEIGHTS_LOCK
-from boxwright._settings import Settings, on_main_thread
+from boxwright._settings import Settings, on_main_thread, within_quota
 from boxwright._tensors import export, version_of
 from boxwright._tuning import Tuner
 
@@ -51,7 +51,7 @@ class Runtime:
         self.watcher: GraphWatcher | None = None  # A tool's, which sees each graph before it is compiled.
 
     def run_options(self) -> tuple[int, bool]:
-        threads = self.settings.threads or torch.get_num_threads()
+        threads = self.settings.threads or within_quota(torch.get_num_threads())
         return threads, on_main_thread()
 
 

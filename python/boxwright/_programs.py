@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import time
@@ -140,7 +141,8 @@ class Programs:
             if self._runtime.watcher:
                 self._runtime.watcher(graph, call.inputs, parameters, None)
             program = Program(_native.Executable(graph), self._runtime)
-            with _draws.undone():
+            # Undoing would also repeat what other threads draw meanwhile.
+            with _draws.undone() if "draw" in program.executable.steps else contextlib.nullcontext():
                 return [output.item() for output in program.run(parameters, call.inputs)]
 
         manner = Manner(optimistic, keeps_aliases=self._is_part, differentiable=differentiable)

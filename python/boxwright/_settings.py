@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Mapping
 from typing import Any
+
+from boxwright import _native
 
 _MODES = ("default", "max-autotune")
 
@@ -47,6 +50,14 @@ def checked_threads(threads: Any, name: str) -> int | None:
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
         raise ValueError(f"boxwright: {name}: expected an integer from 1 to 4096, got {threads!r}")
     return None if threads is None else int(threads)
+
+
+_cpu_quota = functools.cache(_native.cpu_quota)
+
+
+def within_quota(threads: int) -> int:
+    """PyTorch counts the machine's cores. In a container, threads beyond its quota only get all of them throttled."""
+    return min(threads, _cpu_quota() or threads)
 
 
 def on_main_thread() -> bool:

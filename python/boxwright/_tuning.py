@@ -97,11 +97,16 @@ class _Progress:
     def show(self, layer: str) -> None:
         self._count += 1
         if self._live:
-            print(f"\r\x1b[Kboxwright: tuning layer {self._count}: {layer[:48]}", end="", file=sys.stderr, flush=True)
+            _say(f"\r\x1b[Kboxwright: tuning layer {self._count}: {layer[:48]}")
         elif self._count == 1:
-            print("boxwright: tuning layers for this size", file=sys.stderr, flush=True)
+            _say("boxwright: tuning layers for this size\n")
 
     def finish(self, learned: dict[str, str]) -> None:
         changed = sum(name != "default" for name in learned.values())
         erase = "\r\x1b[K" if self._live else ""
-        print(f"{erase}boxwright: tuned {len(learned)} layers; {changed} beat the default", file=sys.stderr, flush=True)
+        _say(f"{erase}boxwright: tuned {len(learned)} layers; {changed} beat the default\n")
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # A log on a full disk must not fail the call.
+        print(text, end="", file=sys.stderr, flush=True)

@@ -23,6 +23,7 @@ from boxwright._locks import CAPTURE_LOCK
 LIBRARIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
 
 
+_replacements: dict[tuple[object, str], Callable[..., Any]] = {}
 _registered_patches: dict[tuple[int, str], Patch] = {}
 _registered_models: dict[type, None] = {}
 # Any model may run these, so they are watched as a part of its state. A new one thereby makes it compile again.
@@ -49,8 +50,14 @@ def register_adapter(
     with CAPTURE_LOCK:
         for (owner, name), replacement in replacements.items():
             _registered_patches[id(owner), name] = Patch(owner, name, functools.partial(_call_users, replacement))
+        _replacements.update(replacements)
         _registered_models.update(dict.fromkeys(models))
         REGISTERED_FUNCTIONS[:] = [patch.replacement for patch in _registered_patches.values()]
+
+
+def registered_replacements() -> dict[tuple[object, str], Callable[..., Any]]:
+    """As they were given, for another process to register."""
+    return dict(_replacements)
 
 
 def _check_replacement(place: Any, replacement: object) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from boxwright._call import VaryingNumbers
 from boxwright._capture.session import current_session
 from boxwright._dynamo import modes, single_node
 from boxwright._dynamo.layouts import in_layout, layouts_of
@@ -131,15 +132,22 @@ class _Piece(Engine):
         held += [attribute_of(node) for node in nodes if node.op == "call_module"]
         held += filter(None, map(single_node.forward_of, nodes))
         super().__init__(functools.partial(self._interpret, held), graph.whole.settings, graph.whole)
+        # Such as the sizes of a tensor that stayed in an earlier graph, where DistributedDataParallel cuts one.
+        self._symbols = [node for node in self._arguments if isinstance(_example(node), torch.SymInt)]
+        self._arguments = [node for node in self._arguments if node not in self._symbols]
+        self._numbers = VaryingNumbers(learns=True, keys=[node.name for node in self._symbols])
 
     def run(self, values: dict[Node, Any]) -> None:
         args = tuple(values[node].item() if node in self._floats else values[node] for node in self._arguments)
         self._traced.node = None
-        results = self(args, {}, [values[node] for node in self._weights])
+        results = self(
+            args, {node.name: values[node] for node in self._symbols}, [values[node] for node in self._weights]
+        )
         values.update(zip(self._results, results, strict=True))
 
-    def _interpret(self, _held: list[Any], *args: Any) -> list[Any]:
+    def _interpret(self, _held: list[Any], /, *args: Any, **symbols: Any) -> list[Any]:
         values: dict[Node, Any] = dict(zip([*self._weights, *self._arguments], args, strict=True))
+        values.update((node, symbols[node.name]) for node in self._symbols)
         for node in self._floats.intersection(values):
             values[node] = torch.full((), values[node], dtype=torch.float64)
         for node, (tensor, axis) in self._sizes.items():

@@ -22,12 +22,18 @@ class Backend:
 
 def settings_behind(compiler: Any) -> Settings | None:
     """The settings that `torch.compile` was given, if Dynamo's callback or compiler function leads to Boxwright."""
-    while hasattr(compiler, "_torchdynamo_orig_backend"):
-        compiler = compiler._torchdynamo_orig_backend
+    while (inner := _wrapped_by(compiler)) is not None:
+        compiler = inner
     if not isinstance(getattr(compiler, "compiler_fn", compiler), Backend):
         return None
     given = getattr(compiler, "kwargs", {})
     return backend_settings_from(given.get("mode"), given.get("options"))
+
+
+def _wrapped_by(compiler: Any) -> Any:
+    """Inside DistributedDataParallel, a method of Dynamo's DDPOptimizer stands before the backend."""
+    of_ddp = getattr(getattr(compiler, "__self__", None), "backend_compile_fn", None)
+    return getattr(compiler, "_torchdynamo_orig_backend", of_ddp)
 
 
 def settings_while_tracing() -> Settings | None:

@@ -22,22 +22,24 @@ _PAIRING_SCORE = 0.02
 _PIXELS_PER_UNIT_OF_SCORE = 50
 
 # What float32 rounding may do to a pair.
-_BOX_TOLERANCE = 0.05
-_SCORE_TOLERANCE = 1e-3
-_MASK_TOLERANCE = 0.01
-_KEYPOINT_TOLERANCE = 1.5
-_KEYPOINT_SCORE_TOLERANCE = 0.01
+BOX_TOLERANCE = 0.05
+SCORE_TOLERANCE = 1e-3
+MASK_TOLERANCE = 0.01
+KEYPOINT_TOLERANCE = 1.5
+KEYPOINT_SCORE_TOLERANCE = 0.01
 
 # At half precision, boxes that overlap this much are the same detection.
 _SAME_BOX_IOU = 0.9
 
 # A key of expected detections only: the pixels of their boolean masks that rounding may flip.
-_UNDECIDED = "undecided_pixels"
-_KEYS_OF_FIELDS = {
+UNDECIDED = "undecided_pixels"
+KEYS_OF_FIELDS = {
     "pred_boxes": "boxes",
     "pred_classes": "labels",
     "pred_masks": "masks",
     "pred_keypoints": "keypoints",
+    "proposal_boxes": "boxes",
+    "objectness_logits": "scores",
 }
 
 
@@ -63,7 +65,7 @@ class Agreement:
     def holds(self) -> bool:
         """Whether rounding explains the difference. It can tip a near tie, so one miss in fifty is allowed."""
         allowed_misses = max(1, self.expected // 50) if self.expected >= 5 else 0
-        close = self.box_error <= _BOX_TOLERANCE and self.score_error <= _SCORE_TOLERANCE
+        close = self.box_error <= BOX_TOLERANCE and self.score_error <= SCORE_TOLERANCE
         return close and self.in_order and self.misses <= allowed_misses
 
 
@@ -98,25 +100,20 @@ def all_hold(results: Sequence[Agreement]) -> bool:
 
 def compare(expected: Detections, found: Detections) -> Agreement:
     """Compare two of torchvision's results for one image. Raises AssertionError if their forms differ."""
-    _require_same_form({key: value for key, value in expected.items() if key != _UNDECIDED}, found)
+    _require_same_form({key: value for key, value in expected.items() if key != UNDECIDED}, found)
     expected_count, found_count = len(expected["scores"]), len(found["scores"])
     if expected_count == 0 or found_count == 0:
         return Agreement(expected_count, found_count, matched=0)
 
-    box_errors = (expected["boxes"].unsqueeze(1) - found["boxes"]).abs().amax(dim=2).float()
-    score_errors = (expected["scores"].unsqueeze(1) - found["scores"]).abs().float()
-    same_label = expected["labels"].unsqueeze(1) == found["labels"]
-    pairs = _pair_greedily(
-        distances=box_errors + _PIXELS_PER_UNIT_OF_SCORE * score_errors,
-        allowed=same_label & (box_errors < _PAIRING_PIXELS) & (score_errors < _PAIRING_SCORE),
-    )
+    box_errors, score_errors = _errors_of_all_pairs(expected, found)
+    pairs = pairs_of(expected, found)
 
     def errors(key: str, row: int, column: int) -> Tensor:
         reference, candidate = expected[key][row], found[key][column]
         if reference.dtype != torch.bool:
             return (reference - candidate).abs()
         flipped = reference != candidate
-        return flipped & ~expected[_UNDECIDED][row] if _UNDECIDED in expected else flipped
+        return flipped & ~expected[UNDECIDED][row] if UNDECIDED in expected else flipped
 
     def pairs_beyond(tolerance: float, key: str) -> int:
         if key not in expected:
@@ -131,12 +128,27 @@ def compare(expected: Detections, found: Detections) -> Agreement:
         matched=len(pairs),
         box_error=max((box_errors[pair].item() for pair in pairs), default=0.0),
         score_error=max((score_errors[pair].item() for pair in pairs), default=0.0),
-        masks_off=pairs_beyond(_MASK_TOLERANCE, "masks"),
+        masks_off=pairs_beyond(MASK_TOLERANCE, "masks"),
         keypoints_off=max(
-            pairs_beyond(_KEYPOINT_TOLERANCE, "keypoints"), pairs_beyond(_KEYPOINT_SCORE_TOLERANCE, "keypoints_scores")
+            pairs_beyond(KEYPOINT_TOLERANCE, "keypoints"), pairs_beyond(KEYPOINT_SCORE_TOLERANCE, "keypoints_scores")
         ),
-        in_order=_is_best_first(found) or not _is_best_first(expected),
+        in_order=is_best_first(found) or not is_best_first(expected),
     )
+
+
+def pairs_of(expected: Detections, found: Detections) -> list[tuple[int, int]]:
+    """The row in each of every detection that both have."""
+    box_errors, score_errors = _errors_of_all_pairs(expected, found)
+    same_label = expected["labels"].unsqueeze(1) == found["labels"]
+    return _pair_greedily(
+        distances=box_errors + _PIXELS_PER_UNIT_OF_SCORE * score_errors,
+        allowed=same_label & (box_errors < _PAIRING_PIXELS) & (score_errors < _PAIRING_SCORE),
+    )
+
+
+def _errors_of_all_pairs(expected: Detections, found: Detections) -> tuple[Tensor, Tensor]:
+    box_errors = (expected["boxes"].unsqueeze(1) - found["boxes"]).abs().amax(dim=2).float()
+    return box_errors, (expected["scores"].unsqueeze(1) - found["scores"]).abs().float()
 
 
 def compare_instances(expected: Any, found: Any) -> Agreement:
@@ -152,7 +164,7 @@ def compare_instances(expected: Any, found: Any) -> Agreement:
 def from_instances(instances: Any) -> dict[str, Tensor]:
     """The fields of detectron2's `Instances` as tensors, under torchvision's names."""
     fields = instances.get_fields().items()
-    return {_KEYS_OF_FIELDS.get(name, name): getattr(field, "tensor", field) for name, field in fields}
+    return {KEYS_OF_FIELDS.get(name, name): getattr(field, "tensor", field) for name, field in fields}
 
 
 def run_as_reference(model: Callable[[Any], Any], inputs: Any) -> Any:
@@ -163,7 +175,7 @@ def run_as_reference(model: Callable[[Any], Any], inputs: Any) -> Any:
     undecided = []
 
     def paste_and_note(masks: Any, boxes: Any, height: int, width: int, threshold: float) -> Any:
-        wide, narrow = (paste(masks, boxes, height, width, threshold + sign * _MASK_TOLERANCE) for sign in (-1, 1))
+        wide, narrow = (paste(masks, boxes, height, width, threshold + sign * MASK_TOLERANCE) for sign in (-1, 1))
         undecided.append(wide.tensor != narrow.tensor)
         return paste(masks, boxes, height, width, threshold)
 
@@ -171,7 +183,7 @@ def run_as_reference(model: Callable[[Any], Any], inputs: Any) -> Any:
         results = model(inputs)
     if undecided:
         for result, pixels in zip(results, undecided, strict=True):
-            result["instances"].set(_UNDECIDED, pixels)
+            result["instances"].set(UNDECIDED, pixels)
     return results
 
 
@@ -207,5 +219,5 @@ def _pair_greedily(distances: Tensor, allowed: Tensor) -> list[tuple[int, int]]:
     return pairs
 
 
-def _is_best_first(detections: Detections) -> bool:
+def is_best_first(detections: Detections) -> bool:
     return bool((detections["scores"].diff() <= 0).all())

@@ -38,7 +38,8 @@ def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | Non
                 pen, detections["keypoints"][row], detections["keypoints_scores"][row], _colour(row), stroke
             )
         label = int(detections["labels"][row])
-        caption = f"{class_names[label] if class_names else f'#{label}'} {detections['scores'][row]:.2f}"
+        name = class_names[label] if class_names and 0 <= label < len(class_names) else f"#{label}"
+        caption = f"{name} {detections['scores'][row]:.2f}"
         _, _, width, height = pen.textbbox((0, 0), caption, font)
         x, y = max(0, min(left, canvas.width - width - 4)), max(0, top - height - 2)
         pen.rectangle((x, y, x + width + 4, y + height + 2), fill=_colour(row))

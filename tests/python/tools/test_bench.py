@@ -145,7 +145,7 @@ def test_each_target_stands_beside_its_measurement():
         (2, 1, "met"),
         (0.8, 1, "MISSED"),
     ]
-    assert "| 1.040x | at most 1.03x | MISSED" in " ".join(report.as_markdown().split())
+    assert "| 1.04x | at most 1.03x | MISSED" in " ".join(report.as_markdown().split())
     assert report.fastest_peer(report.results[0]) == "eager"
 
 
@@ -154,9 +154,9 @@ def test_the_targets_of_a_saved_model():
     report.results[0].deployment = Deployment(1.0, 1.25, 1.0, 900_000_000, [300, 400, 420, 390])
     measured = [(target.measured, target.bound, target.verdict) for target in report.targets()[2:6]]
     assert measured == [(1.01, 1.03, "met"), (1.25, 1.5, "met"), (900, 800, "MISSED"), (1.05, 1.02, "MISSED")]
-    assert "| 900.000 MB | at most 800 MB | MISSED" in " ".join(report.as_markdown().split())
+    assert "| 900 MB | at most 800 MB | MISSED" in " ".join(report.as_markdown().split())
     assert (planned()[MASK_RCNN].soak_images, planned()["fcos_resnet50_fpn"].soak_images) == (0, None)
-    assert [(race.contenders, race.soak_images) for race in planned("--soak").values()] == [(["loaded"], 1000)]
+    assert [(race.contenders, race.soak_images) for race in planned("--soak-saved").values()] == [(["loaded"], 1000)]
 
 
 def test_a_target_is_not_met_by_a_failure_or_by_wrong_detections():

@@ -120,7 +120,8 @@ def _mask_loss(
     images = zip(gt_masks, proposals, mask_matched_idxs, strict=False)
     wanted = torch.cat([roi_heads.project_masks_on_boxes(*image, mask_logits.shape[-1]) for image in images])
     logits = mask_logits[torch.arange(classes.shape[0]), classes]
-    return F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / torch.sym_max(wanted.numel(), 1)
+    count: Any = torch.sym_max(wanted.numel(), 1)
+    return F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum").div(count)
 
 
 def _keypoint_loss(

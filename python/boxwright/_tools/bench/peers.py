@@ -21,13 +21,13 @@ from boxwright._tools.bench.onnx_export import input_name, paste_masks
 OnnxRuntime = Callable[[Path, Mapping[str, Any], int], Callable[[], Sequence[Any]]]
 
 
-def inductor(model: Any) -> Any:
+def inductor(model: Any, trains: bool = False) -> Any:
     # Freezing has to be on while Dynamo traces as well, which the `options` of torch.compile do not reach.
-    torch._inductor.config.freezing = True
+    torch._inductor.config.freezing = not trains
     # Past this limit a function runs eagerly, and a detector calls some once per pyramid level.
     torch._dynamo.config.recompile_limit = 64
     # In torch 2.16, freezing fails on a convolution that reads the padded batch, so the one copy into it stays eager.
-    if hasattr(getattr(model, "transform", None), "batch_images"):
+    if not trains and hasattr(getattr(model, "transform", None), "batch_images"):
         model.transform.batch_images = torch.compiler.disable(model.transform.batch_images)
     return torch.compile(model, dynamic=False)
 

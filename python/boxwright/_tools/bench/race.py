@@ -48,9 +48,13 @@ def race_by_turns(
     start: Callable[[str], Worker],
     judge: Callable[[str, Any], Verdict],
     schedule: Schedule,
-    announce: Callable[[str], None],
+    announce: Callable[[str], object],
+    essential: str | None = None,
 ) -> dict[str, Entry]:
-    """`start` and `judge` take a contender's name. All are judged, in their order, before any is timed."""
+    """`start` and `judge` take a contender's name. All are judged, in their order, before any is timed.
+
+    One that fails drops out, but the failure of the `essential` one is raised.
+    """
     entries = {name: Entry() for name in contenders}
     running: dict[str, Worker] = {}
 
@@ -59,6 +63,8 @@ def race_by_turns(
         try:
             yield
         except (ContenderError, AssertionError) as error:
+            if name == essential:
+                raise
             entries[name] = Entry(failure=str(error))
             running.pop(name).close()
 

@@ -1,0 +1,1 @@
+"""`boxwright.explain`: what a model is compiled into, and what is not."""

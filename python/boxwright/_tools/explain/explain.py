@@ -1,0 +1,107 @@
+"""The function, and its result."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from boxwright import _native
+from boxwright._errors import GuardMissError
+from boxwright._history import Recompile
+from boxwright._tools.explain.programs import Program, program_of
+from boxwright._tools.explain.text import text_of
+from boxwright._tools.graphs import running
+from boxwright._tools.graphs.case import Case
+from boxwright._tools.graphs.recording import Recorder, examples_of, threads_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation:
+    graphs: int  # How many were compiled.
+    fallbacks: list[str]  # Each reason for running in PyTorch, with its source line.
+    recompiles: list[Recompile]
+    programs: list[Program] = dataclasses.field(repr=False)
+    _cases: list[Case] = dataclasses.field(repr=False, compare=False)  # One for each program.
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def text(self, full: bool = False) -> str:
+        """If `full`, with every kernel, buffer and requirement."""
+        return text_of(self.graphs, self.fallbacks, self.recompiles, self.programs, full)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "graphs": self.graphs,
+            "fallbacks": list(self.fallbacks),
+            "recompiles": list(map(dataclasses.asdict, self.recompiles)),
+            "programs": list(map(dataclasses.asdict, self.programs)),
+        }
+
+    def ir(self, after: str | None = None, *, graph: int = 0, backward: bool = False) -> str:
+        """The text of a graph as it is lowered, or `after` a pass; of one that runs twice, after its last run.
+
+        "capture" gives the graph before any pass, and so does "differentiate" for backward.
+        """
+        if not 0 <= graph < len(self._cases):
+            raise ValueError(f"boxwright: graph: expected a number under {len(self._cases)}, got {graph}")
+        case, first = self._cases[graph], "capture"
+        if backward:
+            if not case.seeded:
+                raise ValueError(f"boxwright: graph {graph} has no backward; explain the model in train mode")
+            derived = running.differentiated(case).derive_backward(case.seeded)
+            case, first = Case(derived.graph, [], []), "differentiate"
+        if after == first:
+            return str(case.graph)
+        names = _native.pass_names(bool(case.seeded))
+        if after is not None and after not in names:
+            valid = ", ".join(dict.fromkeys([first, *names]))
+            raise ValueError(f"boxwright: after: expected one of {valid}; got {after!r}")
+        case = running.before_passes(case)
+        for name in names[: None if after is None else len(names) - names[::-1].index(after)]:
+            case = running.after_pass(name, case)
+        return str(case.graph)
+
+
+def explain(
+    model: Callable[..., Any],
+    args: tuple[Any, ...] | None = None,
+    *more_args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None = None,
+) -> Explanation:
+    """Compiles `model` for these calls, and says what it becomes. The model is left as it was.
+
+    In train mode, or if an argument requires a gradient, it covers backward too.
+
+    Args:
+        model: A module or a function, or a result of `compile`, whose own recompiles and fallbacks are then listed
+            first. Only for that may `args` be left out.
+        args: The arguments of a call. Each further tuple is another call, and `kwargs` go to all.
+    """
+    own = getattr(model, "_boxwright_engine", None)
+    calls = more_args if args is None and own else (args, *more_args)
+    examples, threads = examples_of("explain", model, calls, kwargs), threads_of(model)
+    offered: dict[int, Case] = {}  # By how many had been compiled before it. One that then failed to is replaced.
+
+    def watch(case: Case, is_probe: bool) -> None:
+        if not is_probe:
+            offered[recorder.engine.runtime.compilations] = case
+
+    recorder = Recorder(model, watch, threads)
+    for example in examples:
+        recorder.call(example)
+    engines = [own, recorder.engine] if own else [recorder.engine]
+    graphs = (recorder.engine if examples else engines[0]).runtime.compilations
+
+    programs, cases = [], []
+    for case in [case for before, case in offered.items() if before < graphs]:
+        try:
+            programs.append(program_of(case, threads))
+        except GuardMissError:  # Its capture presumed too much, and the next one is a recompile that says so.
+            continue
+        cases.append(case)
+    fallbacks = list(dict.fromkeys(reason for engine in engines for reason in engine.reports.reasons()))
+    earlier = list(own.runtime.recompiles) if own else []
+    recompiles = earlier + [each for each in recorder.engine.runtime.recompiles if each not in earlier]
+    return Explanation(graphs, fallbacks, recompiles, programs, cases)

@@ -1,0 +1,87 @@
+"""Compiles and runs a case directly, so that a tool sees each program and no cache or fallback comes between."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack
+
+from boxwright import _native
+from boxwright._profile import KernelTime
+from boxwright._tensors import export
+from boxwright._tools.graphs.case import Case, fill_at_random, seeds_for
+
+
+class Run(NamedTuple):
+    executable: _native.Executable
+    steps: list[KernelTime]
+    results: list[Tensor]
+
+
+class Ran(NamedTuple):
+    forward: Run
+    backward: Run | None
+    gradients: dict[int, Tensor]  # By source.
+    tape: _native.Tape  # Knows the value of each size.
+
+
+def after_pass(name: str, case: Case) -> Case:
+    graph = _native.run_pass(name, case.graph)
+    _native.verify_graph(graph)
+    return case.with_graph(graph)
+
+
+def before_passes(case: Case) -> Case:
+    if not case.seeded:
+        return case
+    return case.with_graph(_native.without_idle_detaches(case.graph, len(case.inputs), case.wanted))
+
+
+def differentiated(case: Case) -> _native.Differentiated:
+    varying = sorted(source for source in {*case.wanted, *case.written} if source >= len(case.inputs))
+    return _native.Differentiated(case.graph, len(case.inputs), case.wanted, varying, case.seeded)
+
+
+def run_lowered(case: Case, threads: int) -> Ran:
+    """Of a graph that has been through the passes."""
+    tape = _native.Tape()
+    return Ran(_run(_native.lower(case.graph), case, case.inputs, threads, _native.Taping.record, tape), None, {}, tape)
+
+
+def run_whole(case: Case, threads: int) -> Ran:
+    """With the passes, and with backward if the case has one."""
+    if not case.seeded:
+        for name in _native.pass_names(False):
+            case = after_pass(name, case)
+        return run_lowered(case, threads)
+
+    halves, tape = differentiated(case), _native.Tape()
+    half = halves.forward()
+    inputs = [case.sources[source] for source in half.sources]
+    forward = _run(half.executable, case, inputs, threads, _native.Taping.record, tape)
+    half = halves.backward(case.seeded)
+    inputs = [*seeds_for(case, forward.results), *(case.sources[source] for source in half.sources)]
+    backward = _run(half.executable, case, inputs, threads, _native.Taping.use_up, tape)
+    return Ran(forward, backward, dict(zip(half.reached, backward.results, strict=True)), tape)
+
+
+def _run(
+    executable: _native.Executable,
+    case: Case,
+    inputs: Sequence[Tensor],
+    threads: int,
+    taping: _native.Taping,
+    tape: _native.Tape,
+) -> Run:
+    cache = _native.ConstantCache()
+    weights = _native.Weights(executable, [(export(each), 0) for each in case.parameters], cache)
+    weights.prepare(executable, cache, threads, False)
+    records: list[Any] = []
+    capsules = executable.run(weights, list(map(export, inputs)), threads, False, None, records, _draw, taping, tape)
+    return Run(executable, [KernelTime(*record) for record in records], list(map(from_dlpack, capsules)))
+
+
+def _draw(distribution: str, arguments: list[float], capsule: Any) -> None:
+    fill_at_random(from_dlpack(capsule), distribution, arguments)

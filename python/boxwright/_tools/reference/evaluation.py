@@ -1,0 +1,145 @@
+"""Runs a graph node by node. Its gradients are those that PyTorch's autograd finds for that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from boxwright import _native
+from boxwright._errors import Error, InputError
+from boxwright._tools.graphs.case import SOURCES, Case, Node, Value, fill_at_random, mapped, seeds_for
+from boxwright._tools.reference import images, layers, loops, rois
+from boxwright._tools.reference.rounding import HALVES, Rounding
+from boxwright._tools.reference.step import Step
+
+MEANINGS = loops.MEANINGS | layers.MEANINGS | images.MEANINGS | rois.MEANINGS
+
+
+class MeaninglessError(Exception):
+    """The graph has no result on this data: a check fails, or an index is out of range."""
+
+
+class Results(NamedTuple):
+    outputs: list[Tensor]
+    gradients: dict[int, Tensor]  # By source. One that is missing is zero.
+
+
+class Evaluation:
+    def __init__(
+        self,
+        case: Case,
+        *,
+        keeps_all: bool = False,
+        rounding: Rounding | None = None,
+        given: Mapping[int, Any] | None = None,
+        sources: list[Tensor] | None = None,
+    ) -> None:
+        """Unless it `keeps_all`, a value goes after its last use. `given` are the symbols of a forward call."""
+        self.case = case
+        self.values: dict[Value, Tensor] = {}
+        self.symbols: dict[int, Any] = dict(given or {})
+        self._rounding = rounding
+        self._sources = case.sources if sources is None else sources
+        self._done = 0
+        self._last_uses = {} if keeps_all else {value: node.id for node in case.nodes for value in node.operands}
+        for output in case.graph.outputs:
+            self._last_uses.pop(output, None)
+
+    def advance(self, end: int | None = None) -> Evaluation:
+        """Up to the node with the id `end`, or through all."""
+        for node in self.case.nodes[self._done : end]:
+            try:
+                self.values.update(zip(node.results, self._results_of(node), strict=True))
+            except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
+                if isinstance(error, Error) and not isinstance(error, InputError):
+                    raise
+                raise MeaninglessError(f"{node.op}: {error}") from error
+            for value in node.operands:
+                if self._last_uses.get(value) == node.id:
+                    self.values.pop(value, None)
+            self._done = node.id + 1
+        return self
+
+    def outputs(self) -> list[Tensor]:
+        self.advance()
+        return [self.values[output] for output in self.case.graph.outputs]
+
+    def _number(self, value: Any) -> Any:
+        return _native.with_values(value, self.symbols) if isinstance(value, _native.Expr) else value
+
+    def _results_of(self, node: Node) -> list[Tensor]:
+        operands = [self.values[value] for value in node.operands]
+        if node.op in ("guard", "require"):
+            if not self._number(node.attributes["condition"]):
+                raise ValueError("the condition does not hold")
+            return []
+        if node.op in ("item", "given"):
+            self.symbols.update(
+                (symbol.symbols[0], x.item()) for symbol, x in zip(node.defined_symbols, operands, strict=False)
+            )
+            return []
+
+        results = self._leaf(node) if node.op in (*SOURCES, "constant") else self._computed(node, operands)
+        for result, (_, shape) in zip(results, node.types, strict=True):
+            for size, actual in zip(shape, result.shape, strict=True):
+                if isinstance(size, _native.Expr) and size.is_symbol:
+                    self.symbols.setdefault(size.symbols[0], actual)
+            if list(result.shape) != list(map(self._number, shape)):
+                raise ValueError(f"its result has the shape {list(result.shape)}, which its type does not")
+        return results
+
+    def _leaf(self, node: Node) -> list[Tensor]:
+        if node.op in SOURCES:
+            return [self._sources[self.case.number_of(node)]]
+        (dtype, shape), data = node.types[0], bytearray(node.attributes["data"])
+        return [torch.frombuffer(data, dtype=dtype).reshape(shape) if data else torch.empty(shape, dtype=dtype)]
+
+    def _computed(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
+        step, rounding = Step(), self._rounding
+        for name, attribute in node.attributes.items():
+            step[name] = attribute.decode() if isinstance(attribute, bytes) else mapped(attribute, self._number)
+        step.blurred, step.filler = (rounding.of_sums, rounding.filler) if rounding else (_as_it_is, 0.0)
+        if not node.defined_symbols:
+            shapes = [list(map(self._number, each.shape)) for each in node.types]
+            step.shape = shapes[0]
+            if not any(map(math.prod, shapes)):  # PyTorch's kernels refuse some empty tensors.
+                return [torch.empty(shape, dtype=each.dtype) for shape, each in zip(shapes, node.types, strict=True)]
+        if node.op == "draw":
+            empty = torch.empty(step.shape, dtype=node.types[0].dtype)
+            return [fill_at_random(empty, step["distribution"], step["arguments"])]
+
+        operands = [each.float() if each.dtype in HALVES else each for each in operands]
+        found = MEANINGS[node.op](step, *(rounding.of_operands(node, operands) if rounding else operands))
+        return [
+            (rounding.of_result(node, result, dtype) if rounding else result).to(dtype)
+            for result, (dtype, _) in zip([found] if isinstance(found, Tensor) else found, node.types, strict=True)
+        ]
+
+
+def _as_it_is(x: Tensor) -> Tensor:
+    return x
+
+
+def results_of(case: Case, rounding: Rounding | None = None) -> Results:
+    wanted = case.wanted if case.seeded else ()
+    with torch.enable_grad():
+        sources = [each.detach().requires_grad_(number in wanted) for number, each in enumerate(case.sources)]
+        outputs = Evaluation(case, rounding=rounding, sources=sources).outputs()
+        seeded = zip((outputs[place] for place in case.seeded), seeds_for(case, outputs), strict=True)
+        roots = [(output, seed) for output, seed in seeded if output.requires_grad]
+        if roots:
+            torch.autograd.backward([output for output, _ in roots], [seed for _, seed in roots])
+    gradients = {number: each.grad for number, each in enumerate(sources) if each.grad is not None}
+    return Results([output.detach() for output in outputs], gradients)
+
+
+def has_meaning(case: Case) -> bool:
+    try:
+        Evaluation(case).advance()
+    except MeaninglessError:
+        return False
+    return True

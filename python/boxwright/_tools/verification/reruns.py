@@ -1,0 +1,143 @@
+"""Eager runs that are told some of what to do, so that they can be compared with another run."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwright._capture.origin import Origins
+from boxwright._errors import UnsupportedError
+from boxwright._structure import Outline, flatten, rebuild
+from boxwright._tools.verification.cuts import Cut, Path, Tie
+from boxwright._tools.verification.replacing import Arguments
+from boxwright._tools.verification.trials import are_equal, copy_of
+from boxwright._tools.verification.watching import Proceed, Watcher
+
+# By the call of a module, the tensors that it gave in the compiled model.
+Given = Mapping[Path, list[Tensor]]
+
+_PRODUCTS = ("aten::convolution", "aten::addmm", "aten::mm", "aten::bmm")
+# Four times the RMS error of the coarsest Winograd tile, as a share of the RMS of a layer's result.
+_SHAKE = 2e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class Taken:
+    path: Path
+    arguments: Arguments
+    places: list[int]  # Among the tensors of the module's result.
+
+
+class Steered(Watcher):
+    """Of the results of some modules, those that have no gradient are taken from the compiled model."""
+
+    def __init__(self, model: object, origins: Origins, given: Given) -> None:
+        super().__init__(model, origins)
+        self.taken: list[Taken] = []
+        self._given = given
+
+    def call_module(self, path: Path, arguments: Arguments, proceed: Proceed) -> Any:
+        if path not in self._given:
+            return proceed()
+        before = copy_of(arguments)
+        tensors, outline = flatten(proceed())
+        if len(tensors) == len(self._given[path]):
+            places = [place for place, each in enumerate(tensors) if each.dim() and not each.requires_grad]
+            self.taken.append(Taken(path, before, places))
+            tensors = [self._given[path][i].clone() if i in places else each for i, each in enumerate(tensors)]
+        return rebuild(outline, iter(tensors))
+
+
+class Following(Steered):
+    """Decides at each cut as another run did."""
+
+    def __init__(self, model: object, origins: Origins, given: Given, leader: Watcher) -> None:
+        super().__init__(model, origins, given)
+        self.has_strayed = False
+        self._leader = leader
+
+    def choice_for(self, cut: Cut) -> Tensor | None:
+        theirs = self._leader.cuts.get(cut.key)
+        self.has_strayed |= theirs is None or theirs.values.shape != cut.values.shape
+        return None if theirs is None or self.has_strayed else theirs.choice
+
+
+class Shaken(Following):
+    """Moves each result of each layer a little, as rounding might. With the other sign, each moves the other way."""
+
+    def __init__(self, model: object, origins: Origins, given: Given, leader: Watcher, sign: int) -> None:
+        super().__init__(model, origins, given, leader)
+        self._step = sign * _SHAKE
+        self._generator = torch.Generator().manual_seed(0)
+
+    def after_op(self, name: str, result: Any) -> Any:
+        if name in _PRODUCTS and result.dtype == torch.float32 and result.numel():
+            step = self._step * float(torch.linalg.vector_norm(result)) / result.numel() ** 0.5
+            is_up = torch.empty_like(result, dtype=torch.bool).random_(generator=self._generator)
+            result += torch.where(is_up, step, -step)
+        return result
+
+
+@dataclasses.dataclass(frozen=True)
+class _Remembered:
+    inputs: list[Tensor]
+    outline: Outline
+    result: Any
+    cuts: dict[Hashable, Cut]
+
+    def is_for(self, inputs: list[Tensor], outline: Outline) -> bool:
+        return outline == self.outline and all(map(are_equal, inputs, self.inputs))
+
+
+Memory = dict[Path, list[_Remembered]]
+
+
+class Tipped(Steered):
+    """Takes some ties the other way. With `memory`, a module that none of them can affect is not run again."""
+
+    def __init__(
+        self, model: object, origins: Origins, given: Given, ties: Iterable[Tie], memory: Memory | None
+    ) -> None:
+        super().__init__(model, origins, given)
+        self._ties = collections.defaultdict(list)
+        self._affected: set[Path] = set()
+        for tie in ties:
+            self._ties[tie.key].append(tie)
+            self._affected.update(tie.path[: length + 1] for length in range(len(tie.path)))
+        self._memory = memory
+
+    def choice_for(self, cut: Cut) -> Tensor | None:
+        return cut.decide(self._ties[cut.key]) if cut.selects or self._ties[cut.key] else None
+
+    def call_module(self, path: Path, arguments: Arguments, proceed: Proceed) -> Any:
+        memory = self._memory
+        has_hooks = any(each._forward_hooks or each._forward_pre_hooks for each in path[-1].module.modules())
+        if memory is None or path in self._affected or has_hooks:
+            return super().call_module(path, arguments, proceed)
+        try:
+            inputs, outline = flatten(arguments)
+        except UnsupportedError:
+            return proceed()
+        entries = memory.setdefault(path, [])
+        with self.paused():
+            if entry := next((each for each in entries if each.is_for(inputs, outline)), None):
+                self.cuts.update(entry.cuts)
+                return copy_of(entry.result)
+
+        copies, generator, earlier = copy_of(inputs), torch.get_rng_state(), set(self.cuts)
+        self._memory = None  # Its parts need no entries of their own.
+        result = proceed()
+        self._memory = memory
+        try:
+            cuts = {key: cut for key, cut in self.cuts.items() if key not in earlier}
+            entry = _Remembered(copies, outline, copy_of(result), cuts)
+            if entry.is_for(*flatten(arguments)) and torch.equal(generator, torch.get_rng_state()):
+                entries[1:] = [entry]
+        except UnsupportedError:
+            pass
+        return result
