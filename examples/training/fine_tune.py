@@ -86,7 +86,7 @@ def plot(runs: dict[str, dict[str, Any]], path: Path) -> None:
     figure.savefig(path)
 
 
-def parse_options() -> argparse.Namespace:
+def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--steps", type=int, default=800, help=f"of {_BATCH} new images each (default: %(default)s)")
@@ -95,7 +95,7 @@ def parse_options() -> argparse.Namespace:
     add("--weights", type=Path, metavar="FILE", help="a checkpoint to start from, such as an earlier run's shapes.pt")
     add("--no-eager", action="store_true", help="train only the compiled model")
     add("--output", type=Path, default=Path("training-output"), metavar="FOLDER", help="(default: %(default)s)")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if options.steps < 1 or options.validation_images < 1:
         parser.error("--steps and --validation-images: expected at least 1")
     if options.weights and not options.weights.is_file():
@@ -105,8 +105,8 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> int:
-    options = parse_options()
+def main(arguments: list[str]) -> int:
+    options = parse_options(arguments)
     folder, annotations = options.output, options.output / "annotations.json"
     shapes = Shapes("validation", options.validation_images)
     validation = [shapes[index] for index in range(len(shapes))]
@@ -153,4 +153,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -12,6 +12,7 @@ import torch
 
 from boxwright._tools.bench.worker import ContenderError
 from boxwright._tools.matching import compare, recall
+from tools.bench import soak
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
@@ -32,6 +33,8 @@ def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     if options.example:
         return measure_example(options.threads, options.output)
+    if options.soak:
+        return soak.main(options)
     races = plan(options, cpu_has_bfloat16() and not options.avx2)
     logs, warm_up_calls = options.output / "logs", 0 if options.quick else 2
     settings = Settings(options.threads, options.rounds, options.avx2, options.timeout, logs, warm_up_calls)

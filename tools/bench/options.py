@@ -47,7 +47,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--size", nargs=2, type=positive, metavar=("MIN", "MAX"), help="replaces the model's min_size and max_size")
     add("--speed-only", action="store_true", help="skip measuring the first call and peak memory")
     add("--scaling", action="store_true", help="time Boxwright on other threads, batches and sizes instead")
-    add("--soak", action="store_const", const=1000, default=0, help="watch a saved model's memory over 1,000 images")
+    add("--soak", action="store_true", help="only watch compiled Mask R-CNN's memory, over 1,000 widths of image")
+    add("--soak-saved", action="store_const", const=1000, default=0, help="the same for a saved model, on random crops")
     add("--roi-align", action="store_true", help="measure only RoIAlign, forward and backward: its time and memory")
     add("--training", action="store_true", help="measure only a training step, of Mask R-CNN or of --models")
     add("--example", action="store_true", help="run only the training example, and check its mask AP")
@@ -63,6 +64,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error("--size and --scaling: the SSD models and the classifiers have a fixed size")
     if options.training and (options.detectron2 or not set(named) <= set(workload.TORCHVISION_DETECTORS)):
         parser.error("--training: only torchvision's detectors are measured")
+    if options.soak and (named or options.detectron2):
+        parser.error("--soak: only torchvision's Mask R-CNN is measured")
     if options.scaling and (options.detectron2 or detr.NAME in named):
         parser.error("--scaling: only torchvision's detectors are measured")
     if any((model in DETECTRON2_MODELS) != options.detectron2 for model in named):

@@ -28,7 +28,9 @@ class Race:
 def _is_whole(options: argparse.Namespace) -> bool:
     """Unless the options narrow it, a run measures every target that this CPU and environment allow."""
     is_narrowed = options.models or options.contenders or options.size or options.scaling or options.crowded
-    return not (is_narrowed or options.soak or options.roi_align or options.training) and options.dtype == "float32"
+    return (
+        not (is_narrowed or options.soak_saved or options.roi_align or options.training) and options.dtype == "float32"
+    )
 
 
 def includes_roi_align(options: argparse.Namespace) -> bool:
@@ -46,7 +48,7 @@ def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
     size = tuple(options.size) if options.size else None
     races = []
     for model in _models(options, is_whole):
-        is_thorough = not (options.quick or options.detectron2 or options.soak) and (
+        is_thorough = not (options.quick or options.detectron2 or options.soak_saved) and (
             model in _HEADLINE_MODELS or not is_whole
         )
         names = options.contenders or _default_contenders(model, options, is_thorough)
@@ -56,11 +58,11 @@ def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
         names = [name for name in names if kind.can_be_exported or not CONTENDERS[name].needs_export]
         has_footprints = is_thorough and not options.speed_only
         has_cold_start = model == _FLAGSHIP and THROUGH_TORCH in names and not options.speed_only
-        is_deployed = LOADED in names and (options.soak or (model == _FLAGSHIP and not options.speed_only))
+        is_deployed = LOADED in names and (options.soak_saved or (model == _FLAGSHIP and not options.speed_only))
         for photo in options.photos:
             case = kind(model, photo, options.detections, options.score_threshold, size)
             is_first = photo == options.photos[0]
-            soak_images = options.soak if is_deployed and is_first else None
+            soak_images = options.soak_saved if is_deployed and is_first else None
             races.append(Race(case, names, has_footprints, has_cold_start and is_first, soak_images))
     return races
 
@@ -72,7 +74,7 @@ def _models(options: argparse.Namespace, is_whole: bool) -> list[str]:
         return list(options.models)
     if options.roi_align:
         return []
-    if options.soak:
+    if options.soak_saved:
         return [_FLAGSHIP]
     if options.detectron2:
         return list(DETECTRON2_MODELS)
@@ -81,7 +83,7 @@ def _models(options: argparse.Namespace, is_whole: bool) -> list[str]:
 
 
 def _default_contenders(model: str, options: argparse.Namespace, is_thorough: bool) -> list[str]:
-    if options.soak:
+    if options.soak_saved:
         return [LOADED]
     if options.dtype == "bfloat16":
         return [OURS]

@@ -21,7 +21,7 @@ _COLD_START_OVER_EAGER = 3.0
 _OTHER_WAYS_OVER_DIRECT = 1.03
 _LOADING_SECONDS = 1.5
 _LOADED_MEGABYTES = 800
-_SOAK_GROWTH = 1.02
+SOAK_GROWTH = 1.02
 _ROI_ALIGN_SPEED_UP = 8.0
 _ROI_ALIGN_MEMORY = 2.0
 _TRAINING_SPEED_UP = 2.0
@@ -122,4 +122,4 @@ def _deployment_targets(model: str, deployment: Deployment | str) -> Iterator[Ta
     if done and done.resident_bytes:
         first, second = done.soak_peaks
         what = f"{model}: most memory in the second half of {len(done.resident_bytes)} images, over the first"
-        yield Target(what, second / first, _SOAK_GROWTH, is_ceiling=True)
+        yield Target(what, second / first, SOAK_GROWTH, is_ceiling=True)

@@ -92,7 +92,7 @@ def _set_up(way: str, size: tuple[int, int], repeats: int, case: Case, threads: 
     def step() -> Mapping[str, Any]:
         for _ in range(max(repeats, 1)):
             optimiser.zero_grad()
-            sum(call(images, targets).values()).backward()
+            torch.stack(list(call(images, targets).values())).sum().backward()
             optimiser.step()
         return {name: _digest(weight) if repeats else weight.grad for name, weight in model.named_parameters()}
 

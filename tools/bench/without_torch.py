@@ -15,7 +15,7 @@ import numpy as np
 _STEADY_CALLS = 5
 
 
-def _bytes_in(field: str) -> int:
+def bytes_in(field: str) -> int:
     (kibibytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024
 
@@ -32,7 +32,7 @@ def _measure(model_file: str, photos_file: str, threads: int, soak_images: int) 
     figures: dict[str, Any] = {
         "load_seconds": loaded - start,
         "first_call_seconds": time.perf_counter() - loaded,
-        "peak_bytes": _bytes_in("VmHWM"),
+        "peak_bytes": bytes_in("VmHWM"),
     }
     later = []
     for _ in range(_STEADY_CALLS):
@@ -45,7 +45,7 @@ def _measure(model_file: str, photos_file: str, threads: int, soak_images: int) 
         image = others[index % len(others)]
         height, width = (generator.integers(side // 2, side + 1) for side in image.shape[1:])
         model([image[:, :height, :width]])
-        resident.append(_bytes_in("VmRSS"))
+        resident.append(bytes_in("VmRSS"))
     return figures | {"later_call_seconds": statistics.median(later), "resident_bytes": resident}
 
 
