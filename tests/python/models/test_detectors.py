@@ -59,7 +59,7 @@ def test_nothing_detected(name, empty_first):
     fast = boxwright.compile(model, strict=True)
     results = assert_agree(model, fast, [[faint], [photo()]][:: 1 if empty_first else -1])
     assert results[0 if empty_first else 1].expected == 0
-    nothing = fast([faint])[0]
+    nothing = torch.no_grad()(fast)([faint])[0]
     assert (nothing["boxes"].shape, nothing["labels"].dtype) == ((0, 4), torch.int64)
     assert name != MASK_RCNN or nothing["masks"].shape == (0, 1, *faint.shape[1:])
     assert compilations(fast) == 1
