@@ -1,5 +1,6 @@
 #include <array>
 #include <charconv>
+#include <limits>
 #include <set>
 #include <unordered_map>
 
@@ -54,8 +55,10 @@ std::string expr_text(const Expr& e, const Show& show) {
     case ExprOp::sum: {
       std::string out;
       const auto append = [&](int64_t coefficient, const std::string& factor) {
-        const std::string digits = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
-        out += out.empty() ? (coefficient < 0 ? "-" : "") : (coefficient < 0 ? " - " : " + ");
+        // The least integer has no positive twin that could be read back.
+        const bool subtracts = coefficient < 0 && coefficient != std::numeric_limits<int64_t>::min();
+        const std::string digits = std::to_string(subtracts ? -coefficient : coefficient);
+        out += out.empty() ? (subtracts ? "-" : "") : (subtracts ? " - " : " + ");
         out += factor.empty() ? digits : digits == "1" ? factor : digits + "*" + factor;
       };
       for (size_t i = 0; i < e->args.size(); ++i) append(e->coefficients[i], show(e->args[i]));

@@ -19,5 +19,11 @@ TEST(Fuzzer, AChangedFileIsSealedAgain) {
   EXPECT_NE(try_file(input.replace(input.find("size=3"), 6, "size=-3")).find("negative"), std::string::npos);
 }
 
+TEST(Fuzzer, TheLeastIntegerReadsBackAsPartOfASum) {
+  for (const std::string size : {"s0 + -9223372036854775808", "s0 + -9223372036854775808*s1"}) {
+    EXPECT_EQ(try_text("integer s0\ninteger s1\n%y = iota() {size=" + size + "}\nreturn %y"), "");
+  }
+}
+
 }  // namespace
 }  // namespace boxwright::fuzz
