@@ -8,6 +8,21 @@ if(BOXWRIGHT_WERROR)
   target_compile_options(boxwright_options INTERFACE -Werror)
 endif()
 
+# Gives a layer the header "<name>_texts.h", with kTexts: the path and the text of each of these files under src.
+# It is how a header's text gets into generated code.
+function(boxwright_embed name)
+  set(entries "")
+  foreach(path ${ARGN})
+    file(READ ${PROJECT_SOURCE_DIR}/src/${path} text)
+    string(APPEND entries "{\"${path}\", R\"embedded(${text})embedded\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${path})
+  endforeach()
+  set(folder ${PROJECT_BINARY_DIR}/embedded/${name})
+  file(CONFIGURE OUTPUT ${folder}/${name}_texts.h @ONLY
+       CONTENT "constexpr boxwright::codegen::HeaderText kTexts[] = {\n@entries@};\n")
+  target_include_directories(boxwright_${name} PRIVATE ${folder})
+endfunction()
+
 # Makes src/<name> a library. Its include path holds only its own folder and those that it USES, so an include
 # against the pipeline's direction does not compile. Layers that are not HOT trade speed for build time and size.
 function(boxwright_layer name)

@@ -24,13 +24,16 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byte_size(dtype)), 1};
 }
 
-Tensor to_tensor(const Array& array) {
+Tensor to_tensor(const Array& array) { return to_tensor_anywhere(ArrayAnywhere(array)); }
+
+Tensor to_tensor_anywhere(const ArrayAnywhere& array) {
   Tensor tensor{.data = const_cast<void*>(array.data()), .dtype = from_dlpack(array.dtype())};
   for (size_t axis = 0; axis < array.ndim(); ++axis) {
     tensor.shape.push_back(static_cast<int64_t>(array.shape(axis)));
     tensor.strides.push_back(array.stride(axis));
   }
-  tensor.owner = std::make_shared<Array>(array);
+  tensor.owner = std::make_shared<ArrayAnywhere>(array);
+  tensor.on_device = array.device_type() == nb::device::cuda::value;
   return tensor;
 }
 

@@ -6,6 +6,7 @@ namespace boxwright::python {
 
 namespace nb = nanobind;
 
+void bind_backends(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_dict_watch(nb::module_& module);
 void bind_execution(nb::module_& module);

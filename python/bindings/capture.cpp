@@ -92,6 +92,7 @@ void bind_capture(nb::module_& module) {
              return self.add_constant(dtype, shape, {data.c_str(), data.size()});
            })
       .def("set_origin", &Importer::set_origin)
+      .def("set_draws_on_gpu", &Importer::set_draws_on_gpu)
       .def("set_recording", &Importer::set_recording)
       .def("call",
            [](Importer& self, const std::string& name, const nb::dict& named) {

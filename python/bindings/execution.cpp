@@ -5,11 +5,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
+
 #include "api/differentiated.h"
 #include "api/weights.h"
 #include "arrays.h"
+#include "backends.h"
 #include "bindings.h"
-#include "cpu/backend.h"
+#include "torch_gpu.h"
 
 namespace boxwright::python {
 namespace {
@@ -26,27 +29,45 @@ struct KnownChoices {
 enum class Taping { none, record, use_up, retain };
 
 /// The tensor that `draw` is given lives only until it returns.
-Draw drawing_by(nb::handle draw) {
-  return [draw](const std::string& distribution, const Shape& arguments, const Tensor& result) {
+Draw drawing_by(nb::handle draw, const TorchCall* gpu) {
+  return [draw, gpu](const std::string& distribution, const Shape& arguments, const Tensor& result) {
     const nb::gil_scoped_acquire gil;
     nb::list numbers;
     for (const Expr& e : arguments)
       numbers.append(e->type == ExprType::real ? nb::cast(e->number.f) : nb::cast(e->number.i));
-    draw(distribution, numbers, to_array(result));
+    draw(distribution, numbers, gpu ? gpu->to_capsule(result) : to_array(result));
   };
 }
 
-/// `profile`, if it is a list, gets a tuple for each step.
-nb::list run(const Executable& executable, const Weights& weights, const std::vector<Array>& arrays, int threads,
-             bool main_thread, Tuning* tuning, nb::handle profile, nb::handle draw, Taping taping, Tape* tape) {
+std::unique_ptr<TorchCall> call_on(nb::handle host) {
+  return host.is_none() ? nullptr : std::make_unique<TorchCall>(host);
+}
+
+/// Releases the GIL, unless the work is a GPU's.
+class Unlocking {
+ public:
+  explicit Unlocking(const TorchCall* gpu) {
+    if (!gpu) unlocked_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> unlocked_;
+};
+
+/// `profile`, if it is a list, gets a tuple for each step. `host` is None for the CPU, whose results are capsules.
+nb::list run(const Executable& executable, const Weights& weights, const std::vector<ArrayAnywhere>& arrays,
+             int threads, bool main_thread, Tuning* tuning, nb::handle profile, nb::handle draw, Taping taping,
+             Tape* tape, nb::handle host, bool watches) {
   std::vector<Tensor> inputs(arrays.size());
-  std::ranges::transform(arrays, inputs.begin(), to_tensor);
+  std::ranges::transform(arrays, inputs.begin(), to_tensor_anywhere);
+  const auto gpu = call_on(host);
+  if (gpu && watches) gpu->watch(weights.watched().tensors, weights.watched().fingerprints);
   std::vector<StepRecord> records;
   RunOptions options = run_options(threads, main_thread);
-  options.instruments = {tuning, profile.is_none() ? nullptr : &records, drawing_by(draw)};
+  options.instruments = {tuning, profile.is_none() ? nullptr : &records, drawing_by(draw, gpu.get()), gpu.get()};
   std::vector<Tensor> outputs;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocking unlocked(gpu.get());
     if (taping == Taping::none || !tape) {
       outputs = executable.run(weights.constants(), inputs, options);
     } else if (taping == Taping::record) {
@@ -58,17 +79,27 @@ nb::list run(const Executable& executable, const Weights& weights, const std::ve
   for (const StepRecord& r : records) {
     profile.attr("append")(nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops));
   }
-  nb::list capsules;
-  for (const Tensor& output : outputs) capsules.append(to_array(output));
-  return capsules;
+  nb::list results;
+  for (const Tensor& output : outputs) results.append(gpu ? TorchCall::to_result(output) : to_array(output));
+  return results;
 }
 
-void make_weights(Weights* self, const Executable& executable, const std::vector<std::pair<Array, uint64_t>>& given,
-                  Cache& cache) {
+void make_weights(Weights* self, const Executable& executable,
+                  const std::vector<std::pair<ArrayAnywhere, uint64_t>>& given, Cache& cache, nb::handle host) {
   std::vector<Parameter> parameters;
   parameters.reserve(given.size());
-  for (const auto& [array, version] : given) parameters.push_back({to_tensor(array), version});
-  new (self) Weights(executable, std::move(parameters), cache.entries);
+  for (const auto& [array, version] : given) parameters.push_back({to_tensor_anywhere(array), version});
+  new (self) Weights(executable, std::move(parameters), cache.entries, call_on(host).get());
+}
+
+void prepare(Weights& weights, const Executable& executable, Cache& cache, int threads, bool main_thread,
+             nb::handle host) {
+  const auto gpu = call_on(host);
+  RunOptions options = run_options(threads, main_thread);
+  options.instruments.device = gpu.get();
+  const Unlocking unlocked(gpu.get());
+  weights.prepare(executable, cache.entries, options);
+  if (gpu) gpu->synchronise();  // A later call may be on another stream.
 }
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
@@ -92,10 +123,12 @@ void bind_gradients(nb::module_& module) {
   nb::class_<Differentiated>(module, "Differentiated")
       .def(
           "__init__",
-          [](Differentiated* self, const Graph& graph, int64_t inputs, Ints wanted, Ints varying, Ints outputs) {
-            new (self) Differentiated(graph, {inputs, std::move(wanted), std::move(varying), std::move(outputs)});
+          [](Differentiated* self, const Graph& graph, int64_t inputs, Ints wanted, Ints varying, Ints outputs,
+             const Target& target) {
+            new (self) Differentiated(
+                graph, {inputs, std::move(wanted), std::move(varying), std::move(outputs), target.backend});
           },
-          Unlocked())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("target") = Target(), Unlocked())
       .def("forward", &Differentiated::forward, Unlocked())
       .def("backward", &Differentiated::backward, Unlocked())
       .def("derive_forward", &Differentiated::derive_forward)
@@ -109,9 +142,14 @@ void bind_execution(nb::module_& module) {
   bind_gradients(module);
 
   nb::class_<Executable>(module, "Executable")
-      .def(nb::init<const Graph&>(), Unlocked())
+      .def(
+          "__init__",
+          [](Executable* self, const Graph& graph, const Target& target) {
+            new (self) Executable(graph, Executable::Source::importer, target.backend);
+          },
+          nb::arg(), nb::arg("target") = Target(), Unlocked())
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
-           nb::arg(), nb::arg().none())
+           nb::arg(), nb::arg().none(), nb::arg("host") = nb::none(), nb::arg("watches") = false)
       .def_prop_ro("steps", [](const Executable& self) {
         std::vector<std::string> names;
         for (const Step& step : self.program().steps) names.push_back(step.name);
@@ -121,13 +159,8 @@ void bind_execution(nb::module_& module) {
   nb::class_<Cache>(module, "ConstantCache").def(nb::init<>());
 
   nb::class_<Weights>(module, "Weights")
-      .def("__init__", make_weights)
-      .def(
-          "prepare",
-          [](Weights& self, const Executable& executable, Cache& cache, int threads, bool main_thread) {
-            self.prepare(executable, cache.entries, run_options(threads, main_thread));
-          },
-          Unlocked())
+      .def("__init__", make_weights, nb::arg(), nb::arg(), nb::arg(), nb::arg("host") = nb::none())
+      .def("prepare", prepare, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("host") = nb::none())
       .def("unchanged", &Weights::unchanged);
 
   nb::class_<KnownChoices>(module, "Choices").def("__init__", [](KnownChoices* self, Choices entries) {
@@ -143,14 +176,6 @@ void bind_execution(nb::module_& module) {
           nb::keep_alive<1, 2>())
       .def_prop_ro("learned", &Tuning::learned);
 
-  module.def("describe_backend", [] { return cpu::backend().description(); });
-  module.def(
-      "measure_peak_flops",
-      [](int threads) {
-        Workers workers(threads);
-        return cpu::backend().measure_peak_flops(workers);
-      },
-      Unlocked());
   module.def("copy", [](const Array& from, const Array& to) { copy(to_tensor(from), to_tensor(to)); });
 }
 

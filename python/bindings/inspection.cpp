@@ -8,6 +8,7 @@
 
 #include "api/executable.h"
 #include "autodiff/backward.h"
+#include "backends.h"
 #include "exprs.h"
 #include "ir/op_table.h"
 #include "ir/preconditions.h"
@@ -155,7 +156,10 @@ void bind_inspection(nb::module_& module) {
   module.def("without_idle_detaches", [](const Graph& graph, int64_t inputs, const Ints& wanted) {
     return autodiff::without_idle_detaches(graph, {inputs}, wanted);
   });
-  module.def("lower", [](const Graph& graph) { return Executable::of_optimised(graph); });
+  module.def(
+      "lower",
+      [](const Graph& graph, const Target& target) { return Executable::of_optimised(graph, 0, target.backend); },
+      nb::arg(), nb::arg("target") = Target());
   module.def("value_on", [](const Tape& tape, nb::handle e) { return from_expr(value_on(tape, to_expr(e))); });
   module.def("buffers_of", buffers_of);
 }

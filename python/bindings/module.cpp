@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "bindings.h"
+#include "cuda/call.h"
 #include "ir/error.h"
 
 namespace nb = nanobind;
@@ -26,6 +27,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     const char* name = error.is_about_an_index ? "IndexInputError" : kClasses.at(static_cast<size_t>(error.kind));
     const nb::object type = nb::module_::import_("boxwright._errors").attr(name);
     PyErr_SetObject(type.ptr(), type(decoded(error.what()), decoded(error.origin)).ptr());
+  } catch (const boxwright::cuda::StaleWeights&) {
+    PyErr_SetNone(nb::module_::import_("boxwright._errors").attr("StaleWeightsError").ptr());
   } catch (const std::bad_alloc&) {
     const nb::object type = nb::module_::import_("boxwright._errors").attr("OutOfMemoryError");
     PyErr_SetString(type.ptr(), "out of memory");
@@ -40,6 +43,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   // Compiled models commonly live until the interpreter exits.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  boxwright::python::bind_backends(module);
   boxwright::python::bind_capture(module);
   boxwright::python::bind_dict_watch(module);
   boxwright::python::bind_execution(module);

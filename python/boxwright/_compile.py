@@ -35,6 +35,7 @@ def compile(
         mode: "default" (or `None`) picks each layer's algorithm from a cost model, so that results repeat bit for
             bit. "max-autotune" times the candidates when it first meets a size, and keeps its choices on disk.
         options: "threads" fixes the number of threads, which otherwise follows `torch.get_num_threads()`.
+            "codegen" is "bytecode" or "native", which compiles the fused loops with the system's C++ compiler.
     """
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"boxwright: model: expected an nn.Module or a function, got {model!r}")

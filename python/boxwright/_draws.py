@@ -1,4 +1,4 @@
-"""A program's random numbers. PyTorch's generator draws them, so that a seed gives what it gives in eager."""
+"""A program's random numbers. PyTorch's generators draw them, so that a seed gives what it gives in eager."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.dlpack import from_dlpack
-
-from boxwright._errors import GuardMissError
 
 
 def draw(distribution: str, arguments: list[float], capsule: Any) -> None:
@@ -20,21 +19,36 @@ def draw(distribution: str, arguments: list[float], capsule: Any) -> None:
         getattr(tensor, distribution)(*arguments)
 
 
+class States:
+    """Of the default generators: the CPU's, and those of the GPUs if any is in use."""
+
+    def __init__(self) -> None:
+        generators = torch.default_generator, *torch.cuda.default_generators
+        self._states = [(generator, generator.get_state()) for generator in generators]
+
+    def restore(self) -> None:
+        for generator, state in self._states:
+            generator.set_state(state)
+
+    def joined(self) -> Tensor:
+        return torch.cat([state for _, state in self._states])
+
+
 @contextlib.contextmanager
-def undone_by_a_guard_miss() -> Iterator[None]:
-    """The program that runs instead must draw the same numbers."""
-    state = torch.get_rng_state()
+def undone_by(*errors: type[Exception]) -> Iterator[None]:
+    """For those after which the call is made again, and must draw the same numbers."""
+    states = States()
     try:
         yield
-    except GuardMissError:
-        torch.default_generator.set_state(state)
+    except errors:
+        states.restore()
         raise
 
 
 @contextlib.contextmanager
 def undone() -> Iterator[None]:
-    state = torch.get_rng_state()
+    states = States()
     try:
         yield
     finally:
-        torch.default_generator.set_state(state)
+        states.restore()

@@ -23,7 +23,8 @@ from boxwright._reports import Reports
 from boxwright._settings import Settings
 from boxwright._structure import flatten
 from boxwright._submodules import substituted
-from boxwright._tensors import is_strided
+from boxwright._tensors import is_compiled_on, is_strided
+from boxwright._variant import ON_TRIAL, RejectedError, UncheckedError, Variant
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Engine:
             return self._run_wrapper(self.target.module, args, kwargs)
         try:
             try:
-                return self._run_compiled(args, kwargs, weights)
+                return self._run_checked(args, kwargs, weights)
             except NoProgramError as error:
                 failure = error.with_traceback(None)
             except UnsupportedError as error:
@@ -84,6 +85,28 @@ class Engine:
             self._parts = {id(model): Engine(model, self.settings, self)}
         with substituted(lambda module: self._parts.get(id(module))):
             return self.target(*args, **kwargs)
+
+    def _run_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
+        with contextlib.suppress(UncheckedError):
+            return self._run_compiled(args, kwargs, weights)
+        from boxwright._cuda.first_call import first_difference  # It imports this module.
+
+        def compiled(*given: Any, **named: Any) -> Any:
+            return self._run_compiled(given[len(weights) :], named, weights)
+
+        variants: list[Variant] = []
+        token = ON_TRIAL.set(variants)
+        try:
+            with substituted(None):
+                difference = first_difference(self.target, compiled, (*weights, *args), kwargs)
+            for variant in variants if difference else ():
+                variant.rejection = f"the GPU's first result is not eager's ({difference}); please report this"
+            result = self._run_compiled(args, kwargs, weights)
+        finally:
+            ON_TRIAL.reset(token)
+        for variant in variants:
+            variant.awaits_check = False
+        return result
 
     def _run_compiled(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
         inputs, outline = flatten((args, kwargs))
@@ -141,8 +164,8 @@ class Engine:
         """Runs a call that cannot be compiled whole. Gives its result, and says what was done about it."""
         own = module_of(self.target)
         modules = {key: module for key, module in self._programs.modules().items() if module is not own}
-        elsewhere = any(not tensor.is_cpu for module in modules.values() for tensor in _weights_of(module))
-        if self.settings.strict or not modules or elsewhere:
+        elsewhere = any(not is_compiled_on(tensor) for module in modules.values() for tensor in _weights_of(module))
+        if self.settings.strict or not modules or elsewhere or isinstance(obstacle, RejectedError):
             with substituted(None):
                 return self.target(*args, **kwargs), "It runs in PyTorch"
 
@@ -170,7 +193,7 @@ def _weights_of(module: torch.nn.Module) -> list[Tensor]:
 def _restored_on_error(modules: Iterable[torch.nn.Module]) -> Iterator[None]:
     """A call that turns out to be malformed must not have moved a norm's running statistics."""
     buffers = [each for module in modules if module.training for each in module._buffers.values() if each is not None]
-    copies = [(buffer, buffer.detach().clone()) for buffer in buffers if is_strided(buffer) and buffer.is_cpu]
+    copies = [(buffer, buffer.detach().clone()) for buffer in buffers if is_strided(buffer) and is_compiled_on(buffer)]
     try:
         yield
     except Exception:

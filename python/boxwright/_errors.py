@@ -56,6 +56,14 @@ class GuardMissError(Error):
     """A program was made for other sizes or values than this call's. It never reaches the user."""
 
 
+class CompilerError(Error):
+    """The system's C++ compiler is missing, or fails."""
+
+
+class StaleWeightsError(Exception):
+    """A GPU has found that a parameter was written to since it was folded. It never reaches the user."""
+
+
 class FallbackWarning(UserWarning):
     """Something runs in PyTorch instead of Boxwright."""
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._capture.results import Captured
+from boxwright._cuda.host import Host, host_for
 from boxwright._errors import Error, UnsupportedError
 from boxwright._program import Program, Runtime
 
@@ -28,26 +29,30 @@ class _Half(NamedTuple):
 
 
 def program_for(captured: Captured, runtime: Runtime) -> Program | DifferentiatedProgram:
+    host = host_for(captured.gpu) if captured.gpu else None
     if any(bits & captured.wanted for bits in captured.gradient_sources):
-        return DifferentiatedProgram(captured, runtime)
-    return Program(_native.Executable(captured.graph), runtime)
+        return DifferentiatedProgram(captured, runtime, host)
+    return Program(_native.Executable(captured.graph, runtime.target_for(host)), runtime, host)
 
 
 class DifferentiatedProgram:
     """Inputs and then parameters are numbered together, as *sources*."""
 
-    def __init__(self, captured: Captured, runtime: Runtime) -> None:
+    def __init__(self, captured: Captured, runtime: Runtime, host: Host | None) -> None:
         self._runtime = runtime
+        self._host = host
         self.input_count = inputs = len(captured.input_forms)
         reaching = functools.reduce(operator.or_, captured.gradient_sources) & captured.wanted
         self.wanted = _places_of(reaching)
         self.outputs = [place for place, bits in enumerate(captured.gradient_sources) if bits & reaching]
         self.written = {place + (inputs if kind == "parameter" else 0) for kind, place in captured.written}
         self._varying = {place for place in (*_places_of(captured.wanted), *self.written) if place >= inputs}
-        self._graph = _native.Differentiated(captured.graph, inputs, self.wanted, sorted(self._varying), self.outputs)
+        request = inputs, self.wanted, sorted(self._varying), self.outputs
+        self._graph = _native.Differentiated(captured.graph, *request, runtime.target_for(host))
         self.saved = self._graph.saved_sources
         self.forward = self._half(self._graph.forward())
         self.executable = self.forward.program.executable
+        self.draws = self.forward.program.draws
         self._backwards: dict[tuple[int, ...], _Half] = {}
 
     def run(
@@ -75,7 +80,7 @@ class DifferentiatedProgram:
         return self._backwards[outputs]
 
     def _half(self, half: _native.Half) -> _Half:
-        return _Half(Program(half.executable, self._runtime), half.sources, half.reached)
+        return _Half(Program(half.executable, self._runtime, self._host), half.sources, half.reached)
 
     def _fit_to_save(self, place: int, tensor: Tensor) -> Tensor:
         """Autograd refuses a tensor that is written after it was saved, or whose writes it cannot count."""
@@ -98,8 +103,9 @@ class _Pending(NamedTuple):
 
 class _CompiledModel(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, pending: _Pending, saved: list[Tensor], outputs: list[Tensor], *_wanted: Tensor) -> Any:
+    def forward(ctx: Any, pending: _Pending, saved: list[Tensor], outputs: list[Tensor], *wanted: Tensor) -> Any:
         ctx.pending = pending
+        ctx.devices = [tensor.device for tensor in wanted]
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
         return tuple(outputs)
@@ -125,4 +131,5 @@ class _CompiledModel(torch.autograd.Function):
             taping = _native.Taping.retain if retains else _native.Taping.use_up
             found = backward.program.run(parameters, inputs, None, brought, taping, tape)
         by_source = dict(zip(backward.reached, found, strict=True))
-        return None, None, None, *(by_source.get(place) for place in program.wanted)
+        places = zip(program.wanted, ctx.devices, strict=True)
+        return None, None, None, *(by_source[at].to(device) if at in by_source else None for at, device in places)

@@ -13,6 +13,7 @@ from boxwright._describe import describe_arguments
 from boxwright._errors import Error
 from boxwright._state import Snapshot
 from boxwright._structure import Carried, Constant, Container, Outline
+from boxwright._tensors import autocast_state
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,11 +36,15 @@ class Occasion(NamedTuple):
     def of(cls, state: Snapshot, call: Call, wanted: int, minds_layout: bool) -> Occasion:
         tensors = [
             f"{type(each).__name__} of {each.dtype} with {each.dim()} axes"
+            + ("" if each.is_cpu else f" on {each.device}")
             + (", not contiguous" if minds_layout and not each.is_contiguous() else "")
             for each in call.inputs
         ]
         settings: dict[str, object] = {
-            "autocast": torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+            "autocast": " and ".join(
+                f"{dtype}{' on CUDA' * (kind == 'cuda')}" for kind, dtype in autocast_state().items()
+            )
+            or False,
             "the default dtype": torch.get_default_dtype(),
         }
         return cls(state.signature, call.outline, tensors, settings, wanted)

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch._C._dynamo import eval_frame
 
 from boxwright import _native
+from boxwright._cuda import operators as on_gpu
 from boxwright._errors import InputError
 from boxwright._settings import on_main_thread, within_quota
 from boxwright._tensors import export, is_strided
@@ -34,9 +35,13 @@ def check_rows(op: str, name: str, tensor: object, width: int) -> None:
 
 def _check_tensors(op: str, floats: dict[str, Tensor], **others: Tensor) -> None:
     tensors = floats | others
+    device = next(iter(tensors.values())).device
     for name, tensor in tensors.items():
-        if not tensor.is_cpu and not all(each.is_meta for each in tensors.values()):
-            raise InputError(f"{op}: expected {name} to be on the CPU, got a tensor on {tensor.device}")
+        if tensor.device != device or not (tensor.is_cpu or tensor.is_cuda or tensor.is_meta):
+            place = (
+                "the CPU" if device.type == "cpu" else device if device.type in ("cuda", "meta") else "the CPU or CUDA"
+            )
+            raise InputError(f"{op}: expected {name} to be on {place}, got a tensor on {tensor.device}")
         if not is_strided(tensor):
             raise InputError(f"{op}: expected {name} to be dense, got a sparse or nested tensor")
     dtypes = {tensor.dtype for tensor in floats.values()}
@@ -86,6 +91,10 @@ def _empty_gradient(
     )
 
 
+def _channels_last(images: Tensor) -> Tensor:
+    return widened(images).permute(0, 2, 3, 1)
+
+
 def _wide_room_for(result: Tensor) -> Tensor:
     return torch.empty_like(result, dtype=torch.float32) if result.dtype in _HALVES else result
 
@@ -93,7 +102,11 @@ def _wide_room_for(result: Tensor) -> Tensor:
 def _roi_align(
     input: Tensor, rois: Tensor, scale: float, height: int, width: int, sampling: int, aligned: bool
 ) -> Tensor:
-    pooled = _wide_room_for(_empty_pooled(input, rois, scale, height, width, sampling, aligned))
+    pooled = _empty_pooled(input, rois, scale, height, width, sampling, aligned)
+    if input.is_cuda:
+        found = on_gpu.roi_align(_channels_last(input), widened(rois), scale, height, width, sampling, aligned)
+        return pooled.copy_(found.permute(0, 3, 1, 2))
+    pooled = _wide_room_for(pooled)
     _native.roi_align(
         export(widened(input)), _dense(rois), export(pooled), False, scale, sampling, aligned, *_threads()
     )
@@ -103,7 +116,11 @@ def _roi_align(
 def _roi_align_gradient(
     gradient: Tensor, rois: Tensor, scale: float, shape: list[int], channels_last: bool, sampling: int, aligned: bool
 ) -> Tensor:
-    result = _wide_room_for(_empty_gradient(gradient, rois, scale, shape, channels_last, sampling, aligned))
+    result = _empty_gradient(gradient, rois, scale, shape, channels_last, sampling, aligned)
+    if gradient.is_cuda:
+        found = on_gpu.roi_align_gradient(_channels_last(gradient), widened(rois), scale, shape, sampling, aligned)
+        return result.copy_(found.permute(0, 3, 1, 2))
+    result = _wide_room_for(result)
     arrays = export(result), _dense(rois), export(widened(gradient))
     _native.roi_align(*arrays, True, scale, sampling, aligned, *_threads())
     return result.to(gradient.dtype)
@@ -148,9 +165,11 @@ def _empty_kept(boxes: Tensor, scores: Tensor, classes: Tensor | None, _threshol
 
 def _suppress(boxes: Tensor, scores: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
     _check_candidates(boxes, scores, classes)
-    labels = None
     if classes is not None:
-        labels = _dense(classes.unique(return_inverse=True)[1] if classes.is_floating_point() else classes.long())
+        classes = classes.unique(return_inverse=True)[1] if classes.is_floating_point() else classes.long()
+    if boxes.is_cuda:
+        return on_gpu.nms(widened(boxes), widened(scores), classes, threshold)
+    labels = None if classes is None else _dense(classes)
     kept = boxes.new_empty(boxes.shape[0], dtype=torch.int64)
     return kept[: _native.nms(_dense(boxes), _dense(scores), labels, export(kept), threshold, *_threads())].clone()
 

@@ -18,7 +18,10 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from boxwright import _native
 from boxwright._capture.results import Captured
-from boxwright._draws import draw, undone_by_a_guard_miss
+from boxwright._codegen.cxx import cpu_target
+from boxwright._cuda.host import Host
+from boxwright._draws import draw, undone_by
+from boxwright._errors import GuardMissError, StaleWeightsError
 from boxwright._history import Recompile
 from boxwright._locks import WEIGHTS_LOCK
 from boxwright._settings import Settings, on_main_thread, within_quota
@@ -49,6 +52,13 @@ class Runtime:
         self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self.recompiles: collections.deque[Recompile] = collections.deque(maxlen=_RECOMPILES_KEPT)
         self.watcher: GraphWatcher | None = None  # A tool's, which sees each graph before it is compiled.
+
+    @functools.cached_property
+    def _cpu_target(self) -> _native.Target:
+        return cpu_target(self.settings)
+
+    def target_for(self, host: Host | None) -> _native.Target:
+        return host.target if host else self._cpu_target
 
     def run_options(self) -> tuple[int, bool]:
         threads = self.settings.threads or within_quota(torch.get_num_threads())
@@ -87,9 +97,11 @@ def _places_of(tensors: list[Tensor]) -> list[object]:
 
 
 class Program:
-    def __init__(self, executable: _native.Executable, runtime: Runtime) -> None:
+    def __init__(self, executable: _native.Executable, runtime: Runtime, host: Host | None = None) -> None:
+        """A program for a GPU has its `host`."""
         self.executable = executable
-        self._draws = "draw" in executable.steps
+        self._host = host
+        self.draws = "draw" in executable.steps
         self._runtime = runtime
         self._prepared: dict[tuple[int, ...], _Prepared] = {}  # By the ids of the weights that the call brought.
 
@@ -106,16 +118,32 @@ class Program:
 
         Layers of one kind can share a program by each bringing its own weights. They stay packed while they live.
         """
-        weights = self._current_weights(parameters, brought, state) or self._prepare(parameters, brought)
-        arrays = [to_dlpack(tensor) for tensor in inputs]
-        tuner = self._runtime.tuner
-        with (
-            tuner.call() if tuner else contextlib.nullcontext() as tuning,
-            undone_by_a_guard_miss() if self._draws else contextlib.nullcontext(),
-        ):
-            options = *self._runtime.run_options(), tuning, PROFILE.get()
-            capsules = self.executable.run(weights, arrays, *options, draw, taping, tape)
-        return [from_dlpack(capsule) for capsule in capsules]
+        host = self._host
+
+        def attempt(watches: bool) -> list[Any]:
+            weights = self._current_weights(parameters, brought, state) or self._prepare(parameters, brought)
+            arrays = [to_dlpack(tensor) for tensor in inputs]
+            tuner = None if host else self._runtime.tuner
+            with (
+                tuner.call() if tuner else contextlib.nullcontext() as tuning,
+                undone_by(GuardMissError, StaleWeightsError) if self.draws else contextlib.nullcontext(),
+            ):
+                options = *self._run_options(), tuning, PROFILE.get()
+                return self.executable.run(weights, arrays, *options, draw, taping, tape, host, watches)
+
+        if host is None:
+            return [from_dlpack(capsule) for capsule in attempt(watches=False)]
+        with host.serving():
+            try:
+                # Backward cannot start again, and forward has just looked.
+                results = attempt(watches=taping in (_native.Taping.none, _native.Taping.record))
+            except StaleWeightsError:
+                self._runtime.epoch += 1
+                results = attempt(watches=False)
+            return list(map(host.result, results))
+
+    def _run_options(self) -> tuple[int, bool]:
+        return (1, on_main_thread()) if self._host else self._runtime.run_options()
 
     def _current_weights(
         self, parameters: list[Tensor], brought: Sequence[Tensor], state: object = None
@@ -131,7 +159,9 @@ class Program:
                 return weights
             start, epoch = time.perf_counter(), runtime.epoch
             versions = [(export(tensor), (epoch << 40) + version_of(tensor)) for tensor in parameters]
-            prepared = _Prepared(_native.Weights(self.executable, versions, runtime.cache), parameters, epoch)
+            prepared = _Prepared(
+                _native.Weights(self.executable, versions, runtime.cache, self._host), parameters, epoch
+            )
             # The new weights have taken what they can reuse. Stale ones go now, to keep the peak low.
             self._prepared.pop(key, None)
             for program in list(runtime.programs):
@@ -139,7 +169,7 @@ class Program:
                     if not other.is_fresh(epoch):
                         program._prepared.pop(other_key, None)
             runtime.programs.add(self)
-            prepared.weights.prepare(self.executable, runtime.cache, *runtime.run_options())
+            prepared.weights.prepare(self.executable, runtime.cache, *self._run_options(), self._host)
             forget = functools.partial(_forget, weakref.ref(self), key)
             prepared.watchers = [weakref.ref(tensor, forget) for tensor in (*parameters, *brought)]
             self._prepared[key] = prepared

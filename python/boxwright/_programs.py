@@ -18,6 +18,7 @@ from boxwright._call import Call
 from boxwright._capture.capture import Manner, SideEffectError, capture, snapshot_of
 from boxwright._capture.origin import Origins, module_of
 from boxwright._capture.results import Captured
+from boxwright._cuda.host import host_for
 from boxwright._errors import Error, GuardMissError, InputError, InternalError, RecompileWarning, UnsupportedError
 from boxwright._gradients import program_for
 from boxwright._history import History, Occasion
@@ -26,7 +27,7 @@ from boxwright._program import Program, Runtime
 from boxwright._reports import warn
 from boxwright._settings import Settings
 from boxwright._state import Snapshot
-from boxwright._tensors import is_strided, kind_of, wanting_gradients
+from boxwright._tensors import autocast_state, is_strided, kind_of, wanting_gradients
 from boxwright._variant import Variant
 
 _MOST_KEPT = 32  # Of model states, of kinds of call for each, and of programs for each of those.
@@ -137,24 +138,25 @@ class Programs:
             return result
 
     def capture(self, call: Call, state: Snapshot, optimistic: bool, differentiable: bool) -> Captured:
-        def probe(graph: _native.Graph, parameters: list[Tensor]) -> list[float]:
+        def probe(graph: _native.Graph, parameters: list[Tensor], gpu: torch.device | None) -> list[float]:
             if self._runtime.watcher:
                 self._runtime.watcher(graph, call.inputs, parameters, None)
-            program = Program(_native.Executable(graph), self._runtime)
+            host = host_for(gpu) if gpu else None
+            program = Program(_native.Executable(graph, host.target if host else _native.Target()), self._runtime, host)
             # Undoing would also repeat what other threads draw meanwhile.
-            with _draws.undone() if "draw" in program.executable.steps else contextlib.nullcontext():
+            with _draws.undone() if program.draws else contextlib.nullcontext():
                 return [output.item() for output in program.run(parameters, call.inputs)]
 
         manner = Manner(optimistic, keeps_aliases=self._is_part, differentiable=differentiable)
         return capture(self._target, call, state, Origins(self._root), probe, manner)
 
     def _key_of(self, call: Call) -> Hashable:
-        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # What "cuda" stands for.
         kinds = tuple(
             (kind_of(tensor), is_strided(tensor) and (tensor.dim(), self._is_part and tensor.is_contiguous()))
             for tensor in call.inputs
         )
-        return call.outline, kinds, autocast, torch.get_default_dtype()
+        return call.outline, kinds, tuple(autocast_state().items()), gpu, torch.get_default_dtype()
 
     def _options_for(self, key: Hashable, call: Call) -> tuple[Snapshot, _Options]:
         current = self._current

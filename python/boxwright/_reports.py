@@ -20,7 +20,7 @@ _REMEDIES = {
     ),
     r"needs the tensor's": f"use tensor ops here; {_ADAPTER}",
     r"random": "use torch.rand or its kin, or draw the numbers outside the model and pass them as a tensor",
-    r"only CPU tensors": "move the model and its arguments to the CPU",
+    r"only CPU and CUDA|one GPU": "move the model and its arguments to the CPU or to one NVIDIA GPU",
     r"cannot be an argument or result": "pass tensors, numbers, strings, and lists, tuples or dicts of those",
     r"gradient is not|gradients are not|backward": "use plain ops here, or torch.no_grad() if no gradients are needed",
     r"shares memory": "pass a clone() of it",

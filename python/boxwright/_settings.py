@@ -11,6 +11,7 @@ from typing import Any
 from boxwright import _native
 
 _MODES = ("default", "max-autotune")
+_CODEGENS = ("bytecode", "native")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,16 +19,17 @@ class Settings:
     strict: bool
     autotune: bool
     threads: int | None
+    codegen: str | None = None  # Without it, `autotune` decides.
 
 
 def settings_from(strict: object, mode: object, options: object) -> Settings:
-    return _checked(strict, mode, _checked_options(options, ["threads"]).get("threads"))
+    return _checked(strict, mode, _checked_options(options, ["codegen", "threads"]))
 
 
 def backend_settings_from(mode: object, options: object) -> Settings:
     """`torch.compile` has no `strict`, and refuses `mode` beside `options`, so both are options here."""
-    named = _checked_options(options, ["mode", "strict", "threads"])
-    return _checked(named.get("strict", False), named.get("mode", mode), named.get("threads"))
+    named = _checked_options(options, ["codegen", "mode", "strict", "threads"])
+    return _checked(named.get("strict", False), named.get("mode", mode), named)
 
 
 def _checked_options(options: object, valid: list[str]) -> Mapping[str, Any]:
@@ -38,12 +40,16 @@ def _checked_options(options: object, valid: list[str]) -> Mapping[str, Any]:
     return options or {}
 
 
-def _checked(strict: object, mode: object, threads: Any) -> Settings:
+def _checked(strict: object, mode: object, options: Mapping[str, Any]) -> Settings:
     if not isinstance(strict, bool):
         raise TypeError(f"boxwright: strict: expected True or False, got {strict!r}")
     if mode is not None and mode not in _MODES:
         raise ValueError(f"boxwright: mode: expected one of {list(_MODES)}, got {mode!r}")
-    return Settings(strict, mode == "max-autotune", checked_threads(threads, "options['threads']"))
+    codegen = options.get("codegen")
+    if codegen is not None and codegen not in _CODEGENS:
+        raise ValueError(f"boxwright: options['codegen']: expected one of {list(_CODEGENS)}, got {codegen!r}")
+    threads = checked_threads(options.get("threads"), "options['threads']")
+    return Settings(strict, mode == "max-autotune", threads, codegen)
 
 
 def checked_threads(threads: Any, name: str) -> int | None:

@@ -25,8 +25,16 @@ def native_dtype(dtype: torch.dtype) -> _native.DType:
 
 
 def check_device(device: torch.device) -> None:
-    if device.type != "cpu":
-        raise UnsupportedError(f"only CPU tensors are compiled, not tensors on {device}")
+    if device.type != "cpu" and (device.type != "cuda" or torch.version.hip):
+        raise UnsupportedError(f"only CPU and CUDA tensors are compiled, not tensors on {device}")
+
+
+def is_compiled_on(tensor: Tensor) -> bool:
+    return tensor.is_cpu or (tensor.is_cuda and not torch.version.hip)
+
+
+def autocast_state() -> dict[str, torch.dtype]:
+    return {kind: torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)}
 
 
 def is_strided(tensor: Tensor) -> bool:

@@ -40,7 +40,7 @@ class Tuner:
     """A choice only names one of several algorithms that all compute the layer, so no file can make a result wrong."""
 
     def __init__(self) -> None:
-        machine = hashlib.sha256(f"{_processor()} {_native.describe_backend()}".encode()).hexdigest()[:16]
+        machine = hashlib.sha256(f"{_processor()} cpu {_native.active_isa()}".encode()).hexdigest()[:16]
         self._path = cache_folder() / f"tuning-{__version__}-{machine}.json"
         self._choices = self._read()
         self._known = _native.Choices(self._choices)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextvars
 from typing import Any
 
 import torch
@@ -18,6 +19,17 @@ from boxwright._state import Snapshot
 from boxwright._structure import rebuild
 from boxwright._tensors import export, memory_of, overlaps, overlaps_itself, wanting_gradients
 
+# While this holds a list, programs that await their check against eager run, and are added to it.
+ON_TRIAL: contextvars.ContextVar[list[Variant] | None] = contextvars.ContextVar("on_trial", default=None)
+
+
+class UncheckedError(Exception):
+    """The program that fits the call must first be checked against eager. Nothing has changed."""
+
+
+class RejectedError(UnsupportedError):
+    """A program failed that check."""
+
 
 class Variant:
     def __init__(
@@ -30,6 +42,11 @@ class Variant:
         self._all_watched = not call.weights and all(isinstance(place, int) for place in self._parameters)
         self._outline = captured.outline
         self._leaves = captured.leaves
+        self._moved = captured.moved
+        # Dropout on a GPU does not draw as eager's does, and a training step has ties that decide its samples.
+        is_evaluating = not any(module.training for module in state.modules.values()) and not program.draws
+        self.awaits_check = captured.gpu is not None and is_evaluating
+        self.rejection: str | None = None
         self._replays = captured.replays
         self._wanted = captured.wanted
         self._written = captured.written
@@ -50,7 +67,15 @@ class Variant:
         _check_writes(written, sources)
 
         identity = state.identity if self._all_watched else None
-        pools["output"] = self.program.run(parameters, inputs, identity, call.weights)
+        if self.rejection:
+            raise RejectedError(self.rejection)
+        outputs = pools["output"] = self.program.run(parameters, inputs, identity, call.weights)
+        if self.awaits_check:
+            if (on_trial := ON_TRIAL.get()) is None:
+                raise UncheckedError
+            on_trial.append(self)
+        for place in self._moved:
+            outputs[place] = outputs[place].cpu()
         pools["view"] = [self._replayed(index, pools) for index in range(len(self._replays))]
         leaves = [_value_of(leaf, pools) for leaf in self._leaves]
         for tensor, contents in zip(written, leaves[len(leaves) - len(written) :], strict=True):
@@ -91,6 +116,10 @@ def _value_of(leaf: Leaf, pools: dict[str, list[Tensor]]) -> Any:
 def _write(tensor: Tensor, contents: Tensor) -> None:
     if contents.requires_grad:
         tensor.copy_(contents)  # Gives it the history too.
+        return
+    if not tensor.is_cpu:
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.detach().copy_(contents)
         return
     _native.copy(export(contents), export(tensor))
     if not tensor.is_inference():

@@ -1,4 +1,4 @@
-"""RoIAlign and NMS on Boxwright's CPU kernels, with torchvision's signatures, for eager and compiled code."""
+"""RoIAlign and NMS on Boxwright's CPU and CUDA kernels, with torchvision's signatures, for eager and compiled code."""
 
 from __future__ import annotations
 

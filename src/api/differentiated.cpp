@@ -38,12 +38,13 @@ Differentiated::Differentiated(const Graph& graph, Request request)
 
 Differentiated::Half Differentiated::forward() const {
   const Derived derived = derive_forward();
-  return {Executable::of_optimised(derived.graph, std::ssize(saved_.kept)), derived.sources};
+  return {Executable::of_optimised(derived.graph, std::ssize(saved_.kept), request_.backend), derived.sources};
 }
 
 Differentiated::Half Differentiated::backward(const Ints& outputs) const {
   const Derived derived = derive_backward(outputs);
-  return {Executable::of_optimised(passes::optimise(derived.graph)), derived.sources, derived.reached};
+  return {Executable::of_optimised(passes::optimise(derived.graph), 0, request_.backend), derived.sources,
+          derived.reached};
 }
 
 Differentiated::Derived Differentiated::derive_forward() const {

@@ -18,6 +18,7 @@ class Differentiated {
     Ints wanted;         // The sources that want a gradient.
     Ints varying;        // Sources that are parameters, but change from call to call.
     Ints outputs;        // Those that may be given a gradient.
+    SharedBackend backend = cpu::backend();
   };
 
   /// One direction. Varying parameters are its inputs, so that nothing is prepared again when they change.

@@ -1,6 +1,5 @@
 #include "api/executable.h"
 
-#include "cpu/backend.h"
 #include "format/vocabulary.h"
 #include "ir/preconditions.h"
 #include "ir/verify.h"
@@ -23,11 +22,11 @@ Graph ready_to_lower(const Graph& graph, Executable::Source source) {
 
 }  // namespace
 
-Program Executable::cpu_program(const Graph& graph, int64_t kept) { return cpu::backend().lower(graph, true, kept); }
+Executable::Executable(const Graph& optimised, int64_t kept, SharedBackend backend)
+    : backend_(std::move(backend)), program_(backend_->lower(optimised, true, kept)), plan_(program_) {}
 
-Executable::Executable(Program program) : backend_(cpu::backend()), program_(std::move(program)), plan_(program_) {}
-
-Executable::Executable(const Graph& graph, Source source) : Executable(cpu_program(ready_to_lower(graph, source), 0)) {}
+Executable::Executable(const Graph& graph, Source source, const SharedBackend& backend)
+    : Executable(ready_to_lower(graph, source), 0, backend) {}
 
 std::shared_ptr<Workspace> Executable::borrow_workspace(const RunOptions& options) const {
   std::shared_ptr<Workspace> workspace = pool_->borrow(options.threads);

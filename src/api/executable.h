@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "cpu/backend.h"
 #include "ir/graph.h"
 #include "runtime/executor.h"
 
@@ -21,27 +22,29 @@ class Executable {
   /// A graph from a file is not trusted to stay within its buffers.
   enum class Source { importer, file };
 
-  explicit Executable(const Graph& graph, Source source = Source::importer);
+  explicit Executable(const Graph& graph, Source source = Source::importer,
+                      const SharedBackend& backend = cpu::backend());
 
   std::vector<Tensor> run(const ConstantData& constants, const std::vector<Tensor>& inputs,
                           const RunOptions& options) const;
 
   /// Of a graph that has been through the passes. Its last `kept` outputs are for a tape.
-  static Executable of_optimised(const Graph& graph, int64_t kept = 0) { return Executable(cpu_program(graph, kept)); }
+  static Executable of_optimised(const Graph& graph, int64_t kept = 0, const SharedBackend& backend = cpu::backend()) {
+    return {graph, kept, backend};
+  }
   std::vector<Tensor> run_forward(const ConstantData& constants, const std::vector<Tensor>& inputs, Tape& tape,
                                   const RunOptions& options) const;
   std::vector<Tensor> run_backward(const ConstantData& constants, const std::vector<Tensor>& inputs, Tape& tape,
                                    bool retain, const RunOptions& options) const;
 
   const Program& program() const { return program_; }
-  const Backend& backend() const { return backend_; }
+  const Backend& backend() const { return *backend_; }
   std::shared_ptr<Workspace> borrow_workspace(const RunOptions& options) const;
 
  private:
-  explicit Executable(Program program);
-  static Program cpu_program(const Graph& graph, int64_t kept);
+  Executable(const Graph& optimised, int64_t kept, SharedBackend backend);
 
-  const Backend& backend_;
+  SharedBackend backend_;
   Program program_;
   MemoryPlan plan_;
   std::shared_ptr<WorkspacePool> pool_ = WorkspacePool::shared();

@@ -2,21 +2,46 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
+#include <set>
 
 #include "ir/error.h"
 #include "ir/text.h"
 #include "runtime/executor.h"
 
 namespace boxwright {
+namespace {
 
-Weights::Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache)
-    : parameters_(std::move(parameters)) {
-  for (const Parameter& parameter : parameters_) fingerprints_.push_back(fingerprint(parameter.tensor));
+uint64_t fingerprint_on_host(const Parameter& parameter) {
+  return parameter.tensor.on_device ? 0 : fingerprint(parameter.tensor);
+}
+
+}  // namespace
+
+Weights::Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache, Device* device)
+    : parameters_(std::move(parameters)), place_(device ? device->name() : "") {
+  std::ranges::transform(parameters_, std::back_inserter(fingerprints_), fingerprint_on_host);
+  if (device) watch(executable.program(), *device);
   std::erase_if(cache, [](const auto& entry) { return entry.second.expired(); });
   for (const Recipe& recipe : executable.program().recipes) {
     const auto found = cache.find(keys_.emplace_back(key_of(recipe)));
     constants_.push_back(found == cache.end() ? nullptr : found->second.lock());
   }
+}
+
+void Weights::watch(const Program& program, Device& device) {
+  std::set<int64_t> copied;
+  for (const Recipe& recipe : program.recipes) {
+    for (const auto& node : recipe.graph.nodes()) {
+      if (node->op != Op::parameter) continue;
+      const int64_t index = node->attributes.integer("index");
+      const Tensor& tensor = parameters_.at(index).tensor;
+      if (tensor.on_device && !(recipe.graph.outputs[0].is(Op::parameter) && tensor.is_dense())) copied.insert(index);
+    }
+  }
+  for (const int64_t index : copied) watched_.tensors.push_back(parameters_[index].tensor);
+  watched_.fingerprints = device.fingerprints(watched_.tensors);
+  for (size_t i = 0; const int64_t index : copied) fingerprints_[index] = watched_.fingerprints[i++];
 }
 
 /// The recipe's text, with each parameter named by its memory and contents: its index differs between programs.
@@ -37,45 +62,50 @@ std::string Weights::key_of(const Recipe& recipe) const {
     copies.push_back(&named.add_copy(copy, operands));
   }
   named.outputs = {copies[recipe.graph.outputs[0]->id]->result(recipe.graph.outputs[0].index)};
-  return to_text(named, {.types = false, .origins = false}) + recipe.layout;
+  return to_text(named, {.types = false, .origins = false}) + recipe.layout + place_;
 }
 
 void Weights::prepare(const Executable& executable, ConstantCache& cache, const RunOptions& options) {
   const std::shared_ptr<Workspace> workspace = executable.borrow_workspace(options);
   for (size_t i = 0; i < constants_.size(); ++i) {
     if (!constants_[i])
-      cache[keys_[i]] = constants_[i] = cook(executable.program().recipes[i], executable.backend(), *workspace);
+      cache[keys_[i]] = constants_[i] =
+          cook(executable.program().recipes[i], executable.backend(), *workspace, options.instruments.device);
   }
 }
 
-std::shared_ptr<const void> Weights::cook(const Recipe& recipe, const Backend& backend, Workspace& workspace) const {
-  const Tensor tensor = evaluate(recipe.graph, backend, workspace);
+std::shared_ptr<const void> Weights::cook(const Recipe& recipe, const Backend& backend, Workspace& workspace,
+                                          Device* device) const {
+  const Tensor tensor = evaluate(recipe.graph, backend, workspace, device);
   if (recipe.pack) return recipe.pack(tensor, workspace.workers());
   return {std::make_shared<Tensor>(tensor), tensor.data};
 }
 
-Tensor Weights::evaluate(const Graph& graph, const Backend& backend, Workspace& workspace) const {
+Tensor Weights::evaluate(const Graph& graph, const Backend& backend, Workspace& workspace, Device* device) const {
   const Value output = graph.outputs[0];
   if (output.is(Op::parameter)) {
     const Tensor& tensor = parameters_.at(output->attributes.integer("index")).tensor;
     ensure(tensor.dtype == output.dtype() && tensor.shape == output->attributes.integers("shape"),
            "expected a parameter of ", output.type(), ", got ", tensor.dtype, tensor.shape);
-    return densified(tensor);
+    ensure(device || !tensor.on_device, "a program for the host was given a parameter on a device");
+    return device ? device->resident(tensor) : densified(tensor);
   }
   if (output.is(Op::constant)) {
     Tensor tensor = Tensor::allocate(output.dtype(), output->attributes.integers("shape"));
     std::ranges::copy(output->attributes.text("data"), static_cast<char*>(tensor.data));
-    return tensor;
+    return device ? device->resident(tensor) : tensor;
   }
 
   const Program program = backend.lower(graph, false);
   ConstantData sources;
-  for (const Recipe& recipe : program.recipes) sources.push_back(cook(recipe, backend, workspace));
-  return Frame(program, MemoryPlan(program), sources, workspace).run({})[0];
+  for (const Recipe& recipe : program.recipes) sources.push_back(cook(recipe, backend, workspace, device));
+  return Frame(program, MemoryPlan(program), sources, workspace, {.device = device}).run({})[0];
 }
 
 bool Weights::unchanged() const {
-  return std::ranges::equal(parameters_, fingerprints_, {}, [](const Parameter& p) { return fingerprint(p.tensor); });
+  return std::ranges::equal(parameters_, fingerprints_, [](const Parameter& parameter, uint64_t known) {
+    return parameter.tensor.on_device || fingerprint(parameter.tensor) == known;
+  });
 }
 
 }  // namespace boxwright

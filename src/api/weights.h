@@ -22,23 +22,36 @@ using ConstantCache = std::map<std::string, std::weak_ptr<const void>>;
 class Weights {
  public:
   /// Takes what `cache` already has. Drop the weights that these replace before `prepare`, to keep the peak low.
-  Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache);
+  Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache,
+          Device* device = nullptr);
 
   /// Computes the rest.
   void prepare(const Executable& executable, ConstantCache& cache, const RunOptions& options);
 
-  /// Whether every parameter still has the fingerprint that it had.
+  /// Whether every parameter on the host still has the fingerprint that it had.
   bool unchanged() const;
+
+  /// Those on a device that were copied into a constant, and their fingerprints. Asking the device would make the host
+  /// wait, so a call compares them there.
+  struct Watched {
+    std::vector<Tensor> tensors;
+    std::vector<uint64_t> fingerprints;
+  };
+  const Watched& watched() const { return watched_; }
 
   const ConstantData& constants() const { return constants_; }
 
  private:
+  void watch(const Program& program, Device& device);
   std::string key_of(const Recipe& recipe) const;
-  Tensor evaluate(const Graph& graph, const Backend& backend, Workspace& workspace) const;
-  std::shared_ptr<const void> cook(const Recipe& recipe, const Backend& backend, Workspace& workspace) const;
+  Tensor evaluate(const Graph& graph, const Backend& backend, Workspace& workspace, Device* device) const;
+  std::shared_ptr<const void> cook(const Recipe& recipe, const Backend& backend, Workspace& workspace,
+                                   Device* device) const;
 
   std::vector<Parameter> parameters_;
+  std::string place_;  // Of the constants, if that is not the host.
   std::vector<uint64_t> fingerprints_;
+  Watched watched_;
   std::vector<std::string> keys_;
   ConstantData constants_;
 };

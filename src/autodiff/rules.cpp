@@ -17,14 +17,4 @@ const Rules& all_rules() {
   return rules;
 }
 
-Value summed(Builder& b, Value x, const Ints& axes) {
-  return axes.empty() ? x : b.add(Op::reduce_sum, {x}, {{"axes", axes}});
-}
-
-Term spread(Builder& b, Value x, const Ints& axes, const Shape& shape) {
-  Shape thin = shape;
-  for (const int64_t axis : axes) thin[axis] = 1;
-  return {b, b.expand(b.reshape(x, thin), shape)};
-}
-
 }  // namespace boxwright::autodiff

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "autodiff/step.h"
+#include "ir/formulas.h"
 
 namespace boxwright::autodiff {
 
@@ -19,10 +20,5 @@ void add_pointwise_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
 void add_resampling_rules(Rules& rules);
 void add_roi_rules(Rules& rules);
-
-/// The sums over `axes` (ascending), which are dropped.
-Value summed(Builder& b, Value x, const Ints& axes);
-/// `x`, which lacks `axes` of `shape`, repeated over them.
-Term spread(Builder& b, Value x, const Ints& axes, const Shape& shape);
 
 }  // namespace boxwright::autodiff

@@ -214,12 +214,12 @@ Value Call::extreme(Op op, const Values& pair, int64_t share) {
 }
 
 Value Call::draw(const std::string& distribution, const Shape& arguments, const Type& type) {
-  return b.add(Op::draw, {},
-               {{"dtype", type.dtype},
-                {"shape", type.shape},
-                {"distribution", distribution},
-                {"arguments", arguments},
-                {"number", context_.draws++}});
+  const Attributes attributes{{"dtype", type.dtype},
+                              {"shape", type.shape},
+                              {"distribution", distribution},
+                              {"arguments", arguments},
+                              {"number", context_.draws++}};
+  return b.add(Op::draw, {}, context_.draws_on_gpu ? attributes.with("on_gpu", true) : attributes);
 }
 
 void Call::require(const Expr& condition, const std::string& message, const Shape& values) {

@@ -21,6 +21,7 @@ class Call {
     DType default_float;
     bool differentiable = false;
     int64_t draws = 0;
+    bool draws_on_gpu = false;
     std::map<Value, Value> positions;  // Masks indexed before: using one twice must give one size.
   };
 

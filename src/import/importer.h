@@ -35,6 +35,8 @@ class Importer {
 
   /// Whether gradients pass through the calls that follow. It matters only if the graph is differentiable.
   void set_recording(bool recording) { recording_ = recording; }
+  /// Whether the calls that follow draw from a GPU's generator.
+  void set_draws_on_gpu(bool on_gpu) { context_.draws_on_gpu = on_gpu; }
   /// Where the calls that follow come from.
   void set_origin(std::string origin) { builder_.origin = std::move(origin); }
 

@@ -200,8 +200,8 @@ Expr less_equal(const Expr& left, const Expr& right) {
 }
 
 Expr negation(const Expr& a) {
-  if (a->op == ExprOp::negation) return a->args[0];
-  return make(ExprOp::negation, ExprType::boolean, {convert(a, ExprType::boolean)});
+  const Expr truth = convert(a, ExprType::boolean);
+  return truth->op == ExprOp::negation ? truth->args[0] : make(ExprOp::negation, ExprType::boolean, {truth});
 }
 
 Expr both(const Expr& a, const Expr& b) { return connective(ExprOp::both, false, a, b); }

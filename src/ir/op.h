@@ -111,6 +111,9 @@ enum class Op : uint8_t {
   max_pool_gradient,
   roi_align_gradient,
 
+  // What a back end has a library compute. Only its own passes make one.
+  library,
+
   // Scalars and effects.
   item,
   given,

@@ -110,6 +110,7 @@ constexpr auto kRows = std::to_array<Row>({
     {Op::conv_weight_gradient, "conv_weight_gradient", 2, kMany, rules::conv_weight_gradient, kUnsaved},
     {Op::max_pool_gradient,    "max_pool_gradient",    2, 2,     rules::max_pool_gradient,    kUnsaved},
     {Op::roi_align_gradient,   "roi_align_gradient",   3, 3,     rules::roi_align_gradient,   kUnsaved},
+    {Op::library,           "library",           2, 2,     rules::library,        kUnsaved},
     {Op::item,              "item",              1, 1,     rules::item},
     {Op::given,             "given",             0, 0,     rules::given,          kUnsaved},
     {Op::draw,              "draw",              0, 0,     rules::draw,           kEffect | kUnsaved},
@@ -151,12 +152,7 @@ std::vector<Type> infer_types(const Node& node) {
   try {
     const int64_t count = std::ssize(node.operands);
     ensure(count >= row.fewest_operands && count <= row.most_operands, "cannot take ", count, " operands");
-    std::vector<Type> types = row.rule(node);
-    for (const Value operand : node.operands) {
-      ensure(operand.type().device == node.operands[0].type().device, "operands are on different devices");
-      for (Type& type : types) type.device = operand.type().device;
-    }
-    return types;
+    return row.rule(node);
   } catch (const Error& error) {
     fail(error.kind, row.name, ": ", error.what());
   }

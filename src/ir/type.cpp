@@ -57,8 +57,6 @@ Ints inverse_order(const Ints& order) {
   return inverse;
 }
 
-std::ostream& operator<<(std::ostream& out, const Type& type) {
-  return out << type.dtype << type.shape << (type.device == Device::cuda ? " cuda" : "");
-}
+std::ostream& operator<<(std::ostream& out, const Type& type) { return out << type.dtype << type.shape; }
 
 }  // namespace boxwright

@@ -8,8 +8,6 @@
 
 namespace boxwright {
 
-enum class Device : uint8_t { cpu, cuda };
-
 using Shape = std::vector<Expr>;
 using Ints = std::vector<int64_t>;
 
@@ -17,7 +15,6 @@ using Ints = std::vector<int64_t>;
 struct Type {
   DType dtype = DType::f32;
   Shape shape;
-  Device device = Device::cpu;
 
   bool operator==(const Type&) const = default;
 };

@@ -86,8 +86,7 @@ Shape pooled_shape(const Node& node, const Expr& count, const Expr& channels) {
 
 Types declared(const Node& node) {
   ensure(node.attributes.integer("index") >= 0, "negative index");
-  const bool on_cuda = node.attributes.has("device") && node.attributes.text("device") == "cuda";
-  return {{node.attributes.dtype(), node.attributes.exprs("shape"), on_cuda ? Device::cuda : Device::cpu}};
+  return {{node.attributes.dtype(), node.attributes.exprs("shape")}};
 }
 
 Types constant(const Node& node) {
@@ -365,6 +364,8 @@ Types roi_align_gradient(const Node& node) {
   }
   return types;
 }
+
+Types library(const Node& node) { return like_first(node, node.attributes.exprs("shape")); }
 
 Types item(const Node& node) {
   shape_of_rank(node.operands[0], 0);

@@ -10,7 +10,7 @@ namespace boxwright::rules {
 
 using Types = std::vector<Type>;
 
-Types declared(const Node& node);  // () {index, dtype, shape, device?}
+Types declared(const Node& node);  // () {index, dtype, shape}
 Types constant(const Node& node);  // () {dtype, shape, data}
 Types scalar(const Node& node);    // () {dtype, value} -> []
 Types iota(const Node& node);      // () {size} -> int64[size]
@@ -82,9 +82,12 @@ Types max_pool_gradient(const Node& node);
 // With {whole_pixels}, it is the gradient of a position-sensitive roi_pool.
 Types roi_align_gradient(const Node& node);
 
+Types library(const Node& node);  // (a, b) {function, settings, shape}
+
 Types item(const Node& node);   // (x[]) {defines}
 Types given(const Node& node);  // () {defines}: a symbol with the value that the forward call gave it
 // () {dtype, shape, distribution, arguments, number}: filled by the host's generator. `number` tells draws apart.
+// With {on_gpu}, the generator is that of the GPU that the graph runs on.
 Types draw(const Node& node);
 Types check(const Node& node);  // () {condition, message?, values?}: each "{}" in the message takes a value
 

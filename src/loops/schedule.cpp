@@ -23,6 +23,7 @@ struct Destination {
   Expr offset;
   Shape strides;
   Ints depth;  // How far in each axis is in memory, which is the order that loops take.
+  bool is_written = false;
 };
 
 Destination dense(int storage, const Expr& offset, const Shape& shape) {
@@ -163,10 +164,11 @@ class Scheduler {
     LoopBuilder loop = start_loop(value.shape(), order);
     const Register result = computing ? loop.compute(value, loop.index()) : loop.read(value, loop.index());
     schedule_.tasks.push_back(loop.store(node, result, to.storage, to.offset + dot(loop.index(), to.strides)));
+    schedule_.tasks.back().overwrites = to.is_written;
   }
 
   static Destination with_unit_axes_of(const Shape& wanted, const Shape& shape, const Destination& to) {
-    Destination result{to.storage, to.offset, Shape(wanted.size(), 0), Ints(wanted.size(), 0)};
+    Destination result{to.storage, to.offset, Shape(wanted.size(), 0), Ints(wanted.size(), 0), to.is_written};
     const Ints from = non_unit_axes(shape);
     const Ints into = non_unit_axes(wanted);
     for (size_t i = 0; i < from.size(); ++i) {
@@ -179,7 +181,7 @@ class Scheduler {
   void write_permuted(const Node& node, const Destination& to) {
     const Value source = node.operands[0];
     const Ints back = inverse_order(node.attributes.integers("order"));
-    Destination inner{to.storage, to.offset, permuted(to.strides, back), permuted(to.depth, back)};
+    Destination inner{to.storage, to.offset, permuted(to.strides, back), permuted(to.depth, back), to.is_written};
     // Interleaving a few planes, such as a photo's colours, is quicker plane by plane than pixel by pixel.
     const Expr& run = source.shape()[std::ranges::max_element(inner.depth) - inner.depth.begin()];
     if (less_equal(run, kMostPlanes).is_true()) inner.depth = axis_range(0, source.rank());
@@ -200,6 +202,7 @@ class Scheduler {
     for (size_t axis = 0; axis < to.strides.size(); ++axis) {
       to.strides[axis] = to.strides[axis] * node.attributes.exprs("steps")[axis];
     }
+    to.is_written = true;
     write(node.operands[1], to);
   }
 
@@ -210,6 +213,7 @@ class Scheduler {
     const Register result = loop.read(values, loop.index());
     const Shape target = loop.selected_index(node, tail(node.operands, 2), loop.index());
     schedule_.tasks.push_back(loop.scatter(node, result, {to.storage, to.offset}, to.strides, target));
+    schedule_.tasks.back().overwrites = true;
   }
 
   void write_reduction(const Node& node, int storage) {

@@ -34,6 +34,7 @@ struct Task {
   std::optional<BoundLoop> loop;  // Without one, the node runs as a kernel of its own.
   std::vector<Location> inputs;   // The node's operands, or the loop's inputs.
   std::vector<int> outputs;       // Storages. Several loops may each write a part of one.
+  bool overwrites = false;        // Whether it may write where an earlier task has.
 };
 
 struct Schedule {

@@ -15,7 +15,8 @@ Graph remove_gradient_marks(const Graph& graph);
 Graph merge_common_nodes(const Graph& graph);
 
 /// Computes float16 and bfloat16 values in float32. Only casts, reshapes and gathers still see those types.
-/// Layers that were bfloat16 get the attribute "bfloat16", which lets a kernel round the factors of their products.
+/// Layers that were half get the attribute "float16" or "bfloat16", which lets a kernel round the factors of their
+/// products.
 Graph widen_halves(const Graph& graph);
 
 /// Merges and cancels views, and reads through joins where a slice takes back what was put in.

@@ -121,8 +121,10 @@ class Widener : Builder {
     if (const auto source = goes_before_cast(node) ? narrow_source(operands[0], node.types[0].dtype) : std::nullopt) {
       return {cast(add(node.op, joined({*source}, tail(operands, 1)), node.attributes), DType::f32)};
     }
-    const bool is_bfloat16_layer = has_trait(node.op, kResidual) && node.types[0].dtype == DType::bf16;
-    const Attributes attributes = is_bfloat16_layer ? node.attributes.with("bfloat16", true) : node.attributes;
+    const DType type = node.types.empty() ? DType::f32 : node.types[0].dtype;
+    const bool is_half_layer = has_trait(node.op, kResidual) && is_half(type);
+    const Attributes attributes =
+        is_half_layer ? node.attributes.with(std::string(name_of(type)), true) : node.attributes;
     return graph.add(node.op, operands, attributes, origin).results();
   }
 

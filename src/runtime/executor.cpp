@@ -41,7 +41,7 @@ Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData&
 std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs) {
   bind_inputs(inputs);
   run_steps();
-  arena_->close();
+  if (arena_) arena_->close();
   return std::move(outputs_);
 }
 
@@ -54,16 +54,21 @@ std::vector<Tensor> Frame::run_forward(const std::vector<Tensor>& inputs, Tape& 
     tensor.dtype = kept.dtype;
     tensor.shape = shape_of(kept.shape);
     tensor.strides = dense_strides(tensor.shape);
+    tensor.on_device = instruments_.device != nullptr;
     if (overflow_.contains(kept.buffer)) tensor.owner = overflow_.at(kept.buffer);
   }
   tape.symbols = std::move(symbols_);
-  std::swap(tape.arena, *arena_);
+  if (arena_) std::swap(tape.arena, *arena_);
   return std::move(outputs_);
 }
 
 std::vector<Tensor> Frame::run_backward(const std::vector<Tensor>& inputs, Tape& tape, bool retain) {
   arena_ = &tape.arena;
-  for (const Slot symbol : program_.given) bind(symbol, tape.symbols.at(program_.exprs.expr(symbol)->number.i));
+  for (const Slot symbol : program_.given) {
+    // One that is only the bound of another is never evaluated, and forward's back end may have done away with it.
+    const auto found = tape.symbols.find(program_.exprs.expr(symbol)->number.i);
+    if (found != tape.symbols.end()) bind(symbol, found->second);
+  }
   const int64_t kept = std::ssize(tape.kept);
   tape.is_used_up = !retain && kept > 0;
   bind_inputs(joined(retain ? tape.kept : std::exchange(tape.kept, {}), inputs));
@@ -84,19 +89,26 @@ std::vector<Tensor> Frame::run_backward(const std::vector<Tensor>& inputs, Tape&
 
 void Frame::run_steps() {
   begin_stage();
-  for (Tensor& input : inputs_) input = densified(input);
+  for (Tensor& input : inputs_) {
+    ensure(instruments_.device || !input.on_device, "a program for the host was given a tensor on a device");
+    input = instruments_.device ? device().resident(input) : densified(input);
+  }
   for (int index = 0; index < std::ssize(program_.steps); ++index) {
     run_step(program_.steps[index]);
     if constexpr (kPoisons) {
       for (const int buffer : program_.steps[index].buffers) {
         const bool ends =
             program_.buffers[buffer].kind == Buffer::Kind::temporary && plan_.lifetimes[buffer].last == index;
-        if (ends && addresses_[buffer]) poison(addresses_[buffer], placement_.bytes(buffer));
+        if (ends && addresses_[buffer] && !instruments_.device) poison(addresses_[buffer], placement_.bytes(buffer));
       }
     }
     std::erase_if(overflow_, [&](const auto& entry) { return plan_.lifetimes[entry.first].last <= index; });
   }
-  arena_->note_need(placement_.extent());
+  if (arena_) arena_->note_need(placement_.extent());
+  // On a device, an output is made when it is first written, and an empty one never is.
+  for (int index = 0; index < std::ssize(program_.buffers); ++index) {
+    if (program_.buffers[index].kind == Buffer::Kind::output) data(index);
+  }
 }
 
 void Frame::run_step(const Step& step) {
@@ -164,7 +176,10 @@ void Frame::check(int index) {
 void Frame::begin_stage() {
   const Stage& stage = plan_.stages[stage_];
   for (const int index : stage.checks) check(index);
+  if (!instruments_.device) place(stage);
+}
 
+void Frame::place(const Stage& stage) {
   std::vector<std::pair<int, int64_t>> requests;
   for (const int index : stage.temporaries) {
     const Buffer& buffer = program_.buffers[index];
@@ -181,7 +196,7 @@ void Frame::begin_stage() {
     const Buffer& buffer = program_.buffers[index];
     if (buffer.index >= std::ssize(outputs_)) outputs_.resize(buffer.index + 1);
     outputs_[buffer.index] =
-        Tensor::allocate(buffer.dtype, shape_of(buffer.shape), buffer.zeroed ? Block::Use::sparse : Block::Use::dense);
+        Tensor::allocate(buffer.dtype, shape_of(buffer.shape), buffer.zeroed ? Block::Use::sparse : Block::Use::result);
     addresses_[index] = static_cast<std::byte*>(outputs_[buffer.index].data);
   }
 }
@@ -197,6 +212,26 @@ void Frame::draw(const std::string& distribution, const Shape& arguments, const 
   instruments_.draw(distribution, arguments, result);
 }
 
+Device& Frame::device() const {
+  ensure(instruments_.device != nullptr, "the program runs on a device, but the call has none");
+  return *instruments_.device;
+}
+
+void Frame::adopt(int index, const Tensor& tensor) {
+  const Buffer& buffer = program_.buffers[index];
+  const Ints shape = shape_of(buffer.shape);
+  ensure(tensor.on_device && tensor.is_dense() && tensor.dtype == buffer.dtype &&
+             bytes_of(tensor.dtype, tensor.shape) == bytes_of(buffer.dtype, shape),
+         "expected a dense ", buffer.dtype, shape, " on the device, got ", tensor.dtype, tensor.shape);
+  addresses_[index] = static_cast<std::byte*>(tensor.data);
+  if (buffer.kind == Buffer::Kind::temporary) {
+    overflow_[index] = tensor.owner;
+    return;
+  }
+  if (buffer.index >= std::ssize(outputs_)) outputs_.resize(buffer.index + 1);
+  outputs_[buffer.index] = {tensor.data, tensor.dtype, shape, dense_strides(shape), tensor.owner, true};
+}
+
 std::byte* Frame::data(int index) {
   std::byte*& address = addresses_[index];
   if (address) return address;
@@ -204,6 +239,10 @@ std::byte* Frame::data(int index) {
   if (buffer.kind == Buffer::Kind::input) return address = static_cast<std::byte*>(inputs_[buffer.index].data);
   if (buffer.kind == Buffer::Kind::constant) {
     return address = static_cast<std::byte*>(const_cast<void*>(constants_[buffer.index].get()));
+  }
+  if (instruments_.device) {
+    adopt(index, device().allocate(buffer.dtype, shape_of(buffer.shape)));
+    return address;
   }
 
   ensure(placement_.offset(index) >= 0, "a buffer is used before its size is known");

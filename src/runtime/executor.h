@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "runtime/device.h"
 #include "runtime/memory_plan.h"
 #include "runtime/program.h"
 #include "runtime/tape.h"
@@ -31,6 +32,7 @@ struct Instruments {
   Tuning* tuning = nullptr;
   std::vector<StepRecord>* profile = nullptr;
   Draw draw;
+  Device* device = nullptr;  // For a program that runs on one. Each buffer then comes from it, and not from the arena.
 };
 
 /// One call of a program: the values of its sizes and the addresses of its buffers, as its steps see them.
@@ -53,6 +55,9 @@ class Frame {
   void define(Slot symbol, Number value);
 
   std::byte* data(int buffer);
+  /// On a device: lets `tensor` be a buffer that nothing has used yet.
+  void adopt(int buffer, const Tensor& tensor);
+  Device& device() const;
   Workers& workers() { return workspace_.workers(); }
 
   void draw(const std::string& distribution, const Shape& arguments, const Tensor& result) const;
@@ -67,6 +72,7 @@ class Frame {
   void bind(Slot symbol, Number value);
   void bind_inputs(std::vector<Tensor> inputs);
   void begin_stage();
+  void place(const Stage& stage);
   void check(int index);
   Ints shape_of(const std::vector<Slot>& sizes);
 
@@ -85,6 +91,7 @@ class Frame {
   std::vector<Tensor> outputs_;
   std::vector<std::byte*> addresses_;
   // By buffer: late ones that the arena has no room for, as the next call's will, and kept ones that were late.
+  // On a device, all temporaries.
   std::map<int, std::shared_ptr<const void>> overflow_;
 };
 

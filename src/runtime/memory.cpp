@@ -18,6 +18,7 @@ namespace {
 
 // AddressSanitizer watches only the heap.
 constexpr int64_t kMappedFrom = kPoisons ? std::numeric_limits<int64_t>::max() : int64_t{256} << 10;
+constexpr int64_t kResultsMappedFrom = std::max(kMappedFrom, int64_t{32} << 20);  // As malloc would, less well.
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kCheckedFrom = int64_t{64} << 20;
 
@@ -25,7 +26,7 @@ int64_t mapped_size(int64_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE
 
 std::byte* map_pages(int64_t bytes, Block::Use use) {
   // Only aligned ranges get huge pages: map extra, then trim both ends.
-  const int64_t slack = use == Block::Use::dense && bytes >= kHugePage ? kHugePage : 0;
+  const int64_t slack = use != Block::Use::sparse && bytes >= kHugePage ? kHugePage : 0;
   void* mapping = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   auto* start = static_cast<std::byte*>(mapping);
@@ -43,7 +44,8 @@ std::byte* map_pages(int64_t bytes, Block::Use use) {
 
 }  // namespace
 
-Block::Block(int64_t bytes, Use use) : size_(bytes) {
+Block::Block(int64_t bytes, Use use)
+    : size_(bytes), is_mapped_(bytes >= (use == Use::result ? kResultsMappedFrom : kMappedFrom)) {
   ensure(bytes >= 0, "memory: asked for ", bytes, " bytes");
   if (bytes >= kCheckedFrom) {
     const int64_t available = bytes_available();
@@ -52,13 +54,13 @@ Block::Block(int64_t bytes, Use use) : size_(bytes) {
            " MiB available");
     }
   }
-  if (bytes >= kMappedFrom) {
+  if (is_mapped_) {
     data_ = map_pages(mapped_size(bytes), use);
   } else {
     const int64_t padded = round_up(std::max<int64_t>(bytes, 1), kCacheLine);
     data_ = static_cast<std::byte*>(std::aligned_alloc(kCacheLine, padded));
     if (data_) {
-      std::memset(data_, 0, padded);
+      if (use != Use::result) std::memset(data_, 0, padded);
       poison(data_ + bytes, padded - bytes);
     }
   }
@@ -66,16 +68,19 @@ Block::Block(int64_t bytes, Use use) : size_(bytes) {
 }
 
 Block::Block(Block&& other) noexcept
-    : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+    : data_(std::exchange(other.data_, nullptr)),
+      size_(std::exchange(other.size_, 0)),
+      is_mapped_(std::exchange(other.is_mapped_, false)) {}
 
 Block& Block::operator=(Block&& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);
+  std::swap(is_mapped_, other.is_mapped_);
   return *this;
 }
 
 Block::~Block() {
-  if (size_ >= kMappedFrom) {
+  if (is_mapped_) {
     munmap(data_, mapped_size(size_));
   } else {
     std::free(data_);

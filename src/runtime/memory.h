@@ -12,6 +12,7 @@ class Block {
   enum class Use {
     dense,   // Every page will be written: ask for huge pages.
     sparse,  // Most pages may stay zero, and then cost nothing.
+    result,  // As `dense`, but not zeroed, and from the heap where that can serve it again without page faults.
   };
 
   Block() = default;
@@ -34,6 +35,7 @@ class Block {
  private:
   std::byte* data_ = nullptr;
   int64_t size_ = 0;
+  bool is_mapped_ = false;
 };
 
 constexpr int64_t kCacheLine = 64;

@@ -83,7 +83,7 @@ struct Program {
 /// The contents of a program's constant buffers, in the order of its recipes.
 using ConstantData = std::vector<std::shared_ptr<const void>>;
 
-/// The interface of a device.
+/// Makes programs for one kind of device.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -91,12 +91,8 @@ class Backend {
   /// If `fold_constants`, what depends only on parameters becomes a recipe; otherwise only parameters and literals do.
   /// The last `kept` outputs of the graph are not returned, but left on a tape.
   virtual Program lower(const Graph& graph, bool fold_constants, int64_t kept = 0) const = 0;
-
-  /// The device and the kernels in use. Timings made under one description say nothing under another.
-  virtual std::string description() const = 0;
-
-  /// Measures the most floating-point operations a second that `workers` can do.
-  virtual double measure_peak_flops(Workers& workers) const = 0;
 };
+
+using SharedBackend = std::shared_ptr<const Backend>;
 
 }  // namespace boxwright

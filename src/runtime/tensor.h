@@ -8,13 +8,14 @@
 
 namespace boxwright {
 
-/// An array in host memory, with any strides.
+/// An array with any strides. The functions here take only those in host memory.
 struct Tensor {
   void* data = nullptr;
   DType dtype = DType::f32;
   Ints shape;
   Ints strides;                       // In elements.
   std::shared_ptr<const void> owner;  // Keeps `data` alive.
+  bool on_device = false;
 
   /// Dense and zero.
   static Tensor allocate(DType dtype, Ints shape, Block::Use use = Block::Use::dense);

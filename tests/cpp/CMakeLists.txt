@@ -6,7 +6,7 @@ list(FILTER helpers EXCLUDE REGEX _test\\.cpp$)
 add_library(boxwright_test_helpers STATIC ${helpers})
 target_include_directories(boxwright_test_helpers PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(boxwright_test_helpers PUBLIC $<$<CONFIG:Release>:-O1>)
-target_link_libraries(boxwright_test_helpers PUBLIC boxwright_c_api GTest::gtest)
+target_link_libraries(boxwright_test_helpers PUBLIC boxwright_c_api boxwright_cuda GTest::gtest)
 if(BOXWRIGHT_SANITIZE STREQUAL "address")
   # The tests' own code would double the time. What it allocates is watched all the same.
   target_compile_options(boxwright_test_helpers PUBLIC -fno-sanitize=all)

@@ -15,6 +15,9 @@ from boxwright._capture.session import Session
 _Key = torch._C.DispatchKey
 _aten = torch.ops.aten
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+_KEYS = {"cpu": _Key.AutocastCPU, "cuda": _Key.AutocastCUDA}
+# Which products of these are cast depends on how PyTorch, not their rule, takes them apart.
+_TAKEN_APART = (_aten.einsum.default, _aten.conv1d.padding, _aten.conv2d.padding, _aten.conv3d.padding)
 _PADDING_OPS = {"reflect": "reflection_pad", "replicate": "replication_pad"}
 
 
@@ -32,24 +35,33 @@ def uncached_casts() -> Iterator[None]:
 
 
 @functools.cache
-def _leaves_casts_to_its_parts(op: Any) -> bool:
+def _leaves_casts_to_its_parts(op: Any, kind: str) -> bool:
     is_composite = op.namespace != "prim" and _has_kernel(op.name(), _Key.CompositeImplicitAutograd)
-    return is_composite and not _has_kernel(op.name(), _Key.AutocastCPU)
+    return is_composite and not _has_kernel(op.name(), _KEYS[kind])
 
 
-def _called_under_autocast() -> bool:
+def _kind_of_device(args: Any) -> str:
+    def is_on_gpu(value: object) -> bool:
+        return any(map(is_on_gpu, value)) if isinstance(value, (list, tuple)) else getattr(value, "is_cuda", False)
+
+    return "cuda" if is_on_gpu(args) else "cpu"
+
+
+def _called_under_autocast(kind: str) -> bool:
     with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
-        return torch.is_autocast_enabled("cpu")
+        return torch.is_autocast_enabled(kind)
 
 
-def _runs_in_float32(op: Any, args: tuple[Any, ...]) -> bool:
+def _runs_in_float32(op: Any, args: tuple[Any, ...], kind: str) -> bool:
     """These have a rule of their own, so the op that autocast would act on is never called."""
+    if "upsample" in op.name():
+        return _has_kernel(op.name().removesuffix(".vec"), _KEYS[kind])
     if op is not _aten.pad.default:
-        return op is _aten.nll_loss_nd.default
+        return op in (_aten.nll_loss_nd.default, _aten.cross_entropy_loss.default)
     amounts, mode = len(args[1]), args[2] if len(args) > 2 else "constant"
     if mode not in _PADDING_OPS or amounts not in (2, 4, 6):
         return False
-    return _has_kernel(f"aten::{_PADDING_OPS[mode]}{amounts // 2}d", _Key.AutocastCPU)
+    return _has_kernel(f"aten::{_PADDING_OPS[mode]}{amounts // 2}d", _KEYS[kind])
 
 
 class AutocastOps(Ops):
@@ -62,12 +74,12 @@ class AutocastOps(Ops):
     def _record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._casts_are_done:
             return super()._record(op, args, kwargs)
-        if _leaves_casts_to_its_parts(op) and _called_under_autocast():
-            if _runs_in_float32(op, args):
+        kind = _kind_of_device(args)
+        if _leaves_casts_to_its_parts(op, kind) and _called_under_autocast(kind):
+            if _runs_in_float32(op, args, kind):
                 args = tuple(map(self._widened, args))
-            # Whether einsum has a product to cast depends on how PyTorch, not its rule, takes it apart.
-            record = self._decompose if op is _aten.einsum.default else super()._record
-            with torch._C._SetExcludeDispatchKeyGuard(_Key.AutocastCPU, False):
+            record = self._decompose if op in _TAKEN_APART else super()._record
+            with torch._C._SetExcludeDispatchKeyGuard(_KEYS[kind], False):
                 return record(op, args, kwargs)
         self._casts_are_done = True
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,8 +25,8 @@ from boxwright._errors import Error, UnsupportedError
 from boxwright._state import Snapshot
 from boxwright._structure import flatten
 
-# Runs a graph on the given parameters and the call's inputs, and gives the number in each output.
-Probe = Callable[[_native.Graph, list[Tensor]], Sequence[float]]
+# Runs a graph on the given parameters and the call's inputs, on the given GPU if any, and gives the number in each output.
+Probe = Callable[[_native.Graph, list[Tensor], torch.device | None], Sequence[float]]
 
 
 class Manner(NamedTuple):
@@ -88,12 +89,18 @@ def _attempt(
 ) -> Captured:
     parameters: list[Tensor] = []
 
+    held: list[weakref.ref[Session]] = []  # The importer holds what follows, where no cycle would be collected.
+
+    def gpu() -> torch.device | None:
+        return getattr(held[0](), "gpu", None)
+
     def run_so_far(graph: _native.Graph) -> Sequence[float]:
         with paused():
-            return probe(graph, parameters)
+            return probe(graph, parameters, gpu())
 
     importer = Importer(run_so_far, manner.optimistic, manner.differentiable, origins)
     session = Session(importer, origins, call.inputs, parameters)
+    held.append(weakref.ref(session))
     seed = torch.initial_seed()
     misses = [function.cache_info().misses for function in before.memoised]
     try:

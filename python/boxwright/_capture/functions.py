@@ -39,12 +39,12 @@ def _is_dynamic(data: Any) -> bool:
     return isinstance(data, (Tensor, *SYMBOLIC_TYPES))
 
 
-def _from_numbers(data: Any, dtype: torch.dtype | None) -> Tensor:
+def _from_numbers(data: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
     if isinstance(data, (list, tuple)):
-        return torch.stack([_from_numbers(item, dtype) for item in data])
+        return torch.stack([_from_numbers(item, dtype, device) for item in data])
     if isinstance(data, Tensor):
-        return data.detach().reshape(()).to(dtype or data.dtype)
-    return torch.full((), data, dtype=dtype)
+        return data.detach().reshape(()).to(device, dtype or data.dtype)
+    return torch.full((), data, dtype=dtype, device=device)
 
 
 def _make_tensor(session: Session, function: Any, *args: Any, **options: Any) -> Any:
@@ -54,8 +54,10 @@ def _make_tensor(session: Session, function: Any, *args: Any, **options: Any) ->
         _refuse(session, Tensor.requires_grad_)
     if isinstance(data, Tensor) or not _is_dynamic(data) or len(args) > (1 if like is None else 2):
         return function(*args, **options)
-    result = _from_numbers(data, options.get("dtype") or (None if like is None else like.dtype))
-    return result.to(options.get("device") or "cpu")
+    device = options.get("device")
+    if device is None:
+        device = torch.get_default_device() if like is None else like.device
+    return _from_numbers(data, options.get("dtype") or (None if like is None else like.dtype), device)
 
 
 def _contiguous(_session: Session, _function: Any, tensor: Tensor, memory_format: Any = torch.contiguous_format) -> Any:
@@ -116,7 +118,10 @@ def _linspace(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any
     if not (_is_integer(steps) or isinstance(steps, torch.SymInt)) or named.keys() & {"out", "requires_grad"}:
         return function(*args, **kwargs)
     numbers = {name: session.item(value) for name, value in named.items() if isinstance(value, Tensor)}
-    return session.call("linspace", named | numbers | {"device": torch.device(named.get("device") or "cpu")})[0]
+    return session.call(
+        "linspace",
+        named | numbers | {"device": torch.device("cpu" if named.get("device") is None else named["device"])},
+    )[0]
 
 
 def _batch_norm(session: Session, function: Any, *args: Any, **kwargs: Any) -> Any:

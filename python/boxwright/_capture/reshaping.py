@@ -40,7 +40,7 @@ class InPlaceViews:
         if not isinstance(tensor, Traced) or self._is_argument(tensor) or id(tensor) in self._of_unsure_identity:
             cause = f"{op}() on a tensor that other code may hold is not compiled; use {op.removesuffix('_')}()"
             raise session.fail(UnsupportedError(cause))
-        before = session.wrap(session.handle_of(tensor), detached=tensor.detached)
+        before = session.wrap(session.handle_of(tensor), tensor.device, detached=tensor.detached)
         before.view_of = tensor.view_of
         for other in list(session.alive.values()):
             if other.view_of and other.view_of.source is tensor:

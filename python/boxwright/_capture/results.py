@@ -11,6 +11,7 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._capture import views
+from boxwright._capture.devices import CPU
 from boxwright._capture.session import Session, Traced
 from boxwright._capture.symbols import TEXT_MARK, to_native
 from boxwright._errors import UnsupportedError
@@ -37,12 +38,15 @@ class Form(NamedTuple):
 
     dtype: torch.dtype | None
     sizes: tuple[int | str, ...]
+    device: torch.device = CPU
 
 
 @dataclasses.dataclass
 class Captured:
     graph: _native.Graph
     parameters: list[Tensor]
+    gpu: torch.device | None  # The one that it runs on.
+    moved: list[int]  # The outputs that are then moved to the CPU.
     outline: Outline
     # Those of the result, and then the new contents of each tensor in `written`.
     leaves: list[Leaf]
@@ -81,6 +85,8 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: b
     return Captured(
         graph=importer.finish([session.handle_of(tensor) for tensor in outputs.tensors]),
         parameters=session.parameters,
+        gpu=session.gpu,
+        moved=[place for place, tensor in enumerate(outputs.tensors) if session.gpu and tensor.is_cpu],
         outline=outline,
         leaves=leaves,
         gradient_sources=sources,
@@ -96,7 +102,8 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: b
 
 def _form_of(value: Any) -> Form:
     dtype, sizes = (value.dtype, value.shape) if isinstance(value, Tensor) else (None, [value])
-    return Form(dtype, tuple(size if isinstance(size, int) else repr(size) for size in map(to_native, sizes)))
+    texts = tuple(size if isinstance(size, int) else repr(size) for size in map(to_native, sizes))
+    return Form(dtype, texts, value.device if isinstance(value, Tensor) else CPU)
 
 
 class _Outputs:

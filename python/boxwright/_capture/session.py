@@ -16,14 +16,13 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._capture import views
+from boxwright._capture import devices, views
 from boxwright._capture.importer import Importer
 from boxwright._capture.origin import Origins
 from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
 from boxwright._tensors import TORCH_DTYPES, check_device, check_supported, native_dtype
 
-_CPU = torch.device("cpu")
 _current = threading.local()
 
 
@@ -57,6 +56,7 @@ class Session:
         self.parameters = parameters
         self.grad_enabled = torch.is_grad_enabled()  # The caller's modes.
         self.inference_mode = torch.is_inference_mode_enabled()
+        self.gpu: torch.device | None = None  # The one that any tensor so far is on.
         self.failure: Error | None = None  # Kept here too, in case the model's own code catches it.
         self.reads_grad_mode = False
         self.reads_requires_grad = False
@@ -89,7 +89,7 @@ class Session:
             contiguous = strides_known and tensor.is_contiguous()
             handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape, contiguous)
             self._add_source(handle, tensor, index)
-            traced.append(self.wrap(handle))
+            traced.append(self.wrap(handle, tensor.device))
         return traced
 
     def add_constant(self, tensor: Tensor) -> Traced:
@@ -97,9 +97,10 @@ class Session:
         check_supported(tensor)
         if not tensor.untyped_storage().resizable() or not tensor.is_contiguous():
             # It is a NumPy array's memory, whose owner may write to it later.
-            return self.wrap(self.handle_of(tensor))
-        data = ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
-        return self.wrap(self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data))
+            return self.wrap(self.handle_of(tensor), tensor.device)
+        on_host = tensor.cpu()
+        data = ctypes.string_at(on_host.data_ptr(), tensor.nbytes)
+        return self.wrap(self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data), tensor.device)
 
     def handle_of(self, tensor: Tensor) -> _native.Handle:
         """Any real tensor that the model reaches becomes a parameter."""
@@ -112,6 +113,7 @@ class Session:
             return tensor.handle
         if id(tensor) not in self._lifted:
             check_supported(tensor)
+            self._note_device(tensor.device)
             dtype = native_dtype(tensor.dtype)
             handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, tensor.is_contiguous())
             self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
@@ -119,10 +121,11 @@ class Session:
             self._lifted[id(tensor)] = handle
         return self._lifted[id(tensor)]
 
-    def wrap(self, handle: _native.Handle, *, detached: bool = False) -> Traced:
+    def wrap(self, handle: _native.Handle, device: torch.device, *, detached: bool = False) -> Traced:
+        self._note_device(device)
         shape = [to_python(self.importer, size) for size in handle.shape]
         tensor: Traced = Tensor._make_wrapper_subclass(
-            Traced, shape, strides=[0] * len(shape), storage_size=0, dtype=TORCH_DTYPES[handle.dtype], device=_CPU
+            Traced, shape, strides=[0] * len(shape), storage_size=0, dtype=TORCH_DTYPES[handle.dtype], device=device
         )
         tensor.handle, tensor.detached = handle, detached
         self.alive[id(tensor)] = tensor
@@ -134,7 +137,13 @@ class Session:
         try:
             self.importer.locate()
             self.importer.set_recording(torch._C.is_grad_enabled() or _is_in_autograd_function())
-            handles = self.importer.call(name, {key: self._convert(item, tensors) for key, item in arguments.items()})
+            converted = {key: self._convert(item, tensors) for key, item in arguments.items()}
+            device = devices.device_of_result(name, arguments, tensors)
+            if (moved := devices.as_a_copy(name, arguments, device))[1] is not arguments:
+                name, arguments = moved
+                converted = {key: self._convert(item, []) for key, item in arguments.items()}
+            self.importer.set_draws_on_gpu(device.type == "cuda")
+            handles = self.importer.call(name, converted)
         except Error as error:
             raise self.fail(error) from None
         if torch._C.is_grad_enabled() and name != "detach":
@@ -142,7 +151,7 @@ class Session:
         if _is_in_autograd_function() and self._any_wanted(tensors):
             raise self.fail(UnsupportedError("the backward of an autograd.Function is not compiled"))
         results = [
-            self._result(name, handle, [] if position and name in _WITH_STATISTICS else tensors)
+            self._result(name, handle, device, [] if position and name in _WITH_STATISTICS else tensors)
             for position, handle in enumerate(handles)
         ]
         for position, result in enumerate(results):
@@ -188,6 +197,14 @@ class Session:
             sources &= 1 << storage if storage < len(self.inputs) else 0
         return any(sources >> bit & 1 and leaf.requires_grad for bit, leaf in enumerate(self.inputs + self.parameters))
 
+    def _note_device(self, device: torch.device) -> None:
+        if device.type == "cuda":
+            self.gpu = self.gpu or device
+            if device != self.gpu:
+                raise self.fail(
+                    UnsupportedError(f"only one GPU is compiled for, but there are {self.gpu} and {device}")
+                )
+
     def _add_source(self, handle: _native.Handle, tensor: Tensor, number: int) -> None:
         self._sources[self.importer.storage_of(handle)] = 1 << number
         self.wanted |= (self.grad_enabled and tensor.requires_grad) << number
@@ -195,7 +212,7 @@ class Session:
     def _any_wanted(self, tensors: Iterable[Tensor]) -> bool:
         return self.importer.differentiable and any(self.sources_of(tensor) & self.wanted for tensor in tensors)
 
-    def _result(self, name: str, handle: _native.Handle, tensors: list[Tensor]) -> Tensor:
+    def _result(self, name: str, handle: _native.Handle, device: torch.device, tensors: list[Tensor]) -> Tensor:
         is_float = TORCH_DTYPES[handle.dtype].is_floating_point
         recording = is_float and (torch._C.is_grad_enabled() or _is_in_autograd_function())
         storage = self.importer.storage_of(handle)
@@ -203,7 +220,7 @@ class Session:
         if not aliases:
             if recording:
                 self._add_history(storage, _differentiable(name, tensors))
-            result = self.wrap(handle)
+            result = self.wrap(handle, device)
             result.may_have_history = name == "contiguous" and not recording and self._any_wanted(tensors)
             return result
 
@@ -220,7 +237,7 @@ class Session:
         if is_same and name != "detach":
             return aliased
         loses_history = name == "detach" or (self.importer.differentiable and is_float and not recording)
-        return self.wrap(handle, detached=was_detached or loses_history)
+        return self.wrap(handle, aliased.device, detached=was_detached or loses_history)
 
     def _add_history(self, storage: int, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:

@@ -22,6 +22,7 @@ from boxwright._engine import Engine
 from boxwright._errors import InputError
 from boxwright._programs import NoProgramError
 from boxwright._settings import Settings
+from boxwright._tensors import is_compiled_on
 
 
 class CompiledGraph:
@@ -165,7 +166,7 @@ class _Piece(Engine):
 
     def _run_without_program(self, failure: NoProgramError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         node, obstacle = self._traced.node, failure.obstacle
-        elsewhere = any(isinstance(arg, Tensor) and not arg.is_cpu for arg in args)
+        elsewhere = any(isinstance(arg, Tensor) and not is_compiled_on(arg) for arg in args)
         if self.settings.strict or node is None or elsewhere or isinstance(obstacle, InputError):
             return super()._run_without_program(failure, args, kwargs)
         self.reports.add(obstacle, "That op runs in PyTorch, and the rest is compiled")

@@ -126,7 +126,7 @@ def _note_examples(context: ComptimeContext) -> None:
     """Makes up tensors like those in `trace`. To get the real ones, Dynamo would repeat the writes that led to them."""
     proxies: Any = context.get_local("tensors").as_proxy()
     fakes = [proxy.node.meta["example_value"] for proxy in proxies]
-    _examples.tensors = [_example(list(map(_example_size, fake.shape)), fake.dtype) for fake in fakes]
+    _examples.tensors = [_example(list(map(_example_size, fake.shape)), fake.dtype).to(fake.device) for fake in fakes]
 
 
 def _example(shape: list[int], dtype: torch.dtype) -> Tensor:
@@ -209,5 +209,5 @@ def _fake_results(plan: _Plan, inputs: tuple[Tensor, ...], shapes: Any) -> tuple
             torch._check(known[size] >= 0)
         return known[size] if isinstance(size, str) else size
 
-    forms = map(_carrier_of, plan.result_forms)
-    return tuple(torch.empty(list(map(size_for, sizes)), dtype=dtype) for dtype, sizes in forms)
+    forms = [(*_carrier_of(form), form.device) for form in plan.result_forms]
+    return tuple(torch.empty(list(map(size_for, sizes)), dtype=dtype, device=device) for dtype, sizes, device in forms)

@@ -7,6 +7,7 @@ guards and no recompile limit. Where Dynamo inlines it, it breaks the graph, or 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import types
 import weakref
@@ -97,7 +98,7 @@ def _wrapped(original: Forward) -> Forward:
 
 def _way(settings: Settings | None, way: str) -> tuple[Any, ...]:
     """As plain constants, which Dynamo can carry."""
-    return ("elsewhere",) if settings is None else (way, settings.strict, settings.autotune, settings.threads)
+    return ("elsewhere",) if settings is None else (way, *dataclasses.astuple(settings))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

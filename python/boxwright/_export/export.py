@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from boxwright import _native
 from boxwright._capture.origin import module_of
@@ -69,7 +70,7 @@ def export_with_properties(
         trace = Tracer(model, conventions, optimistic).trace(arguments)
         _write(draft, model, trace, list(class_names or ()), properties)
         try:
-            load(draft, threads=torch.get_num_threads())(**trace.example)
+            load(draft, threads=torch.get_num_threads())(**tree_map_only(Tensor, Tensor.cpu, trace.example))
         except ModelFileError as error:
             raise UnsupportedError(error._cause.rpartition("no valid model: ")[2]) from None
 
@@ -102,7 +103,7 @@ def _check_arguments(model: object, args: object, class_names: Any, kwargs: obje
 
 def _write(path: Path, model: object, trace: Trace, class_names: list[str], properties: Mapping[str, str]) -> None:
     parameters = trace.captured.parameters
-    weights = list(zip(_names_of(parameters, model), map(as_capsule, parameters), strict=True))
+    weights = list(zip(_names_of(parameters, model), (as_capsule(each.cpu()) for each in parameters), strict=True))
     graph, call = trace.captured.graph, json.dumps(trace.call)
     _native.write_model(os.fsencode(path), graph, weights, trace.inputs, trace.outputs, call, class_names, properties)
 

@@ -24,7 +24,7 @@ Term through_epilogue(Step& s) {
 
 Attributes geometry_of(const Attributes& layer) {
   Attributes geometry;
-  for (const char* name : {"stride", "padding", "dilation", "groups", "bfloat16"}) {
+  for (const char* name : {"stride", "padding", "dilation", "groups", "bfloat16", "float16"}) {
     if (layer.has(name)) geometry = geometry.with(name, layer.items().at(name));
   }
   return geometry;

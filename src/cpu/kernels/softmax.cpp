@@ -1,5 +1,7 @@
 #include "cpu/kernels/softmax.h"
 
+#include <algorithm>
+#include <array>
 #include <limits>
 
 #include "cpu/kernels/grain.h"
@@ -16,20 +18,40 @@ HWY_BEFORE_NAMESPACE();
 namespace boxwright::cpu::HWY_NAMESPACE {
 namespace {
 
+/// Each stage takes several short rows, so that one's chain of dependent steps overlaps the next one's.
 /// A NaN need not win the maximum: it reaches the whole row through the sum.
-void softmax_row(const float* input, float* output, int64_t width) {
+void softmax_rows(const float* input, float* output, int64_t rows, int64_t width) {
   constexpr float kLowest = -std::numeric_limits<float>::infinity();
-  Floats top = splat(kLowest);
-  for_vectors(width, [&](int64_t i, auto lanes) HWY_ATTR { top = hn::Max(top, load(input + i, lanes, kLowest)); });
-  top = hn::MaxOfLanes(FloatTag(), top);
-
-  const double sum = sum_vectors(width, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Floats power = vector_exp(hn::Sub(load(input + i, lanes, kLowest), top));
-    store(power, output + i, lanes);
-    return power;
-  });
-  const float scale = 1 / static_cast<float>(sum);
-  for (int64_t i = 0; i < width; ++i) output[i] *= scale;
+  constexpr int64_t kMostRows = 16;
+  constexpr int64_t kCachedFloats = 2048;
+  const int64_t step = std::clamp<int64_t>(kCachedFloats / width, 1, kMostRows);
+  std::array<float, kMostRows> notes{};  // A row's maximum, and then its sum.
+  while (rows > 0) {
+    const int64_t count = std::min(step, rows);
+    for (int64_t row = 0; row < count; ++row) {
+      Floats top = splat(kLowest);
+      for_vectors(width, [&](int64_t i, auto lanes)
+                             HWY_ATTR { top = hn::Max(top, load(input + row * width + i, lanes, kLowest)); });
+      notes[row] = hn::GetLane(hn::MaxOfLanes(FloatTag(), top));
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      const Floats top = splat(notes[row]);
+      notes[row] = static_cast<float>(sum_vectors(width, [&](int64_t i, auto lanes) HWY_ATTR {
+        const Floats power = vector_exp(hn::Sub(load(input + row * width + i, lanes, kLowest), top));
+        store(power, output + row * width + i, lanes);
+        return power;
+      }));
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      const Floats scale = splat(1 / notes[row]);
+      float* own = output + row * width;
+      for_vectors(width, [&](int64_t i, auto lanes)
+                             HWY_ATTR { store(hn::Mul(load(own + i, lanes, 0), scale), own + i, lanes); });
+    }
+    rows -= count;
+    input += count * width;
+    output += count * width;
+  }
 }
 
 }  // namespace
@@ -41,9 +63,9 @@ namespace boxwright::cpu {
 
 void softmax(const float* input, float* output, int64_t rows, int64_t width, Workers& workers) {
   if (width == 0) return;
-  const auto kernel = BOXWRIGHT_DISPATCH(softmax_row);
+  const auto kernel = BOXWRIGHT_DISPATCH(softmax_rows);
   workers.for_ranges(rows, grain_for(4 * width), [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) kernel(input + row * width, output + row * width, width);
+    kernel(input + begin * width, output + begin * width, end - begin, width);
   });
 }
 

@@ -7,8 +7,8 @@
 #include <limits>
 
 #include "cpu/loop_vm/registers.h"
-#include "cpu/loop_vm/scalar_ops.h"
 #include "cpu/simd/dispatch.h"
+#include "loops/scalar_ops.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/loop_vm/fold.cpp"
@@ -38,13 +38,13 @@ struct ValueFold {
 
   static Total combine(Total a, Total b) {
     if constexpr (kOp == Op::reduce_sum)
-      return vm::plus(a, b);
+      return scalar::plus(a, b);
     else if constexpr (kOp == Op::reduce_prod)
-      return vm::times(a, b);
+      return scalar::times(a, b);
     else if constexpr (kOp == Op::reduce_max)
-      return vm::larger(a, b);
+      return scalar::larger(a, b);
     else
-      return vm::smaller(a, b);
+      return scalar::smaller(a, b);
   }
 
   template <class Value>

@@ -5,9 +5,9 @@
 #include <concepts>
 
 #include "cpu/loop_vm/registers.h"
-#include "cpu/loop_vm/scalar_ops.h"
 #include "cpu/simd/dispatch.h"
 #include "ir/half.h"
+#include "loops/scalar_ops.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/loop_vm/pointwise.cpp"
@@ -165,9 +165,9 @@ Pointwise integer_kernel(Op op) {
   constexpr T kAllBits = std::same_as<T, Bool> ? 1 : -1;
   switch (op) {
     case Op::neg:
-      return unary<T>([](T x) { return vm::minus<T>(0, x); });
+      return unary<T>([](T x) { return scalar::minus<T>(0, x); });
     case Op::abs:
-      return unary<T>([](T x) { return x > 0 ? x : vm::minus<T>(0, x); });
+      return unary<T>([](T x) { return x > 0 ? x : scalar::minus<T>(0, x); });
     case Op::bit_not:
       return unary<T>([](T x) -> T { return x ^ kAllBits; });
     case Op::bit_and:
@@ -181,22 +181,28 @@ Pointwise integer_kernel(Op op) {
   }
 }
 
+template <class T>
+T divisor(const char* op, T value) {
+  if (std::integral<T> && value == 0) bad_input(op, ": integer division by zero");
+  return value;
+}
+
 /// For all but booleans.
 template <class T>
 Pointwise number_kernel(Op op) {
   switch (op) {
     case Op::sub:
-      return binary<T>([](T a, T b) { return vm::minus(a, b); });
+      return binary<T>([](T a, T b) { return scalar::minus(a, b); });
     case Op::floor_div:
-      return binary<T>([](T a, T b) { return vm::floored_quotient(a, b); });
+      return binary<T>([](T a, T b) { return scalar::floored_quotient(a, divisor("div", b)); });
     case Op::trunc_div:
-      return binary<T>([](T a, T b) { return vm::truncated_quotient(a, b); });
+      return binary<T>([](T a, T b) { return scalar::truncated_quotient(a, divisor("div", b)); });
     case Op::remainder:
-      return binary<T>([](T a, T b) { return vm::floored_remainder(a, b); });
+      return binary<T>([](T a, T b) { return scalar::floored_remainder(a, divisor("remainder", b)); });
     case Op::fmod:
-      return binary<T>([](T a, T b) { return vm::truncated_remainder(a, b); });
+      return binary<T>([](T a, T b) { return scalar::truncated_remainder(a, divisor("remainder", b)); });
     case Op::pow:
-      return binary<T>([](T a, T b) { return vm::power(a, b); });
+      return binary<T>([](T a, T b) { return scalar::power(a, b); });
     default:
       return nullptr;
   }
@@ -206,13 +212,13 @@ template <class T>
 Pointwise common_kernel(Op op) {
   switch (op) {
     case Op::add:
-      return binary<T>([](T a, T b) { return vm::plus(a, b); });
+      return binary<T>([](T a, T b) { return scalar::plus(a, b); });
     case Op::mul:
-      return binary<T>([](T a, T b) { return vm::times(a, b); });
+      return binary<T>([](T a, T b) { return scalar::times(a, b); });
     case Op::minimum:
-      return binary<T>([](T a, T b) { return vm::smaller(a, b); });
+      return binary<T>([](T a, T b) { return scalar::smaller(a, b); });
     case Op::maximum:
-      return binary<T>([](T a, T b) { return vm::larger(a, b); });
+      return binary<T>([](T a, T b) { return scalar::larger(a, b); });
     case Op::eq:
       return binary<T>([](T a, T b) -> Bool { return a == b; });
     case Op::ne:
@@ -246,8 +252,8 @@ Pointwise cast_from(DType to) {
   if (to == DType::f64) return unary<T>([](T x) { return static_cast<double>(x); });
   if constexpr (std::floating_point<T>) {
     // PyTorch reaches uint8 through int64, and the other narrow types through int32.
-    if (to == DType::i64 || to == DType::u8) return unary<T>([](T x) { return vm::truncate_to<int64_t>(x); });
-    return unary<T>([](T x) -> int64_t { return vm::truncate_to<int32_t>(x); });
+    if (to == DType::i64 || to == DType::u8) return unary<T>([](T x) { return scalar::truncate_to<int64_t>(x); });
+    return unary<T>([](T x) -> int64_t { return scalar::truncate_to<int32_t>(x); });
   } else {
     return unary<T>([](T x) -> int64_t { return x; });
   }

@@ -7,13 +7,14 @@
 
 #include "ir/dtype.h"
 #include "ir/error.h"
+#include "loops/scalar_ops.h"
 
 namespace boxwright::cpu::vm {
 
 /// Elements in a tile: enough to hide the cost of a step, few enough for a dozen registers to stay in the L1 cache.
 constexpr int64_t kTile = 512;
 
-using Bool = uint8_t;
+using scalar::Bool;
 
 constexpr DType register_dtype(DType type) { return is_integer(type) ? DType::i64 : type; }
 

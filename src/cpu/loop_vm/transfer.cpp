@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "cpu/loop_vm/registers.h"
-#include "cpu/loop_vm/scalar_ops.h"
 #include "ir/half.h"
+#include "loops/scalar_ops.h"
 
 namespace boxwright::cpu::vm {
 namespace {
@@ -67,7 +67,7 @@ struct Moves {
   static void add(const void* tile, void* memory, const Walk& walk, Range range) {
     walk.visit(range,
                [from = static_cast<const Held*>(tile), to = static_cast<Stored*>(memory)](int64_t i, int64_t offset) {
-                 to[offset] = static_cast<Stored>(plus(widen(to[offset]), from[i]));
+                 to[offset] = static_cast<Stored>(scalar::plus(widen(to[offset]), from[i]));
                });
   }
 
@@ -81,7 +81,7 @@ struct Moves {
     for (int64_t i = 0; i < count; ++i) {
       Stored& target = static_cast<Stored*>(memory)[offsets[i]];
       const Held value = static_cast<const Held*>(tile)[i];
-      target = static_cast<Stored>(kAdd ? plus(widen(target), value) : value);
+      target = static_cast<Stored>(kAdd ? scalar::plus(widen(target), value) : value);
     }
   }
 

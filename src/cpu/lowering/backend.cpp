@@ -1,10 +1,10 @@
 #include "cpu/backend.h"
 
+#include <algorithm>
+
 #include "cpu/fault_hook.h"
-#include "cpu/loop_vm/compiled_loop.h"
 #include "cpu/lowering/conv_steps.h"
-#include "cpu/simd/fma_peak.h"
-#include "cpu/simd/isa.h"
+#include "cpu/lowering/loop_steps.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
 
@@ -51,22 +51,6 @@ Run lower_kernel(std::span<Site> sites) {
   return is_convolution(site.node) ? lower_convolutions(sites) : kKernels.at(op)(site);
 }
 
-Run lower_loop(Site& site, const loops::Task& task) {
-  std::vector<Slot> arguments;
-  for (const Expr& argument : task.loop->arguments) arguments.push_back(site.slot(argument));
-  std::vector<int> inputs;
-  for (const loops::Location& input : task.inputs) inputs.push_back(site.use(input.storage));
-  const int output = site.use(task.outputs[0]);
-
-  return [loop = CompiledLoop(task.loop->loop), arguments, inputs, output](Frame& frame) {
-    std::vector<Number> numbers(arguments.size());
-    for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = frame.number(arguments[i]);
-    std::vector<const void*> addresses(inputs.size());
-    for (size_t i = 0; i < addresses.size(); ++i) addresses[i] = frame.data(inputs[i]);
-    loop.run(numbers, addresses, frame.data(output), frame.workers());
-  };
-}
-
 Run with_fault_hook(Run kernel, Site& site) {
   std::vector<Type> operands;
   for (const Value operand : site.node.operands) operands.push_back(operand.type());
@@ -81,82 +65,73 @@ Run with_fault_hook(Run kernel, Site& site) {
   };
 }
 
-void add_check(Program& program, const Node& node) {
-  Check check{.condition = program.exprs.add(node.attributes.expr("condition")), .origin = node.origin};
-  if (node.op == Op::require) {
-    check.is_guard = false;
-    check.message = node.attributes.text("message");
-    check.values = program.exprs.add_all(node.attributes.exprs("values"));
+/// An empty tensor may have other axes of any length, which a kernel would count through.
+Run unless_nothing_results(Run kernel, std::span<Site> sites) {
+  std::vector<std::vector<Slot>> shapes;
+  for (Site& site : sites) {
+    if (site.node.op == Op::draw || !site.node.defined_symbols().empty()) return kernel;
+    for (const Type& type : site.node.types) {
+      shapes.emplace_back();
+      for (const Expr& size : type.shape) shapes.back().push_back(site.slot(size));
+    }
   }
-  program.checks.push_back(std::move(check));
+  return [kernel = std::move(kernel), shapes](Frame& frame) {
+    const auto has_elements = [&](const std::vector<Slot>& shape) {
+      return std::ranges::all_of(shape, [&](Slot size) { return frame.integer(size) != 0; });
+    };
+    if (std::ranges::any_of(shapes, has_elements)) kernel(frame);
+  };
 }
 
-void add_step(Lowering& lowering, std::span<const loops::Task> tasks) {
+void add_step(Lowering& lowering, std::span<const loops::Task> tasks, NativeLoops* native) {
   const loops::Task& first = tasks[0];
   Step step{.name = first.loop ? "loop" : std::string(name_of(first.node->op)), .origin = first.node->origin};
   if (!first.loop) step.defines = first.node->defined_symbols();
   std::vector<Site> sites;
   for (const loops::Task& task : tasks) sites.emplace_back(lowering, task, step);
-  step.run = first.loop ? lower_loop(sites[0], first) : lower_kernel(sites);
+  if (first.loop) {
+    step.run = native ? native->lower(sites[0], first) : lower_to_bytecode(sites[0], first);
+  } else {
+    step.run = unless_nothing_results(lower_kernel(sites), sites);
+  }
   if (fault_hook && !first.loop && !first.outputs.empty()) step.run = with_fault_hook(std::move(step.run), sites[0]);
   lowering.program.steps.push_back(std::move(step));
 }
 
-void add_kept(Lowering& lowering) {
-  const loops::Schedule& schedule = lowering.schedule;
-  ExprTable& exprs = lowering.program.exprs;
-  for (size_t i = 0; i < schedule.kept.size(); ++i) {
-    const Value value = lowering.graph.outputs[schedule.outputs.size() + i];
-    lowering.program.kept.push_back({lowering.buffer_of(schedule.kept[i].storage),
-                                     exprs.add(schedule.kept[i].offset * byte_size(value.dtype())), value.dtype(),
-                                     exprs.add_all(value.shape())});
-  }
-}
-
 class CpuBackend : public Backend {
  public:
-  Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
-    for (const auto& node : graph.nodes()) {
-      for (const Type& type : node->types) {
-        if (type.device != Device::cpu) unsupported("the CPU back end cannot hold a ", type, " tensor");
-      }
-    }
-    const auto schedule =
-        loops::schedule(graph, fold_constants ? loops::Constants::fold : loops::Constants::compute, kept);
-    Lowering lowering{graph, schedule};
-    // An input that no step reads still gives its sizes.
-    for (int storage = 0; storage < std::ssize(schedule.storages); ++storage) {
-      if (schedule.storages[storage].kind == loops::Storage::Kind::input) lowering.buffer_of(storage);
-    }
+  CpuBackend(CppCompiler compiler, Native use) : compiler_(std::move(compiler)), use_(use) {}
 
-    for (std::span rest(schedule.tasks); !rest.empty();) {
+  Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
+    Lowering lowering(graph, fold_constants, kept);
+    NativeLoops native(use_);
+    // What folds constants runs once, and is not worth compiling.
+    const bool is_native = compiler_ && fold_constants;
+    for (std::span rest(lowering.schedule.tasks); !rest.empty();) {
       // The hook must see each result before the next layer does.
       const size_t count =
           !fault_hook && !rest[0].loop && is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
-      const Node& node = *rest[0].node;
-      if (node.op == Op::guard || node.op == Op::require) {
-        add_check(lowering.program, node);
-      } else if (node.op == Op::given) {
-        lowering.program.given.push_back(lowering.program.exprs.add(node.attributes.expr("defines")));
-      } else {
-        add_step(lowering, rest.first(count));
-      }
+      if (!lowering.absorb(*rest[0].node)) add_step(lowering, rest.first(count), is_native ? &native : nullptr);
       rest = rest.subspan(count);
     }
-    add_kept(lowering);
-    return std::move(lowering.program);
+    native.compile(compiler_);
+    return std::move(lowering).finish();
   }
 
-  std::string description() const override { return join_text("cpu ", name_of(active_isa())); }
-
-  double measure_peak_flops(Workers& workers) const override { return measure_fma_peak(workers); }
+ private:
+  CppCompiler compiler_;
+  Native use_;
 };
 
 }  // namespace
 
-const Backend& backend() {
-  static const CpuBackend instance;
+const SharedBackend& backend() {
+  static const SharedBackend instance = native_backend(nullptr, Native::always);
   return instance;
+}
+
+SharedBackend native_backend(CppCompiler compiler, Native use) {
+  return std::make_shared<CpuBackend>(std::move(compiler), use);
 }
 
 }  // namespace boxwright::cpu

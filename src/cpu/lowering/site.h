@@ -1,13 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <span>
 
 #include "cpu/kernels/images.h"
-#include "loops/schedule.h"
+#include "lowering/lowering.h"
 #include "runtime/executor.h"
-#include "runtime/program.h"
 
 namespace boxwright::cpu {
 
@@ -33,19 +31,6 @@ struct Operand {
 };
 
 using Run = std::function<void(Frame&)>;
-
-/// A schedule on its way to being a program.
-struct Lowering {
-  const Graph& graph;
-  const loops::Schedule& schedule;
-  Program program;
-  std::map<int, int> buffers;                         // By storage.
-  std::map<std::pair<int, std::string>, int> packed;  // By storage and layout.
-
-  /// Buffers are made on first use, so a weight that is only ever read packed is not kept as it is too.
-  int buffer_of(int storage);
-  int add_constant(Value value, Recipe::Pack pack, std::string layout);
-};
 
 /// One task being turned into a step. It notes the buffers that the step asks for.
 class Site {

@@ -25,5 +25,17 @@ TEST(Fuzzer, TheLeastIntegerReadsBackAsPartOfASum) {
   }
 }
 
+TEST(Fuzzer, TheNegationOfANumberReadsBack) {
+  EXPECT_EQ(try_text("size s0\n%y = iota() {size=select(not(s0), 1, 2)}\nreturn %y"), "");
+}
+
+TEST(Fuzzer, AnEmptyResultWithHugeAxesIsNotCountedThrough) {
+  EXPECT_EQ(try_file(file_input(R"(%x = input() {dtype="float32", index=0, shape=[1, 3, 3, 0]}
+%r = input() {dtype="float32", index=1, shape=[2, 5]}
+%y = roi_pool(%r, %x) {position_sensitive=1, scale=4.0, size=[2, 1099511627776]}
+return %y)")),
+            "");
+}
+
 }  // namespace
 }  // namespace boxwright::fuzz

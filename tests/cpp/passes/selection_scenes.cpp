@@ -1,4 +1,5 @@
 // Rules that compute only what a threshold, a gather or a cut goes on to select.
+#include "cuda/passes/passes.h"
 #include "ir/term.h"
 #include "passes/passes.h"
 #include "passes/scenes.h"
@@ -89,6 +90,22 @@ Value cut_sort(Draft& d) {
   return first_of(sorted[1]);
 }
 
+Value positions_of_positives(Draft& d, Value x, int64_t symbol) {
+  const Value mask = d.add(Op::lt, {d.number(x, 0), x});
+  return d.add(Op::nonzero, {mask}, {{"defines", Expr::size_symbol(symbol, x.shape()[0])}});
+}
+
+Value filtered_twice(Draft& d) {
+  const Expr count = d.size(0, 20);
+  const Value boxes = d.rough_input({count, 4});
+  const Value first = d.shared(positions_of_positives(d, d.input({count}), 1000));
+  Value rows = d.shared(d.add(Op::gather, {boxes, first}, {{"from_end", 1}}));
+  if (d.random.coin()) rows = d.add(Op::mul, {rows, d.number(rows, -2)});
+  if (d.one_in(5)) rows = d.permute(d.add(Op::cumsum, {d.permute(rows, {1, 0})}), {1, 0});
+  const Value second = positions_of_positives(d, d.select(rows, 1, d.random.integer(0, 3)), 1001);
+  return d.add(Op::gather, {d.random.coin() ? rows : first, d.shared(second)}, {{"from_end", 1}});
+}
+
 }  // namespace
 
 std::vector<Scene> selection_scenes() {
@@ -101,6 +118,7 @@ std::vector<Scene> selection_scenes() {
       {"tower_gathered_by_image", sparsify_convolutions, tower_gathered_by_image, kReordered},
       {"cut_nms", limit_nms, cut_nms},
       {"cut_sort", limit_sorts, cut_sort},
+      {"filtered_twice", cuda::merge_filters, filtered_twice},
   };
 }
 

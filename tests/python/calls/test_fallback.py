@@ -112,7 +112,7 @@ def test_a_changed_list_argument():
 
 
 def test_another_device():
-    with pytest.warns(boxwright.FallbackWarning, match="only CPU tensors"):
+    with pytest.warns(boxwright.FallbackWarning, match="only CPU and CUDA tensors"):
         assert boxwright.compile(torch.relu)(torch.empty(2, device="meta")).is_meta
 
 

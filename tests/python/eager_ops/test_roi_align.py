@@ -191,5 +191,8 @@ def test_other_devices():
         2,
         2,
     )
-    with FakeTensorMode(), pytest.raises(boxwright.InputError, match="input to be on the CPU, got a tensor on cuda"):
-        ops.roi_align(torch.empty(2, 3, 5, 5, device="cuda"), torch.empty(4, 5, device="cuda"), 2)
+    with (
+        FakeTensorMode(),
+        pytest.raises(boxwright.InputError, match="input to be on the CPU or CUDA, got a tensor on xpu"),
+    ):
+        ops.roi_align(torch.empty(2, 3, 5, 5, device="xpu"), torch.empty(4, 5, device="xpu"), 2)

@@ -62,7 +62,7 @@ def assert_sound(case, every_stage):
 
 def test_every_op_has_a_meaning():
     by_the_evaluator = {*LEAVES, "item", "draw", "guard", "require"} - {"scalar"}
-    assert set(_native.op_names()) == set(MEANINGS) | by_the_evaluator
+    assert set(_native.op_names()) == {*MEANINGS, *by_the_evaluator, "library"}  # Only a GPU's own passes make that.
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -109,6 +109,8 @@ def _paste_masks(
     session: Session, _original: Original, masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1
 ) -> Tensor:
     padded, scale = roi_heads.expand_masks(masks, padding=padding)
+    # On a GPU, autocast resizes in float32.
+    padded = padded.to(torch.nn.functional.interpolate(padded.new_zeros(1, 1, 1, 1), 1, mode="bilinear").dtype)
     corners = roi_heads.expand_boxes(_widened(boxes), scale).to(torch.int64)
     return session.call("paste_masks", {"masks": padded[:, 0], "boxes": corners, "size": img_shape})[0][:, None]
 
@@ -138,7 +140,7 @@ def _bound_masks(_session: Session, original: Original, masks: Tensor) -> Any:
     lows, highs = [], []
     for occupied in (filled.any(1), filled.any(2)):
         length = occupied.shape[1]
-        lines = torch.arange(length)
+        lines = torch.arange(length, device=masks.device)
         lows.append(torch.where(occupied, lines, length).amin(1) % length)
         highs.append(torch.where(occupied, lines, 0).amax(1))
     return torch.stack([*lows, *highs], 1).float()

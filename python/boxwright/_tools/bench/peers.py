@@ -21,7 +21,7 @@ from boxwright._tools.bench.onnx_export import input_name, paste_masks
 OnnxRuntime = Callable[[Path, Mapping[str, Any], int], Callable[[], Sequence[Any]]]
 
 
-def inductor(model: Any, trains: bool = False) -> Any:
+def inductor(model: Any, trains: bool = False, mode: str | None = None) -> Any:
     # Freezing has to be on while Dynamo traces as well, which the `options` of torch.compile do not reach.
     torch._inductor.config.freezing = not trains
     # Past this limit a function runs eagerly, and a detector calls some once per pyramid level.
@@ -29,7 +29,7 @@ def inductor(model: Any, trains: bool = False) -> Any:
     # In torch 2.16, freezing fails on a convolution that reads the padded batch, so the one copy into it stays eager.
     if not trains and hasattr(getattr(model, "transform", None), "batch_images"):
         model.transform.batch_images = torch.compiler.disable(model.transform.batch_images)
-    return torch.compile(model, dynamic=False)
+    return torch.compile(model, dynamic=False, mode=mode)
 
 
 def onnx_runtime(file: Path, inputs: Mapping[str, Any], threads: int) -> Callable[[], Sequence[Any]]:

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 
 from boxwright import _native
+from boxwright._cuda.host import host_for
 from boxwright._tools.graphs.case import Case
 from boxwright._tools.graphs.running import Run, run_whole
 
@@ -70,7 +71,7 @@ class Program:
 
 
 def program_of(case: Case, threads: int) -> Program:
-    ran = run_whole(case, threads)
+    ran = run_whole(case, threads, host_for(case.gpu) if case.gpu else None)
     sizes: dict[str, Size] = {}
     for node in case.nodes:
         for symbol in node.defined_symbols:

@@ -72,6 +72,7 @@ class Case:
     parameters: list[Tensor]
     wanted: Sequence[int] = ()  # The sources that want a gradient.
     written: Sequence[int] = ()  # Those that the model changes in each call.
+    gpu: torch.device | None = None  # The one that the model runs it on. The tensors here are on the CPU.
 
     def with_graph(self, graph: _native.Graph) -> Case:
         return dataclasses.replace(self, graph=graph)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from boxwright import _native
+from boxwright import _draws, _native
 from boxwright._capture.capture import snapshot_of
 from boxwright._capture.results import Captured
 from boxwright._compile import original_of
@@ -71,14 +71,14 @@ def _hand_over(
     parameters: list[Tensor],
     captured: Captured | None,
 ) -> None:
-    inputs = [each.detach().clone() for each in inputs]
-    parameters = [each.detach() for each in parameters]
+    inputs = [each.detach().to("cpu", copy=True) for each in inputs]
+    parameters = [each.detach().cpu() for each in parameters]
     if captured is None:
         return watch(parsed(str(graph), inputs, parameters), True)  # The importer only lends this graph.
     bits = functools.reduce(operator.or_, captured.gradient_sources, 0) & captured.wanted
     wanted = [source for source in range(bits.bit_length()) if bits >> source & 1]
     written = [len(inputs) + place for kind, place in captured.written if kind == "parameter"]
-    return watch(Case(graph, inputs, parameters, wanted, written), False)
+    return watch(Case(graph, inputs, parameters, wanted, written, gpu=captured.gpu), False)
 
 
 def _tensors_in(example: Example) -> list[Tensor]:
@@ -95,7 +95,7 @@ def _left_as_found(tensors: list[Tensor]) -> Iterator[None]:
     # Batch norm's own kernel does not count its writes, so versions would not tell.
     copies = [(each, each.clone()) for each in held if not isinstance(each, nn.Parameter) and not each.is_meta]
     try:
-        with torch.random.fork_rng(devices=[]):
+        with _draws.undone():
             yield
     finally:
         for tensor, copy in copies:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from boxwright import _native
+from boxwright._cuda.host import Host
 from boxwright._profile import KernelTime
 from boxwright._tensors import export
 from boxwright._tools.graphs.case import Case, fill_at_random, seeds_for
@@ -39,31 +42,32 @@ def before_passes(case: Case) -> Case:
     return case.with_graph(_native.without_idle_detaches(case.graph, len(case.inputs), case.wanted))
 
 
-def differentiated(case: Case) -> _native.Differentiated:
+def differentiated(case: Case, host: Host | None = None) -> _native.Differentiated:
     varying = sorted(source for source in {*case.wanted, *case.written} if source >= len(case.inputs))
-    return _native.Differentiated(case.graph, len(case.inputs), case.wanted, varying, case.seeded)
+    return _native.Differentiated(case.graph, len(case.inputs), case.wanted, varying, case.seeded, _target_of(host))
 
 
-def run_lowered(case: Case, threads: int) -> Ran:
+def run_lowered(case: Case, threads: int, host: Host | None = None) -> Ran:
     """Of a graph that has been through the passes."""
     tape = _native.Tape()
-    return Ran(_run(_native.lower(case.graph), case, case.inputs, threads, _native.Taping.record, tape), None, {}, tape)
+    executable = _native.lower(case.graph, _target_of(host))
+    return Ran(_run(executable, case, case.inputs, threads, _native.Taping.record, tape, host), None, {}, tape)
 
 
-def run_whole(case: Case, threads: int) -> Ran:
-    """With the passes, and with backward if the case has one."""
+def run_whole(case: Case, threads: int, host: Host | None = None) -> Ran:
+    """With the passes, and with backward if the case has one. It runs on the CPU, unless it is given a GPU's `host`."""
     if not case.seeded:
         for name in _native.pass_names(False):
             case = after_pass(name, case)
-        return run_lowered(case, threads)
+        return run_lowered(case, threads, host)
 
-    halves, tape = differentiated(case), _native.Tape()
+    halves, tape = differentiated(case, host), _native.Tape()
     half = halves.forward()
     inputs = [case.sources[source] for source in half.sources]
-    forward = _run(half.executable, case, inputs, threads, _native.Taping.record, tape)
+    forward = _run(half.executable, case, inputs, threads, _native.Taping.record, tape, host)
     half = halves.backward(case.seeded)
     inputs = [*seeds_for(case, forward.results), *(case.sources[source] for source in half.sources)]
-    backward = _run(half.executable, case, inputs, threads, _native.Taping.use_up, tape)
+    backward = _run(half.executable, case, inputs, threads, _native.Taping.use_up, tape, host)
     return Ran(forward, backward, dict(zip(half.reached, backward.results, strict=True)), tape)
 
 
@@ -74,14 +78,25 @@ def _run(
     threads: int,
     taping: _native.Taping,
     tape: _native.Tape,
+    host: Host | None,
 ) -> Run:
     cache = _native.ConstantCache()
-    weights = _native.Weights(executable, [(export(each), 0) for each in case.parameters], cache)
-    weights.prepare(executable, cache, threads, False)
     records: list[Any] = []
-    capsules = executable.run(weights, list(map(export, inputs)), threads, False, None, records, _draw, taping, tape)
-    return Run(executable, [KernelTime(*record) for record in records], list(map(from_dlpack, capsules)))
+    with host.serving() if host else contextlib.nullcontext():
+        weights = _native.Weights(executable, [(export(each), 0) for each in case.parameters], cache, host)
+        weights.prepare(executable, cache, threads, False, host)
+        arrays = list(map(export, inputs))
+        given = executable.run(weights, arrays, threads, False, None, records, _draw, taping, tape, host)
+    results = [host.result(each).cpu() if host else from_dlpack(each) for each in given]
+    return Run(executable, [KernelTime(*record) for record in records], results)
+
+
+def _target_of(host: Host | None) -> _native.Target:
+    return host.target if host else _native.Target()
 
 
 def _draw(distribution: str, arguments: list[float], capsule: Any) -> None:
-    fill_at_random(from_dlpack(capsule), distribution, arguments)
+    target = from_dlpack(capsule)
+    drawn = torch.empty_like(target, device="cpu")
+    fill_at_random(drawn, distribution, arguments)
+    target.copy_(drawn)

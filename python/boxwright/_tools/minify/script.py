@@ -47,7 +47,7 @@ def script_for(stage: str, case: Case, trials: Trials, summary: str) -> str:
     return _TEMPLATE.format(
         summary="\n# ".join(summary.splitlines()),
         version=__version__,
-        backend=_native.describe_backend(),
+        backend=f"cpu {_native.active_isa()}",
         torch=torch.__version__,
         graph=str(case.graph).replace("'", "\\27"),
         inputs="".join(inputs) + "\n" * bool(inputs),

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from boxwright._capture.origin import Origins
+from boxwright._tensors import autocast_state
 from boxwright._tools.verification.bounds import narrowest_of
 from boxwright._tools.verification.cuts import Tie
 from boxwright._tools.verification.float64 import Float64
@@ -51,12 +52,12 @@ class Baseline:
             return None
         is_half = self.precision.itemsize == 2
         watcher = Steered(*self._subject) if is_half else Following(*self._subject, self.watcher)
-        is_autocast = torch.is_autocast_enabled("cpu")
+        is_autocast = bool(autocast_state())
         mode = Float64(torch.float32 if is_autocast else self.precision)
 
         @contextlib.contextmanager
         def watching() -> Iterator[None]:
-            with torch.autocast("cpu", enabled=False), watcher.watching(), mode:
+            with torch._C._DisableAutocast(), watcher.watching(), mode:
                 yield
 
         try:

@@ -39,12 +39,14 @@ class Check:
         self._selecting = self.eager.watcher.selecting_paths()
         self.bounds = Bounds(self.eager.precision, rows_are_sets=is_part and bool(self._selecting))
 
-    def of(self, compiled: Function) -> Findings:
+    def of(self, compiled: Function, lets_errors_out: bool = False) -> Findings:
         try:
             self.found = self._trial.compiled(compiled)
         except Warning:
             raise
         except Exception as error:
+            if lets_errors_out:
+                raise
             self.findings.error = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             return self.findings
         if self._trial.differentiates:
@@ -72,7 +74,7 @@ class Check:
         if not taken.places:
             return
         check = Check(self._compiler.trial_of(picked, taken.arguments, False), self._compiler, is_part=True)
-        results = leaves_of([self.eager.given[taken.path][place] for place in taken.places], "output")
+        results = leaves_of([self.eager.given[taken.path][place].cpu() for place in taken.places], "output")
         check.found = dataclasses.replace(check.eager.outcome, results=results)
         findings = check._judge()
         for each in findings.tensors:
@@ -139,7 +141,9 @@ class Check:
             if not isinstance(eager, Table) or not isinstance(found, Table):
                 continue
             reference = self._reference_for(self.eager, name)
-            if form_of(eager) != form_of(found):
+            # Under autocast, eager's dtypes may depend on whether there is a row to work on.
+            has_loose_dtypes = self.bounds.is_half and not len(eager) and eager.columns.keys() == found.columns.keys()
+            if form_of(eager) != form_of(found) and not has_loose_dtypes:
                 verdict = f"eager has {form_of(eager)}; compiled has {form_of(found)}"
                 self.findings.detections.append(DetectionCheck(name, False, len(eager), len(found), 0, verdict))
                 continue

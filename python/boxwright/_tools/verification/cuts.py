@@ -50,7 +50,8 @@ class Cut:
         self.path: Path = ()
         self.key: Hashable = None  # The same for this cut in another run.
         self.at = ""
-        self.values = values.detach().clone(memory_format=torch.contiguous_format)
+        self.device = values.device  # Of its result. All that a cut holds is on the CPU.
+        self.values = values.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
     def ties(self) -> Iterator[Tie]:
         raise NotImplementedError
@@ -116,7 +117,7 @@ class Threshold(Cut):
                 torch.broadcast_tensors(values, limit.detach().clone()) if limit.dim() else (values, limit.item())
             )
         super().__init__(values)
-        self._compare, self._limit = compare, limit
+        self._compare, self._limit = compare, limit.cpu() if isinstance(limit, Tensor) else limit
 
     def ties(self) -> Iterator[Tie]:
         margins, reach = (self.values - self._limit).abs(), self._reach()

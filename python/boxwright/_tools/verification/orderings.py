@@ -123,8 +123,8 @@ class Suppression(Ordering):
     def __init__(self, boxes: Tensor, scores: Tensor, classes: Tensor | None, threshold: float) -> None:
         super().__init__(scores)
         self.used = len(scores)
-        self._boxes = boxes.detach().to(torch.promote_types(boxes.dtype, torch.float32), copy=True)
-        self._classes = torch.zeros(len(scores)) if classes is None else classes.detach().clone()
+        self._boxes = boxes.detach().to("cpu", torch.promote_types(boxes.dtype, torch.float32), copy=True)
+        self._classes = torch.zeros(len(scores)) if classes is None else classes.detach().to("cpu", copy=True)
         self._threshold = threshold
         self._rows = torch.cat([self._boxes, self.values[:, None], self._classes[:, None]], 1)
 

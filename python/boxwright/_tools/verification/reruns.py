@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from boxwright._capture.origin import Origins
+from boxwright._draws import States
 from boxwright._errors import UnsupportedError
 from boxwright._structure import Outline, flatten, rebuild
 from boxwright._tools.verification.cuts import Cut, Path, Tie
@@ -78,8 +79,8 @@ class Shaken(Following):
     def after_op(self, name: str, result: Any) -> Any:
         if name in _PRODUCTS and result.dtype == torch.float32 and result.numel():
             step = self._step * float(torch.linalg.vector_norm(result)) / result.numel() ** 0.5
-            is_up = torch.empty_like(result, dtype=torch.bool).random_(generator=self._generator)
-            result += torch.where(is_up, step, -step)
+            is_up = torch.empty_like(result, dtype=torch.bool, device="cpu").random_(generator=self._generator)
+            result += torch.where(is_up.to(result.device), step, -step)
         return result
 
 
@@ -129,14 +130,14 @@ class Tipped(Steered):
                 self.cuts.update(entry.cuts)
                 return copy_of(entry.result)
 
-        copies, generator, earlier = copy_of(inputs), torch.get_rng_state(), set(self.cuts)
+        copies, generator, earlier = copy_of(inputs), States().joined(), set(self.cuts)
         self._memory = None  # Its parts need no entries of their own.
         result = proceed()
         self._memory = memory
         try:
             cuts = {key: cut for key, cut in self.cuts.items() if key not in earlier}
             entry = _Remembered(copies, outline, copy_of(result), cuts)
-            if entry.is_for(*flatten(arguments)) and torch.equal(generator, torch.get_rng_state()):
+            if entry.is_for(*flatten(arguments)) and torch.equal(generator, States().joined()):
                 entries[1:] = [entry]
         except UnsupportedError:
             pass

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boxwright._draws import States
 from boxwright._engine import Engine
 from boxwright._errors import UnsupportedError
 from boxwright._state import Snapshot
@@ -26,6 +27,8 @@ Function = Callable[..., Any]
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
+    """It is on the CPU, where it is judged."""
+
     results: Leaves
     written: dict[str, Tensor]  # What the call left in the buffers and arguments that it changed.
     gradients: dict[str, Tensor | None]
@@ -47,6 +50,7 @@ def copy_of(value: Any) -> Any:
 def are_equal(first: Tensor, second: Tensor) -> bool:
     if first.shape != second.shape:
         return False
+    second = second.to(first.device)
     return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
@@ -57,7 +61,7 @@ class Trial:
         self.arguments = arguments
         self.differentiates = differentiates
         self._state = Snapshot((model, arguments))
-        self._generators = torch.get_rng_state(), random.getstate(), np.random.get_state()
+        self._generators = States(), random.getstate(), np.random.get_state()
 
         given = {**leaves_of(arguments[0], "args"), **leaves_of(arguments[1], "kwargs")}
         names = {id(leaf): name for name, leaf in given.items()} | names
@@ -66,7 +70,7 @@ class Trial:
             for number, tensor in enumerate(self._state.tensors)
             if is_strided(tensor) and not tensor.is_meta
         }
-        self.originals = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
+        self.originals = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._tensors.items()}
 
     def compiled(self, function: Function, backward: bool = True) -> Outcome:
         return self._run(function, contextlib.nullcontext(), backward, lambda tensor: tensor)
@@ -92,13 +96,18 @@ class Trial:
             with watching:
                 args, kwargs = self._fresh_arguments()
                 result = function(*args, **kwargs)
-            generator, results = torch.get_rng_state(), leaves_of(result, "output")
+            generator, results = States().joined(), leaves_of(result, "output")
             gradients = self._gradients_of(results) if backward and self.differentiates else {}
             now = {name: stand_in(tensor).detach() for name, tensor in self._tensors.items()}
             written = {name: each.clone() for name, each in now.items() if not are_equal(each, self.originals[name])}
             # A result may be a view of something that is about to be put back.
             results = map_tensors(lambda tensor: tensor.detach().clone() if written else tensor.detach(), results)
-            return Outcome(results, written, gradients, generator)
+            return Outcome(
+                map_tensors(Tensor.cpu, results),
+                map_tensors(Tensor.cpu, written),
+                map_tensors(Tensor.cpu, gradients),
+                generator,
+            )
 
     def _fresh_arguments(self) -> Arguments:
         """Autograd would refuse a write to a leaf, and would remember one to any other tensor."""
@@ -141,7 +150,7 @@ class Trial:
                         tensor.detach().copy_(self.originals[name])
 
     def _put_back_generators(self) -> None:
-        torch.set_rng_state(self._generators[0])
+        self._generators[0].restore()
         random.setstate(self._generators[1])
         np.random.set_state(self._generators[2])
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 from boxwright._capture.origin import Origins
 from boxwright._tools.verification.cuts import Cut, Path, Rounding, Step, Threshold
@@ -93,7 +94,7 @@ class Watcher:
         name = op._schema.name
         if name == "aten::slice" and self._sliceable and args[0].dtype == torch.int64:
             self._note_slice(*_named(op, args, kwargs).values())
-        is_on_floats = args and isinstance(args[0], Tensor) and args[0].is_floating_point() and args[0].is_cpu
+        is_on_floats = args and isinstance(args[0], Tensor) and args[0].is_floating_point() and not args[0].is_meta
         cut = _cut_for(op, _named(op, args, kwargs)) if is_on_floats and name in _MAKERS else None
         result = self.after_op(name, proceed()) if cut is None else self._decide(cut, proceed)
         if isinstance(result, Tensor) and result.is_floating_point():
@@ -105,8 +106,8 @@ class Watcher:
         cut.path, cut.key = self._path, (self._path, kind, self._next(kind))
         cut.at = self._origins.of_frame(sys._getframe())
         choice = self.choice_for(cut)
-        result = proceed() if choice is None else cut.result_of(choice)
-        cut.choice = cut.choice_in(result) if choice is None else choice
+        result = proceed() if choice is None else tree_map(lambda each: each.to(cut.device), cut.result_of(choice))
+        cut.choice = cut.choice_in(result).cpu() if choice is None else choice
         self.cuts[cut.key] = cut
         if isinstance(cut, Ordering) and cut.selects:
             indices = result if isinstance(result, Tensor) else result[1]
@@ -144,7 +145,9 @@ def _cast(op: Any, given: dict[str, Any]) -> Cut | None:
     dtype = given["dtype"]
     if dtype is None or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
         return None
-    return Rounding(lambda values: values.to(dtype), given["self"])
+    cut = Rounding(lambda values: values.to(dtype), given["self"])
+    cut.device = given["device"] or cut.device
+    return cut
 
 
 def _rank(op: Any, given: dict[str, Any]) -> Cut | None:

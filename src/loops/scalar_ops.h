@@ -1,22 +1,19 @@
-// PyTorch's arithmetic on single elements, where C++'s own differs or is undefined.
+// PyTorch's arithmetic on single elements, where C++'s own differs or is undefined. The loop VM and generated code
+// share it. An integer divisor must not be zero.
 #pragma once
 
-#include <cmath>
-#include <concepts>
-#include <cstdint>
-#include <limits>
+#include "ir/freestanding.h"
 
-#include "cpu/loop_vm/registers.h"
-#include "ir/error.h"
+namespace boxwright::scalar {
 
-namespace boxwright::cpu::vm {
+using Bool = uint8_t;
 
 /// Integers wrap, and booleans saturate.
 template <class T>
 T plus(T a, T b) {
-  if constexpr (std::floating_point<T>)
+  if constexpr (kIsReal<T>)
     return a + b;
-  else if constexpr (std::same_as<T, Bool>)
+  else if constexpr (kSame<T, Bool>)
     return a | b;
   else
     return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
@@ -24,9 +21,9 @@ T plus(T a, T b) {
 
 template <class T>
 T times(T a, T b) {
-  if constexpr (std::floating_point<T>)
+  if constexpr (kIsReal<T>)
     return a * b;
-  else if constexpr (std::same_as<T, Bool>)
+  else if constexpr (kSame<T, Bool>)
     return a & b;
   else
     return static_cast<T>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
@@ -34,7 +31,7 @@ T times(T a, T b) {
 
 template <class T>
 T minus(T a, T b) {
-  if constexpr (std::floating_point<T>)
+  if constexpr (kIsReal<T>)
     return a - b;
   else
     return static_cast<T>(static_cast<uint64_t>(a) - static_cast<uint64_t>(b));
@@ -44,33 +41,31 @@ T minus(T a, T b) {
 template <class T>
 T smaller(T a, T b) {
   const T least = a < b ? a : b;
-  if constexpr (std::floating_point<T>) return std::isnan(a) ? a : least;
+  if constexpr (kIsReal<T>) return ::isnan(a) ? a : least;
   return least;
 }
 
 template <class T>
 T larger(T a, T b) {
   const T greatest = a > b ? a : b;
-  if constexpr (std::floating_point<T>) return std::isnan(a) ? a : greatest;
+  if constexpr (kIsReal<T>) return ::isnan(a) ? a : greatest;
   return greatest;
 }
 
 template <class T>
 T truncated_quotient(T a, T b) {
-  if constexpr (std::floating_point<T>) {
-    return std::trunc(a / b);
+  if constexpr (kIsReal<T>) {
+    return ::trunc(a / b);
   } else {
-    if (b == 0) bad_input("div: integer division by zero");
     return b == -1 ? minus<T>(0, a) : a / b;
   }
 }
 
 template <class T>
 T truncated_remainder(T a, T b) {
-  if constexpr (std::floating_point<T>) {
-    return std::fmod(a, b);
+  if constexpr (kIsReal<T>) {
+    return ::fmod(a, b);
   } else {
-    if (b == 0) bad_input("remainder: integer division by zero");
     return b == -1 ? 0 : a % b;
   }
 }
@@ -89,13 +84,13 @@ T floored_remainder(T a, T b) {
 
 template <class T>
 T floored_quotient(T a, T b) {
-  if constexpr (std::floating_point<T>) {
+  if constexpr (kIsReal<T>) {
     if (b == 0) return a / b;
     // Python's rule: floor(a / b) could round the quotient up to a whole number first, as in 1 // 0.1.
-    const T remainder = std::fmod(a, b);
+    const T remainder = ::fmod(a, b);
     const T quotient = (a - remainder) / b - (rounded_up(remainder, b) ? 1 : 0);
-    if (quotient == 0) return std::copysign(T{0}, a / b);
-    const T whole = std::floor(quotient);
+    if (quotient == 0) return ::copysign(T{0}, a / b);
+    const T whole = ::floor(quotient);
     return quotient - whole > T{0.5} ? whole + 1 : whole;
   } else {
     const T quotient = truncated_quotient(a, b);
@@ -105,8 +100,8 @@ T floored_quotient(T a, T b) {
 
 template <class T>
 T power(T base, T exponent) {
-  if constexpr (std::floating_point<T>) {
-    return std::pow(base, exponent);
+  if constexpr (kIsReal<T>) {
+    return ::pow(base, exponent);
   } else {
     if (exponent < 0) return base != 1 && base != -1 ? 0 : exponent % 2 != 0 ? base : 1;
     T result = 1;
@@ -120,8 +115,8 @@ T power(T base, T exponent) {
 /// NaN and values out of range give the least integer, as x86 does.
 template <class Integer, class Float>
 Integer truncate_to(Float value) {
-  constexpr auto kLeast = static_cast<Float>(std::numeric_limits<Integer>::min());
-  return static_cast<Integer>(std::abs(value) < -kLeast ? value : kLeast);
+  constexpr Float kLeast = sizeof(Integer) == 4 ? -0x1p31 : -0x1p63;
+  return static_cast<Integer>(::fabs(value) < -kLeast ? value : kLeast);
 }
 
-}  // namespace boxwright::cpu::vm
+}  // namespace boxwright::scalar

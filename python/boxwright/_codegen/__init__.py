@@ -1,0 +1,1 @@
+"""Runs the compilers of generated code, and keeps what they make."""

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "codegen/cpp_dialect.h"
+#include "cpu/backend.h"
+#include "cpu/lowering/site.h"
+
+namespace boxwright::cpu {
+
+Run lower_to_bytecode(Site& site, const loops::Task& task);
+
+/// The loops of one program, which are compiled together once all are known.
+class NativeLoops {
+ public:
+  explicit NativeLoops(Native use) : use_(use) {}
+
+  Run lower(Site& site, const loops::Task& task);
+  void compile(const CppCompiler& compiler);
+
+ private:
+  Native use_;
+  codegen::CppSource source_;
+  std::shared_ptr<std::shared_ptr<const void>> entries_ = std::make_shared<std::shared_ptr<const void>>();
+};
+
+}  // namespace boxwright::cpu

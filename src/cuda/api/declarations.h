@@ -1,0 +1,66 @@
+// The parts of CUDA's driver API and of NVRTC that are used. They are declared here, so that building needs no toolkit,
+// and a test holds each against the toolkit's headers. An enum is an int.
+#pragma once
+
+#include <cstddef>
+
+struct CUctx_st;
+struct CUfunc_st;
+struct CUmod_st;
+struct CUstream_st;
+struct _nvrtcProgram;  // NOLINT(bugprone-reserved-identifier): NVRTC's name.
+
+namespace boxwright::cuda {
+
+using Context = CUctx_st*;
+using Function = CUfunc_st*;
+using Module = CUmod_st*;
+using Stream = CUstream_st*;
+using Address = unsigned long long;
+using Source = _nvrtcProgram*;
+
+// X(our name, the header's, the value)
+#define BOXWRIGHT_CUDA_CONSTANTS(X)                                  \
+  X(kSuccess, CUDA_SUCCESS, 0)                                       \
+  X(kCompiled, NVRTC_SUCCESS, 0)                                     \
+  X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                       \
+  X(kMostBlocks, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)              \
+  X(kMajorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
+  X(kMinorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)
+
+// X(our name, the header's, the symbol that the header means by it, the parameters...)
+#define BOXWRIGHT_DRIVER_CALLS(X)                                                                                   \
+  X(start, cuInit, "cuInit", unsigned)                                                                              \
+  X(error_name, cuGetErrorName, "cuGetErrorName", int, const char**)                                                \
+  X(device, cuDeviceGet, "cuDeviceGet", int*, int)                                                                  \
+  X(attribute, cuDeviceGetAttribute, "cuDeviceGetAttribute", int*, int, int)                                        \
+  X(retain_context, cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", Context*, int)                            \
+  X(push_context, cuCtxPushCurrent, "cuCtxPushCurrent_v2", Context)                                                 \
+  X(pop_context, cuCtxPopCurrent, "cuCtxPopCurrent_v2", Context*)                                                   \
+  X(load_module, cuModuleLoadData, "cuModuleLoadData", Module*, const void*)                                        \
+  X(find_function, cuModuleGetFunction, "cuModuleGetFunction", Function*, Module, const char*)                      \
+  X(launch, cuLaunchKernel, "cuLaunchKernel", Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    unsigned, Stream, void**, void**)                                                                               \
+  X(fill, cuMemsetD8Async, "cuMemsetD8Async", Address, unsigned char, size_t, Stream)                               \
+  X(download, cuMemcpyDtoHAsync, "cuMemcpyDtoHAsync_v2", void*, Address, size_t, Stream)                            \
+  X(synchronise, cuStreamSynchronize, "cuStreamSynchronize", Stream)
+
+#define BOXWRIGHT_NVRTC_CALLS(X)                                                                                  \
+  X(count_architectures, nvrtcGetNumSupportedArchs, "nvrtcGetNumSupportedArchs", int*)                            \
+  X(list_architectures, nvrtcGetSupportedArchs, "nvrtcGetSupportedArchs", int*)                                   \
+  X(create, nvrtcCreateProgram, "nvrtcCreateProgram", Source*, const char*, const char*, int, const char* const*, \
+    const char* const*)                                                                                           \
+  X(compile, nvrtcCompileProgram, "nvrtcCompileProgram", Source, int, const char* const*)                         \
+  X(log_size, nvrtcGetProgramLogSize, "nvrtcGetProgramLogSize", Source, size_t*)                                  \
+  X(log, nvrtcGetProgramLog, "nvrtcGetProgramLog", Source, char*)                                                 \
+  X(binary_size, nvrtcGetCUBINSize, "nvrtcGetCUBINSize", Source, size_t*)                                         \
+  X(binary, nvrtcGetCUBIN, "nvrtcGetCUBIN", Source, char*)                                                        \
+  X(assembly_size, nvrtcGetPTXSize, "nvrtcGetPTXSize", Source, size_t*)                                           \
+  X(assembly, nvrtcGetPTX, "nvrtcGetPTX", Source, char*)                                                          \
+  X(destroy, nvrtcDestroyProgram, "nvrtcDestroyProgram", Source*)
+
+#define BOXWRIGHT_DEFINE(ours, theirs, value) constexpr int ours = value;
+BOXWRIGHT_CUDA_CONSTANTS(BOXWRIGHT_DEFINE)
+#undef BOXWRIGHT_DEFINE
+
+}  // namespace boxwright::cuda

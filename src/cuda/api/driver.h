@@ -1,0 +1,29 @@
+#pragma once
+
+#include "cuda/api/declarations.h"
+#include "cuda/api/library.h"
+
+namespace boxwright::cuda {
+
+struct Driver {
+  static void check(int status, const char* call);
+
+  Library library{"libcuda.so.1"};
+#define BOXWRIGHT_MEMBER(ours, theirs, symbol, ...) Checked<Driver, __VA_ARGS__> ours{library, symbol};
+  BOXWRIGHT_DRIVER_CALLS(BOXWRIGHT_MEMBER)
+#undef BOXWRIGHT_MEMBER
+};
+
+/// It is loaded on first use.
+const Driver& driver();
+
+/// Makes a context the thread's own for as long as this lives.
+class CurrentContext {
+ public:
+  explicit CurrentContext(Context context) { driver().push_context(context); }
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext() noexcept(false);
+};
+
+}  // namespace boxwright::cuda

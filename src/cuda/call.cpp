@@ -1,0 +1,126 @@
+#include "cuda/call.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "ir/error.h"
+
+namespace boxwright::cuda {
+namespace {
+
+using namespace generated;
+
+Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+int64_t bytes_of(const Tensor& dense) { return dense.element_count() * byte_size(dense.dtype); }
+
+/// From its first element to its last, with any gaps.
+int64_t bytes_spanned_by(const Tensor& tensor) {
+  if (tensor.element_count() == 0) return 0;
+  int64_t last = 0;
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) last += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  return (last + 1) * byte_size(tensor.dtype);
+}
+
+}  // namespace
+
+std::string Call::name() const { return join_text("cuda:", gpu_.ordinal()); }
+
+void Call::launch(Function kernel, int64_t blocks, int64_t shared_bytes, std::span<const Number> words,
+                  bool may_fault) {
+  if (blocks <= 0) return;
+  const CurrentContext current(gpu_.context());
+  std::array<void*, 1> parameters{const_cast<Number*>(words.data())};
+  driver().launch(kernel, std::min<int64_t>(blocks, gpu_.most_blocks()), 1, 1, kThreads, 1, 1, shared_bytes, stream_,
+                  parameters.data(), nullptr);
+  has_news_ = has_news_ || may_fault;
+}
+
+void Call::fill_with_zeros(const Tensor& tensor) {
+  const CurrentContext current(gpu_.context());
+  driver().fill(address_of(tensor.data), 0, bytes_of(tensor), stream_);
+}
+
+void Call::synchronise() {
+  const CurrentContext current(gpu_.context());
+  block([&] { driver().synchronise(stream_); });
+}
+
+void Call::download(const Tensor& from, void* to) {
+  const CurrentContext current(gpu_.context());
+  block([&] {
+    driver().download(to, address_of(from.data), bytes_of(from), stream_);
+    driver().synchronise(stream_);
+  });
+}
+
+void Call::launch_fingerprints(std::span<const Tensor> tensors, std::span<const uint64_t> expected, void* output) {
+  const Function kernel = gpu_.load({"cuda/kernels/fingerprints.h"}, "", {"fingerprint"})[0];
+  const bool compares = !expected.empty();
+  for (size_t first = 0; first < tensors.size(); first += kFingerprintsPerLaunch) {
+    const auto count = static_cast<int64_t>(std::min<size_t>(tensors.size() - first, kFingerprintsPerLaunch));
+    std::vector<Number> words{{bits_as<int64_t>(output)}, {compares ? -1 : static_cast<int64_t>(first)}, {count}};
+    for (size_t i = first; i < first + count; ++i) {
+      words.insert(words.end(), {{bits_as<int64_t>(tensors[i].data)},
+                                 {bytes_spanned_by(tensors[i])},
+                                 {compares ? bits_as<int64_t>(expected[i]) : 0}});
+    }
+    words.resize(kMostWords);
+    launch(kernel, count, kScanBytes, words, compares);
+  }
+}
+
+std::vector<uint64_t> Call::fingerprints(const std::vector<Tensor>& tensors) {
+  std::vector<uint64_t> found(tensors.size());
+  if (tensors.empty()) return found;
+  const Tensor room = allocate(DType::i64, {std::ssize(tensors)});
+  launch_fingerprints(tensors, {}, room.data);
+  download(room, found.data());
+  return found;
+}
+
+void Call::watch(std::span<const Tensor> tensors, std::span<const uint64_t> fingerprints) {
+  watched_ = tensors;
+  expected_ = fingerprints;
+}
+
+void Call::begin(int64_t slots, std::span<const FaultSite> sites) {
+  sites_ = sites;
+  has_news_ = false;
+  if (slots == 0 && sites.empty() && watched_.empty()) return;
+  mail_.resize(kFirstSlot + slots);
+  mailbox_ = allocate(DType::i64, {std::ssize(mail_)});
+  fill_with_zeros(mailbox_);
+  if (!watched_.empty()) launch_fingerprints(std::exchange(watched_, {}), expected_, mailbox_.data);
+}
+
+void Call::end() {
+  if (has_news_) read();
+  mailbox_ = {};
+}
+
+std::span<const Number> Call::read() {
+  download(mailbox_, mail_.data());
+  has_news_ = false;
+  if (mail_[kStale].i != 0) throw StaleWeights();
+  if (mail_[kFaultSite].i != 0) raise_fault();
+  return std::span(mail_).subspan(kFirstSlot);
+}
+
+void Call::raise_fault() const {
+  const FaultSite& site = sites_[mail_[kFaultSite].i - 1];
+  const auto fault = static_cast<Fault>(mail_[kFaultKind].i);
+  const int64_t value = mail_[kFaultValue].i;
+  const int64_t limit = mail_[kFaultLimit].i;
+  const std::array messages{
+      join_text("index: ", value, " is out of range for a dimension of size ", limit),
+      std::string("integer division by zero"),
+      join_text(site.op, ": box ", value, " names no image of the batch, which has ", limit),
+      join_text("keypoints: the sides of box ", value, " must be from 1 to 2^20 pixels, and its area at most 2^28")};
+  Error error(ErrorKind::input, messages.at(static_cast<size_t>(fault)));
+  error.origin = site.origin;
+  error.is_about_an_index = fault == Fault::index;
+  throw Error(error);
+}
+
+}  // namespace boxwright::cuda

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/api/driver.h"
+#include "cuda/gpu.h"
+#include "cuda/kernels/contract.h"
+#include "ir/number.h"
+#include "runtime/device.h"
+#include "runtime/function_ref.h"
+
+namespace boxwright::cuda {
+
+/// A parameter was written to since it was folded. The call must be made again with new constants.
+struct StaleWeights : std::exception {};
+
+/// Where in a model a kernel that can fault comes from.
+struct FaultSite {
+  std::string op;
+  std::string origin;
+};
+
+/// One call on a GPU. The host's framework derives from it, to provide memory and the libraries.
+///
+/// Kernels leave counts and faults in a *mailbox* on the device, so that one read brings all that is new.
+class Call : public Device {
+ public:
+  Call(Gpu& gpu, Stream stream) : gpu_(gpu), stream_(stream) {}
+
+  /// What a `library` node computes, in new memory. No operand is empty.
+  virtual Tensor compute(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
+                         const Ints& shape) = 0;
+  /// Runs `waiting`, during which other threads of the host may go on.
+  virtual void block(FunctionRef<void()> waiting) = 0;
+
+  std::string name() const override;
+  std::vector<uint64_t> fingerprints(const std::vector<Tensor>& tensors) override;
+  /// Has the next program compare these on the device. Both must outlive it.
+  void watch(std::span<const Tensor> tensors, std::span<const uint64_t> fingerprints);
+
+  /// Starts a program that uses `slots` for numbers, and has these `sites`, which must outlive it.
+  void begin(int64_t slots, std::span<const FaultSite> sites);
+  /// Raises any fault that no read has brought yet.
+  void end();
+
+  int64_t* mailbox() const { return static_cast<int64_t*>(mailbox_.data); }
+  /// Waits for the device, raises its fault if it has one, and otherwise gives the slots.
+  std::span<const Number> read();
+
+  /// With a grid that is too small for `blocks`, the kernel must loop over them. None launches nothing.
+  void launch(Function kernel, int64_t blocks, int64_t shared_bytes, std::span<const Number> words, bool may_fault);
+  void fill_with_zeros(const Tensor& tensor);
+  void synchronise();
+
+ private:
+  void download(const Tensor& from, void* to);
+  void launch_fingerprints(std::span<const Tensor> tensors, std::span<const uint64_t> expected, void* output);
+  [[noreturn]] void raise_fault() const;
+
+  Gpu& gpu_;
+  Stream stream_;
+  std::span<const Tensor> watched_;
+  std::span<const uint64_t> expected_;
+  std::span<const FaultSite> sites_;
+  Tensor mailbox_;
+  std::vector<Number> mail_;
+  bool has_news_ = false;
+};
+
+}  // namespace boxwright::cuda

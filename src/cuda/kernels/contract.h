@@ -1,0 +1,35 @@
+// What the kernels and the code that launches them agree on.
+#pragma once
+
+#include "ir/freestanding.h"
+
+namespace boxwright::generated {
+
+constexpr int kThreads = 256;  // In every block.
+constexpr int kElementsPerThread = 4;
+constexpr int kMostWords = 512;  // A launch takes 4 KiB of arguments.
+constexpr int kFingerprintsPerLaunch = (kMostWords - 3) / 3;
+
+// The mailbox's words. The first fault is kept, with the number of its site, counted from 1.
+constexpr int kFaultSite = 0;
+constexpr int kFaultKind = 1;
+constexpr int kFaultValue = 2;
+constexpr int kFaultLimit = 3;
+constexpr int kStale = 4;
+constexpr int kFirstSlot = 5;
+
+enum class Fault { index, division, image, keypoint_box };
+
+constexpr int kSortTile = 2048;   // The entries that a block sorts on its own.
+constexpr int kGradientTile = 4;  // The side, in pixels, of what a block owns of RoIAlign's gradient.
+constexpr int kBinsAtOnce = kThreads / 2 / kGradientTile;
+
+// The shared memory that each kind of kernel needs. None is above the 48 KiB that every GPU has.
+constexpr int kLargestTotalBytes = 16;
+constexpr int kFoldBytes = kThreads * kLargestTotalBytes;
+constexpr int kScanBytes = (kThreads + 16) * 8;
+constexpr int kSortBytes = kSortTile * 16;
+constexpr int kNmsBytes = kThreads * 88;
+constexpr int kRoiGradientBytes = kThreads * 9;
+
+}  // namespace boxwright::generated

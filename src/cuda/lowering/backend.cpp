@@ -1,0 +1,126 @@
+#include "cuda/backend.h"
+
+#include <algorithm>
+
+#include "cuda/lowering/launches.h"
+#include "cuda/lowering/site.h"
+#include "cuda/lowering/waves.h"
+#include "cuda/passes/passes.h"
+#include "ir/error.h"
+#include "ir/op_table.h"
+
+namespace boxwright::cuda {
+namespace {
+
+void lower_kernel(Site& site) {
+  struct Kernel {
+    void (*lower)(Site&);
+    bool takes_only_float32 = false;
+  };
+  static const std::map<Op, Kernel> kKernels{
+      {Op::library, {lower_library}},
+      {Op::draw, {lower_draw}},
+      {Op::top_k, {lower_top_k}},
+      {Op::nms, {lower_nms}},
+      {Op::nonzero, {lower_nonzero}},
+      {Op::item, {lower_item}},
+      {Op::cumsum, {lower_cumsum}},
+      {Op::roi_align, {lower_roi_align}},
+      {Op::roi_align_gradient, {lower_roi_align_gradient}},
+      {Op::roi_pool, {lower_roi_pool, true}},
+      {Op::max_pool, {lower_pool, true}},
+      {Op::max_pool_gradient, {lower_pool, true}},
+      {Op::avg_pool, {lower_pool, true}},
+      {Op::adaptive_avg_pool, {lower_pool, true}},
+      {Op::resize_nearest, {lower_resize, true}},
+      {Op::resize_bilinear, {lower_resize, true}},
+      {Op::sample_points, {lower_sample_points, true}},
+      {Op::resized_peaks, {lower_resized_peaks, true}},
+      {Op::paste_masks, {lower_paste, true}},
+      {Op::paste_sampled, {lower_paste, true}},
+  };
+  const Kernel& kernel = kKernels.at(site.node.op);
+  for (size_t i = 0; i < site.node.operands.size() && kernel.takes_only_float32; ++i) {
+    const DType dtype = site.node.operands[i].dtype();
+    if (dtype != DType::f32 && (i == 0 || is_float(dtype)))
+      unsupported(name_of(site.node.op), ": the GPU has no kernel for ", dtype);
+  }
+  kernel.lower(site);
+}
+
+void add_works(Plan& plan) {
+  for (const loops::Task& task : plan.lowering.schedule.tasks) {
+    if (!task.loop && plan.lowering.absorb(*task.node)) {
+      plan.hold_for(*task.node);
+      continue;
+    }
+    Site site(plan, task);
+    (task.loop ? lower_loop : lower_kernel)(site);
+    site.finish();
+  }
+}
+
+Call& call_of(Frame& frame) { return static_cast<Call&>(frame.device()); }
+
+Step read_step(Program& program, const std::vector<const Work*>& works) {
+  Step step{.name = "read", .origin = works[0]->origin};
+  std::vector<std::pair<Slot, int64_t>> reads;
+  for (const Work* work : works) {
+    const Read& read = std::get<Read>(work->what);
+    step.defines.push_back(read.symbol);
+    reads.emplace_back(program.exprs.add(read.symbol), read.slot);
+  }
+  step.run = [reads](Frame& frame) {
+    const std::span<const Number> slots = call_of(frame).read();
+    for (const auto& [symbol, slot] : reads) frame.define(symbol, slots[slot]);
+  };
+  return step;
+}
+
+/// So that a profile shows the device's time, and not just that of asking.
+void wait_when_profiled(Step& step) {
+  step.run = [run = std::move(step.run)](Frame& frame) {
+    run(frame);
+    if (frame.record()) call_of(frame).synchronise();
+  };
+}
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
+
+  Program lower(const Graph& given, bool fold_constants, int64_t kept) const override {
+    const Graph graph = merge_filters(call_libraries(expand_composites(given)));
+    Lowering lowering(graph, fold_constants, kept);
+    Plan plan{lowering};
+    add_works(plan);
+
+    Program& program = lowering.program;
+    Launches launches(program, fold_constants);
+    for (const Wave& wave : in_waves(plan.works)) {
+      for (const Work* work : wave.on_host) {
+        program.steps.push_back({work->name, work->origin, work->buffers, {}, std::get<HostWork>(work->what)});
+      }
+      launches.add(wave.parts);
+      if (!wave.reads.empty()) program.steps.push_back(read_step(program, wave.reads));
+    }
+    launches.load(*gpu_);
+
+    const auto begin = [slots = plan.slots, sites = launches.fault_sites()](Frame& frame) {
+      call_of(frame).begin(slots, sites);
+    };
+    program.steps.insert(program.steps.begin(), {.name = "begin", .run = begin});
+    program.steps.push_back({.name = "end", .run = [](Frame& frame) { call_of(frame).end(); }});
+    std::ranges::for_each(program.steps, wait_when_profiled);
+    return std::move(lowering).finish();
+  }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+};
+
+}  // namespace
+
+SharedBackend backend(std::shared_ptr<Gpu> gpu) { return std::make_shared<CudaBackend>(std::move(gpu)); }
+
+}  // namespace boxwright::cuda

@@ -1,0 +1,78 @@
+// What a schedule's tasks become for a GPU, before they are put in waves.
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/type.h"
+#include "runtime/executor.h"
+
+namespace boxwright::cuda {
+
+struct Pointer {
+  int buffer = 0;
+  Expr byte_offset;
+};
+
+/// The address of a word of the mailbox.
+struct MailboxWord {
+  int64_t number = 0;
+};
+
+/// An argument of a device function. A list initialises a struct, and nothing is a null pointer.
+struct Argument {
+  Argument() = default;
+  template <std::convertible_to<Expr> Scalar>
+  Argument(const Scalar& scalar) : value(Expr(scalar)) {}
+  Argument(bool flag) : value(Expr::boolean(flag)) {}
+  Argument(Pointer pointer) : value(std::move(pointer)) {}
+  Argument(MailboxWord word) : value(word) {}
+  Argument(std::vector<Argument> fields) : value(std::move(fields)) {}
+
+  std::variant<std::monostate, Expr, Pointer, MailboxWord, std::vector<Argument>> value;
+};
+
+using Arguments = std::vector<Argument>;
+
+/// An input error that the sizes alone show.
+struct Refusal {
+  Expr condition;
+  std::string message;
+  bool is_about_an_index = false;
+};
+
+/// A share of a launch: `blocks` calls of a device function.
+struct Part {
+  std::string header;    // In cuda/kernels.
+  std::string function;  // Its name there; or, for a printed loop, its text from the parameters on.
+  Expr blocks;
+  Arguments arguments;  // After the block's number.
+  int64_t shared_bytes = 0;
+  bool may_fault = false;  // It then takes Faults too.
+  std::vector<Refusal> refusals;
+
+  bool is_printed() const { return function.starts_with("("); }
+};
+
+/// Something that the host does, such as calling a library.
+using HostWork = std::function<void(Frame&)>;
+
+/// Gives a symbol the number that a part left in the mailbox.
+struct Read {
+  Expr symbol;
+  int64_t slot = 0;
+};
+
+struct Work {
+  /// In the order that they take within a wave.
+  std::variant<HostWork, Part, Read> what;
+  std::string name;
+  std::string origin;
+  std::vector<int> buffers;
+  std::vector<int> after;  // The earlier works that it must follow.
+};
+
+}  // namespace boxwright::cuda

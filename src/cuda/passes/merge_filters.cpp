@@ -1,0 +1,131 @@
+// The first filter is dropped, so that what lay between the two is computed for every row, and its mask joins the
+// second. That is right if each row is computed on its own and cannot fault, and only the second filter's rows are
+// read.
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "cuda/passes/passes.h"
+#include "ir/builder.h"
+#include "ir/op_table.h"
+
+namespace boxwright::cuda {
+namespace {
+
+class Merger {
+ public:
+  Merger(const Graph& graph, const Node& first)
+      : graph_(graph),
+        first_(first),
+        count_(first.attributes.expr("defines")),
+        rows_(element_count(first.operands[0].shape())) {}
+
+  bool applies() {
+    for (const auto& node : graph_.nodes()) {
+      if (node.get() != &first_ && !admit(*node)) return false;
+    }
+    const auto escapes = [&](Value output) { return mentions_count(output.shape()) || output.node == second_; };
+    return second_ && std::ranges::none_of(graph_.outputs, escapes);
+  }
+
+  Graph merged() const {
+    Builder b;
+    std::vector<Values> results;
+    const auto translated = [&](Values values) {
+      for (Value& value : values) value = results[value->id][value.index];
+      return values;
+    };
+    Value first_mask;
+    for (const auto& node : graph_.nodes()) {
+      b.origin = node->origin;
+      const Values operands = translated(node->operands);
+      if (node.get() == &first_) {
+        first_mask = b.reshape(operands[0], {rows_});
+        results.push_back({b.iota(rows_)});
+      } else if (node.get() == second_) {
+        const Expr count = Expr::size_symbol(node->attributes.expr("defines")->number.i, rows_);
+        results.push_back({b.add(Op::nonzero, {b.add(Op::bit_and, {first_mask, operands[0]})}, {{"defines", count}})});
+      } else if (mentions_count(*node)) {
+        results.push_back({b.add(node->op, operands, for_all_rows(node->attributes))});
+      } else {
+        results.push_back(b.graph.add_copy(*node, operands).results());
+      }
+    }
+    return extract(b.graph, translated(graph_.outputs), true);
+  }
+
+ private:
+  bool mentions_count(const Shape& exprs) const {
+    return std::ranges::any_of(exprs,
+                               [&](const Expr& e) { return std::ranges::binary_search(e->symbols, count_->number.i); });
+  }
+
+  bool mentions_count(const Node& node) const { return std::ranges::binary_search(node.symbols, count_->number.i); }
+
+  bool has_rows(Value value) const {
+    return value.rank() > 0 && value.shape()[0] == count_ && !mentions_count(tail(value.shape(), 1));
+  }
+
+  bool admit(const Node& node) {
+    const bool reads_rows =
+        std::ranges::any_of(node.operands, [&](Value each) { return mentions_count(each.shape()); });
+    if (std::ranges::count(node.operands, second_, &Value::node) > 0) {
+      return node.op == Op::gather && node.operands.size() == 2 && has_rows(node.operands[0]);
+    }
+    if (node.op == Op::nonzero && reads_rows) {
+      return std::exchange(second_, &node) == nullptr && node.operands[0].shape() == Shape{count_};
+    }
+    if (!reads_rows && !mentions_count(node)) return true;
+    return node.types.size() == 1 && has_rows(node.result()) && keeps_rows_apart(node);
+  }
+
+  bool keeps_rows_apart(const Node& node) const {
+    const Attributes& attributes = node.attributes;
+    switch (node.op) {
+      case Op::gather:
+        return node.operands.size() == 2 && node.operands[1].node == &first_ && node.operands[0].shape()[0] == rows_;
+      case Op::expand:
+        return true;
+      case Op::reshape:
+        return has_rows(node.operands[0]);
+      case Op::permute:
+        return attributes.integers("order")[0] == 0;
+      case Op::slice:
+        return attributes.integer("axis") != 0 && !mentions_count(attributes.all_exprs());
+      case Op::concat:
+        return attributes.integer("axis") != 0;
+      case Op::floor_div:
+      case Op::trunc_div:
+      case Op::remainder:
+      case Op::fmod: {
+        const auto divisor = uniform_value(node.operands[1]);
+        return is_float(node.types[0].dtype) || (divisor && divisor->as_int().value_or(0) > 0);
+      }
+      default:
+        return has_trait(node.op, kPointwise) || (has_trait(node.op, kReduction) && has_rows(node.operands[0]));
+    }
+  }
+
+  Attributes for_all_rows(const Attributes& attributes) const {
+    if (!attributes.has("shape")) return attributes;
+    return attributes.with("shape", joined({rows_}, tail(attributes.exprs("shape"), 1)));
+  }
+
+  const Graph& graph_;
+  const Node& first_;
+  Expr count_;
+  Expr rows_;
+  const Node* second_ = nullptr;
+};
+
+}  // namespace
+
+Graph merge_filters(const Graph& graph) {
+  for (const auto& node : graph.nodes()) {
+    if (node->op != Op::nonzero) continue;
+    if (Merger merger(graph, *node); merger.applies()) return merge_filters(merger.merged());
+  }
+  return extract(graph, graph.outputs, true);
+}
+
+}  // namespace boxwright::cuda
