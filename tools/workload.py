@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import copy
 import math
+import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from importlib import resources
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -43,9 +45,14 @@ _FITTING_SIDE = 320
 _SAMPLES_FOR_A_MEAN = 200
 
 
+def photo_file(name: str) -> Path:
+    """BOXWRIGHT_PHOTOS names a folder with copies, for a machine that lacks scikit-image."""
+    return Path(os.environ.get("BOXWRIGHT_PHOTOS") or str(resources.files("skimage.data"))) / name
+
+
 def photo(name: str = PHOTOS[0], size: tuple[int, int] | None = None) -> Tensor:
     """A sample photo from scikit-image as a 3xHxW tensor in [0, 1], resized if `size` gives a height and a width."""
-    with (resources.files("skimage.data") / name).open("rb") as file:
+    with photo_file(name).open("rb") as file:
         image = Image.open(file).convert("RGB")
     if size:
         height, width = size
@@ -57,13 +64,18 @@ def photo(name: str = PHOTOS[0], size: tuple[int, int] | None = None) -> Tensor:
 def build(name: str, seed: int = 0, detections: int = 30, **options: object) -> nn.Module:
     """torchvision's detector `name`, built with `options` and fitted to find about `detections` in `photo()`."""
     torch.manual_seed(seed)
-    model = unfitted(name, **options)
+    model = fit(unfitted(name, **options), detections)
+    freeze_as_shipped(name, model)
+    return model
+
+
+def fit(model: nn.Module, detections: int) -> nn.Module:
+    """Fit a torchvision detector in eval mode to find about `detections` in `photo()`, and return it."""
     small_photos = [photo(photo_name, (_FITTING_SIDE, _FITTING_SIDE)) for photo_name in PHOTOS]
     with torch.no_grad():
         with mock.patch.multiple(model.transform, min_size=(_FITTING_SIDE,), max_size=_FITTING_SIDE):
             normalise_layers(model, lambda: model(small_photos))
         _bias_classifier(model, detections)
-    freeze_as_shipped(name, model)
     return model
 
 

@@ -35,7 +35,7 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     """Each environment collects only what it has the packages for. A path on the command line is never ignored."""
     if not config.getoption("--detectron2"):
-        return collection_path == TESTS / "with_detectron2" or None
+        return collection_path in (TESTS / "with_detectron2", TESTS / "gpu") or None
     if config.args_source != pytest.Config.ArgsSource.TESTPATHS:
         return None
     chosen = [TESTS / name for name in ("with_detectron2", *QUICK_CORE)]

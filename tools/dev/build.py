@@ -23,7 +23,7 @@ SOURCE = WORKSPACE / "source"
 TOOLCHAIN = ("g++", "cmake", "ninja-build")
 EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_kernel_benchmarks"
 RUNNER, LIBRARY, EXAMPLE = "boxwright-run", "boxwright", "detect_cpp"
-FUZZER = "boxwright_fuzzer"
+FUZZER, TEST_DEVICE = "boxwright_fuzzer", "boxwright_test_device"
 
 # The CMake option that adds each target, and the libraries that it brings in.
 _PARTS = {
@@ -41,7 +41,8 @@ _NINJA_IDLE = re.compile(r"Re-checking globbed directories|ninja: no work to do"
 class Build:
     """One build folder. Parts are switched on as they are first asked for, so the demo needs no test library."""
 
-    def __init__(self, name: str, compiler: str, settings: dict[str, str]) -> None:
+    def __init__(self, name: str, compiler: str, settings: dict[str, str], installs: bool = True) -> None:
+        self._installs = installs
         self.folder = WORKSPACE / name
         self._compiler = compiler
         self._settings = settings
@@ -77,7 +78,8 @@ class Build:
 
     def _configure(self, settings: dict[str, str], libraries: list[str]) -> None:
         # None of these is essential: CMake fetches a library that is absent, or names its package.
-        system.install(*system.missing("ccache", "libhwy-dev", "nlohmann-json3-dev", *libraries))
+        if self._installs:
+            system.install(*system.missing("ccache", "libhwy-dev", "nlohmann-json3-dev", *libraries))
         _create_workspace()
         is_checked = output_of(self._compiler, "-dumpversion").strip() == _CHECKED_GCC
         if not (self.folder / "CMakeCache.txt").exists():
@@ -119,8 +121,34 @@ class Build:
             link.symlink_to(built)
 
 
-def host_build() -> Build:
-    return Build("host", os.environ.get("CXX", "c++"), {"Python_EXECUTABLE": str(Environment().python)})
+def host_build(**settings: str) -> Build:
+    return Build("host", os.environ.get("CXX", "c++"), {"Python_EXECUTABLE": str(Environment().python)} | settings)
+
+
+def build_with_test_device() -> Build:
+    """The host build, with CUDA's headers from the packages that came with PyTorch."""
+    system.require(*system.missing("libboost-context-dev"))
+    environment = Environment()
+    environment.provide("dev", "test-device")
+    header = next(environment.folder.glob("lib/python*/site-packages/nvidia/*/include/cuda_runtime_api.h"), None)
+    if header is None:
+        raise DevError("the test device needs PyTorch's CUDA build")
+    return host_build(BOXWRIGHT_CUDA_INCLUDE=str(header.parent))
+
+
+def test_device_variables() -> dict[str, str]:
+    """What puts a Python on the test device, under AddressSanitizer."""
+    build = build_with_test_device()
+    build.make(TEST_DEVICE)
+    library = build.program(f"lib{TEST_DEVICE}.so")
+    runtimes = [output_of("g++", f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so")]
+    # Python and PyTorch keep much until they exit, and the sanitizer only has to know where each block ends.
+    options = "allocator_may_return_null=1:detect_leaks=0:alloc_dealloc_mismatch=0:malloc_context_size=0"
+    return {
+        "ASAN_OPTIONS": sanitizer_variables(options)["ASAN_OPTIONS"],
+        "BOXWRIGHT_TEST_DEVICE": str(library),
+        "LD_PRELOAD": " ".join([*runtimes, str(library)]),
+    }
 
 
 def extension_build(environment: Detectron2Environment) -> Build:

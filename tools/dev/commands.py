@@ -4,9 +4,10 @@ usage: ./dev COMMAND [ARGUMENTS]
 
   demo [IMAGE...]          compile a detector and draw what it finds (--help for options)
   example                  train a small Mask R-CNN, compiled and eager, and deploy it (--help for options)
-  test [PYTEST_ARGS]       run the C++ tests and then the Python tests
+  test [PYTEST_ARGS]       run the C++ tests, the Python tests, and those of the CUDA back end on the test device
     --full                   include the slow, full-size tests
-    --only cpp|python        run one of the two; with cpp, other arguments go to GoogleTest
+    --only cpp|python|device run one of the three; with cpp, other arguments go to GoogleTest
+    --gpu                    run the CUDA back end's tests on a real GPU
     --sanitize address|thread
                              run the C++ tests under AddressSanitizer and UBSan, or under ThreadSanitizer
     --torch VERSION          run the Python tests in a second environment that has this torch
@@ -15,7 +16,9 @@ usage: ./dev COMMAND [ARGUMENTS]
   fuzz text|file [ARGS]    run libFuzzer on the graph parser or the .bxw loader for half an hour; arguments go to it
   bench                    time Boxwright beside other runtimes (--help for options)
     --detectron2             time detectron2's models, in their environment
+    --gpu                    time Mask R-CNN and RoIAlign on a real GPU
   bench --kernels [ARGS]   time single kernels; arguments go to Google Benchmark
+  kit                      put what `test --gpu` and `bench --gpu` need offline into gpu-kit/
   python [ARGS]            run Python here, with this checkout's package built
     --detectron2             as the first argument: in the environment that has detectron2
   run MODEL PATHS...       run this checkout's boxwright-run (--help for options)
@@ -38,26 +41,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from tools.dev import fuzzing, system, tidy
+from tools.dev import fuzzing, kit, system, tidy
 from tools.dev.build import (
     EXAMPLE,
     EXTENSION,
     KERNEL_BENCHMARKS,
     RUNNER,
+    TEST_DEVICE,
     TESTS,
     TOOLCHAIN,
     WORKSPACE,
+    build_with_test_device,
     extension_build,
     host_build,
     neon_build,
     sanitized_build,
     sanitizer_variables,
+    test_device_variables,
 )
 from tools.dev.environment import Detectron2Environment, Environment, Prefix, missing_python_packages
 from tools.dev.system import DevError, say
 from tools.paths import ROOT
 
 _CPP_FOLDERS = ("src", "include", "apps", "python", "tests", "benchmarks", "examples")
+_NOTHING_SELECTED = 5  # pytest's exit status.
 
 
 def demo(arguments: list[str]) -> NoReturn:
@@ -85,6 +92,11 @@ def bench(arguments: list[str]) -> NoReturn:
     if "--kernels" in arguments:
         arguments.remove("--kernels")
         _exec([str(_built_program(KERNEL_BENCHMARKS)), *arguments], dict(os.environ))
+    if "--gpu" in arguments:
+        arguments.remove("--gpu")
+        python, variables = _python_for_a_gpu()
+        os.chdir(ROOT)
+        _exec([python, "-m", "tools.bench.gpu", *arguments], variables)
     if "--detectron2" in arguments:
         _exec_tool(_detectron2_environment(), "tools.bench", arguments)
     _exec_tool(_environment_with_boxwright("dev", "bench"), "tools.bench", arguments)
@@ -92,15 +104,16 @@ def bench(arguments: list[str]) -> NoReturn:
 
 def test(arguments: list[str]) -> NoReturn:
     parser = argparse.ArgumentParser(prog="./dev test", add_help=False, allow_abbrev=False)
-    parser.add_argument("--only", choices=["cpp", "python"])
+    parser.add_argument("--only", choices=["cpp", "python", "device"])
     second_environment = parser.add_mutually_exclusive_group()
     second_environment.add_argument("--torch")
     second_environment.add_argument("--detectron2", action="store_true")
+    second_environment.add_argument("--gpu", action="store_true")
     second_environment.add_argument("--sanitize", choices=["address", "thread"])
     options, arguments = parser.parse_known_args(arguments)
 
     if options.sanitize:
-        if options.only == "python":
+        if options.only not in (None, "cpp"):
             raise DevError("test: --sanitize runs only the C++ tests")
         build = sanitized_build(options.sanitize)
         build.make(TESTS)
@@ -110,7 +123,12 @@ def test(arguments: list[str]) -> NoReturn:
     if options.detectron2 and options.only != "cpp":
         _exec_pytest(_detectron2_environment(), ["--detectron2", *arguments])
 
-    if options.only != "python":
+    if options.gpu:
+        os.chdir(ROOT)
+        python, variables = _python_for_a_gpu()
+        _exec([python, "-m", "pytest", "-v", "-rs", *_gpu_tests_unless_named(arguments)], variables)
+
+    if options.only in (None, "cpp"):
         cpp_arguments = [argument for argument in arguments if argument != "--full"] if options.only else []
         status = subprocess.call([str(_built_program(TESTS)), "--gtest_brief=1", *cpp_arguments], cwd=ROOT)
         if status != 0 or options.only:
@@ -120,7 +138,39 @@ def test(arguments: list[str]) -> NoReturn:
     environment = Environment(options.torch)
     _environment_with_boxwright("dev", "bench")
     environment.provide("dev", "test")
-    _exec_pytest(environment, arguments)
+    if options.only == "python" or options.torch or (not options.only and _names_tests(arguments)):
+        _exec_pytest(environment, arguments)
+    if not options.only:
+        status = subprocess.call(
+            [str(environment.python), "-m", "pytest", *arguments], cwd=ROOT, env=_test_variables(environment)
+        )
+        if status not in (0, _NOTHING_SELECTED):
+            sys.exit(status)
+    command = [str(environment.python), "-m", "pytest", *_gpu_tests_unless_named(arguments)]
+    status = subprocess.call(command, cwd=ROOT, env=environment.variables() | test_device_variables())
+    sys.exit(0 if status == _NOTHING_SELECTED and not options.only else status)
+
+
+def _names_tests(arguments: list[str]) -> bool:
+    return any(argument.startswith("tests/") for argument in arguments)
+
+
+def _gpu_tests_unless_named(arguments: list[str]) -> list[str]:
+    return arguments if _names_tests(arguments) else ["tests/python/gpu", *arguments]
+
+
+def _python_for_a_gpu() -> tuple[str, dict[str, str]]:
+    if kit.FOLDER.exists():
+        return sys.executable, kit.unpacked_and_built()
+    environment = _environment_with_boxwright("dev", "bench")
+    return str(environment.python), environment.variables()
+
+
+def pack_kit(arguments: list[str]) -> int:
+    if arguments:
+        raise DevError("kit takes no arguments")
+    kit.pack(_environment("dev"))
+    return 0
 
 
 def fuzz(arguments: list[str]) -> NoReturn:
@@ -218,8 +268,8 @@ def _clang_format_passes(*options: str) -> bool:
 def _clang_tidy_passes() -> bool:
     system.require(*system.missing("clang-tidy"))
     _environment("dev")
-    build = host_build()
-    build.make(EXTENSION, TESTS, KERNEL_BENCHMARKS, RUNNER, EXAMPLE)
+    build = build_with_test_device()
+    build.make(EXTENSION, TESTS, TEST_DEVICE, KERNEL_BENCHMARKS, RUNNER, EXAMPLE)
     return tidy.check(build.folder, _cpp_files(".cpp"))
 
 
@@ -228,9 +278,13 @@ def _linter_passes(*command: str) -> bool:
     return subprocess.call([str(environment.python), "-m", *command], cwd=ROOT) == 0
 
 
-def _exec_pytest(environment: Prefix, arguments: list[str]) -> NoReturn:
+def _test_variables(environment: Prefix) -> dict[str, str]:
     system.require(*system.missing("pkg-config"))
-    variables = environment.variables() | {"BOXWRIGHT_TEST_PREFIX": str(host_build().install())}
+    return environment.variables() | {"BOXWRIGHT_TEST_PREFIX": str(host_build().install())}
+
+
+def _exec_pytest(environment: Prefix, arguments: list[str]) -> NoReturn:
+    variables = _test_variables(environment)
     os.chdir(ROOT)
     _exec([str(environment.python), "-m", "pytest", *arguments], variables)
 
@@ -258,6 +312,7 @@ def main() -> NoReturn:
         "lint": lint,
         "format": format_all,
         "neon": neon,
+        "kit": pack_kit,
     }
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("--help", "-h", "help"):

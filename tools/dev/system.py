@@ -27,6 +27,7 @@ _EVIDENCE = {
     "git": "git",
     "googletest": "/usr/src/googletest/CMakeLists.txt",
     "libbenchmark-dev": "/usr/include/benchmark/benchmark.h",
+    "libboost-context-dev": "/usr/lib/*/libboost_context.so",
     "libclang-rt-dev": "/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*.a",
     "libcli11-dev": "/usr/include/CLI/CLI.hpp",
     "libgtest-dev": "/usr/include/gtest/gtest.h",

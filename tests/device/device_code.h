@@ -1,0 +1,43 @@
+// What CUDA gives a kernel without being asked. The test device's compiler reads this before each source.
+#pragma once
+
+#include <cstddef>
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
+#ifndef __global__  // Else the toolkit's own headers have been read.
+#define __global__
+#define __shared__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#endif
+#define __syncthreads() test_device::barrier(__LINE__)
+
+namespace test_device {
+
+struct Position {
+  unsigned x = 0;
+};
+
+void barrier(int line);
+/// Stops the process unless `address` is the device's.
+void* on_host(size_t address);
+
+}  // namespace test_device
+
+extern test_device::Position threadIdx, blockIdx, gridDim;
+
+inline void* __cvta_global_to_generic(size_t address) { return test_device::on_host(address); }
+// NOLINTEND(bugprone-reserved-identifier)
+
+// One thread runs at a time.
+
+inline unsigned long long atomicAdd(unsigned long long* word, unsigned long long value) {
+  return (*word += value) - value;
+}
+
+inline unsigned long long atomicCAS(unsigned long long* word, unsigned long long expected, unsigned long long value) {
+  const unsigned long long old = *word;
+  if (old == expected) *word = value;
+  return old;
+}

@@ -1,0 +1,51 @@
+"""These tests run on the test device under `./dev test`, and on a real GPU under `./dev test --gpu`."""
+
+import os
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+
+from boxwright._cuda import first_call
+
+IS_EMULATED = "BOXWRIGHT_TEST_DEVICE" in os.environ
+
+if IS_EMULATED:
+    import emulation
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That kernels are overridden.
+        emulation.install()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _cache(tmp_path_factory):
+    with mock.patch.dict(os.environ, BOXWRIGHT_CACHE_DIR=str(tmp_path_factory.mktemp("cache"))):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _gpu(request):
+    """A test's own comparison should be what finds a fault, so the check of first calls is on only where it is the subject."""
+    if not torch.cuda.is_available():
+        pytest.skip("there is no NVIDIA GPU")
+    with first_call._without_tf32():
+        if request.node.get_closest_marker("first_call"):
+            yield
+        else:
+            with mock.patch.object(first_call, "first_difference", _trusting):
+                yield
+
+
+def _trusting(_eager, _compiled, _args, _kwargs):
+    return None
+
+
+@pytest.fixture
+def device():
+    """The test device's counters and switches."""
+    if not IS_EMULATED:
+        pytest.skip("only the test device counts, and fails on request")
+    yield emulation.controls
+    emulation.controls.calls_until_failure = -1

@@ -1,0 +1,180 @@
+"""Makes PyTorch's CUDA build work on the test device, whose library must have been preloaded.
+
+PyTorch's own allocator, streams, autocast and autograd are at work. Only its kernels are replaced: each runs the CPU's on
+the device's memory. So "eager on the GPU" has the CPU's arithmetic, and cuDNN and cuBLAS are not run.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+import torchvision  # noqa: F401  Its ops are replaced too.
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from boxwright._codegen import nvrtc
+
+LIBRARY = Path(os.environ["BOXWRIGHT_TEST_DEVICE"])
+DEVICE_CODE = Path(__file__).parents[2] / "device" / "device_code.h"
+BINARIES = LIBRARY.parent / "kernels"
+DEVICE_BIT = 1 << 54
+
+# These launch nothing.
+NATIVE = """
+    empty.memory_format empty_strided resize_ set_ set_.source_Storage set_.source_Storage_storage_offset
+    set_.source_Tensor as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to record_stream
+"""
+# These have no CUDA kernel of their own, but choose one.
+CHOOSERS = ("aten::copy_", "aten::convolution", "aten::convolution_backward")
+# As on a GPU, these add up half types in float32.
+WIDENED = re.compile(r"aten::(convolution(_backward)?|addmm|mm|bmm|_(log_)?softmax)$|torchvision::")
+CROSS_DEVICES = re.compile(r"aten::(copy_|index(\.Tensor)?|_index_put_impl_)$")
+WAITING = re.compile(r"aten::(_local_scalar_dense|nonzero|equal|masked_select|_unique2)$|torchvision::nms")
+
+
+class Controls(ctypes.Structure):
+    """As in device.h."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in "launches synchronisations compilations stream bytes peak_bytes most_bytes calls_until_failure".split()
+    )
+
+
+library = ctypes.CDLL(str(LIBRARY))
+controls = Controls.in_dll(library, "test_device_controls")
+_kept = []
+
+
+def on_host(tensor):
+    """The same memory, as a CPU tensor."""
+    if not tensor.is_cuda:
+        return tensor
+    storage = tensor.untyped_storage()
+    address = storage.data_ptr() & ~DEVICE_BIT
+    alias = torch._C._construct_storage_from_data_pointer(address, torch.device("cpu"), storage.nbytes())
+    if not tensor.numel():
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    view = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    return view.set_(alias, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def on_device(tensor):
+    copy = torch.empty_like(tensor, device="cuda")
+    on_host(copy).copy_(tensor)
+    return copy
+
+
+def _with_the_gpus_generator(run):
+    generator, state = torch.cuda.default_generators[0], torch.default_generator.get_state()
+    torch.default_generator.manual_seed((generator.initial_seed() + 1_000_003 * (generator.get_offset() + 1)) % 2**32)
+    generator.set_offset(generator.get_offset() + 4)
+    try:
+        return run()
+    finally:
+        torch.default_generator.set_state(state)
+
+
+def _run_widened(op, name, args, kwargs):
+    if not WIDENED.match(name) or args[0].dtype not in (torch.float16, torch.bfloat16):
+        return op(*args, **kwargs)
+    dtype = args[0].dtype
+    if name.endswith("softmax"):
+        return op(args[0].float(), args[1], False).to(torch.float32 if args[2] else dtype)
+    if any(
+        each.dtype != dtype for each in tree_leaves(args) if isinstance(each, torch.Tensor) and each.is_floating_point()
+    ):
+        raise RuntimeError(f"{name}: expected tensors of one dtype")
+    results = op(
+        *tree_map_only(torch.Tensor, lambda each: each.float() if each.dtype == dtype else each, args), **kwargs
+    )
+    return tree_map_only(torch.Tensor, lambda each: each.to(dtype) if each.is_floating_point() else each, results)
+
+
+def _kernel(name, *args, **kwargs):
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    crosses = any(each.is_cpu and each.dim() for each in tensors)
+    if crosses and not CROSS_DEVICES.match(name):
+        raise RuntimeError(f"{name}: Expected all tensors to be on the same device, but found cuda:0 and cpu")
+    controls.launches += any(each.numel() for each in tensors) and not crosses
+    controls.synchronisations += bool(WAITING.match(name)) or (name == "aten::copy_" and args[0].is_cpu)
+
+    originals = {}
+
+    def translated(value):
+        if isinstance(value, torch.Tensor):
+            alias = on_host(value)
+            originals[id(alias)] = value, alias
+            return alias
+        return torch.device("cpu") if isinstance(value, torch.device) else value
+
+    def translated_back(result):
+        if id(result) not in originals:
+            return on_device(result)
+        original = originals[id(result)][0]
+        if original.shape != result.shape:  # An empty `out`.
+            on_host(original.resize_(result.shape)).copy_(result)
+        return original
+
+    with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+        run = functools.partial(_run_widened, op, name, *tree_map(translated, (args, kwargs)))
+        results = _with_the_gpus_generator(run) if torch.Tag.nondeterministic_seeded in op.tags else run()
+        return tree_map_only(torch.Tensor, translated_back, results)
+
+
+def _compile(source):
+    """The result is kept for later runs, as it takes seconds."""
+    # A kernel's parameters are read where they lie, so that reading past them is an error.
+    code = re.sub(r"(__grid_constant__ Words<\w+>)", r"\1&", source)
+    code += "template <class W> void enter(void (*kernel)(const W&), void** p) { static_assert(sizeof(W) <= 4096); kernel(*(W*)*p); }\n"
+    for name in re.findall(r"__launch_bounds__\(\w+\)\s+(\w+)", source):
+        code += f'extern "C" void enter_{name}(void** p) {{ enter(boxwright::generated::{name}, p); }}\n'
+    # The fibres' stacks are not ones that the sanitizer knows.
+    flags = [
+        "-std=c++17",
+        "-Og",
+        "-shared",
+        "-fPIC",
+        "-Wl,-Bsymbolic",
+        "-ffp-contract=off",
+        "-fsanitize=address",
+        "--param=asan-stack=0",
+    ]
+    path = BINARIES / f"{hashlib.sha256(repr((flags, code, DEVICE_CODE.read_text())).encode()).hexdigest()[:24]}.so"
+    if not path.exists():
+        BINARIES.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=BINARIES) as folder:
+            draft = Path(folder) / "kernels.so"
+            command = ["g++", *flags, "-include", DEVICE_CODE, "-x", "c++", "-", "-o", draft]
+            if subprocess.run(command, input=code, text=True, env=os.environ | {"LD_PRELOAD": ""}).returncode != 0:
+                return None
+            draft.replace(path)
+    _kept.append(ctypes.create_string_buffer(os.fsencode(path)))
+    return ctypes.addressof(_kept[-1])
+
+
+def install():
+    compiler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(lambda source: _compile(source.decode()))
+    ctypes.c_void_p.in_dll(library, "test_device_compiler").value = ctypes.cast(compiler, ctypes.c_void_p).value
+    nvrtc.library = functools.wraps(nvrtc.library.__wrapped__)(lambda: LIBRARY)
+
+    libraries = {name: torch.library.Library(name, "IMPL") for name in ("aten", "torchvision")}
+    _kept.extend((compiler, libraries))
+    for name in (*torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"), *CHOOSERS):
+        namespace, _, rest = name.partition("::")
+        if namespace in libraries and rest not in NATIVE.split():
+            libraries[namespace].impl(rest, functools.partial(_kernel, name), "CUDA", allow_override=True)
+    torch.backends.cudnn.enabled = False
+    for fused in ("flash", "mem_efficient", "cudnn"):
+        getattr(torch.backends.cuda, f"enable_{fused}_sdp")(False)
+    torch.cuda.init()
+    # Each tensor then has an allocation of its own, whose ends are guarded.
+    torch.cuda.memory.caching_allocator_enable(False)

@@ -1,0 +1,72 @@
+"""What the tests of the CUDA back end share."""
+
+import contextlib
+import copy
+from unittest import mock
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import boxwright
+from boxwright._capture.session import Session
+from support import assert_same, compilations
+
+
+def to_gpu(value):
+    if isinstance(value, torch.nn.Module):
+        return copy.deepcopy(value).cuda()
+    return tree_map_only(torch.Tensor, lambda each: each.detach().cuda().requires_grad_(each.requires_grad), value)
+
+
+def to_cpu(value):
+    return tree_map_only(torch.Tensor, torch.Tensor.cpu, value)
+
+
+def check(function, *calls, tolerance=1e-4):
+    """Compiles `function` for the GPU, once, and compares it with eager on the CPU."""
+    fast = boxwright.compile(to_gpu(function), strict=True)
+    with torch.no_grad():
+        for args in calls:
+            found = fast(*to_gpu(args))
+            assert all(each.is_cuda for each in tree_leaves(found))
+            assert_same(to_cpu(found), function(*args), tolerance)
+    assert compilations(fast) == 1
+    return fast
+
+
+def gradients_of(function, args, parameters=()):
+    results = [each for each in tree_leaves(function(*args)) if each.requires_grad]
+    seeds = [torch.arange(each.numel()).cos().view(each.shape).to(each) for each in results]
+    sources = [each for each in (*args, *parameters) if each.requires_grad]
+    return to_cpu([results, torch.autograd.grad(results, sources, seeds)])
+
+
+def check_gradients(function, *calls, tolerance=1e-4):
+    twin = to_gpu(function)
+    fast = boxwright.compile(twin, strict=True)
+    ours, theirs = (list(getattr(each, "parameters", list)()) for each in (twin, function))
+    for args in calls:
+        assert_same(gradients_of(fast, to_gpu(args), ours), gradients_of(function, args, theirs), tolerance)
+
+
+@contextlib.contextmanager
+def cpu_graphs_on_the_gpu():
+    """Within this, every graph is taken for one that mixes devices."""
+    original = Session.__init__
+
+    def on_gpu(session, *args):
+        original(session, *args)
+        session.gpu = torch.device("cuda", 0)
+
+    with mock.patch.object(Session, "__init__", on_gpu):
+        yield
+
+
+@contextlib.contextmanager
+def counting(device):
+    """Gives an object that, afterwards, holds by how much each of the test device's counters grew."""
+    growth, names = mock.Mock(), [name for name, _ in device._fields_]
+    device.peak_bytes = device.bytes
+    before = {name: getattr(device, name) for name in names}
+    yield growth
+    growth.configure_mock(**{name: getattr(device, name) - before[name] for name in names})

@@ -1,0 +1,60 @@
+"""What a GPU machine lacks if it is offline and has only Python, PyTorch, torchvision and a compiler."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+from tools.dev import system
+from tools.dev.build import EXTENSION, WORKSPACE, Build
+from tools.dev.environment import Environment
+from tools.dev.system import output_of, run_step, say
+from tools.paths import ROOT
+
+FOLDER = ROOT / "gpu-kit"
+
+# None of these depends on the version of Python. The last two are pytest's needs on the oldest.
+_WHEELS = ("cmake", "ninja", "nanobind>=3.1,<4", "pytest", "rich", "cloudpickle", "exceptiongroup", "tomli")
+_HEADERS = {"libhwy-dev": "hwy", "nlohmann-json3-dev": "nlohmann"}
+
+
+def pack(environment: Environment) -> None:
+    system.require(*system.missing(*_HEADERS))
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    for name in _HEADERS.values():
+        shutil.copytree(Path("/usr/include") / name, FOLDER / "include" / name)
+    pip = environment.python, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--python-version=3.10"
+    run_step(*pip, "--dest", FOLDER / "wheels", *_WHEELS)
+    listing = "from tools.workload import PHOTOS, photo_file; print(*map(photo_file, PHOTOS), sep=chr(10))"
+    (FOLDER / "photos").mkdir()
+    for photo in output_of(environment.python, "-c", listing, cwd=ROOT).splitlines():
+        shutil.copy(photo, FOLDER / "photos")
+    say(f"{FOLDER} is ready; copy it with the checkout")
+
+
+def unpacked_and_built() -> dict[str, str]:
+    """Builds the extension for this Python, and gives the variables to run it with."""
+    packages = WORKSPACE / "kit-packages"
+    for wheel in (FOLDER / "wheels").glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            if not (packages / archive.namelist()[-1]).exists():
+                archive.extractall(packages)
+    programs = [packages / "cmake" / "data" / "bin", *packages.glob("ninja-*.data/scripts")]
+    for program in (path for folder in programs for path in folder.iterdir()):
+        program.chmod(0o755)
+    os.environ["PATH"] = os.pathsep.join([*map(str, programs), os.environ["PATH"]])
+
+    settings = {
+        "Python_EXECUTABLE": sys.executable,
+        "nanobind_ROOT": packages / "nanobind" / "cmake",
+        "BOXWRIGHT_HIGHWAY_INCLUDE": FOLDER / "include",
+        "BOXWRIGHT_JSON_INCLUDE": FOLDER / "include",
+        "BOXWRIGHT_FETCH": "OFF",
+    }
+    compiler = os.environ.get("CXX", "c++")
+    Build("kit", compiler, {name: str(value) for name, value in settings.items()}, installs=False).make(EXTENSION)
+    search = os.pathsep.join(map(str, (ROOT / "python", ROOT, packages)))
+    return os.environ | {"PYTHONPATH": search, "BOXWRIGHT_PHOTOS": str(FOLDER / "photos")}
