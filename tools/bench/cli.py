@@ -12,7 +12,7 @@ import torch
 
 from boxwright._tools.bench.worker import ContenderError
 from boxwright._tools.matching import compare, recall
-from tools.bench import soak
+from tools.bench import loops, soak
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
@@ -41,6 +41,8 @@ def main(arguments: Sequence[str]) -> int:
     report = Report(Machine.describe(name for each in races for name in each.contenders), settings, results=[])
     try:
         settings.log_folder.mkdir(parents=True, exist_ok=True)
+        if options.loops:
+            return _race_loops(settings, options.output)
         for each in races:
             if options.scaling:
                 ratios = measure_scaling(each.case, options.threads, options.rounds)
@@ -68,6 +70,13 @@ def main(arguments: Sequence[str]) -> int:
         print(f"\n{report.as_markdown()}\nThe table, JSON, chart and logs are in {options.output.resolve()}")
     passed = all(map(_boxwright_passed, report.results)) and all(figures.agrees for figures in report.roi_align)
     return 0 if passed and all(training.agrees for training in report.training) else 1
+
+
+def _race_loops(settings: Settings, folder: Path) -> int:
+    timings = loops.measure_loops(settings)
+    (folder / "loops.md").write_text(loops.as_markdown(timings))
+    print(loops.as_markdown(timings))
+    return 0 if all(each.agrees for each in timings) else 1
 
 
 def _measure(planned: Race, settings: Settings) -> Result:

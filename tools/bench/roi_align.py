@@ -48,15 +48,17 @@ class Problem:
     def input_and_output_bytes(self) -> int:
         return 4 * (math.prod(self.shape) + self.boxes * self.shape[0] * _BINS**2)
 
-    def call(self, pool: Callable[[Tensor, Tensor, int], Tensor]) -> Callable[[], dict[str, Tensor]]:
+    def call(
+        self, pool: Callable[[Tensor, Tensor, int], Tensor], device: str = "cpu"
+    ) -> Callable[[], dict[str, Tensor]]:
         """The boxes lie in the image, and their sides are up to half of its own."""
         random = partial(torch.rand, generator=torch.Generator().manual_seed(0))
-        x = random(1, *self.shape).sub_(0.5).requires_grad_()
+        x = random(1, *self.shape).sub_(0.5).to(device).requires_grad_()
         image = torch.tensor([self.shape[2], self.shape[1]]) / _SCALE
         sides = (0.02 + 0.48 * random(self.boxes, 2)) * image
         corners = random(self.boxes, 2) * (image - sides)
-        rois = torch.cat([torch.zeros(self.boxes, 1), corners, corners + sides], 1)
-        gradient = random(self.boxes, self.shape[0], _BINS, _BINS).sub_(0.5)
+        rois = torch.cat([torch.zeros(self.boxes, 1), corners, corners + sides], 1).to(device)
+        gradient = random(self.boxes, self.shape[0], _BINS, _BINS).sub_(0.5).to(device)
 
         def run() -> dict[str, Tensor]:
             pooled = pool(x, rois, self.sampling_ratio)
@@ -92,13 +94,16 @@ class Figures:
         return None if self.extra_bytes is None else self.extra_bytes / self.problem.input_and_output_bytes
 
 
+def pool_with(ops: Any) -> Callable[[Tensor, Tensor, int], Tensor]:
+    return lambda x, rois, ratio: ops.roi_align(x, rois, _BINS, _SCALE, ratio)
+
+
 def _pooler(way: str, threads: int) -> Callable[[Tensor, Tensor, int], Tensor]:
     if way == THROUGH_TORCH:
         tensor_ops = inspect.unwrap(importlib.import_module("torchvision.ops.roi_align")._roi_align)
         fused = compile_through_torch(tensor_ops, threads)
         return lambda x, rois, ratio: fused(x, rois, _SCALE, _BINS, _BINS, ratio, False)
-    ops = importlib.import_module("boxwright.ops") if way == OURS else torchvision.ops
-    return lambda x, rois, ratio: ops.roi_align(x, rois, _BINS, _SCALE, ratio)
+    return pool_with(importlib.import_module("boxwright.ops") if way == OURS else torchvision.ops)
 
 
 def _set_up(way: str, problem: Problem, _case: Case, threads: int) -> Runner:
