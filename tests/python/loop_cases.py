@@ -48,6 +48,7 @@ def views(x, row):
         F.pad(x * row, (1, 2, 0, 3), value=7),
         x.transpose(1, 2).flatten() + torch.arange(x.numel(), device=x.device),
         patched,
+        x.flatten(0, 1)[:, :3].exp() * row[:3],
     )
 
 

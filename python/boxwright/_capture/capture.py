@@ -25,7 +25,7 @@ from boxwright._errors import Error, UnsupportedError
 from boxwright._state import Snapshot
 from boxwright._structure import flatten
 
-# Runs a graph on the given parameters and the call's inputs, on the given GPU if any, and gives the number in each output.
+# Runs a graph on these parameters and the call's inputs, on this GPU if any, and gives the number in each output.
 Probe = Callable[[_native.Graph, list[Tensor], torch.device | None], Sequence[float]]
 
 

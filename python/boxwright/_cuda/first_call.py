@@ -38,7 +38,7 @@ def _without_tf32() -> Iterator[None]:
     """PyTorch has an older and a newer set of flags, and raises where they disagree. So both are set, in that order."""
     backends: Any = torch.backends
     newer = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
-    older = (
+    older: Any = (
         (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"),
         (torch._C._get_cudnn_allow_tf32, torch._C._set_cudnn_allow_tf32, False),
     )
@@ -47,8 +47,8 @@ def _without_tf32() -> Iterator[None]:
             undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
         for get, put, exact in older:
             with contextlib.suppress(RuntimeError):  # The user has set the newer one.
-                undo.callback(put, get())  # type: ignore[arg-type]
-                put(exact)  # type: ignore[operator]
+                undo.callback(put, get())
+                put(exact)
         for owner in newer:
             owner.fp32_precision = "ieee"
         yield

@@ -59,6 +59,7 @@ using Source = _nvrtcProgram*;
   X(assembly, nvrtcGetPTX, "nvrtcGetPTX", Source, char*)                                                          \
   X(destroy, nvrtcDestroyProgram, "nvrtcDestroyProgram", Source*)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define BOXWRIGHT_DEFINE(ours, theirs, value) constexpr int ours = value;
 BOXWRIGHT_CUDA_CONSTANTS(BOXWRIGHT_DEFINE)
 #undef BOXWRIGHT_DEFINE

@@ -54,7 +54,7 @@ void suppress(int64_t /*block*/, const T* boxes, const int64_t* classes, const R
     const T* box = boxes + 4 * index;
     return {box[0], box[1], box[2], box[3], classes ? classes[index] : 0};
   };
-  const auto bar = static_cast<T>(threshold);
+  const auto bar = static_cast<T>(threshold);  // torchvision rounds it too on a GPU, though not on the CPU.
   int64_t total = 0;
   for (int64_t first = 0; first < count && total < limit; first += kThreads) {
     bool is_in = first + thread() < count;

@@ -27,7 +27,7 @@ def _cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _gpu(request):
-    """A test's own comparison should be what finds a fault, so the check of first calls is on only where it is the subject."""
+    """A test's own comparison should find any fault, so first calls are checked only where that is the subject."""
     if not torch.cuda.is_available():
         pytest.skip("there is no NVIDIA GPU")
     with first_call._without_tf32():

@@ -1,7 +1,7 @@
 """Makes PyTorch's CUDA build work on the test device, whose library must have been preloaded.
 
-PyTorch's own allocator, streams, autocast and autograd are at work. Only its kernels are replaced: each runs the CPU's on
-the device's memory. So "eager on the GPU" has the CPU's arithmetic, and cuDNN and cuBLAS are not run.
+PyTorch's own allocator, streams, autocast and autograd are at work. Only its kernels are replaced: each runs the
+CPU's on the device's memory. So "eager on the GPU" has the CPU's arithmetic, and cuDNN and cuBLAS do not run.
 """
 
 import ctypes
@@ -35,15 +35,13 @@ CHOOSERS = ("aten::copy_", "aten::convolution", "aten::convolution_backward")
 WIDENED = re.compile(r"aten::(convolution(_backward)?|addmm|mm|bmm|_(log_)?softmax)$|torchvision::")
 CROSS_DEVICES = re.compile(r"aten::(copy_|index(\.Tensor)?|_index_put_impl_)$")
 WAITING = re.compile(r"aten::(_local_scalar_dense|nonzero|equal|masked_select|_unique2)$|torchvision::nms")
+COUNTERS = "launches synchronisations compilations stream bytes peak_bytes most_bytes calls_until_failure"
 
 
 class Controls(ctypes.Structure):
     """As in device.h."""
 
-    _fields_ = tuple(
-        (name, ctypes.c_int64)
-        for name in "launches synchronisations compilations stream bytes peak_bytes most_bytes calls_until_failure".split()
-    )
+    _fields_ = tuple((name, ctypes.c_int64) for name in COUNTERS.split())
 
 
 library = ctypes.CDLL(str(LIBRARY))
@@ -134,7 +132,8 @@ def _compile(source):
     """The result is kept for later runs, as it takes seconds."""
     # A kernel's parameters are read where they lie, so that reading past them is an error.
     code = re.sub(r"(__grid_constant__ Words<\w+>)", r"\1&", source)
-    code += "template <class W> void enter(void (*kernel)(const W&), void** p) { static_assert(sizeof(W) <= 4096); kernel(*(W*)*p); }\n"
+    code += "template <class W> void enter(void (*kernel)(const W&), void** p) {\n"
+    code += "  static_assert(sizeof(W) <= 4096); kernel(*(W*)*p);\n}\n"
     for name in re.findall(r"__launch_bounds__\(\w+\)\s+(\w+)", source):
         code += f'extern "C" void enter_{name}(void** p) {{ enter(boxwright::generated::{name}, p); }}\n'
     # The fibres' stacks are not ones that the sanitizer knows.

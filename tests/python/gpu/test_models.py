@@ -1,4 +1,4 @@
-"""Detectors on the GPU, from image to detections, and the calls on which torch.compile's own backend has failed there."""
+"""Detectors on the GPU, from image to detections, and the calls on which Inductor has failed there."""
 
 import copy
 import dataclasses
@@ -35,7 +35,7 @@ def narrow_pyramid(extra_blocks=None, levels=4):
 
 @functools.cache
 def narrow(name):
-    """A detector with every stage of the real one and few channels, on the CPU. Tests must leave it as they found it."""
+    """A detector with every stage of the real one and few channels, on the CPU. Tests must not change it."""
     torch.manual_seed(0)
     sizes = {"num_classes": 5, "min_size": 96, "max_size": 160}
     if name in (FCOS, RETINANET):
