@@ -203,6 +203,8 @@ class Programs:
             self._pause.after(error)
             raise NoProgramError(UnsupportedError(error._cause), options) from None
         except (InputError, UnsupportedError, InternalError) as error:
+            if optimistic and isinstance(error, InputError):
+                return  # It may follow from a wrong presumption.
             raise NoProgramError(error, options) from None
         runtime.capture_seconds += middle - start
         runtime.compile_seconds += time.perf_counter() - middle

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import random
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +14,7 @@ from torch import Tensor
 import boxwright
 from tools.fuzz.generator import EAGER_ERRORS
 from tools.fuzz.program import Call, Program, names_in, new_namespace
-from tools.fuzz.tensors import leaf_behind, sample
+from tools.fuzz.tensors import LAYOUTS, leaf_behind, sample
 
 # Relative to the largest element, or to 1.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 5e-2
@@ -25,6 +26,8 @@ _LIMITS = {
     "a write to an argument that overlaps itself": "shares memory with another tensor or itself",
     "an index that is a mask without dimensions": "mask without dimensions",
     "contiguous() under no_grad": "keeps a tensor's gradient only for some strides",
+    "what eager lets pass only for an empty or 0-d tensor": "matmul: is not defined on bool|roll: dim|cumsum: cannot write",
+    "a second backward through a call that wrote to a weight": "backward through the graph a second time",
     "out= of another dtype": "but out is",
 }
 
@@ -35,11 +38,15 @@ class Outcome(NamedTuple):
     gradients: int = 0  # How many were compared.
 
 
+def _sample_in_float64(seed: int, shape: list[int], dtype: torch.dtype, *others: str) -> Tensor:
+    return sample(seed, shape, torch.float64 if dtype is torch.float32 else dtype, *others)
+
+
 class _Side:
     """The program with weights of its own."""
 
-    def __init__(self, program: Program, prepare: Callable[[Any], Any]) -> None:
-        self._namespace = new_namespace()
+    def __init__(self, program: Program, prepare: Callable[[Any], Any], in_float64: bool = False) -> None:
+        self._namespace = new_namespace() | ({"sample": _sample_in_float64} if in_float64 else {})
         exec(program.definition(), self._namespace)
         self._function = prepare(self._namespace["program"])
         self._weights = {name: self._namespace[name] for name in program.weights if name in self._namespace}
@@ -68,9 +75,10 @@ def _describe(tensor: Tensor | None) -> str:
     return f"{tensor.dtype}{list(tensor.shape)}{', which requires a gradient' * tensor.requires_grad}"
 
 
-def _differences(found: dict[str, Any], expected: dict[str, Any], tolerance: float) -> Iterator[str]:
-    for name, theirs in expected.items():
+def _differences(found: dict[str, Any], expected: dict[str, Any], tolerance: float, in_float64: bool) -> Iterator[str]:
+    for name, wanted in expected.items():
         ours = found[name]
+        theirs = wanted.to(ours.dtype) if in_float64 and wanted is not None and ours is not None else wanted
         if _describe(ours) != _describe(theirs):
             yield f"{name}: expected {_describe(theirs)}, got {_describe(ours)}"
         elif theirs is not None and not torch.equal(ours, theirs):
@@ -81,7 +89,16 @@ def _differences(found: dict[str, Any], expected: dict[str, Any], tolerance: flo
 
 
 def compare(program: Program, compiler: Callable[..., Any] = boxwright.compile) -> Outcome:
-    eager = _Side(program, lambda function: function)
+    """Where a long sum cancels, it may be eager that is off. So float64 has the last word on a value."""
+    outcome = _compare(program, compiler, in_float64=False)
+    if outcome.verdict == "failed" and " at [" in outcome.reason:
+        second = _compare(program, compiler, in_float64=True)
+        return second if second.verdict == "agreed" else outcome
+    return outcome
+
+
+def _compare(program: Program, compiler: Callable[..., Any], in_float64: bool) -> Outcome:
+    eager = _Side(program, lambda function: function, in_float64)
     compiled = _Side(program, lambda function: compiler(function, strict=True, options={"threads": program.threads}))
     tolerance = _HALF_TOLERANCE if program.has_halves else _TOLERANCE
     gradients = 0
@@ -89,6 +106,8 @@ def compare(program: Program, compiler: Callable[..., Any] = boxwright.compile) 
         try:
             expected = eager.forward(call)
         except EAGER_ERRORS as error:
+            if "a leaf Variable" in str(error) and _is_fine_when_dense(program, call):
+                break  # Eager takes a view for a leaf, once another view has given their base a history.
             outcome = _refuses_too(compiled, call, error)
             if outcome.verdict != "agreed" or program.weights:  # Eager may have written to them before it raised.
                 return outcome._replace(gradients=gradients)
@@ -97,7 +116,7 @@ def compare(program: Program, compiler: Callable[..., Any] = boxwright.compile) 
             found = compiled.forward(call)
         except Exception as error:
             return _outcome_of(error)
-        if difference := next(_differences(found, expected, tolerance), None):
+        if difference := next(_differences(found, expected, tolerance, in_float64), None):
             return Outcome("failed", difference)
 
         # First some of the results, which leaves the others without a gradient, and then all.
@@ -112,10 +131,19 @@ def compare(program: Program, compiler: Callable[..., Any] = boxwright.compile) 
                 given = compiled.backward([found[name] for name in chosen], retain) if chosen else {}
             except Exception as error:
                 return _outcome_of(error)
-            if difference := next(_differences(given, wanted, tolerance), None):
+            if difference := next(_differences(given, wanted, tolerance, in_float64), None):
                 return Outcome("failed", f"{difference}, from {', '.join(chosen)}")
             gradients += len(wanted)
     return Outcome("agreed", gradients=gradients)
+
+
+def _is_fine_when_dense(program: Program, call: Call) -> bool:
+    dense = {name: re.sub("|".join(LAYOUTS), "dense", source) for name, source in call.arguments.items()}
+    try:
+        _Side(program, lambda function: function).forward(call._replace(arguments=dense))
+    except EAGER_ERRORS:
+        return False
+    return True
 
 
 def _refuses_too(compiled: _Side, call: Call, refusal: Exception) -> Outcome:
@@ -130,7 +158,7 @@ def _refuses_too(compiled: _Side, call: Call, refusal: Exception) -> Outcome:
 
 def _outcome_of(error: Exception) -> Outcome:
     for limit, words in _LIMITS.items():
-        if isinstance(error, boxwright.UnsupportedError) and words in str(error):
+        if isinstance(error, boxwright.Error) and re.search(words, str(error)):
             return Outcome("refused", limit)
     return Outcome("failed", f"{type(error).__name__}: {error}")
 

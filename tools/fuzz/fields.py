@@ -101,7 +101,7 @@ class Fields:
         size = f"{self.subject}.shape[{self['d']}]"
         if self._choose.random() < 0.5:
             return f"(torch.arange({size}) * {self._choose.randint(1, 3)} // 3)"
-        return f"({self._choose.choice(self._exact)}.flatten()[:40].long() % {size})"
+        return f"({self._choose.choice(self._exact)}.flatten()[: 40 * min({size}, 1)].long() % max({size}, 1))"
 
     def _indices(self) -> str:
         """One for each element of x, along the axis d."""

@@ -37,7 +37,9 @@ class Program:
 
     def definition(self) -> str:
         """Defines the weights that are used, and the function `program`."""
-        body = [*self.statements, f"return [{', '.join(self.results)}]"]
+        # Assigning to a weight's name would make it a local variable.
+        statements = [re.sub(r"\b(w\d+) ([-*]=)", r"\1[...] \2", line) for line in self.statements]
+        body = [*statements, f"return [{', '.join(self.results)}]"]
         lines = [f"{name} = {self.weights[name]}" for name in names_in(" ".join(body)) if name in self.weights]
         lines.append(f"def program({', '.join(self.calls[0].arguments)}):")
         return "\n".join([*lines, *(f"    {line}" for line in body)])

@@ -19,7 +19,7 @@ void Driver::check(int status, const char* call) {
   fail(ErrorKind::internal, "CUDA: ", call, " failed with ", is_named ? name : "an unknown error", " (", status, ")");
 }
 
-CurrentContext::~CurrentContext() noexcept(false) {
+CurrentContext::~CurrentContext() noexcept(false) {  // NOLINT(bugprone-exception-escape)
   Context popped = nullptr;
   const int status = driver().pop_context.unchecked(&popped);
   // After a kernel's fault every call fails, and the first to do so is the one to report.

@@ -23,7 +23,7 @@ class CurrentContext {
   explicit CurrentContext(Context context) { driver().push_context(context); }
   CurrentContext(const CurrentContext&) = delete;
   CurrentContext& operator=(const CurrentContext&) = delete;
-  ~CurrentContext() noexcept(false);
+  ~CurrentContext() noexcept(false);  // NOLINT(bugprone-exception-escape): not while another is on its way.
 };
 
 }  // namespace boxwright::cuda

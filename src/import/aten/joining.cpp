@@ -38,10 +38,11 @@ Value cat(Call& c) {
   const int64_t rank = std::ranges::max(pieces, {}, &Value::rank).rank();
   if (rank == 0) bad_input("cat: cannot join tensors without dimensions");
   // PyTorch lets a tensor of shape [0] be joined to any other.
-  const auto skipped = std::ranges::stable_partition(
-      pieces, [&](Value x) { return x.rank() != 1 || rank == 1 || !c.sizes.decide(equal(x.shape()[0], 0)); });
-  Value whole = join(c, {pieces.begin(), skipped.begin()}, c.axis("dim", rank));
-  for (const Value empty : skipped) whole = with_zero_gradient(c, whole, empty);
+  const auto skipped = std::stable_partition(pieces.begin(), pieces.end(), [&](Value x) {
+    return x.rank() != 1 || rank == 1 || !c.sizes.decide(equal(x.shape()[0], 0));
+  });
+  Value whole = join(c, {pieces.begin(), skipped}, c.axis("dim", rank));
+  for (const Value empty : Values(skipped, pieces.end())) whole = with_zero_gradient(c, whole, empty);
   return whole;
 }
 

@@ -43,6 +43,9 @@ Value pad(Call& c, const std::string& mode) {
   }
   if (mode == "constant") return pad_with(c, x, before, after, c.has("value") ? c["value"].number() : 0);
   if (mode != "reflect" && mode != "replicate" && mode != "circular") bad_input("pad: unknown mode '", mode, "'");
+  if (mode != "circular" && padded < x.rank()) {
+    c.require(less(0, x.shape()[x.rank() - padded - 1]), "cannot pad a tensor that has no channels");
+  }
   for (int64_t axis = x.rank() - padded; axis < x.rank(); ++axis) {
     x = pad_from_inside(c, x, axis, before[axis], after[axis], mode);
   }

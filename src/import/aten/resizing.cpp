@@ -26,6 +26,7 @@ Expr quotient(const Expr& a, const Expr& b) { return apply_op(ExprOp::real_div, 
 std::vector<Axis> axes_of(Call& c) {
   const int64_t spatial = spatial_rank(c);
   c.require_rank(c.self(), spatial + 2, spatial + 2, "the input");
+  c.require(less(0, c.self().shape()[1]), "cannot resize a tensor that has no channels");
   constexpr std::array kFactorNames{"scales_d", "scales_h", "scales_w"};
   std::vector<Axis> axes;
   for (int64_t i = 0; i < spatial; ++i) {

@@ -80,6 +80,11 @@ def test_sizes_that_depend_on_data_may_broadcast():
     check(lambda x: x[x > 2] + x[x < 0], (torch.tensor([3.0, -1, -2]),), graphs=2)
 
 
+def test_an_error_that_follows_from_a_wrong_presumption_is_not_the_users():
+    weight = torch.randn(3, 2)
+    check(lambda x: F.linear(x[0].masked_select(x[0] > 0) + x, weight), (torch.ones(2),))
+
+
 def test_float_size_arithmetic_is_replayed():
     fast = check(
         lambda x: torch.zeros(math.floor(x.shape[0] * (800 / x.shape[0]))), *((torch.rand(n),) for n in (300, 305))
@@ -100,6 +105,13 @@ def test_a_claim_is_checked_in_every_call_though_nothing_uses_it(claim, message)
     fast = check(lambda x: (claim(x), x + 1)[1], (torch.ones(2),))
     with pytest.raises(boxwright.InputError, match=message):
         fast(torch.ones(4))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_padding_takes_an_empty_batch_but_needs_channels(mode):
+    fast = check(lambda x: F.pad(x, (1, 1), mode), (torch.rand(2, 3, 4),), (torch.rand(0, 3, 4),))
+    with pytest.raises(boxwright.InputError, match="no channels"):
+        fast(torch.rand(2, 0, 4))
 
 
 @pytest.mark.parametrize("name", ["sym_stride", "stride", "sym_storage_offset", "storage_offset", "is_contiguous"])

@@ -25,6 +25,11 @@ def test_against_eager(count):
     assert sum(each.gradients for each in outcomes) > count
 
 
+@pytest.mark.parametrize("seed", [2225, 3644, 3722, 7277, 8865, 9333])
+def test_programs_that_once_failed(seed):
+    assert cli.judge(seed).verdict == "agreed"
+
+
 def test_a_seed_gives_one_program_whose_text_runs():
     program = generate(1)
     assert str(program) == str(generate(1)) != str(generate(2))
