@@ -46,7 +46,7 @@ class _Side:
     """The program with weights of its own."""
 
     def __init__(self, program: Program, prepare: Callable[[Any], Any], in_float64: bool = False) -> None:
-        self._namespace = new_namespace() | ({"sample": _sample_in_float64} if in_float64 else {})
+        self._namespace: dict[str, Any] = new_namespace() | ({"sample": _sample_in_float64} if in_float64 else {})
         exec(program.definition(), self._namespace)
         self._function = prepare(self._namespace["program"])
         self._weights = {name: self._namespace[name] for name in program.weights if name in self._namespace}

@@ -26,7 +26,8 @@ def network(channels=32):
 
 
 def tuned(model):
-    return boxwright.compile(model, strict=True, mode="max-autotune")
+    """The choice between bytecode and native loops is the subject of test_native_code.py."""
+    return boxwright.compile(model, strict=True, mode="max-autotune", options={"codegen": "bytecode"})
 
 
 def choices_in(cache):
@@ -148,6 +149,6 @@ def test_an_empty_first_input_and_a_count_that_depends_on_data():
 
 def test_a_tuned_detector_agrees():
     model = small_detector("maskrcnn_resnet50_fpn")
-    fast = tuned(model)
+    fast = boxwright.compile(model, strict=True, mode="max-autotune")
     results = [agreements(model, fast, [photo(name)])[0] for name in PHOTOS]
     assert all_hold(results), results
