@@ -12,7 +12,7 @@ namespace {
 
 template <class T>
 struct WithoutEnums {
-  static_assert(!std::is_enum_v<T> || sizeof(T) == sizeof(int));
+  static_assert(!std::is_enum_v<T> || sizeof(T) == sizeof(int));  // NOLINT(bugprone-sizeof-expression)
   using Type = std::conditional_t<std::is_enum_v<T>, int, T>;
 };
 

@@ -26,7 +26,7 @@ _LIMITS = {
     "a write to an argument that overlaps itself": "shares memory with another tensor or itself",
     "an index that is a mask without dimensions": "mask without dimensions",
     "contiguous() under no_grad": "keeps a tensor's gradient only for some strides",
-    "what eager lets pass only for an empty or 0-d tensor": "matmul: is not defined on bool|roll: dim|cumsum: cannot write",
+    "what eager takes only if empty or 0-d": "matmul: is not defined on bool|roll: dim|cumsum: cannot write",
     "a second backward through a call that wrote to a weight": "backward through the graph a second time",
     "out= of another dtype": "but out is",
 }
