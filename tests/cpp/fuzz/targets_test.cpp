@@ -19,15 +19,18 @@ TEST(Fuzzer, AChangedFileIsSealedAgain) {
   EXPECT_NE(try_file(input.replace(input.find("size=3"), 6, "size=-3")).find("negative"), std::string::npos);
 }
 
+std::string with_an_iota_of(const std::string& size) {
+  return "size s0\nsize s1\n%x = input() {dtype=\"float32\", index=0, shape=[s0, s1]}\n%y = iota() {size=" + size +
+         "}\nreturn %y";
+}
+
 TEST(Fuzzer, TheLeastIntegerReadsBackAsPartOfASum) {
   for (const std::string size : {"s0 + -9223372036854775808", "s0 + -9223372036854775808*s1"}) {
-    EXPECT_EQ(try_text("integer s0\ninteger s1\n%y = iota() {size=" + size + "}\nreturn %y"), "");
+    EXPECT_EQ(try_text(with_an_iota_of(size)), "");
   }
 }
 
-TEST(Fuzzer, TheNegationOfANumberReadsBack) {
-  EXPECT_EQ(try_text("size s0\n%y = iota() {size=select(not(s0), 1, 2)}\nreturn %y"), "");
-}
+TEST(Fuzzer, TheNegationOfANumberReadsBack) { EXPECT_EQ(try_text(with_an_iota_of("select(not(s0), 1, 2)")), ""); }
 
 TEST(Fuzzer, AnEmptyResultWithHugeAxesIsNotCountedThrough) {
   EXPECT_EQ(try_file(file_input(R"(%x = input() {dtype="float32", index=0, shape=[1, 3, 3, 0]}
