@@ -37,6 +37,10 @@ void softmax_rows(const float* input, float* output, int64_t rows, int64_t width
     for (int64_t row = 0; row < count; ++row) {
       const Floats top = splat(notes[row]);
       notes[row] = static_cast<float>(sum_vectors(width, [&](int64_t i, auto lanes) HWY_ATTR {
+        // The next rows arrive while these keep the core busy.
+        const int64_t ahead = std::min(row + step, rows - 1) * width + i;
+        __builtin_prefetch(input + ahead);
+        __builtin_prefetch(output + ahead, 1);
         const Floats power = vector_exp(hn::Sub(load(input + row * width + i, lanes, kLowest), top));
         store(power, output + row * width + i, lanes);
         return power;

@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -36,7 +37,8 @@ HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
 HWY_INLINE Floats load(const float* from, AllLanes = {}, float = 0) { return hn::LoadU(FloatTag(), from); }
 HWY_INLINE void store(Floats values, float* to, AllLanes = {}) { hn::StoreU(values, FloatTag(), to); }
 
-// Highway's masked moves may touch the whole vector's memory, so these go through the stack.
+#if HWY_MEM_OPS_MIGHT_FAULT
+// Here Highway's masked moves may touch the whole vector's memory, so these go through the stack.
 HWY_INLINE Floats load(const float* from, FirstLanes lanes, float others = 0) {
   float copy[kFloatLanes];
   for (int64_t i = 0; i < kFloatLanes; ++i) copy[i] = i < lanes.count ? from[i] : others;
@@ -50,6 +52,16 @@ HWY_INLINE void store(Floats values, float* to, FirstLanes lanes) {
     if (i < lanes.count) to[i] = copy[i];
   }
 }
+#else
+HWY_INLINE Floats load(const float* from, FirstLanes lanes, float others = 0) {
+  const auto mask = hn::FirstN(FloatTag(), std::clamp<int64_t>(lanes.count, 0, kFloatLanes));
+  return hn::IfThenElse(mask, hn::MaskedLoad(mask, FloatTag(), from), splat(others));
+}
+
+HWY_INLINE void store(Floats values, float* to, FirstLanes lanes) {
+  hn::BlendedStore(values, hn::FirstN(FloatTag(), std::clamp<int64_t>(lanes.count, 0, kFloatLanes)), FloatTag(), to);
+}
+#endif
 
 /// Calls body(i, lanes) for each vector of [0, count). Pass `lanes` on to `load` and `store`.
 template <class Body>
