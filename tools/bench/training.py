@@ -112,9 +112,8 @@ def _digests_and_peak(case: Case, contender: Contender, settings: Settings) -> t
 def _layer_error(make: Callable[[], nn.Module], shape: tuple[int, ...]) -> float:
     """The worst of the gradients of its input and of its parameters."""
     layer, x = make(), torch.randn(shape, requires_grad=True)
-    sources, expected = [x, *layer.parameters()], layer(x)
-    seed = torch.randn_like(expected)
-    both = [torch.autograd.grad(y, sources, seed) for y in (boxwright.compile(layer, strict=True)(x), expected)]
+    sources, seed = [x, *layer.parameters()], torch.randn_like(layer(x))
+    both = [torch.autograd.grad(call(x), sources, seed) for call in (boxwright.compile(layer, strict=True), layer)]
     return max(relative_error([ours], [theirs]) for ours, theirs in zip(*both, strict=True))
 
 
