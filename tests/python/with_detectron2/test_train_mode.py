@@ -29,6 +29,7 @@ def step(model, call, batch):
 
 
 @pytest.mark.filterwarnings("ignore::boxwright.FallbackWarning")
+@torch.enable_grad()
 def test_mask_rcnn_trains_in_parts_and_stops_compiling():
     fewer = {"MODEL.RPN.POST_NMS_TOPK_TRAIN": 50, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 16}
     model = narrow_detector(overrides=fewer).train()
@@ -46,6 +47,7 @@ def test_mask_rcnn_trains_in_parts_and_stops_compiling():
     assert len(storage.history("roi_head/num_fg_samples").values()) == 14  # Once for each step, ours and eager's.
 
 
+@torch.enable_grad()
 def test_scores_in_eval_mode_have_eagers_gradient():
     model = narrow_detector()
     weight, batch = model.backbone.fpn_output2.weight, [picture(0)]
