@@ -43,7 +43,6 @@ def test_roi_align_of_more_than_two_to_the_31_elements(make):
 
 
 @torch.no_grad()
-def test_roi_pool_refuses_a_map_whose_pixels_it_cannot_number():
+def test_roi_pool_of_a_huge_map_without_channels():
     fast = boxwright.compile(lambda x, rois: torchvision.ops.roi_pool(x, rois, 2), strict=True)
-    with pytest.raises(boxwright.InputError, match="numbered in int32, but the map is 65536 by 32768"):
-        fast(torch.empty(1, 0, 65536, 32768), torch.zeros(1, 5))
+    assert fast(torch.empty(1, 0, 65536, 32768), torch.zeros(1, 5)).shape == (1, 0, 2, 2)

@@ -83,15 +83,16 @@ def test_what_a_data_loader_adds_takes_no_new_program():
     assert len(programs) == 1
 
 
-def test_every_grad_mode_shares_the_program():
-    model, fast = detector("mask_rcnn"), compiled("mask_rcnn")
+def test_only_gradients_need_a_second_program():
+    model = detector("mask_rcnn")
+    fast = boxwright.compile(model, strict=True)
     (expected,) = run_as_reference(model, [picture(0)])
-    for mode in (torch.enable_grad, torch.inference_mode):
+    for mode in (torch.no_grad, torch.enable_grad, torch.inference_mode):
         with mode():
             (found,) = fast([picture(0)])
         assert found["instances"].scores.requires_grad == (mode is torch.enable_grad)
         assert all_hold([compare_instances(expected["instances"], found["instances"])])
-    assert compilations(fast) == 1
+    assert compilations(fast) == 2
 
 
 def work_in(module, fast, batch):

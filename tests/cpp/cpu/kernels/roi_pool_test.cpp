@@ -126,5 +126,11 @@ TEST_P(RoiPoolKernel, WildRoisGiveZerosOrAnError) {
   }
 }
 
+TEST_P(RoiPoolKernel, RefusesAMapWhosePixelsItCannotNumber) {
+  const RoiPool pool{{nullptr, {65536, 32768}, 1}, 1, 1, {2, 2}};
+  EXPECT_EQ(error_of([&] { roi_max_pool(pool, Roi{}.data(), 1, nullptr, nullptr, workers); }),
+            "roi_pool: pixels are numbered in int32, but the map is 65536 by 32768");
+}
+
 }  // namespace
 }  // namespace boxwright::cpu::checks
