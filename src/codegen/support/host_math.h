@@ -38,21 +38,19 @@ BOXWRIGHT_INLINE float choose(bool condition, float then, float otherwise) {
 }
 
 BOXWRIGHT_INLINE float at_most(float x, float limit) { return choose(x > limit, limit, x); }
-BOXWRIGHT_INLINE float power_of_two(int32_t exponent) {
-  return bits_as<float>(static_cast<uint32_t>(exponent + 127) << 23);
-}
 
 BOXWRIGHT_INLINE float exp(float x) {
-  constexpr float kShift = 0x1.8p23f;
+  constexpr float kShift = 0x1.8p23f + 63;
   const bool vanishes = x < -104;
+  const uint32_t sign = (bits_as<uint32_t>(x) >> 31) << 30;
+  const float outer = choose(vanishes, 0, bits_as<float>(bits_as<uint32_t>(0x1p64f) - sign));
   x = at_most(choose(vanishes, 0, x), 89);
   const float shifted = multiply_add(x, 1.44269504f, kShift);
   const float n = shifted - kShift;
   const float r = multiply_add(-n, kLn2Low, multiply_add(-n, kLn2High, x));
-  const float series = polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2);
-  const auto exponent = static_cast<int32_t>(bits_as<uint32_t>(shifted) - bits_as<uint32_t>(kShift));
-  const int32_t half = exponent >> 1;
-  return choose(vanishes, 0, (multiply_add(r * r, series, r) + 1) * power_of_two(half) * power_of_two(exponent - half));
+  const float fit = polynomial(r, 0.00138145674f, 0.008368738f, 0.041668389f, 0.166665211f, 0.49999994f);
+  const auto inner = bits_as<float>((bits_as<uint32_t>(shifted) << 23) + sign);
+  return (multiply_add(r * r, fit, r) + 1) * inner * outer;
 }
 
 BOXWRIGHT_INLINE float log(float x) {
@@ -86,9 +84,10 @@ BOXWRIGHT_INLINE float erf(float x) {
   const float size = at_most(::fabs(x), 4);
   const float fit = polynomial(size * size, 7.8891193e-05f, -0.000802084105f, 0.00518953521f, -0.0268544443f,
                                0.112836003f, -0.37612626f, 0.128379166f);
-  const float log_tail = polynomial(size - 1, 0.0001855749f, -0.00182616641f, 0.00989089627f, -0.0415006913f,
-                                    -0.84311831f, -2.6389668f, -1.84960556f);
-  return ::copysign(choose(size < 1, multiply_add(fit, size, size), 1 - exp(log_tail)), x);
+  const float root = polynomial(size - 1, -2.27835517e-05f, 3.22600476e-06f, 0.00138904352f, -0.00559261395f,
+                                -0.00363964774f, 0.0507679768f, 0.0043338947f, -0.415486306f, 0.629769504f);
+  const float square = root * root;
+  return ::copysign(choose(size < 1, multiply_add(fit, size, size), multiply_add(-square, square, 1)), x);
 }
 
 }  // namespace boxwright::generated::math

@@ -31,32 +31,30 @@ HWY_INLINE Floats polynomial(Floats x, float leading, Rest... rest) {
   return sum;
 }
 
-/// For exponents of normal numbers.
-HWY_INLINE Floats power_of_two(hn::Vec<ExponentTag> exponent) {
-  return hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(ExponentTag(), 127))));
-}
-
 /// Unlike hn::Min, keeps a NaN in `x` on every target.
 HWY_INLINE Floats at_most(Floats x, Floats limit) { return hn::IfThenElse(hn::Gt(x, limit), limit, x); }
 HWY_INLINE Floats at_least(Floats x, Floats limit) { return hn::IfThenElse(hn::Lt(x, limit), limit, x); }
 
-/// e^x = 2^n e^r with |r| <= ln(2) / 2, and a Taylor series for e^r.
+/// e^x = 2^n e^r with |r| <= ln(2) / 2, and a minimax fit of (e^r - 1 - r) / r².
+///
+/// 2^n may be out of range when the result is not. So it is applied as two factors: 2^(n - 64) and 2^64, or for a
+/// negative x, 2^(n + 64) and 2^-64.
 HWY_INLINE Floats vector_exp(Floats x) {
+  const auto bits_of = [](Floats value) HWY_ATTR { return hn::BitCast(ExponentTag(), value); };
   const auto vanishes = hn::Lt(x, splat(-104));  // Computing these would be right too, but underflow is slow.
+  const auto sign = hn::And(hn::ShiftRight<31>(bits_of(x)), hn::Set(ExponentTag(), 128 << 23));
+  const Floats outer = hn::IfThenZeroElse(vanishes, hn::BitCast(FloatTag(), hn::Sub(bits_of(splat(0x1p64f)), sign)));
   x = at_most(hn::IfThenZeroElse(vanishes, x), splat(89));
 
-  const Floats shift = splat(0x1.8p23f);  // Adding this rounds to an integer, and leaves it in the low bits.
+  // Adding this rounds to an integer, and leaves the biased exponent of 2^(n - 64) in the low bits.
+  const Floats shift = splat(0x1.8p23f + 63);
   const Floats shifted = hn::MulAdd(x, splat(1.44269504f), shift);
   const Floats n = hn::Sub(shifted, shift);
   const Floats r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
-  const Floats series = polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2);
-  const Floats mantissa = hn::Add(hn::MulAdd(hn::Mul(r, r), series, r), splat(1));
-
-  // 2^n may be out of range when the result is not, so it is applied in halves.
-  const auto exponent = hn::Sub(hn::BitCast(ExponentTag(), shifted), hn::BitCast(ExponentTag(), shift));
-  const auto half = hn::ShiftRight<1>(exponent);
-  const Floats result = hn::Mul(hn::Mul(mantissa, power_of_two(half)), power_of_two(hn::Sub(exponent, half)));
-  return hn::IfThenZeroElse(vanishes, result);
+  const Floats fit = polynomial(r, 0.00138145674f, 0.008368738f, 0.041668389f, 0.166665211f, 0.49999994f);
+  const Floats mantissa = hn::Add(hn::MulAdd(hn::Mul(r, r), fit, r), splat(1));
+  const Floats inner = hn::BitCast(FloatTag(), hn::Add(hn::ShiftLeft<23>(bits_of(shifted)), sign));
+  return hn::Mul(hn::Mul(mantissa, inner), outer);
 }
 
 /// x = 2^n (1 + f) with 1 + f in [√½, √2), and ln(1 + f) = 2 atanh(s) with s = f / (2 + f).
@@ -102,15 +100,17 @@ HWY_INLINE Floats vector_tanh(Floats x) {
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.625f)), near, far), x);
 }
 
-/// Minimax fits of erf(x) / x - 1 in x² below 1, and of ln erfc(x) in x - 1 above.
+/// Minimax fits of erf(x) / x - 1 in x² below 1, and of the fourth root of erfc(x) in x - 1 above.
 HWY_INLINE Floats vector_erf(Floats x) {
   const Floats size = at_most(hn::Abs(x), splat(4));
   const Floats fit = polynomial(hn::Mul(size, size), 7.8891193e-05f, -0.000802084105f, 0.00518953521f, -0.0268544443f,
                                 0.112836003f, -0.37612626f, 0.128379166f);
-  const Floats log_tail = polynomial(hn::Sub(size, splat(1)), 0.0001855749f, -0.00182616641f, 0.00989089627f,
-                                     -0.0415006913f, -0.84311831f, -2.6389668f, -1.84960556f);
+  const Floats root =
+      polynomial(hn::Sub(size, splat(1)), -2.27835517e-05f, 3.22600476e-06f, 0.00138904352f, -0.00559261395f,
+                 -0.00363964774f, 0.0507679768f, 0.0043338947f, -0.415486306f, 0.629769504f);
+  const Floats square = hn::Mul(root, root);
   const Floats near = hn::MulAdd(fit, size, size);
-  const Floats far = hn::Sub(splat(1), vector_exp(log_tail));
+  const Floats far = hn::NegMulAdd(square, square, splat(1));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(1)), near, far), x);
 }
 
