@@ -38,6 +38,9 @@ Graph fuse_epilogues(const Graph& graph);
 /// The same, for those whose derivative follows from the kernel's result: residuals, and clamps such as ReLU.
 Graph fuse_differentiable_epilogues(const Graph& graph);
 
+/// Moves a product with a number, such as a temperature, into the softmax that reads it.
+Graph scale_softmax(const Graph& graph);
+
 /// Joins convolutions of one input that have only a few output channels each, so that the input is read once.
 Graph merge_narrow_layers(const Graph& graph);
 

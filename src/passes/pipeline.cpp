@@ -38,6 +38,7 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"merge_narrow_layers", merge_narrow_layers},
     {"fuse_epilogues", fuse_epilogues, Purpose::running},
     {"fuse_differentiable_epilogues", fuse_differentiable_epilogues, Purpose::differentiating},
+    {"scale_softmax", scale_softmax, Purpose::running},
     // This leaves a sigmoid with only a gather to read it, for the next pass.
     {"compare_logits", compare_logits},
     {"hoist_gathers", hoist_gathers},

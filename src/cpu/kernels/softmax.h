@@ -6,7 +6,7 @@
 
 namespace boxwright::cpu {
 
-/// Along the rows of [rows, width]. `output` may be `input`.
-void softmax(const float* input, float* output, int64_t rows, int64_t width, Workers& workers);
+/// Of `input` times `scale`, along the rows of [rows, width]. `output` may be `input`.
+void softmax(const float* input, float* output, int64_t rows, int64_t width, float scale, Workers& workers);
 
 }  // namespace boxwright::cpu

@@ -53,8 +53,9 @@ Run lower_layer_norm(Site& site) {
 }
 
 Run lower_softmax(Site& site) {
-  return [x = site.input(0), out = site.output()](Frame& frame) {
-    softmax(x.data(frame), out.data(frame), x.rows(frame), x.last_size(frame), frame.workers());
+  const auto scale = static_cast<float>(site.attributes.has("scale") ? site.attributes.real("scale") : 1);
+  return [x = site.input(0), out = site.output(), scale](Frame& frame) {
+    softmax(x.data(frame), out.data(frame), x.rows(frame), x.last_size(frame), scale, frame.workers());
   };
 }
 

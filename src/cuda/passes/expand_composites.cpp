@@ -47,7 +47,8 @@ std::optional<Value> expand_attention(Rewriter& r, const Node& node, const Value
 std::optional<Value> expand(Rewriter& r, const Node& node, const Values& operands) {
   switch (node.op) {
     case Op::softmax:
-      return softmax(r, operands[0]);
+      if (!node.attributes.has("scale")) return softmax(r, operands[0]);
+      return softmax(r, Term(r, operands[0]) * node.attributes.expr("scale"));
     case Op::group_norm:
     case Op::layer_norm:
       return norm(r, node, operands);

@@ -67,6 +67,12 @@ Value scaled_layer(Draft& d) {
   return y;
 }
 
+Value scaled_softmax(Draft& d) {
+  const Value x = d.input({d.size(0, 3), d.size(1, 20)});
+  const Value factor = d.one_in(4) ? d.input(x.shape()) : d.number(x, d.random.pick({-1.7, 0.0, 0.125, 3.3}));
+  return d.add(Op::softmax, {d.shared(d.add(Op::mul, d.random.coin() ? Values{x, factor} : Values{factor, x}))});
+}
+
 Value sibling_layers(Draft& d) {
   const Value x = images(d);
   const Attributes window = d.window(3);
@@ -172,6 +178,7 @@ std::vector<Scene> layer_scenes() {
       {"epilogue_chain", fuse_epilogues, epilogue_chain, kReordered},
       {"differentiable_residual", fuse_differentiable_epilogues, layer_with<plus_residual>, kReordered},
       {"differentiable_clamp", fuse_differentiable_epilogues, layer_with<clamped>, kReordered},
+      {"scaled_softmax", scale_softmax, scaled_softmax},
       {"shared_head", group_shared_layers, shared_head, kReordered},
       {"half_decision", widen_halves, half_decision},
       {"half_embedding", widen_halves, half_embedding},

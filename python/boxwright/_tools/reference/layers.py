@@ -94,7 +94,7 @@ MEANINGS: dict[str, Meaning] = {
     "layer_norm": lambda step, x, weight, bias: step.blurred(
         F.layer_norm(x, x.shape[-1:], weight, bias, step["epsilon"])
     ),
-    "softmax": lambda _step, x: x.softmax(-1),
+    "softmax": lambda step, x: (x * step.get("scale", 1)).softmax(-1),
     "cumsum": lambda _step, x: x.cumsum(-1),
     "top_k": _top_k,
     "nonzero": lambda _step, mask: mask.flatten().nonzero()[:, 0],
