@@ -111,6 +111,13 @@ Values Call::operands(const Argument::List& operands, DType dtype) {
 Expr Call::broadcast_size(const Expr& a, const Expr& b, const Values& all) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
+  // x[:, :1] is min(1, n) wide. It is meant to stretch, even in a call where the other size happens to be 1 too.
+  const auto stretches = [&](const Expr& own, const Expr& other) {
+    if (!sizes.known(less_equal(own, 1)) || sizes.known(less_equal(other, 1))) return false;
+    return sizes.hint(own) == Expr(1) && sizes.decide(equal(own, 1));
+  };
+  if (stretches(a, b)) return b;
+  if (stretches(b, a)) return a;
   if (sizes.presume(equal(a, b))) return b.is_constant() ? b : a;
   if (sizes.decide(equal(a, 1))) return b;
   if (sizes.decide(equal(b, 1))) return a;
@@ -145,8 +152,8 @@ Value Call::broadcast_to(Value x, const Shape& shape) {
   if (lead < 0) refuse();
   for (int64_t i = 0; i < x.rank(); ++i) {
     const Expr& size = original.shape[i];
-    if (size == 1) continue;
-    const bool same = sizes.presume(equal(size, shape[lead + i]));
+    if (size == 1 || size == shape[lead + i]) continue;
+    const bool same = !sizes.known(equal(size, 1)) && sizes.presume(equal(size, shape[lead + i]));
     if (!same && !sizes.decide(equal(size, 1))) refuse();
     x = retyped(b, x, i, same ? shape[lead + i] : 1);
   }

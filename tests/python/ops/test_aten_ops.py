@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from aten_cases import CASES
 
 import boxwright
-from support import check
+from support import assert_same, check, compilations
 
 SPECIAL = torch.tensor([[0.0, -0.0, math.nan, math.inf, -math.inf, 0.5, -0.5, 1.5, 2.5, 88.0, -104.0, 1e-30]])
 
@@ -74,6 +74,20 @@ def test_broadcasting_a_size_of_one_is_a_second_program():
         (torch.rand(5), torch.rand(5)),
         graphs=2,
     )
+
+
+@pytest.mark.parametrize("counts", [(1, 4, 0), (4, 1, 0)])
+def test_a_slice_of_one_column_stretches_to_any_count_in_one_program(counts):
+    def function(x, y):
+        return x[:, :1] + y, y * x[:, 1:2]
+
+    fast = boxwright.compile(function, strict=True)
+    for count in counts:
+        args = torch.randn(5, 3), torch.randn(count)
+        assert_same(fast(*args), function(*args))
+    assert compilations(fast) == 1
+    args = torch.randn(5, 0), torch.randn(1)
+    assert_same(fast(*args), function(*args))
 
 
 def test_sizes_that_depend_on_data_may_broadcast():
