@@ -64,6 +64,17 @@ def reductions(x):
     )
 
 
+def pairs(rows, columns):
+    """Each row meets the same strided elements."""
+    whole = columns.round()
+    return (
+        rows[:, None, 0].minimum(columns[:, 2]) - rows[:, None, 1].maximum(columns[:, 1]),
+        (rows[:, None, 2] * columns[:, 0] + columns[:, 1]).sum(0),
+        [(rows[:, None, 0] * columns[::2, 1]).sum(1), (rows[:, :, None] < columns[:, 2]).any(2)],
+        [rows[:, :1].to(each.dtype) + each[:, 1] for each in (whole.to(torch.int8), whole.short(), whole.double())],
+    )
+
+
 def gathers(table, rows, columns):
     weights = rows.float()[:, None, None, None] * columns.float()[None, :, None, None].cos()
     outer = table[rows[:, None], columns][:, :, None] * table[0, 0][:, None] * weights
@@ -112,6 +123,10 @@ CASES = {
             *((torch.randn(shape),) for shape in [(1, 1, 1), (3, 5, 7), (2, 70, 600), (9001, 2, 3), (1, 2, 70_001)]),
             (_with_nan(torch.randn(5, 40, 33)),),
         ],
+    ),
+    "pairs": (
+        pairs,
+        lambda: [(_whole(n, 3), _whole(m, 3)) for n, m in [(0, 40), (3, 0), (1, 1), (50, 37), (2, 40_001)]],
     ),
     "gathers": (
         gathers,

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cpu/loop_vm/compiled_loop.h"
+#include "cpu/lowering/packed_loads.h"
 #include "cpu/native/native_loop.h"
 #include "ir/error.h"
 
@@ -20,7 +21,8 @@ struct Bindings {
     void* output;
   };
 
-  Bindings(Site& site, const loops::Task& task, const std::vector<Expr>& exprs) : output(site.use(task.outputs[0])) {
+  Bindings(Site& site, const loops::Task& task, const std::vector<Expr>& exprs, PackedLoads loads)
+      : output(site.use(task.outputs[0])), packed(std::move(loads)) {
     for (const Expr& argument : exprs) arguments.push_back(site.slot(argument));
     for (const loops::Location& input : task.inputs) inputs.push_back(site.use(input.storage));
   }
@@ -29,10 +31,12 @@ struct Bindings {
     Values values{std::vector<Number>(arguments.size()), std::vector<const void*>(inputs.size()), frame.data(output)};
     for (size_t i = 0; i < arguments.size(); ++i) values.numbers[i] = frame.number(arguments[i]);
     for (size_t i = 0; i < inputs.size(); ++i) values.inputs[i] = frame.data(inputs[i]);
+    packed.append_to(values.inputs, values.numbers, frame.workers());
     return values;
   }
 
   int output;
+  PackedLoads packed;
   std::vector<Slot> arguments;
   std::vector<int> inputs;
 };
@@ -79,18 +83,20 @@ std::string name_of_loop(const loops::BoundLoop& bound) {
 }  // namespace
 
 Run lower_to_bytecode(Site& site, const loops::Task& task) {
-  const loops::BoundLoop& bound = task.loop.value();
-  return [loop = CompiledLoop(bound.loop), bindings = Bindings(site, task, bound.arguments)](Frame& frame) {
+  loops::BoundLoop bound = task.loop.value();
+  const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
+  return [loop = CompiledLoop(bound.loop), bindings = Bindings(site, task, bound.arguments, packed)](Frame& frame) {
     const Bindings::Values values = bindings.in(frame);
     loop.run(values.numbers, values.inputs, values.output, frame.workers());
   };
 }
 
 Run NativeLoops::lower(Site& site, const loops::Task& task) {
-  const loops::BoundLoop& bound = task.loop.value();
+  loops::BoundLoop bound = task.loop.value();
+  const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
   const codegen::Nest nest(bound);
   const bool adds = bound.loop.scatter && bound.loop.scatter->accumulate;
-  return TwoForms{Bindings(site, task, nest.arguments),
+  return TwoForms{Bindings(site, task, nest.arguments, packed),
                   CompiledLoop(bound.loop),
                   NativeLoop(nest, source_.add(nest)),
                   entries_,

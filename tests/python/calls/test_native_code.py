@@ -64,6 +64,13 @@ def test_every_form_of_loop_at_any_thread_count(name):
     assert forms_of_loops(one, *args) == {"native"}
 
 
+def test_bytecode_packs_the_same_loads():
+    function, calls = CASES["pairs"]
+    fast = boxwright.compile(function, strict=True)
+    for args in calls():
+        assert_same(fast(*args), function(*args), 0)
+
+
 def test_pointwise_loops_give_the_bits_of_the_bytecode():
     function, args = CASES["float32"][0], (floats(50_000), floats(50_000) * 10)
     assert_same(native(function)(*args), boxwright.compile(function)(*args), 0)
