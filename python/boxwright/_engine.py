@@ -21,7 +21,7 @@ from boxwright._program import Runtime
 from boxwright._programs import NoProgramError, Programs
 from boxwright._reports import Reports
 from boxwright._settings import Settings
-from boxwright._structure import flatten
+from boxwright._structure import flatten, has_values
 from boxwright._submodules import substituted
 from boxwright._tensors import is_compiled_on, is_strided
 from boxwright._variant import ON_TRIAL, RejectedError, UncheckedError, Variant
@@ -87,8 +87,10 @@ class Engine:
             return self.target(*args, **kwargs)
 
     def _run_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
-        with contextlib.suppress(UncheckedError):
+        try:
             return self._run_compiled(args, kwargs, weights)
+        except UncheckedError:
+            pass
         from boxwright._cuda.first_call import first_difference  # It imports this module.
 
         def compiled(*given: Any, **named: Any) -> Any:
@@ -116,7 +118,7 @@ class Engine:
             raise UnsupportedError("forward-mode gradients are not compiled")
 
         call = Call(inputs, outline, weights)
-        general = without_labels(self._numbers.lifted(call, size_keys()), label_keys())
+        general = without_labels(self._numbers.lifted(call, size_keys()), label_keys()) if has_values(outline) else call
         if general is call:
             return self._programs.run(call)
         try:

@@ -27,7 +27,7 @@ from boxwright._program import Program, Runtime
 from boxwright._reports import warn
 from boxwright._settings import Settings
 from boxwright._state import Snapshot
-from boxwright._tensors import autocast_state, is_strided, kind_of, wanting_gradients
+from boxwright._tensors import autocast_state, kind_of, wanting_gradients
 from boxwright._variant import Variant
 
 _MOST_KEPT = 32  # Of model states, of kinds of call for each, and of programs for each of those.
@@ -152,11 +152,11 @@ class Programs:
 
     def _key_of(self, call: Call) -> Hashable:
         gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # What "cuda" stands for.
-        kinds = tuple(
-            (kind_of(tensor), is_strided(tensor) and (tensor.dim(), self._is_part and tensor.is_contiguous()))
-            for tensor in call.inputs
-        )
-        return call.outline, kinds, tuple(autocast_state().items()), gpu, torch.get_default_dtype()
+        kinds = [
+            (kind, kind[-1] and (tensor.dim(), self._is_part and tensor.is_contiguous()))
+            for tensor, kind in zip(call.inputs, map(kind_of, call.inputs), strict=True)
+        ]
+        return call.outline, tuple(kinds), tuple(autocast_state().items()), gpu, torch.get_default_dtype()
 
     def _options_for(self, key: Hashable, call: Call) -> tuple[Snapshot, _Options]:
         current = self._current

@@ -55,6 +55,7 @@ class Carried(enum.Enum):
 
 
 Outline = Constant | Container | Carried | None  # None stands for a leaf.
+_EMPTY_DICT = Container(dict, (), (), ())
 
 
 def constant_identity(value: Any) -> tuple[Any, Any]:
@@ -76,6 +77,12 @@ def _is_record(value: object) -> bool:
 
 
 def _outline(value: Any, leaves: list[Any], depth: int) -> Outline:
+    # What nearly every call is made of comes first.
+    kind = type(value)
+    if (kind is tuple or kind is list) and depth <= _DEEPEST:
+        return Container(kind, None, tuple([_outline(item, leaves, depth + 1) for item in value]), ())
+    if kind is dict and not value:
+        return _EMPTY_DICT
     if isinstance(value, LEAF_TYPES):
         leaves.append(value)
         return None
@@ -96,7 +103,7 @@ def _outline(value: Any, leaves: list[Any], depth: int) -> Outline:
     else:
         raise UnsupportedError(f"an object of type {type(value).__name__} cannot be an argument or result")
     return Container(
-        type(value),
+        kind,
         keys,
         tuple(_outline(item, leaves, depth + 1) for item in items),
         tuple((name, _outline(item, leaves, depth + 1)) for name, item in getattr(value, "__dict__", {}).items()),
@@ -127,6 +134,13 @@ def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:
     for name, item in outline.attributes:
         vars(result)[name] = rebuild(item, leaves)
     return result
+
+
+def has_values(outline: Outline) -> bool:
+    """Whether there may be anything at its tips but leaves."""
+    if type(outline) is not Container:
+        return outline is not None
+    return bool(outline.attributes) or (any(outline.items) and any(map(has_values, outline.items)))
 
 
 def constants_in(outline: Outline) -> Iterator[Any]:

@@ -42,7 +42,7 @@ def is_strided(tensor: Tensor) -> bool:
 
 
 def kind_of(tensor: Tensor) -> tuple[object, ...]:
-    """All that `check_supported` looks at, and the dtype."""
+    """All that `check_supported` looks at, and the dtype. The last says whether it is plainly laid out."""
     return type(tensor), tensor.dtype, tensor.device, is_strided(tensor) and not tensor.is_neg()
 
 
@@ -64,7 +64,7 @@ def wanting_gradients(tensors: Iterable[Tensor]) -> int:
     """A bit for each tensor whose history would be recorded."""
     if not torch.is_grad_enabled():
         return 0
-    return sum(1 << bit for bit, tensor in enumerate(tensors) if tensor.requires_grad)
+    return sum([1 << bit for bit, tensor in enumerate(tensors) if tensor.requires_grad])
 
 
 def _extent(tensor: Tensor) -> range:
