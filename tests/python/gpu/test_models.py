@@ -98,7 +98,10 @@ def test_no_proposals():
 
 def test_a_batch_of_four_has_as_many_boxes_as_in_eager():
     model = narrow(MASK_RCNN)
-    results = agreements(model, through_dynamo(to_gpu(model)), [photo(name) for name in PHOTOS[:4]])
+    fast = through_dynamo(to_gpu(model))
+    assert all_hold(agreements(model, fast, [photo(name) for name in PHOTOS[:4]]))
+    # Those are padded, and in this model a last bit then changes eager's own count.
+    results = agreements(model, fast, [photo(name, (192, 320)) for name in PHOTOS[:4]])
     assert all_hold(results)
     assert [result.found for result in results] == [result.expected for result in results]
 
