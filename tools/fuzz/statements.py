@@ -56,6 +56,7 @@ _GATHERS = """
     torch.zeros_like({x}).scatter_add({d}, {indices}, {fitting}.expand_as({x}).to({x}.dtype))
     {x}.scatter({d}, {indices}, 1); {x}.index_fill({d}, {index}, 2); {x}.masked_scatter({mask}, {x}.flip({d}))
 """
+# The convolution is strided so as to be exact. Winograd's form rounds a zero to either side of the ReLU's kink.
 _DECISIONS = """
     {x} > {y}; {x} == {y}; {x} <= {number}; {x}.to({dtype}); {x}.to({dtype}); {x}.type_as({any}); {x}.relu(); {x}.abs()
     {x}.floor(); {x}.round(); {x}.sign(); {x}.clamp(-1, 1); {x}.clamp(min={y}); torch.maximum({x}, {y}); {x} % 3
@@ -63,7 +64,7 @@ _DECISIONS = """
     {x}.max(); {x}.argmax({d}); {x}.any({d}); {x}.count_nonzero({d}); {x}.nonzero(); {x}.detach().unique()
     {x}.sort(dim={d}, descending={flag}, stable=True)[{end}]; {x}.sort(dim={d}, stable=True).values[{slices}]
     {x}.detach().topk(min({n}, {x}.shape[{d}]), {d}).values; {x}.scatter_reduce({d}, {indices}, {x} * 2, "amax")
-    {x} * 2 if ({x} > 0).sum() % 2 else {x} + 1; F.max_pool2d({x}, 3, 2, 1); F.conv2d({x}, {filters}, padding=1).relu()
+    {x} * 2 if ({x} > 0).sum() % 2 else {x} + 1; F.max_pool2d({x}, 3, 2, 1); F.conv2d({x}, {filters}, None, 2, 1).relu()
 """
 _FUNCTIONS = """
     {x}.sin(); {x}.tanh(); {x}.sigmoid(); (-{x} * {x}).exp(); ({x} * {x} + 1).sqrt(); ({x} * {x}).log1p(); F.gelu({x})
