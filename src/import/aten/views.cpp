@@ -108,14 +108,29 @@ Value expand(Call& c) {
 
 Expr wrapped(const Expr& index, const Expr& size) { return select(less(index, 0), index + size, index); }
 
+constexpr int64_t kBeyondAnySize = std::numeric_limits<int64_t>::max() / 4;
+
 /// Python's rule for one end of a slice.
 Expr slice_end(const Argument& end, const Expr& size, const Expr& otherwise) {
   if (end.is_none()) return otherwise;
-  constexpr int64_t kBeyondAnySize = std::numeric_limits<int64_t>::max() / 4;
   if (end.number().as_int() > kBeyondAnySize) return size;
   if (end.number().as_int().value_or(0) < -kBeyondAnySize) return 0;
   const Expr negative = less(end.number(), 0);
   return select(negative, maximum(end.number() + size, 0), minimum(end.number(), size));
+}
+
+/// The distance between a slice's ends. Where both are fixed to one side of the axis, the formula shows the most that
+/// it can be, which is how x[:, 1:2] and x[:, -1:] are known to broadcast.
+Expr slice_span(const Argument& start, const Argument& end, const Expr& size) {
+  const int64_t first = start.is_none() ? 0 : start.number().as_int().value_or(kBeyondAnySize);
+  const int64_t last = end.is_none() ? kBeyondAnySize : end.number().as_int().value_or(kBeyondAnySize);
+  const auto at_most = [](const Expr& room, int64_t most) { return minimum(maximum(room, 0), most); };
+  if (0 <= first && first <= last && last < kBeyondAnySize) return at_most(size - first, last - first);
+  if (-kBeyondAnySize < first && first < 0) {
+    if (end.is_none() || end.number().as_int() > kBeyondAnySize) return at_most(size, -first);
+    if (first <= last && last < 0) return at_most(size + last, last - first);
+  }
+  return maximum(slice_end(end, size, size) - slice_end(start, size, 0), 0);
 }
 
 Value slice(Call& c) {
@@ -123,9 +138,8 @@ Value slice(Call& c) {
   const int64_t step = c.integer("step");
   if (step <= 0) bad_input("slice: the step must be positive, got ", step);
   const Expr& size = c.self().shape()[axis];
-  const Expr start = slice_end(c["start"], size, 0);
-  const Expr length = maximum(slice_end(c["end"], size, size) - start, 0);
-  return c.b.slice(c.self(), axis, start, floor_div(length + (step - 1), step), step);
+  const Expr count = floor_div(slice_span(c["start"], c["end"], size) + (step - 1), step);
+  return c.b.slice(c.self(), axis, slice_end(c["start"], size, 0), count, step);
 }
 
 Value select_index(Call& c) {

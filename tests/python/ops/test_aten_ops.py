@@ -79,7 +79,7 @@ def test_broadcasting_a_size_of_one_is_a_second_program():
 @pytest.mark.parametrize("counts", [(1, 4, 0), (4, 1, 0)])
 def test_a_slice_of_one_column_stretches_to_any_count_in_one_program(counts):
     def function(x, y):
-        return x[:, :1] + y, y * x[:, 1:2]
+        return x[:, :1] + y, y * x[:, 1:2], x[:, -1:] - y, y / x[:, -2:-1]
 
     fast = boxwright.compile(function, strict=True)
     for count in counts:
@@ -88,6 +88,19 @@ def test_a_slice_of_one_column_stretches_to_any_count_in_one_program(counts):
     assert compilations(fast) == 1
     args = torch.randn(5, 0), torch.randn(1)
     assert_same(fast(*args), function(*args))
+
+
+def test_slices_with_any_ends_follow_python_at_every_size():
+    ends = [None, -(2**63), -5, -2, -1, 0, 1, 2, 5, 2**63 - 1]
+
+    def function(x):
+        return [x[start:end:step] + 1 for start in ends for end in ends for step in (1, 2)]
+
+    fast = boxwright.compile(function, strict=True)
+    for size in (7, 0, 1, 2, 3, 5):
+        x = torch.randn(size)
+        assert_same(fast(x), function(x))
+    assert compilations(fast) == 1
 
 
 def test_sizes_that_depend_on_data_may_broadcast():
