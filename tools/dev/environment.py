@@ -55,20 +55,22 @@ class Environment(Prefix):
         self._pins = [f"torch=={torch}.*"] if torch else []
 
     def provide(self, *groups: str) -> None:
-        """Install these dependency groups of pyproject.toml, unless they were installed since it last changed."""
+        """Install these dependency groups of pyproject.toml, unless they were installed since the groups changed."""
         pyproject = ROOT / "pyproject.toml"
-        fingerprint = hashlib.sha256(pyproject.read_bytes()).hexdigest()
+        table = pyproject.read_text().partition("\n[dependency-groups]\n")[2].partition("\n[")[0]
+        fingerprint = hashlib.sha256(table.encode()).hexdigest()
         with locked(self.folder.name):
             # pip is the last thing that venv writes, so without it the environment is not whole.
             if not (self.python.exists() and self.python.with_name("pip").exists()):
                 say(f"creating {self.folder}")
                 run_step(sys.executable, "-m", "venv", "--clear", self.folder)
-            stamps = {group: self.folder / f"installed-{group}" for group in groups}
+            stamps = {group: self.folder / f"has-{group}" for group in groups}
             stale = [group for group, stamp in stamps.items() if not stamp.exists() or stamp.read_text() != fingerprint]
             if not stale:
                 return
             say(f"installing the Python packages for {', '.join(stale)}; the first time, this can take minutes")
             pip = [str(self.python), "-I", "-m", "pip", "install", "--disable-pip-version-check", "--quiet"]
+            pip.append("--no-compile")  # Few of these modules are ever imported, and Python compiles those that are.
             run_step(*pip, "pip>=25.1")  # The first with --group.
             run_step(*pip, *self._pins, *(f"--group={pyproject}:{group}" for group in stale))
             for group in stale:
@@ -80,7 +82,7 @@ class Detectron2Environment(Prefix):
 
     _PACKAGES = (
         *("python=3.12", "detectron2=0.6", "pytorch=2.10=cpu*", "torchvision"),
-        *("hypothesis", "matplotlib-base", "pytest", "rich", "scikit-image"),
+        *("hypothesis", "matplotlib-base", "pytest", "pytest-xdist", "rich", "scikit-image"),
     )
 
     def __init__(self) -> None:
