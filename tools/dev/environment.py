@@ -39,6 +39,7 @@ class Prefix:
 
         return os.environ | {
             "VIRTUAL_ENV": str(self.folder),
+            "PYTHONDONTWRITEBYTECODE": "",  # Packages are installed without bytecode, so imports have to keep theirs.
             "PATH": search_path(self.python.parent, os.environ.get("PATH")),
             # `tools` is a common name, so the caller's own comes first.
             "PYTHONPATH": search_path(ROOT / "python", os.environ.get("PYTHONPATH"), ROOT),
