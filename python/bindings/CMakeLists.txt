@@ -6,7 +6,7 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS arrays.cpp backends.cpp capture.cpp dict_watch.cpp execution.cpp fault_hooks.cpp
-                    inspection.cpp module.cpp ops.cpp saved.cpp torch_gpu.cpp)
+                    host_memory.cpp inspection.cpp module.cpp ops.cpp saved.cpp torch_gpu.cpp)
 target_link_libraries(_native PRIVATE boxwright_api boxwright_cuda)
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION boxwright)

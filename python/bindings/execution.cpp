@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <functional>
 #include <optional>
 
 #include "api/differentiated.h"
@@ -12,6 +13,7 @@
 #include "arrays.h"
 #include "backends.h"
 #include "bindings.h"
+#include "host_memory.h"
 #include "torch_gpu.h"
 
 namespace boxwright::python {
@@ -54,10 +56,11 @@ class Unlocking {
   std::optional<nb::gil_scoped_release> unlocked_;
 };
 
-/// `profile`, if it is a list, gets a tuple for each step. `host` is None for the CPU, whose results are capsules.
+/// `profile`, if it is a list, gets a tuple for each step. `host` is None for the CPU, whose results are capsules,
+/// or else in storages that `allocate` gives.
 nb::list run(const Executable& executable, const Weights& weights, const std::vector<ArrayAnywhere>& arrays,
              int threads, bool main_thread, Tuning* tuning, nb::handle profile, nb::handle draw, Taping taping,
-             Tape* tape, nb::handle host, bool watches) {
+             Tape* tape, nb::handle host, bool watches, nb::handle allocate) {
   std::vector<Tensor> inputs(arrays.size());
   std::ranges::transform(arrays, inputs.begin(), to_tensor_anywhere);
   const auto gpu = call_on(host);
@@ -65,6 +68,8 @@ nb::list run(const Executable& executable, const Weights& weights, const std::ve
   std::vector<StepRecord> records;
   RunOptions options = run_options(threads, main_thread);
   options.instruments = {tuning, profile.is_none() ? nullptr : &records, drawing_by(draw, gpu.get()), gpu.get()};
+  HostResults stored(allocate);
+  if (!allocate.is_none()) options.instruments.allocate_output = std::bind_front(&HostResults::allocate, &stored);
   std::vector<Tensor> outputs;
   {
     const Unlocking unlocked(gpu.get());
@@ -80,7 +85,11 @@ nb::list run(const Executable& executable, const Weights& weights, const std::ve
     profile.attr("append")(nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops));
   }
   nb::list results;
-  for (const Tensor& output : outputs) results.append(gpu ? TorchCall::to_result(output) : to_array(output));
+  for (const Tensor& output : outputs) {
+    results.append(gpu                  ? TorchCall::to_result(output)
+                   : allocate.is_none() ? to_array(output)
+                                        : stored.to_result(output));
+  }
   return results;
 }
 
@@ -140,6 +149,7 @@ void bind_gradients(nb::module_& module) {
 
 void bind_execution(nb::module_& module) {
   bind_gradients(module);
+  bind_host_memory(module);
 
   nb::class_<Executable>(module, "Executable")
       .def(
@@ -149,7 +159,8 @@ void bind_execution(nb::module_& module) {
           },
           nb::arg(), nb::arg("target") = Target(), Unlocked())
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
-           nb::arg(), nb::arg().none(), nb::arg("host") = nb::none(), nb::arg("watches") = false)
+           nb::arg(), nb::arg().none(), nb::arg("host") = nb::none(), nb::arg("watches") = false,
+           nb::arg("allocate") = nb::none())
       .def_prop_ro("steps", [](const Executable& self) {
         std::vector<std::string> names;
         for (const Step& step : self.program().steps) names.push_back(step.name);
@@ -160,8 +171,7 @@ void bind_execution(nb::module_& module) {
 
   nb::class_<Weights>(module, "Weights")
       .def("__init__", make_weights, nb::arg(), nb::arg(), nb::arg(), nb::arg("host") = nb::none())
-      .def("prepare", prepare, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("host") = nb::none())
-      .def("unchanged", &Weights::unchanged);
+      .def("prepare", prepare, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("host") = nb::none());
 
   nb::class_<KnownChoices>(module, "Choices").def("__init__", [](KnownChoices* self, Choices entries) {
     new (self) KnownChoices{std::move(entries)};

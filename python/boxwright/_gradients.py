@@ -55,14 +55,12 @@ class DifferentiatedProgram:
         self.draws = self.forward.program.draws
         self._backwards: dict[tuple[int, ...], _Half] = {}
 
-    def run(
-        self, parameters: list[Tensor], inputs: list[Tensor], state: object = None, brought: Sequence[Tensor] = ()
-    ) -> list[Tensor]:
+    def run(self, parameters: list[Tensor], inputs: list[Tensor], brought: Sequence[Tensor] = ()) -> list[Tensor]:
         """As `Program.run`."""
         sources, tape = inputs + parameters, _native.Tape()
         fixed = [_NOT_PREPARED if i in self._varying else each for i, each in enumerate(parameters, len(inputs))]
         given = [sources[place] for place in self.forward.sources]
-        outputs = self.forward.program.run(fixed, given, state, brought, _native.Taping.record, tape)
+        outputs = self.forward.program.run(fixed, given, brought, _native.Taping.record, tape)
 
         saved = [self._fit_to_save(place, sources[place]) for place in self.saved]
         differentiable = [outputs[place] for place in self.outputs]
@@ -129,7 +127,7 @@ class _CompiledModel(torch.autograd.Function):
             if tape.is_used_up:
                 raise Error("Trying to backward through the graph a second time; give the first retain_graph=True")
             taping = _native.Taping.retain if retains else _native.Taping.use_up
-            found = backward.program.run(parameters, inputs, None, brought, taping, tape)
+            found = backward.program.run(parameters, inputs, brought, taping, tape)
         by_source = dict(zip(backward.reached, found, strict=True))
         places = zip(program.wanted, ctx.devices, strict=True)
         return None, None, None, *(by_source[at].to(device) if at in by_source else None for at, device in places)

@@ -95,7 +95,6 @@ class Snapshot:
             self._labels.append(label)
             self._tokens.append(self._visit(value))
 
-        self.identity = object()  # Stands for this snapshot where holding it would keep the model's old tensors alive.
         self.signature = tuple(self._tokens)
         self.modules = {id(value): value for value in self._objects if issubclass(type(value), torch.nn.Module)}
         self._placed = list(filter(_is_plain, self.tensors))
@@ -162,8 +161,7 @@ class Snapshot:
     def _observe_values(self) -> list[object]:
         return [
             *map(len, self._sized),
-            *map(Tensor.data_ptr, self._placed),
-            *map(Tensor.stride, self._placed),
+            *map(Tensor.is_contiguous, self._placed),
             *map(operator.attrgetter("shape", "dtype"), self._placed),
             *(array.tobytes() for array in self._arrays),
         ]

@@ -10,6 +10,7 @@ from torch.utils.dlpack import to_dlpack
 
 from boxwright import _native
 from boxwright._errors import UnsupportedError
+from boxwright._guards.marks import storage_address
 
 TORCH_DTYPES: dict[_native.DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in _native.DType}
 _NATIVE_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
@@ -67,21 +68,23 @@ def wanting_gradients(tensors: Iterable[Tensor]) -> int:
     return sum([1 << bit for bit, tensor in enumerate(tensors) if tensor.requires_grad])
 
 
-def _extent(tensor: Tensor) -> range:
+def span_of(tensor: Tensor) -> tuple[int, int]:
+    """The address of its first element, and the number of bytes from there to the end of its last."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
+    width = tensor.element_size()
+    return memory_of(tensor) + int(tensor.storage_offset()) * width, (last + 1) * width if tensor.numel() else 0
 
 
 def memory_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return storage_address(tensor)
 
 
 def overlaps(a: Tensor, b: Tensor) -> bool:
     """Whether two tensors may share an element."""
-    if memory_of(a) != memory_of(b) or not a.numel() or not b.numel():
+    if memory_of(a) != memory_of(b):
         return False
-    first, second = _extent(a), _extent(b)
-    return first.start < second.stop and second.start < first.stop
+    first, second = span_of(a), span_of(b)
+    return max(first[0], second[0]) < min(sum(first), sum(second))
 
 
 def overlaps_itself(tensor: Tensor) -> bool:
@@ -97,3 +100,17 @@ def overlaps_itself(tensor: Tensor) -> bool:
 def export(tensor: Tensor) -> object:
     """A capsule that may be kept: it holds an alias, whose storage `tensor.data = ...` cannot replace and free."""
     return to_dlpack(tensor.detach())
+
+
+def new_storage(size: int) -> tuple[torch.UntypedStorage, int]:
+    """For a result, with its address. Unlike memory that comes through DLPack, it can be resized."""
+    storage = torch.UntypedStorage(size, device="cpu")  # type: ignore[no-untyped-call]
+    return storage, storage.data_ptr()
+
+
+def tensors_in(results: Iterable[tuple[torch.UntypedStorage, _native.DType, list[int]]]) -> list[Tensor]:
+    with torch._C.DisableTorchFunction():
+        return [
+            torch.empty(0, dtype=TORCH_DTYPES[dtype], device="cpu").set_(storage, 0, shape)  # type: ignore[call-overload]
+            for storage, dtype, shape in results
+        ]

@@ -39,7 +39,6 @@ class Variant:
         # A parameter is found again by its place in the model, so that a tensor put there later takes over.
         places = {id(tensor): place for place, tensor in enumerate([*state.tensors, *call.weights])}
         self._parameters = [places.get(id(tensor), tensor) for tensor in captured.parameters]
-        self._all_watched = not call.weights and all(isinstance(place, int) for place in self._parameters)
         self._outline = captured.outline
         self._leaves = captured.leaves
         self._moved = captured.moved
@@ -66,10 +65,9 @@ class Variant:
         written = [pools[source][position] for source, position in self._written]
         _check_writes(written, sources)
 
-        identity = state.identity if self._all_watched else None
         if self.rejection:
             raise RejectedError(self.rejection)
-        outputs = pools["output"] = self.program.run(parameters, inputs, identity, call.weights)
+        outputs = pools["output"] = self.program.run(parameters, inputs, call.weights)
         if self.awaits_check:
             if (on_trial := ON_TRIAL.get()) is None:
                 raise UncheckedError

@@ -1,8 +1,6 @@
 #include "api/weights.h"
 
 #include <algorithm>
-#include <cstring>
-#include <iterator>
 #include <set>
 
 #include "ir/error.h"
@@ -10,17 +8,9 @@
 #include "runtime/executor.h"
 
 namespace boxwright {
-namespace {
-
-uint64_t fingerprint_on_host(const Parameter& parameter) {
-  return parameter.tensor.on_device ? 0 : fingerprint(parameter.tensor);
-}
-
-}  // namespace
 
 Weights::Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache, Device* device)
-    : parameters_(std::move(parameters)), place_(device ? device->name() : "") {
-  std::ranges::transform(parameters_, std::back_inserter(fingerprints_), fingerprint_on_host);
+    : parameters_(std::move(parameters)), place_(device ? device->name() : ""), fingerprints_(parameters_.size()) {
   if (device) watch(executable.program(), *device);
   std::erase_if(cache, [](const auto& entry) { return entry.second.expired(); });
   for (const Recipe& recipe : executable.program().recipes) {
@@ -100,12 +90,6 @@ Tensor Weights::evaluate(const Graph& graph, const Backend& backend, Workspace& 
   ConstantData sources;
   for (const Recipe& recipe : program.recipes) sources.push_back(cook(recipe, backend, workspace, device));
   return Frame(program, MemoryPlan(program), sources, workspace, {.device = device}).run({})[0];
-}
-
-bool Weights::unchanged() const {
-  return std::ranges::equal(parameters_, fingerprints_, [](const Parameter& parameter, uint64_t known) {
-    return parameter.tensor.on_device || fingerprint(parameter.tensor) == known;
-  });
 }
 
 }  // namespace boxwright

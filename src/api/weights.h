@@ -12,7 +12,7 @@ namespace boxwright {
 
 struct Parameter {
   Tensor tensor;
-  uint64_t version = 0;  // Differs whenever the caller knows that the contents do.
+  uint64_t version = 0;  // Must differ whenever the contents do, unless the tensor is on a device.
 };
 
 /// Lets the programs of one model share constants, and a change to one weight leave the others alone. It keeps
@@ -27,9 +27,6 @@ class Weights {
 
   /// Computes the rest.
   void prepare(const Executable& executable, ConstantCache& cache, const RunOptions& options);
-
-  /// Whether every parameter on the host still has the fingerprint that it had.
-  bool unchanged() const;
 
   /// Those on a device that were copied into a constant, and their fingerprints. Asking the device would make the host
   /// wait, so a call compares them there.
@@ -49,8 +46,8 @@ class Weights {
                                    Device* device) const;
 
   std::vector<Parameter> parameters_;
-  std::string place_;  // Of the constants, if that is not the host.
-  std::vector<uint64_t> fingerprints_;
+  std::string place_;                   // Of the constants, if that is not the host.
+  std::vector<uint64_t> fingerprints_;  // By parameter: zero unless it is watched.
   Watched watched_;
   std::vector<std::string> keys_;
   ConstantData constants_;

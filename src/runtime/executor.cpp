@@ -195,8 +195,8 @@ void Frame::place(const Stage& stage) {
   for (const int index : stage.outputs) {
     const Buffer& buffer = program_.buffers[index];
     if (buffer.index >= std::ssize(outputs_)) outputs_.resize(buffer.index + 1);
-    outputs_[buffer.index] =
-        Tensor::allocate(buffer.dtype, shape_of(buffer.shape), buffer.zeroed ? Block::Use::sparse : Block::Use::result);
+    const Block::Use use = buffer.zeroed ? Block::Use::sparse : Block::Use::result;
+    outputs_[buffer.index] = instruments_.allocate_output(buffer.dtype, shape_of(buffer.shape), use);
     addresses_[index] = static_cast<std::byte*>(outputs_[buffer.index].data);
   }
 }

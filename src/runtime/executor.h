@@ -27,12 +27,16 @@ struct StepRecord {
 /// Fills `result` from the host's generator. `arguments` are constants.
 using Draw = std::function<void(const std::string& distribution, const Shape& arguments, const Tensor& result)>;
 
+/// Gives a dense tensor for an output on the host, as `Tensor::allocate` does.
+using AllocateOutput = std::function<Tensor(DType dtype, Ints shape, Block::Use use)>;
+
 /// What a call may do besides computing. Each is optional.
 struct Instruments {
   Tuning* tuning = nullptr;
   std::vector<StepRecord>* profile = nullptr;
   Draw draw;
   Device* device = nullptr;  // For a program that runs on one. Each buffer then comes from it, and not from the arena.
+  AllocateOutput allocate_output = Tensor::allocate;
 };
 
 /// One call of a program: the values of its sizes and the addresses of its buffers, as its steps see them.

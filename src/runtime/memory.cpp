@@ -11,6 +11,7 @@
 
 #include "ir/error.h"
 #include "runtime/container.h"
+#include "runtime/foreign_memory.h"
 #include "runtime/poison.h"
 
 namespace boxwright {
@@ -44,16 +45,35 @@ std::byte* map_pages(int64_t bytes, Block::Use use) {
 
 }  // namespace
 
+void check_room_for(int64_t bytes) {
+  if (bytes < kCheckedFrom) return;
+  const int64_t available = bytes_available();
+  if (bytes > available) {
+    fail(ErrorKind::memory, "out of memory: cannot allocate ", bytes >> 20, " MiB, with ", available >> 20,
+         " MiB available");
+  }
+}
+
+void prepare_for(Block::Use use, std::byte* data, int64_t bytes) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const auto address = reinterpret_cast<intptr_t>(data);
+  const int64_t head = std::min(round_up(address, page) - address, bytes);
+  [[maybe_unused]] const int64_t whole_pages = (bytes - head) / page * page;
+  int64_t dropped = 0;
+#ifdef __linux__
+  // The heap's pages come back zero, and only if they are touched.
+  if (use == Block::Use::sparse && madvise(data + head, whole_pages, MADV_DONTNEED) == 0) dropped = whole_pages;
+  if (use != Block::Use::sparse && bytes >= kResultsMappedFrom) madvise(data + head, whole_pages, MADV_HUGEPAGE);
+#endif
+  if (use == Block::Use::result) return;
+  std::memset(data, 0, head);
+  std::memset(data + head + dropped, 0, bytes - head - dropped);
+}
+
 Block::Block(int64_t bytes, Use use)
     : size_(bytes), is_mapped_(bytes >= (use == Use::result ? kResultsMappedFrom : kMappedFrom)) {
   ensure(bytes >= 0, "memory: asked for ", bytes, " bytes");
-  if (bytes >= kCheckedFrom) {
-    const int64_t available = bytes_available();
-    if (bytes > available) {
-      fail(ErrorKind::memory, "out of memory: cannot allocate ", bytes >> 20, " MiB, with ", available >> 20,
-           " MiB available");
-    }
-  }
+  check_room_for(bytes);
   if (is_mapped_) {
     data_ = map_pages(mapped_size(bytes), use);
   } else {

@@ -1,18 +1,11 @@
 #include "runtime/tensor.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
-#include <functional>
-#include <string_view>
 
 #include "ir/checked.h"
 
 namespace boxwright {
 namespace {
-
-constexpr int64_t kHashedWholeBytes = 16384;
-constexpr int64_t kSamples = 64;
 
 template <class Element>
 void copy_axes(const Element* source, Element* target, const Tensor& from, const Tensor& to, size_t axis) {
@@ -34,15 +27,6 @@ void copy_axes(const Element* source, Element* target, const Tensor& from, const
 template <class Element>
 void copy_as(const Tensor& from, const Tensor& to) {
   copy_axes(static_cast<const Element*>(from.data), static_cast<Element*>(to.data), from, to, 0);
-}
-
-int64_t offset_of(const Tensor& tensor, int64_t position) {
-  int64_t offset = 0;
-  for (int64_t axis = std::ssize(tensor.shape) - 1; axis >= 0; --axis) {
-    offset += position % tensor.shape[axis] * tensor.strides[axis];
-    position /= tensor.shape[axis];
-  }
-  return offset;
 }
 
 }  // namespace
@@ -98,30 +82,6 @@ Tensor densified(const Tensor& tensor) {
   Tensor dense = Tensor::allocate(tensor.dtype, tensor.shape);
   copy(tensor, dense);
   return dense;
-}
-
-uint64_t fingerprint(const Tensor& tensor) {
-  const int64_t count = tensor.element_count();
-  const int64_t width = byte_size(tensor.dtype);
-  const auto* bytes = static_cast<const char*>(tensor.data);
-  const std::hash<std::string_view> hash;
-  if (count * width <= kHashedWholeBytes) {
-    if (!tensor.is_dense()) return fingerprint(densified(tensor));
-    return hash({bytes, static_cast<size_t>(count * width)});
-  }
-
-  // The first and last elements, and one from each equal share between. The place in a share varies, since an even
-  // spacing could land on the same filter tap every time.
-  std::array<int64_t, kSamples + 2> positions{0, count - 1};
-  const int64_t share = count / kSamples;
-  for (int64_t i = 0; i < kSamples; ++i) positions[i + 2] = i * share + i * 2654435761 % share;
-  if (!tensor.is_dense()) {
-    for (int64_t& position : positions) position = offset_of(tensor, position);
-  }
-  for (const int64_t position : positions) __builtin_prefetch(bytes + position * width);
-  std::array<char, positions.size() * sizeof(int64_t)> samples{};
-  for (size_t i = 0; i < positions.size(); ++i) std::memcpy(&samples[i * width], bytes + positions[i] * width, width);
-  return hash({samples.data(), positions.size() * width});
 }
 
 }  // namespace boxwright

@@ -32,8 +32,4 @@ void copy(const Tensor& from, const Tensor& to);
 /// `tensor` itself if it is dense, and otherwise a dense copy.
 Tensor densified(const Tensor& tensor);
 
-/// A hash of all of a small tensor, or of a spread of a large one's elements. It catches most writes that leave no
-/// other trace, at a cost that does not grow with the tensor.
-uint64_t fingerprint(const Tensor& tensor);
-
 }  // namespace boxwright

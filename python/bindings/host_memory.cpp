@@ -1,0 +1,111 @@
+#include "host_memory.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+#include <string_view>
+
+#include "arrays.h"
+#include "backends.h"
+#include "ir/checked.h"
+#include "runtime/foreign_memory.h"
+
+namespace boxwright::python {
+namespace {
+
+// Less than this is copied or hashed in less time than it may take to get the GIL back.
+constexpr int64_t kWorthTheGil = int64_t{1} << 20;
+
+int64_t bytes_of(const Tensor& tensor) { return checked_mul(tensor.element_count(), byte_size(tensor.dtype)); }
+
+/// Stretches of memory, which the caller keeps alive while it asks about them.
+class Spans {
+ public:
+  explicit Spans(const std::vector<std::pair<uintptr_t, size_t>>& spans) {
+    for (const auto& [address, bytes] : spans) {
+      spans_.emplace_back(std::bit_cast<const char*>(address), bytes);
+      total_ += static_cast<int64_t>(bytes);
+    }
+  }
+
+  std::vector<uint64_t> hashes() const {
+    std::optional<nb::gil_scoped_release> unlocked;
+    if (total_ >= kWorthTheGil) unlocked.emplace();
+    return each(std::hash<std::string_view>());
+  }
+
+  /// Hashes of a few words of each, from its first to its last.
+  std::vector<uint64_t> samples() const {
+    return each([](std::string_view span) {
+      std::array<char, kSamples * kWord> words{};
+      if (span.size() <= words.size()) return std::hash<std::string_view>()(span);
+      for (size_t i = 0; i < kSamples; ++i) {
+        std::copy_n(&span[(span.size() - kWord) * i / (kSamples - 1)], kWord, &words[i * kWord]);
+      }
+      return std::hash<std::string_view>()({words.data(), words.size()});
+    });
+  }
+
+ private:
+  static constexpr size_t kSamples = 12;
+  static constexpr size_t kWord = 8;
+
+  template <class Hash>
+  std::vector<uint64_t> each(Hash hash) const {
+    std::vector<uint64_t> results(spans_.size());
+    std::ranges::transform(spans_, results.begin(), hash);
+    return results;
+  }
+
+  std::vector<std::string_view> spans_;
+  int64_t total_ = 0;
+};
+
+nb::object borrow(uintptr_t address, DType dtype, Ints shape, Ints strides, nb::object owner) {
+  return to_array({std::bit_cast<void*>(address), dtype, std::move(shape), std::move(strides), held(std::move(owner))});
+}
+
+}  // namespace
+
+std::pair<nb::object, std::byte*> HostResults::new_storage(int64_t bytes) const {
+  const auto [storage, address] = nb::cast<std::pair<nb::object, uintptr_t>>(allocate_(bytes));
+  return {storage, std::bit_cast<std::byte*>(address)};
+}
+
+Tensor HostResults::allocate(DType dtype, Ints shape, Block::Use use) {
+  Tensor tensor{.dtype = dtype, .shape = shape, .strides = dense_strides(shape)};
+  const int64_t bytes = bytes_of(tensor);
+  if (bytes < kWorthTheGil) return Tensor::allocate(dtype, std::move(shape), use);
+  check_room_for(bytes);
+  {
+    const nb::gil_scoped_acquire gil;
+    const auto [storage, data] = new_storage(bytes);
+    storages_[tensor.data = data] = storage;
+  }
+  prepare_for(use, static_cast<std::byte*>(tensor.data), bytes);
+  return tensor;
+}
+
+nb::object HostResults::to_result(const Tensor& output) {
+  nb::object& storage = storages_[output.data];
+  if (!storage.is_valid()) {
+    std::byte* data = nullptr;
+    std::tie(storage, data) = new_storage(bytes_of(output));
+    std::copy_n(static_cast<const std::byte*>(output.data), bytes_of(output), data);
+  }
+  return nb::make_tuple(storage, output.dtype, output.shape);
+}
+
+void bind_host_memory(nb::module_& module) {
+  module.def("borrow", borrow);
+  nb::class_<Spans>(module, "Spans")
+      .def(nb::init<const std::vector<std::pair<uintptr_t, size_t>>&>())
+      .def("hashes", &Spans::hashes)
+      .def("samples", &Spans::samples);
+}
+
+}  // namespace boxwright::python

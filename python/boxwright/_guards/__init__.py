@@ -1,0 +1,1 @@
+"""What a capture read, and changes to weights."""
