@@ -176,6 +176,10 @@ void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<
 
 }  // namespace
 
+int64_t longest_segment(const PackedConv& packed) {
+  return packed.params.in_channels * (joins_taps(packed) ? packed.params.x.kernel : 1);
+}
+
 int64_t pixel_scratch_bytes(const PackedConv& packed, const ConvPhase& phase, int64_t pixels) {
   const int64_t copied = joins_taps(packed) ? pixels * phase.panels.depth : 0;
   return table_bytes(segments_of(packed, phase), pixels) +

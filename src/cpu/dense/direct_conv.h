@@ -11,6 +11,9 @@ namespace boxwright::cpu {
 void direct_conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue,
                  Workers& workers);
 
+/// The most floats of the input that are read through one pointer.
+int64_t longest_segment(const PackedConv& packed);
+
 /// The scratch memory that `convolve_pixels` needs.
 int64_t pixel_scratch_bytes(const PackedConv& packed, const ConvPhase& phase, int64_t pixels);
 

@@ -20,11 +20,6 @@ bool any_nonzero(const float* values, int64_t count) {
   return bits << 1 != 0;  // Without the sign.
 }
 
-bool is_nonzero(const float* pixel, int64_t channels) {
-  const int64_t head = std::min(channels, kLineFloats);
-  return any_nonzero(pixel, head) || any_nonzero(pixel + head, channels - head);
-}
-
 /// Steps of the golden ratio spread the samples evenly, and fall in with no row length.
 bool has_many_zeros(std::span<const std::span<const float>> images, int64_t channels) {
   int64_t pixels = 0;
@@ -52,6 +47,11 @@ void mark_reach(const ConvParams& params, int64_t row, int64_t column, Plane siz
 }
 
 }  // namespace
+
+bool is_nonzero(const float* values, int64_t count) {
+  const int64_t head = std::min(count, kLineFloats);
+  return any_nonzero(values, head) || any_nonzero(values + head, count - head);
+}
 
 PixelMasks find_nonzero_pixels(std::span<const std::span<const float>> images, int64_t channels, Workers& workers) {
   PixelMasks masks;

@@ -9,6 +9,9 @@
 
 namespace boxwright::cpu {
 
+/// Whether any of the values is not zero. It looks no further than a cache line if that tells.
+bool is_nonzero(const float* values, int64_t count);
+
 /// For each of some images, a byte for each pixel.
 using PixelMasks = std::vector<std::vector<uint8_t>>;
 

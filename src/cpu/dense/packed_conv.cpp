@@ -4,8 +4,10 @@
 #include <array>
 #include <utility>
 
+#include "cpu/dense/direct_conv.h"
 #include "cpu/dense/transpose.h"
 #include "cpu/dense/winograd.h"
+#include "cpu/dense/winograd_locality.h"
 #include "ir/error.h"
 
 namespace boxwright::cpu {
@@ -136,6 +138,10 @@ void pack_folded(const Panels& panels, int64_t inputs, const float* weight) {
   }
 }
 
+bool has_winograd_form(const PackedConv& packed) {
+  return std::ranges::any_of(packed.winograd_forms, [&](const auto& form) { return winograd_applies(packed, form); });
+}
+
 /// With the shapes of all its panels, but no memory. `winograd_panels` is empty unless it is a copy.
 std::shared_ptr<PackedConv> lay_out(const ConvParams& params) {
   ensure(params.groups > 0 && params.in_channels % params.groups == 0 && params.out_channels % params.groups == 0,
@@ -161,8 +167,7 @@ std::shared_ptr<PackedConv> lay_out(const ConvParams& params) {
   folded = {&kernels, nullptr, can_fold(params) ? kFoldedTaps * kFoldedTaps * 4 * params.in_channels : 0,
             params.out_channels};
   // Winograd's transforms would amplify the rounding of bfloat16 too much.
-  const auto applies = [&](const WinogradForm& form) { return winograd_applies(*packed, form); };
-  const bool needs_copy = &direct != &kernels && std::ranges::any_of(packed->winograd_forms, applies);
+  const bool needs_copy = &direct != &kernels && has_winograd_form(*packed);
   packed->winograd_panels = {&kernels, nullptr, needs_copy ? packed->phases[0].taps() * inputs : 0,
                              params.out_channels};
   return packed;
@@ -191,8 +196,7 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
   const std::shared_ptr<PackedConv> packed = lay_out(params);
   float* data = room_for(floats_of(*packed), room, packed->weights);
   for_each_part(*packed, [&](Panels& panels, int64_t floats) { panels.data = std::exchange(data, data + floats); });
-  const int64_t longest_row =
-      std::max(params.in_channels * params.x.kernel, params.out_channels) + strip_kernels().lanes;
+  const int64_t longest_row = std::max(longest_segment(*packed), params.out_channels) + strip_kernels().lanes;
   packed->zeros = Block(longest_row * int64_t{sizeof(float)}, Block::Use::sparse);
 
   const ConvPhase& first = packed->phases[0];
@@ -206,11 +210,19 @@ std::shared_ptr<const PackedConv> pack_conv(const ConvParams& params, const floa
   } else {
     packed->winograd_panels = first.panels;
   }
-  if (packed->folded_panels.floats() > 0) pack_folded(packed->folded_panels, params.in_channels, weight);
+  std::vector<float>& scales = packed->channel_scales;
+  if (has_winograd_form(*packed)) scales = channel_scales(packed->winograd_panels, params.in_channels, workers);
+  if (packed->folded_panels.floats() > 0) {
+    pack_folded(packed->folded_panels, params.in_channels, weight);
+    scales.resize(std::max(2 * params.in_channels, strip_kernels().lanes));
+    std::copy_n(scales.begin(), params.in_channels, scales.begin() + params.in_channels);
+  }
   return packed;
 }
 
-int64_t packed_bytes(const PackedConv& packed) { return packed.weights.size() + packed.zeros.size(); }
+int64_t packed_bytes(const PackedConv& packed) {
+  return packed.weights.size() + packed.zeros.size() + std::ssize(packed.channel_scales) * int64_t{sizeof(float)};
+}
 
 CellGrid::CellGrid(const ConvParams& params, std::span<const ConvImage> images, Axis y, Axis x) {
   const auto cells = [](int64_t size, Axis axis) {

@@ -43,10 +43,11 @@ struct PackedConv {
   bool depthwise = false;
   std::vector<ConvPhase> phases;
   std::span<const WinogradForm> winograd_forms;
-  Panels winograd_panels;  // The first phase's, or a float32 copy if those are bfloat16 and a form needs it.
-  Panels folded_panels;    // Empty, or with rows over [tap y][tap x][pixel y][pixel x][input channel].
-  Block weights;           // Empty if the panels lie in the caller's memory.
-  Block zeros;             // Stands in for any pixel outside the image, and for an absent bias or residual.
+  Panels winograd_panels;             // The first phase's, or a float32 copy if those are bfloat16 and a form needs it.
+  Panels folded_panels;               // Empty, or with rows over [tap y][tap x][pixel y][pixel x][input channel].
+  std::vector<float> channel_scales;  // If a Winograd form applies. To fold, they come twice and are padded.
+  Block weights;                      // Empty if the panels lie in the caller's memory.
+  Block zeros;                        // Stands in for any pixel outside the image, and for an absent bias or residual.
 };
 
 inline bool inside(int64_t index, int64_t size) { return static_cast<uint64_t>(index) < static_cast<uint64_t>(size); }

@@ -18,6 +18,24 @@ WeightGradient::WeightGradient(const ConvParams& params, std::span<const Gradien
   for (size_t i = 0; i < masks_.size(); ++i) images_[i].wanted = masks_[i].data();
 }
 
+WeightGradient::WeightGradient(const WeightGradient& whole, int64_t side, std::span<const int64_t> tiles)
+    : params_(whole.params_), pairs_(whole.pairs_), images_(whole.images_) {
+  for (const GradientPair& pair : pairs_) masks_.emplace_back(pair.n * pair.out.h * pair.out.w);
+  for (size_t i = 0; i < masks_.size(); ++i) images_[i].wanted = masks_[i].data();
+  const CellGrid grid = whole.tiles(side);
+  for (const int64_t number : tiles) {
+    const CellRun tile = grid[number];
+    const int64_t index = tile.image - whole.images_.data();
+    const auto [height, width] = pairs_[index].out;
+    for (int64_t y = tile.row * side; y < std::min((tile.row + 1) * side, height); ++y) {
+      for (int64_t x = tile.column * side; x < std::min((tile.column + 1) * side, width); ++x) {
+        const int64_t pixel = (tile.item * height + y) * width + x;
+        masks_[index][pixel] = !tile.image->wanted || tile.image->wanted[pixel];
+      }
+    }
+  }
+}
+
 CellGrid WeightGradient::tiles(int64_t side) const { return CellGrid::tiles(params_, images_, side); }
 
 GradientPair WeightGradient::image_of(const CellRun& cell) const {
@@ -67,7 +85,7 @@ void WeightGradient::compute(ConvAlgorithm algorithm, float* out, Workers& worke
   } else if (is_depthwise()) {
     depthwise_weight_gradient(*this, out, workers);
   } else if (!algorithm.form || !winograd_weight_gradient(*this, *algorithm.form, out, workers)) {
-    // The transforms smear what is not finite over all taps, and can overflow where the sums do not.
+    // The transforms can overflow where the sums do not.
     direct_weight_gradient(*this, out, workers);
   }
 }

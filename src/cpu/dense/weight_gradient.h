@@ -29,6 +29,8 @@ class WeightGradient {
  public:
   /// `params` are those of a plain convolution. Nothing is rounded to bfloat16. This reads the gradients.
   WeightGradient(const ConvParams& params, std::span<const GradientPair> pairs, Workers& workers);
+  /// The part of `whole` in some of its `tiles(side)`.
+  WeightGradient(const WeightGradient& whole, int64_t side, std::span<const int64_t> tiles);
   WeightGradient(const WeightGradient&) = delete;
   WeightGradient& operator=(const WeightGradient&) = delete;
 
@@ -62,7 +64,7 @@ class WeightGradient {
 void direct_weight_gradient(const WeightGradient& problem, float* out, Workers& workers);
 void depthwise_weight_gradient(const WeightGradient& problem, float* out, Workers& workers);
 
-/// Returns whether all of `out` is finite.
+/// Returns false, with `out` spoilt, if the transforms overflow.
 bool winograd_weight_gradient(const WeightGradient& problem, const WinogradForm& form, float* out, Workers& workers);
 
 /// In multiply-adds of the kernels.

@@ -6,6 +6,8 @@
 #include "cpu/dense/winograd.h"
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
 #include "cpu/dense/winograd_tiles.h"
 
@@ -128,9 +130,10 @@ class WinogradCall {
       products.data = workers_.scratch<float>(worker, floats + tiles_.scratch_floats(columns.size()));
       const PointMatrices inputs = products.from(1, 0, 0);
 
-      tiles_.read(tiles, inputs);
+      std::array<TileRepairs, kBlockTiles> repairs;
+      tiles_.read(tiles, inputs, repairs.data());
       multiply(inputs, weights, products, form_.points(), tiles.size(), true);
-      tiles_.write(tiles, columns, products, products.data + floats);
+      tiles_.write(tiles, columns, products, repairs.data(), products.data + floats);
     });
   }
 
@@ -140,9 +143,10 @@ class WinogradCall {
     inputs.data = workers_.shared_scratch<float>(form_.points() * (inputs.point_stride + products.point_stride));
     products.data = inputs.from(form_.points(), 0, 0).data;
     const int64_t grain = std::min(kStripRows, tiles.size() / workers_.size());
+    std::vector<TileRepairs> repairs(tiles.size());
 
     workers_.for_ranges(tiles.size(), grain, [&](int64_t begin, int64_t end, int) {
-      tiles_.read({tiles.begin + begin, tiles.begin + end}, inputs.from(0, begin, 0));
+      tiles_.read({tiles.begin + begin, tiles.begin + end}, inputs.from(0, begin, 0), &repairs[begin]);
     });
     multiply_stage(tiles.size(), inputs, products);
     workers_.for_ranges(tiles.size(), grain, [&](int64_t begin, int64_t end, int worker) {
@@ -150,7 +154,7 @@ class WinogradCall {
       for (int64_t pass = 0; pass < passes_; ++pass) {
         const Range columns = pass_columns(pass);
         tiles_.write({tiles.begin + begin, tiles.begin + end}, columns, products.from(0, begin, columns.begin),
-                     scratch);
+                     &repairs[begin], scratch);
       }
     });
   }

@@ -4,10 +4,17 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "cpu/dense/direct_conv.h"
 
 namespace boxwright::cpu {
+namespace {
+
+// Outputs that are computed directly wait for those of the next tiles, so that one pass over the weights serves many.
+constexpr int64_t kMaxDirectOutputs = 4 * kMaxTileOutputs;
+
+}  // namespace
 
 WinogradTiles::WinogradTiles(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
                              const Epilogue& epilogue)
@@ -18,104 +25,118 @@ WinogradTiles::WinogradTiles(const PackedConv& packed, const WinogradForm& form,
       epilogue_(epilogue),
       zeros_(packed.zeros.as<float>()),
       reach_{-packed.phases[0].y.taps[0].offset, -packed.phases[0].x.taps[0].offset},
-      grid_(CellGrid::tiles(packed.params, images, form.outputs)) {}
+      grid_(CellGrid::tiles(packed.params, images, form.outputs)),
+      windows_(packed, form) {}
 
 int64_t WinogradTiles::input_row_floats() const {
   return form_.folded ? 4 * params_.in_channels + kernels_.lanes : params_.in_channels;
 }
 
-void WinogradTiles::read(Range tiles, const PointMatrices& points) const {
-  for (int64_t i = 0; i < tiles.size(); ++i) {
-    const CellRun tile = grid_[tiles.begin + i];
-    if (form_.folded) {
-      read_folded(tile, points.from(0, i, 0).data, points.point_stride);
-    } else {
-      read_plain(tile, points.from(0, i, 0).data, points.point_stride);
-    }
-  }
+void WinogradTiles::read(Range tiles, const PointMatrices& points, TileRepairs* repairs) const {
+  for (int64_t i = 0; i < tiles.size(); ++i) repairs[i] = read_tile(grid_[tiles.begin + i], points.from(0, i, 0));
 }
 
-void WinogradTiles::read_plain(const CellRun& tile, float* points, int64_t point_stride) const {
+TileInput WinogradTiles::input_of(const CellRun& tile) const {
   const ConvImage& image = *tile.image;
-  const int64_t channels = params_.in_channels;
-  const int64_t top = tile.row * form_.outputs * form_.stride - reach_.h;
-  const int64_t left = tile.column * form_.outputs * form_.stride - reach_.w;
-  std::array<const float*, kMaxTilePoints> pixels;
-  point_at_square(image.input + tile.item * image.h * image.w * channels, {image.h, image.w}, channels, {top, left},
-                  form_.side, zeros_, pixels.data());
+  const Outputs outputs = outputs_of(tile);
+  const int64_t step = form_.outputs * form_.stride;
+  TileInput input{.image = image.input + tile.item * image.h * image.w * params_.in_channels,
+                  .size = {image.h, image.w},
+                  .corner = {tile.row * step - reach_.h, tile.column * step - reach_.w},
+                  .outputs = {outputs.rows, outputs.columns},
+                  .wanted = outputs_in({0, outputs.rows}, {0, outputs.columns})};
   if (image.wanted) {
-    // The transforms would mix what the other pixels hold into every output of the tile.
-    const auto needed = needed_inputs(tile);
-    for (int64_t i = 0; i < form_.points(); ++i) pixels[i] = needed[i] ? pixels[i] : zeros_;
+    const uint8_t* marks = image.wanted + outputs.first / params_.out_channels;
+    const int64_t width = outputs.row_stride / params_.out_channels;
+    for_each_output(input.wanted,
+                    [&](int y, int x) { input.wanted &= marks[y * width + x] ? ~OutputSet{} : ~output_at(y, x); });
   }
-  form_.transform_input(pixels.data(), channels, points, point_stride);
+  return input;
 }
 
-std::bitset<kMaxTilePoints> WinogradTiles::needed_inputs(const CellRun& tile) const {
-  std::bitset<kMaxTilePoints> window;
-  for (int64_t tap = 0; tap < form_.taps * form_.taps; ++tap)
-    window.set(tap / form_.taps * form_.side + tap % form_.taps);
-  const Outputs outputs = outputs_of(tile);
-  const uint8_t* wanted = tile.image->wanted + outputs.first / params_.out_channels;
-  std::bitset<kMaxTilePoints> needed;
-  for (int64_t y = 0; y < outputs.rows; ++y, wanted += outputs.row_stride / params_.out_channels) {
-    for (int64_t x = 0; x < outputs.columns; ++x) {
-      if (wanted[x]) needed |= window << ((y * form_.side + x) * form_.stride);
-    }
+TileRepairs WinogradTiles::read_tile(const CellRun& tile, const PointMatrices& points) const {
+  const TileInput input = input_of(tile);
+  if (!tile.image->wanted && windows_.is_zero(input)) {
+    const int64_t channels = (form_.folded ? 4 : 1) * params_.in_channels;
+    for (int64_t point = 0; point < form_.points(); ++point) std::fill_n(points.from(point, 0, 0).data, channels, 0.0F);
+    return {};
   }
-  return needed;
+  // Under a mask, the pixels that no wanted output reads may hold anything.
+  PixelSet needed = tile.image->wanted ? windows_.read_by(input.wanted) : PixelSet();
+  const PixelSet* only = tile.image->wanted ? &needed : nullptr;
+  if (windows_.is_plainly_even(input, transform(input, only, points))) return {};
+
+  const auto [repairs, narrowed] = windows_.plan(input, only);
+  if (narrowed) {
+    needed = windows_.read_by(input.wanted & ~repairs.blank & ~repairs.direct);
+    transform(input, &needed, points);
+  }
+  return repairs;
+}
+
+float WinogradTiles::transform(const TileInput& tile, const PixelSet* only, const PointMatrices& points) const {
+  if (form_.folded) return transform_folded(tile, only, points);
+  std::array<const float*, kMaxTilePoints> pixels;
+  windows_.point_at(tile, only, pixels.data());
+  return form_.transform_input(pixels.data(), packed_.channel_scales.data(), params_.in_channels, points.data,
+                               points.point_stride);
 }
 
 // Each line holds half of a folded pixel. Where that is less than a vector, the floats after it are transformed too,
 // and their results are overwritten or never read.
-void WinogradTiles::read_folded(const CellRun& tile, float* points, int64_t point_stride) const {
-  const ConvImage& image = *tile.image;
+float WinogradTiles::transform_folded(const TileInput& tile, const PixelSet* only, const PointMatrices& points) const {
   const int64_t channels = params_.in_channels;
-  const int64_t span = 2 * form_.side;
-  const int64_t top = tile.row * form_.outputs * 2 - reach_.h;
-  const int64_t left = tile.column * form_.outputs * 2 - reach_.w;
-  const auto pixel_at = [&](int64_t y, int64_t x) {
-    return image.input + ((tile.item * image.h + y) * image.w + x) * channels;
-  };
+  const int64_t span = windows_.span();
+  const auto [top, left] = tile.corner;
 
-  std::array<float, 4 * kMaxTilePoints * kMaxFoldedChannels> padded;
-  const bool whole =
-      top >= 0 && top + span <= image.h && left >= 0 && (image.w - left - span) * channels >= kernels_.lanes;
+  std::array<const float*, kMaxTilePixels> pixels;
+  std::array<float, kMaxTilePixels * kMaxFoldedChannels + kLineFloats> padded;
+  const bool whole = !only && top >= 0 && top + span <= tile.size.h && left >= 0 &&
+                     (tile.size.w - left - span) * channels >= kernels_.lanes;
   if (!whole) {
+    windows_.point_at(tile, only, pixels.data());
     float* next = padded.data();
-    for (int64_t y = top; y < top + span; ++y) {
-      for (int64_t x = left; x < left + span; ++x) {
-        next = std::copy_n(inside(y, image.h) && inside(x, image.w) ? pixel_at(y, x) : zeros_, channels, next);
-      }
-    }
+    for (int64_t i = 0; i < span * span; ++i) next = std::copy_n(pixels[i], channels, next);
     std::fill_n(next, kernels_.lanes, 0.0F);
   }
-  const float* origin = whole ? pixel_at(top, left) : padded.data();
-  const int64_t line_stride = (whole ? image.w : span) * channels;
+  const float* origin = whole ? tile.image + (top * tile.size.w + left) * channels : padded.data();
+  const int64_t line_stride = (whole ? tile.size.w : span) * channels;
 
-  std::array<const float*, kMaxTilePoints> pixels;
+  float energy = 0;
   for (int64_t half = 0; half < 2; ++half) {
     for (int64_t y = 0; y < form_.side; ++y) {
       point_at_rows(&pixels[y * form_.side], form_.side, origin + (2 * y + half) * line_stride, 2 * channels);
     }
-    form_.transform_input(pixels.data(), std::max(2 * channels, kernels_.lanes), points + half * 2 * channels,
-                          point_stride);
+    energy +=
+        form_.transform_input(pixels.data(), packed_.channel_scales.data(), std::max(2 * channels, kernels_.lanes),
+                              points.data + half * 2 * channels, points.point_stride);
   }
+  return energy;
 }
 
 int64_t WinogradTiles::scratch_floats(int64_t columns) const {
-  const int64_t direct = ceil_div(pixel_scratch_bytes(packed_, packed_.phases[0], kMaxTileOutputs), sizeof(float));
+  const int64_t direct = ceil_div(pixel_scratch_bytes(packed_, packed_.phases[0], kMaxDirectOutputs), sizeof(float));
   return round_up(std::max(direct, kMaxTileOutputs * round_up(columns, kernels_.lanes)), kLineFloats);
 }
 
-void WinogradTiles::write(Range tiles, Range columns, const PointMatrices& products, float* scratch) const {
+void WinogradTiles::write(Range tiles, Range columns, const PointMatrices& products, const TileRepairs* repairs,
+                          float* scratch) const {
   const bool fused = epilogue_.activation == Activation::none && columns.size() >= kernels_.lanes;
+  std::array<CellRun, kMaxDirectOutputs> waiting;
+  size_t count = 0;
   for (int64_t i = 0; i < tiles.size(); ++i) {
     const CellRun tile = grid_[tiles.begin + i];
     const float* row = products.from(0, i, 0).data;
     const bool finite = fused ? write_fused(tile, columns, row, products.point_stride, scratch)
                               : write_in_two_steps(tile, columns, row, products.point_stride, scratch);
-    if (!finite) write_directly(tile, columns, scratch);
+    if (finite && repairs[i].blank != 0) write_blanks(tile, repairs[i].blank, columns);
+    for_each_output(finite ? repairs[i].direct : write_evident_nans(tile, columns), [&](int y, int x) {
+      waiting[count++] = {tile.image, tile.item, tile.row * form_.outputs + y, tile.column * form_.outputs + x, 1};
+    });
+    if (count > (i + 1 < tiles.size() ? kMaxDirectOutputs - kMaxTileOutputs : 0)) {
+      convolve_pixels(packed_, packed_.phases[0], std::span(waiting).first(std::exchange(count, 0)), {0, 1}, columns,
+                      epilogue_, reinterpret_cast<std::byte*>(scratch));
+    }
   }
 }
 
@@ -156,50 +177,52 @@ bool WinogradTiles::write_in_two_steps(const CellRun& tile, Range columns, const
   for (int64_t i = 0; i < kMaxTileOutputs; ++i) sums.out[i] = scratch + i * padded;
   if (!form_.transform_output(products, point_stride, padded, sums)) return false;
 
-  const ConvImage& image = *tile.image;
   const Outputs outputs = outputs_of(tile);
-  float* out = nullptr;
-  const float* residual = nullptr;
-  const float* gate = nullptr;
-  const StripProduct product{.block = {.out = &out, .residual = &residual, .gate = image.gate ? &gate : nullptr},
-                             .first_column = columns.begin,
-                             .columns = columns.size(),
-                             .epilogue = &epilogue_};
   for (int64_t y = 0; y < outputs.rows; ++y) {
     for (int64_t x = 0; x < outputs.columns; ++x) {
-      const int64_t offset = outputs.first + y * outputs.row_stride + x * params_.out_channels;
-      out = image.output + offset;
-      residual = image.residual ? image.residual + offset : nullptr;
-      if (image.gate) gate = image.gate + offset;
-      kernels_.finish_row(product, 0, sums.out[y * form_.outputs + x]);
+      finish_output(*tile.image, outputs.first + y * outputs.row_stride + x * params_.out_channels, columns,
+                    sums.out[y * form_.outputs + x]);
     }
   }
   return true;
 }
 
-void WinogradTiles::write_directly(const CellRun& tile, Range columns, float* scratch) const {
-  const ConvImage& image = *tile.image;
+void WinogradTiles::finish_output(const ConvImage& image, int64_t offset, Range columns, const float* sums) const {
+  float* out = image.output + offset;
+  const float* residual = image.residual ? image.residual + offset : nullptr;
+  const float* gate = image.gate ? image.gate + offset : nullptr;
+  kernels_.finish_row({.block = {.out = &out, .residual = &residual, .gate = gate ? &gate : nullptr},
+                       .first_column = columns.begin,
+                       .columns = columns.size(),
+                       .epilogue = &epilogue_},
+                      0, sums);
+}
+
+void WinogradTiles::write_blanks(const CellRun& tile, OutputSet blanks, Range columns) const {
   const Outputs outputs = outputs_of(tile);
-  std::array<CellRun, kMaxTileOutputs> pixels;
-  size_t count = 0;
-  for (int64_t y = 0; y < outputs.rows; ++y) {
-    for (int64_t x = 0; x < outputs.columns; ++x) {
-      const CellRun pixel{&image, tile.item, tile.row * form_.outputs + y, tile.column * form_.outputs + x, 1};
-      // One NaN in the window decides every channel. Looking at its centre keeps an image full of them fast.
-      const int64_t centre_y = pixel.row * form_.stride - reach_.h + params_.y.kernel / 2;
-      const int64_t centre_x = pixel.column * form_.stride - reach_.w + params_.x.kernel / 2;
-      if (!image.gate && inside(centre_y, image.h) && inside(centre_x, image.w) &&
-          std::isnan(image.input[((tile.item * image.h + centre_y) * image.w + centre_x) * params_.in_channels])) {
-        float* out = image.output + outputs.first + y * outputs.row_stride + x * params_.out_channels;
-        std::fill(out + columns.begin, out + columns.end, std::numeric_limits<float>::quiet_NaN());
-      } else {
-        pixels[count++] = pixel;
-      }
+  for_each_output(blanks, [&](int y, int x) {
+    finish_output(*tile.image, outputs.first + y * outputs.row_stride + x * params_.out_channels, columns, zeros_);
+  });
+}
+
+// One NaN in a window decides every channel. Looking at its centre keeps an image full of them fast.
+OutputSet WinogradTiles::write_evident_nans(const CellRun& tile, Range columns) const {
+  const TileInput input = input_of(tile);
+  if (tile.image->gate) return input.wanted;
+  const Outputs outputs = outputs_of(tile);
+  OutputSet others = 0;
+  for_each_output(input.wanted, [&](int y, int x) {
+    const int64_t centre_y = input.corner.h + y * form_.stride + params_.y.kernel / 2;
+    const int64_t centre_x = input.corner.w + x * form_.stride + params_.x.kernel / 2;
+    if (inside(centre_y, input.size.h) && inside(centre_x, input.size.w) &&
+        std::isnan(input.image[(centre_y * input.size.w + centre_x) * params_.in_channels])) {
+      float* out = tile.image->output + outputs.first + y * outputs.row_stride + x * params_.out_channels;
+      std::fill(out + columns.begin, out + columns.end, std::numeric_limits<float>::quiet_NaN());
+    } else {
+      others |= output_at(y, x);
     }
-  }
-  if (count == 0) return;
-  convolve_pixels(packed_, packed_.phases[0], std::span(pixels).first(count), {0, 1}, columns, epilogue_,
-                  reinterpret_cast<std::byte*>(scratch));
+  });
+  return others;
 }
 
 }  // namespace boxwright::cpu

@@ -1,11 +1,11 @@
 // Moves Winograd tiles between the images and their points.
 #pragma once
 
-#include <bitset>
 #include <cstddef>
 #include <span>
 
 #include "cpu/dense/packed_conv.h"
+#include "cpu/dense/winograd_locality.h"
 #include "cpu/dense/winograd_transforms.h"
 
 namespace boxwright::cpu {
@@ -27,16 +27,6 @@ struct PointMatrices {
   int64_t point_stride;
 };
 
-/// Points `pixels` at the `side` x `side` pixels of one image from `corner` on, and at `zeros` for those outside it.
-inline void point_at_square(const float* image, Plane size, int64_t channels, Plane corner, int64_t side,
-                            const float* zeros, const float** pixels) {
-  for (int64_t y = corner.h; y < corner.h + side; ++y) {
-    for (int64_t x = corner.w; x < corner.w + side; ++x) {
-      *pixels++ = inside(y, size.h) && inside(x, size.w) ? image + (y * size.w + x) * channels : zeros;
-    }
-  }
-}
-
 class WinogradTiles {
  public:
   WinogradTiles(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
@@ -47,8 +37,8 @@ class WinogradTiles {
   /// The room that `read` needs in each row.
   int64_t input_row_floats() const;
 
-  /// Transforms the input of `tiles` into the first rows of `points`.
-  void read(Range tiles, const PointMatrices& points) const;
+  /// Transforms the input of `tiles` into the first rows of `points`, and notes what `write` must repair in each.
+  void read(Range tiles, const PointMatrices& points, TileRepairs* repairs) const;
 
   /// The scratch memory that `write` needs.
   int64_t scratch_floats(int64_t columns) const;
@@ -56,7 +46,8 @@ class WinogradTiles {
   /// Turns the products for output channels `columns` into outputs.
   ///
   /// The transforms smear a NaN or an infinity over its tile, so such a tile is computed again, directly.
-  void write(Range tiles, Range columns, const PointMatrices& products, float* scratch) const;
+  void write(Range tiles, Range columns, const PointMatrices& products, const TileRepairs* repairs,
+             float* scratch) const;
 
  private:
   /// The pixels of a tile that lie inside the output.
@@ -67,15 +58,20 @@ class WinogradTiles {
     int64_t row_stride;
   };
 
-  void read_plain(const CellRun& tile, float* points, int64_t point_stride) const;
-  std::bitset<kMaxTilePoints> needed_inputs(const CellRun& tile) const;
-  void read_folded(const CellRun& tile, float* points, int64_t point_stride) const;
+  TileInput input_of(const CellRun& tile) const;
+  TileRepairs read_tile(const CellRun& tile, const PointMatrices& points) const;
+  /// Pixels that are not among `only`, if given, count as zero. Returns a bound on the energy of the others.
+  float transform(const TileInput& tile, const PixelSet* only, const PointMatrices& points) const;
+  float transform_folded(const TileInput& tile, const PixelSet* only, const PointMatrices& points) const;
   Outputs outputs_of(const CellRun& tile) const;
   bool write_fused(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                    float* scratch) const;
   bool write_in_two_steps(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                           float* scratch) const;
-  void write_directly(const CellRun& tile, Range columns, float* scratch) const;
+  void finish_output(const ConvImage& image, int64_t offset, Range columns, const float* sums) const;
+  void write_blanks(const CellRun& tile, OutputSet blanks, Range columns) const;
+  /// Returns the tile's other outputs.
+  OutputSet write_evident_nans(const CellRun& tile, Range columns) const;
 
   const PackedConv& packed_;
   const ConvParams& params_;
@@ -85,6 +81,7 @@ class WinogradTiles {
   const float* zeros_;
   Plane reach_;  // How far the first output's window starts before the input.
   CellGrid grid_;
+  TileWindows windows_;
 };
 
 }  // namespace boxwright::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "cpu/dense/strip_kernels.h"
 #include "cpu/simd/dispatch.h"
@@ -23,11 +24,16 @@ constexpr int64_t kPrefetchFloats = 2 * kLineFloats;
 // In the loops over channels, a last partial vector steps back and repeats some channels.
 
 template <class Form>
-void transform_input(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
+float transform_input(const float* const* pixels, const float* scales, int64_t channels, float* points,
+                      int64_t point_stride) {
   constexpr int kSide = Form::kPoints;
+  // Sums that start here make up for squares that underflow, and are never subnormal, which would be slow.
+  const Floats least = splat(std::numeric_limits<float>::min());
+  Floats energy = least;
   for (int64_t next = 0; next < channels; next += kFloatLanes) {
     const int64_t channel = std::min(next, channels - kFloatLanes);
     Floats columns[kSide][kSide];
+    Floats squares = least;
     BOXWRIGHT_NO_UNROLL for (int x = 0; x < kSide; ++x) {
       Floats column[kSide];
       BOXWRIGHT_UNROLL for (int y = 0; y < kSide; ++y) {
@@ -35,8 +41,13 @@ void transform_input(const float* const* pixels, int64_t channels, float* points
         __builtin_prefetch(pixel + kPrefetchFloats);
         column[y] = load(pixel);
       }
+      Floats sum = least;
+      BOXWRIGHT_UNROLL for (int y = 0; y < kSide; ++y) sum = hn::MulAdd(column[y], column[y], sum);
+      squares = hn::Add(squares, sum);
       Form::input(column, columns[x]);
     }
+    const Floats scale = hn::Max(load(scales + channel), splat(0x1p-63F));
+    energy = hn::MulAdd(hn::Mul(scale, scale), squares, energy);
     float* point = points + channel;
     BOXWRIGHT_NO_UNROLL for (int y = 0; y < kSide; ++y) {
       Floats row[kSide];
@@ -49,6 +60,7 @@ void transform_input(const float* const* pixels, int64_t channels, float* points
       }
     }
   }
+  return hn::GetLane(hn::SumOfLanes(FloatTag(), energy));
 }
 
 template <class Form>
@@ -201,10 +213,12 @@ void transform_sums(const float* points, int64_t point_stride, int64_t count, fl
 }
 
 template <class Form>
-constexpr WinogradForm describe(std::string_view name, double error, int64_t stride = 1, bool folded = false) {
+constexpr WinogradForm describe(std::string_view name, double error, double contrast, int64_t stride = 1,
+                                bool folded = false) {
   static_assert(Form::kPoints * Form::kPoints <= kMaxTilePoints && Form::kOutputs * Form::kOutputs <= kMaxTileOutputs);
   return {.name = name,
           .error = error,
+          .contrast = contrast,
           .stride = stride,
           .folded = folded,
           .taps = Form::kTaps,
@@ -217,20 +231,51 @@ constexpr WinogradForm describe(std::string_view name, double error, int64_t str
           .transform_sums = &transform_sums<Form>};
 }
 
+// The coarser a form is, the less contrast it can afford. An image has few channels, so its pixels differ more.
 constexpr std::array kForms{
-    describe<SymmetricForm<kTwoOutputs>>("winograd_2x2", 0.4),
-    describe<SymmetricForm<kFourOutputs>>("winograd_4x4", 1),
-    describe<SymmetricForm<kFiveOutputs>>("winograd_5x5", 2),
-    describe<SymmetricForm<kSixOutputs>>("winograd_6x6", 4.3),
-    describe<StridedForm>("winograd_strided_4x4", 0.9, 2),
-    describe<SymmetricForm<kFourOutputsOfFourTaps>>("winograd_folded_4x4", 1, 2, true),
+    describe<SymmetricForm<kTwoOutputs>>("winograd_2x2", 0.4, 16),
+    describe<SymmetricForm<kFourOutputs>>("winograd_4x4", 1, 8),
+    describe<SymmetricForm<kFiveOutputs>>("winograd_5x5", 2, 6),
+    describe<SymmetricForm<kSixOutputs>>("winograd_6x6", 4.3, 4),
+    describe<StridedForm>("winograd_strided_4x4", 0.9, 8, 2),
+    describe<SymmetricForm<kFourOutputsOfFourTaps>>("winograd_folded_4x4", 1, 16, 2, true),
 };
 
 }  // namespace
 }  // namespace boxwright::cpu::HWY_NAMESPACE::dense
 
 namespace boxwright::cpu::HWY_NAMESPACE {
+
 constexpr std::span<const WinogradForm> kWinogradForms = dense::kForms;
+
+void measure_energies(std::span<const float* const> pixels, const float* scales, int64_t channels, double* energies) {
+  using DoubleTag = hn::ScalableTag<double>;
+  constexpr int64_t kLanes = hn::MaxLanes(DoubleTag());
+  const auto widened = [](const float* from) HWY_ATTR {
+    return hn::PromoteTo(DoubleTag(), hn::LoadU(hn::Rebind<float, DoubleTag>(), from));
+  };
+  const int64_t whole = channels - channels % (2 * kLanes);
+  for (const float* pixel : pixels) {
+    double energy = 0;
+    if (whole > 0) {
+      auto even = hn::Zero(DoubleTag());
+      auto odd = even;
+      for (int64_t i = 0; i < whole; i += 2 * kLanes) {
+        const auto first = hn::Mul(widened(pixel + i), widened(scales + i));
+        const auto second = hn::Mul(widened(pixel + i + kLanes), widened(scales + i + kLanes));
+        even = hn::MulAdd(first, first, even);
+        odd = hn::MulAdd(second, second, odd);
+      }
+      energy = hn::GetLane(hn::SumOfLanes(DoubleTag(), hn::Add(even, odd)));
+    }
+    BOXWRIGHT_NO_UNROLL for (int64_t i = whole; i < channels; ++i) {
+      const double value = double{pixel[i]} * scales[i];
+      energy += value * value;
+    }
+    *energies++ = energy;
+  }
+}
+
 }  // namespace boxwright::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -238,6 +283,10 @@ HWY_AFTER_NAMESPACE();
 namespace boxwright::cpu {
 
 std::span<const WinogradForm> winograd_forms() { return *BOXWRIGHT_DISPATCH(kWinogradForms); }
+
+void measure_energies(std::span<const float* const> pixels, const float* scales, int64_t channels, double* energies) {
+  BOXWRIGHT_DISPATCH(measure_energies)(pixels, scales, channels, energies);
+}
 
 }  // namespace boxwright::cpu
 #endif

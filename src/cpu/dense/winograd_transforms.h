@@ -16,6 +16,7 @@ namespace boxwright::cpu {
 
 constexpr int64_t kMaxTilePoints = 81;
 constexpr int64_t kMaxTileOutputs = 36;
+constexpr int64_t kMaxTilePixels = 196;
 
 /// Where the pixels of one tile go, row by row. Every pointer is valid.
 struct TileTargets {
@@ -33,14 +34,17 @@ struct TileTargets {
 struct WinogradForm {
   std::string_view name;
   double error;     // The typical rounding error, relative to that of the 4x4 form.
+  double contrast;  // The most that a tile's root mean square may be, relative to that of a window that it serves.
   int64_t stride;   // Of the convolution.
   bool folded;      // It works on the folded image and kernel that `kMaxFoldedChannels` describes.
   int64_t taps;     // Along one side of the kernel.
   int64_t outputs;  // Along one side of a tile.
   int64_t side;     // The points along one side, and also the input pixels.
 
-  /// `channels` is at least one vector.
-  void (*transform_input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+  /// `channels` is at least one vector. Returns no less than the sum of the pixels' `measure_energies`, but for
+  /// rounding. No scale may be above 1.
+  float (*transform_input)(const float* const* pixels, const float* scales, int64_t channels, float* points,
+                           int64_t point_stride);
 
   /// Makes the points of one `row` from all taps. Each tap is `count` floats, in whole vectors.
   void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, int64_t row, float* points,
@@ -60,5 +64,8 @@ struct WinogradForm {
 
 /// Those of the active instruction set.
 std::span<const WinogradForm> winograd_forms();
+
+/// For each pixel, the sum over its channels of (scale * value)². In float64 that neither overflows nor underflows.
+void measure_energies(std::span<const float* const> pixels, const float* scales, int64_t channels, double* energies);
 
 }  // namespace boxwright::cpu

@@ -2,11 +2,13 @@
 // matrix of sums for each point, which has a single owner. At the end the points become taps. Wide layers take several
 // passes, each over a block of the channels, so that all this stays about the size of the L3 cache.
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cmath>
+#include <functional>
+#include <vector>
 
 #include "cpu/dense/gradient_kernels.h"
+#include "cpu/dense/uneven_tiles.h"
 #include "cpu/dense/weight_gradient.h"
 #include "cpu/dense/winograd_tiles.h"
 
@@ -45,12 +47,22 @@ class GradientPass {
     sums_.data = gradient_points_.from(form.points(), 0, 0).data;
   }
 
-  bool run(float* out) const {
+  /// Leaves out the `uneven` tiles. The first pass finds them, while it has their pixels in the cache.
+  bool run(UnevenTiles& uneven, float* out) const {
+    const bool is_first = inputs_.begin == 0 && outputs_.begin == 0;
     for (int64_t round = 0; round < rounds_; ++round) {
       const Range tiles = part_of(grid_.count(), 1, rounds_, round);
       workers_.for_ranges(tiles.size(), kTilesPerTask, [&](int64_t begin, int64_t end, int) {
-        for (int64_t row = begin; row < end; ++row) transform_tile(grid_[tiles.begin + row], row);
+        for (int64_t row = begin; row < end; ++row) {
+          transform_tile(grid_[tiles.begin + row], row);
+          if (is_first) uneven.measure(tiles.begin + row);
+        }
       });
+      if (is_first) uneven.judge(tiles);
+      for (auto tile = std::ranges::lower_bound(uneven.found(), tiles.begin);
+           tile != uneven.found().end() && *tile < tiles.end; ++tile) {
+        clear_row(*tile - tiles.begin);
+      }
       const int64_t tasks = std::min(form_.points(), workers_.size() * kTasksPerThread);
       workers_.for_each(tasks, [&](int64_t task, int) {
         multiply(part_of(form_.points(), 1, tasks, task), tiles.size(), round > 0);
@@ -73,22 +85,21 @@ class GradientPass {
   }
 
   void transform_tile(const CellRun& tile, int64_t row) const {
-    const GradientPair image = problem_.image_of(tile);
-    const Plane corner{tile.row * form_.outputs, tile.column * form_.outputs};
-    std::array<const float*, kMaxTilePoints> pixels;
-    point_at_square(image.input + inputs_.begin, image.in, params_.in_channels,
-                    {corner.h * form_.stride - params_.y.padding, corner.w * form_.stride - params_.x.padding},
-                    form_.side, zeros_.data(), pixels.data());
+    const GradientTile pixels(problem_, form_, tile, inputs_.begin, outputs_.begin, zeros_.data());
     const PointMatrices points = input_points_.from(0, row, 0);
-    form_.transform_input(pixels.data(), inputs_.size(), points.data, points.point_stride);
+    form_.transform_input(pixels.inputs.data(), zeros_.data(), inputs_.size(), points.data, points.point_stride);
     if (columns_ > inputs_.size()) {
       // Whatever was there might be denormal, and slow.
       kernels_.copy({}, {points.data + inputs_.size(), points.point_stride}, form_.points(), columns_ - inputs_.size());
     }
-    point_at_square(image.gradient + outputs_.begin, image.out, params_.out_channels, corner, form_.outputs,
-                    zeros_.data(), pixels.data());
-    form_.transform_gradient(pixels.data(), outputs_.size(), gradient_points_.from(0, row, 0).data,
+    form_.transform_gradient(pixels.gradients.data(), outputs_.size(), gradient_points_.from(0, row, 0).data,
                              gradient_points_.point_stride);
+  }
+
+  void clear_row(int64_t row) const {
+    for (const PointMatrices& points : {input_points_.from(0, row, 0), gradient_points_.from(0, row, 0)}) {
+      kernels_.copy({}, {points.data, points.point_stride}, form_.points(), points.row_stride);
+    }
   }
 
   void multiply(Range points, int64_t tiles, bool accumulate) const {
@@ -152,15 +163,20 @@ class GradientPass {
 bool winograd_weight_gradient(const WeightGradient& problem, const WinogradForm& form, float* out, Workers& workers) {
   const ConvParams& params = problem.params();
   const CellGrid grid = problem.tiles(form.outputs);
+  UnevenTiles uneven(problem, form, grid);
   const auto part = [](int64_t channels, int64_t pass) {
     return part_of(channels, kLineFloats, passes_over(channels), pass);
   };
   for (int64_t i = 0; i < passes_over(params.in_channels); ++i) {
     for (int64_t o = 0; o < passes_over(params.out_channels); ++o) {
       const GradientPass pass(problem, form, grid, part(params.in_channels, i), part(params.out_channels, o), workers);
-      if (!pass.run(out)) return false;
+      if (!pass.run(uneven, out)) return false;
     }
   }
+  if (uneven.found().empty()) return true;
+  std::vector<float> rest(params.in_channels * params.out_channels * problem.taps());
+  direct_weight_gradient(WeightGradient(problem, form.outputs, uneven.found()), rest.data(), workers);
+  std::transform(rest.begin(), rest.end(), out, out, std::plus());
   return true;
 }
 

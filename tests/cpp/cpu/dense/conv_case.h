@@ -36,15 +36,61 @@ inline std::vector<float> sparse_pixels(int64_t pixels, int64_t channels, int64_
   return values;
 }
 
+/// Kinds of image in which neighbouring pixels differ greatly in size.
+enum class Scene { outliers, bright_pixels, ramp, patches, letterbox, specks, heavy_tails };
+constexpr Scene kScenes[] = {Scene::outliers,  Scene::bright_pixels, Scene::ramp,       Scene::patches,
+                             Scene::letterbox, Scene::specks,        Scene::heavy_tails};
+
+/// No value is above 10^decades, and only lone ones come near it.
+inline std::vector<float> draw_scene(Scene scene, cpu::Plane size, int64_t channels, float decades, Random& random) {
+  const auto power = [](float exponent) { return std::pow(10.0F, exponent); };
+  const float many = std::min(decades, 30.0F);
+  const int64_t border = random.integer(1, 1 + size.h / 3);
+  std::vector<float> values = random.reals(size.h * size.w * channels);
+  for (int64_t pixel = 0; pixel < size.h * size.w; ++pixel) {
+    const int64_t y = pixel / size.w;
+    const int64_t x = pixel % size.w;
+    const bool rare = random.integer(0, 39) == 0;
+    float factor = 1;
+    switch (scene) {
+      case Scene::outliers:
+        if (rare) values[pixel * channels + random.integer(0, channels - 1)] *= power(decades);
+        break;
+      case Scene::bright_pixels:
+        factor = rare ? power(random.real(0, many)) : 1;
+        break;
+      case Scene::ramp:
+        factor = power(many * (2 * static_cast<float>(y + x) / static_cast<float>(size.h + size.w) - 1));
+        break;
+      case Scene::patches:
+        factor = (y + border) / 9 % 2 == (x + border) / 11 % 2 ? 0 : power(-many);
+        break;
+      case Scene::letterbox:
+        factor = y >= border && y < size.h - border ? 255 : 0;
+        break;
+      case Scene::specks:
+        factor = rare ? 1 : 0;
+        break;
+      case Scene::heavy_tails:
+        factor = power(std::min(many, 3.0F) * std::pow(random.real(), 3.0F));
+        break;
+    }
+    for (float& value : std::span(values).subspan(pixel * channels, channels)) value *= factor;
+  }
+  return values;
+}
+
 /// A convolution with random weights, epilogue and images, and its exact result.
 class ConvCase {
  public:
   ConvCase(const cpu::ConvParams& params, Random& random, Workers& workers)
-      : params(params),
-        weight_(
-            random.reals(params.in_channels / params.groups * params.out_channels * params.y.kernel * params.x.kernel)),
-        bias_(random.reals(params.out_channels)),
-        random_(random) {
+      : ConvCase(
+            params,
+            random.reals(params.in_channels / params.groups * params.out_channels * params.y.kernel * params.x.kernel),
+            random, workers) {}
+
+  ConvCase(const cpu::ConvParams& params, const std::vector<float>& weight, Random& random, Workers& workers)
+      : params(params), weight_(weight), bias_(random.reals(params.out_channels)), random_(random) {
     epilogue = random_epilogue(random, bias_.data());
     // Room that the caller gives may hold anything.
     const int64_t room = random.coin() ? cpu::packed_floats(params) : 0;
@@ -121,7 +167,7 @@ class ConvCase {
   std::shared_ptr<const cpu::PackedConv> packed;
   std::vector<cpu::ConvImage> images;
 
- private:
+ protected:
   /// The input that `tap` joins to `output`, or -1.
   int64_t source(const cpu::ConvAxis& axis, int64_t output, int64_t tap, int64_t size) const {
     const int64_t shift = tap * axis.dilation - axis.padding;
@@ -130,6 +176,7 @@ class ConvCase {
     return input >= 0 && input < size ? input : -1;
   }
 
+ private:
   ExactSum window_sum(const cpu::ConvImage& image, int64_t item, int64_t row, int64_t column, int64_t channel,
                       bool bfloat16) const {
     const int64_t inputs = params.in_channels / params.groups;

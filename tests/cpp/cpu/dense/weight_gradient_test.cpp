@@ -1,6 +1,7 @@
 #include "cpu/dense/weight_gradient.h"
 
 #include <deque>
+#include <numeric>
 
 #include "cpu/dense/conv_case.h"
 #include "support/kernel_test.h"
@@ -31,6 +32,12 @@ class GradientCase {
         GradientPair{operands.emplace_back(input).data(), operands.emplace_back(gradient).data(), n, in, out});
   }
 
+  GradientPair& add(Plane in, const std::vector<float>& input, const std::vector<float>& gradient) {
+    const Plane out{params_.output_height(in.h), params_.output_width(in.w)};
+    return pairs_.emplace_back(
+        GradientPair{operands.emplace_back(input).data(), operands.emplace_back(gradient).data(), 1, in, out});
+  }
+
   WeightGradient problem(Workers& workers) const { return {params_, pairs_, workers}; }
 
   std::vector<float> run(ConvAlgorithm algorithm, Workers& workers) const {
@@ -41,9 +48,14 @@ class GradientCase {
 
   std::vector<ExactSum> expected() const {
     std::vector<ExactSum> sums(size());
-    for (const GradientPair& pair : pairs_) {
-      for (int64_t pixel = 0; pixel < pair.n * pair.out.h * pair.out.w; ++pixel) add_pixel(pair, pixel, sums);
-    }
+    const int64_t inputs = params_.in_channels / params_.groups;
+    const int64_t outputs = params_.out_channels / params_.groups;
+    for_each_read([&](int64_t tap, const float* input, const float* gradient) {
+      for (int64_t o = 0; o < params_.out_channels; ++o) {
+        const float* group = input + o / outputs * inputs;
+        for (int64_t i = 0; i < inputs; ++i) sums[(o * inputs + i) * area() + tap].add(double{gradient[o]} * group[i]);
+      }
+    });
     return sums;
   }
 
@@ -62,28 +74,48 @@ class GradientCase {
     }
   }
 
+  /// Against the bound in docs/numerics.md, which follows only the pixels that each tap reads.
+  void check_locality(Workers& workers, Workers& others) const {
+    constexpr double kTolerance = 5e-5;
+    const auto norm = [](const float* pixel, int64_t channels) {
+      return std::sqrt(
+          std::transform_reduce(pixel, pixel + channels, 0.0, std::plus(), [](double v) { return v * v; }));
+    };
+    std::vector<double> of_taps(area());
+    for_each_read([&](int64_t tap, const float* input, const float* gradient) {
+      of_taps[tap] += norm(input, params_.in_channels) * norm(gradient, params_.out_channels);
+    });
+    std::vector<ExactSum> sums = expected();
+    for (size_t i = 0; i < sums.size(); ++i) sums[i].magnitude = of_taps[i % area()];
+    for (const ConvAlgorithm algorithm : problem(workers).all_algorithms()) {
+      SCOPED_TRACE(join_text(algorithm.name, " on ", description()));
+      const std::vector<float> result = run(algorithm, workers);
+      EXPECT_TRUE(matches(result, sums, kTolerance));
+      EXPECT_TRUE(same_bits(run(algorithm, others), result));
+    }
+  }
+
   std::deque<FencedFloats> operands;  // The input and the gradient of each pair.
 
  private:
   int64_t area() const { return params_.y.kernel * params_.x.kernel; }
   int64_t size() const { return params_.in_channels / params_.groups * params_.out_channels * area(); }
 
-  void add_pixel(const GradientPair& pair, int64_t pixel, std::vector<ExactSum>& sums) const {
-    const int64_t inputs = params_.in_channels / params_.groups;
-    const int64_t outputs = params_.out_channels / params_.groups;
+  /// Calls visit(tap, input pixel, gradient pixel) for each pair of pixels that a tap joins.
+  void for_each_read(FunctionRef<void(int64_t, const float*, const float*)> visit) const {
     const auto source = [](const ConvAxis& axis, int64_t at, int64_t tap) {
       return at * axis.stride + tap * axis.dilation - axis.padding;
     };
-    for (int64_t tap = 0; tap < area(); ++tap) {
-      const int64_t y = source(params_.y, pixel / pair.out.w % pair.out.h, tap / params_.x.kernel);
-      const int64_t x = source(params_.x, pixel % pair.out.w, tap % params_.x.kernel);
-      if (y < 0 || y >= pair.in.h || x < 0 || x >= pair.in.w) continue;
-      const int64_t item = pixel / pair.out.w / pair.out.h;
-      const float* input = pair.input + ((item * pair.in.h + y) * pair.in.w + x) * params_.in_channels;
-      for (int64_t o = 0; o < params_.out_channels; ++o) {
-        const double gradient = pair.gradient[pixel * params_.out_channels + o];
-        const float* group = input + o / outputs * inputs;
-        for (int64_t i = 0; i < inputs; ++i) sums[(o * inputs + i) * area() + tap].add(gradient * group[i]);
+    for (const GradientPair& pair : pairs_) {
+      for (int64_t pixel = 0; pixel < pair.n * pair.out.h * pair.out.w; ++pixel) {
+        for (int64_t tap = 0; tap < area(); ++tap) {
+          const int64_t y = source(params_.y, pixel / pair.out.w % pair.out.h, tap / params_.x.kernel);
+          const int64_t x = source(params_.x, pixel % pair.out.w, tap % params_.x.kernel);
+          if (y < 0 || y >= pair.in.h || x < 0 || x >= pair.in.w) continue;
+          const int64_t item = pixel / pair.out.w / pair.out.h;
+          visit(tap, pair.input + ((item * pair.in.h + y) * pair.in.w + x) * params_.in_channels,
+                pair.gradient + pixel * params_.out_channels);
+        }
       }
     }
   }
@@ -180,6 +212,58 @@ TEST_P(WeightGradientTest, NanAndInfinityReachOnlyTheirOwnSums) {
     poison(values, 3, random);
     std::ranges::copy(values, operand.data());
     layer.check({&workers});
+  }
+}
+
+TEST_P(WeightGradientTest, SparseAndWidelyRangingOperandsKeepTheBound) {
+  Workers one(1);
+  for (const Scene of_input : kScenes) {
+    for (const Scene of_gradient : kScenes) {
+      const int64_t stride = random.pick({1, 1, 2});
+      const ConvParams params{17, 3, {3, stride, random.integer(0, 2)}, {3, stride, random.integer(0, 2)}};
+      const Plane in{random.integer(3, 14), random.integer(3, 19)};
+      GradientCase layer(params, random);
+      layer.add(in, draw_scene(of_input, in, 17, random.real(2, 15), random),
+                draw_scene(of_gradient, {params.output_height(in.h), params.output_width(in.w)}, 3, random.real(2, 15),
+                           random));
+      layer.check_locality(workers, one);
+    }
+  }
+}
+
+TEST_P(WeightGradientTest, AnOutlierDisturbsOnlyTheTapsThatReadIt) {
+  Workers one(1);
+  for (int decades = 2; decades <= 38; decades += 3) {
+    const int64_t stride = random.integer(1, 2);
+    // The widest has several passes.
+    const ConvParams params{decades == 11 ? 300 : 16, 2, {3, stride, 1}, {3, stride, 1}};
+    const Plane in{13, 15};
+    const Plane out{params.output_height(in.h), params.output_width(in.w)};
+    const float outlier = std::pow(10.0F, static_cast<float>(decades));
+    for (const bool in_gradient : {false, true}) {
+      GradientCase layer(params, random);
+      layer.add(1, in, out);
+      // Some taps miss a pixel at the edge, and at stride 2 any pixel of the input.
+      const int64_t row = random.pick<int64_t>({0, (in_gradient ? out.h : in.h) - 1});
+      const int64_t pixel = row * (in_gradient ? out.w : in.w) + random.integer(0, out.w - 1);
+      layer.operands[in_gradient].data()[pixel * (in_gradient ? params.out_channels : params.in_channels)] = outlier;
+      layer.check_locality(workers, one);
+    }
+  }
+}
+
+// There are several rounds of tiles.
+TEST_P(WeightGradientTest, AGradientThatMeetsOnlyZerosGivesZero) {
+  const Plane size{90, 141};
+  GradientCase layer({64, 2, kThree, kThree}, random);
+  const GradientPair& pair = layer.add(1, size, size);
+  for (int64_t pixel = 0; pixel < size.h * size.w; ++pixel) {
+    if (pixel % size.w < 71) std::fill_n(layer.operands[0].data() + pixel * 64, 64, 0.0F);
+    if (pixel % size.w >= 70) std::fill_n(layer.operands[1].data() + pixel * 2, 2, 0.0F);
+  }
+  ASSERT_NE(pair.gradient[2 * 69], 0);
+  for (const ConvAlgorithm algorithm : layer.problem(workers).all_algorithms()) {
+    EXPECT_EQ(layer.run(algorithm, workers), std::vector<float>(size_t{64} * 2 * 9)) << algorithm.name;
   }
 }
 
