@@ -147,7 +147,7 @@ class Programs:
             with _draws.undone() if program.draws else contextlib.nullcontext():
                 return [output.item() for output in program.run(parameters, call.inputs)]
 
-        manner = Manner(optimistic, keeps_aliases=self._is_part, differentiable=differentiable)
+        manner = Manner(optimistic, keeps_strides=self._is_part, differentiable=differentiable)
         return capture(self._target, call, state, Origins(self._root), probe, manner)
 
     def _key_of(self, call: Call) -> Hashable:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +16,23 @@ from boxwright._guards.marks import storage_address
 TORCH_DTYPES: dict[_native.DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in _native.DType}
 _NATIVE_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
 
-# Subclasses that compute as plain tensors do. Adapters add their libraries'.
+
+class Subclass(NamedTuple):
+    """A library's tensor type whose ops give plain tensors, with few exceptions."""
+
+    kept_by: Collection[object]  # The methods that keep the type,
+    metadata: Collection[str]  # and these attributes.
+    is_always_kept: Callable[[], bool]  # Whether the library is set to keep it in every op.
+
+
+SUBCLASSES: dict[type, Subclass] = {}
+# The types that compute as plain tensors do.
 PLAIN_TYPES: set[type] = {Tensor, torch.nn.Parameter}
+
+
+def add_subclass(kind: type, rules: Subclass) -> None:
+    SUBCLASSES[kind] = rules
+    PLAIN_TYPES.add(kind)
 
 
 def native_dtype(dtype: torch.dtype) -> _native.DType:

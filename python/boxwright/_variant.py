@@ -11,7 +11,7 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._call import Call
-from boxwright._capture.results import Captured, Leaf
+from boxwright._capture.results import Captured, Leaf, Replay
 from boxwright._errors import GuardMissError, UnsupportedError
 from boxwright._gradients import DifferentiatedProgram
 from boxwright._program import Program
@@ -47,6 +47,7 @@ class Variant:
         self.awaits_check = captured.gpu is not None and is_evaluating
         self.rejection: str | None = None
         self._replays = captured.replays
+        self._assumptions = captured.assumptions
         self._wanted = captured.wanted
         self._written = captured.written
         self._reads_grad_mode = captured.reads_grad_mode
@@ -61,6 +62,9 @@ class Variant:
             raise GuardMissError("the model's code reads the grad mode")
         if wanting_gradients(sources) != self._wanted:
             raise GuardMissError("other tensors require a gradient")
+        for assumption in self._assumptions:
+            if not assumption.holds(inputs):
+                raise GuardMissError(assumption.otherwise)
         pools: dict[str, list[Tensor]] = {"input": inputs, "parameter": parameters}
         written = [pools[source][position] for source, position in self._written]
         _check_writes(written, sources)
@@ -74,18 +78,14 @@ class Variant:
             on_trial.append(self)
         for place in self._moved:
             outputs[place] = outputs[place].cpu()
-        pools["view"] = [self._replayed(index, pools) for index in range(len(self._replays))]
-        leaves = [_value_of(leaf, pools) for leaf in self._leaves]
-        for tensor, contents in zip(written, leaves[len(leaves) - len(written) :], strict=True):
-            _write(tensor, contents)
-        return rebuild(self._outline, iter(leaves))
-
-    def _replayed(self, index: int, pools: dict[str, list[Tensor]]) -> Tensor:
-        base, steps, numbers = self._replays[index]
-        tensor: Tensor = _value_of(base, pools)
-        for step in rebuild(steps, (_value_of(number, pools) for number in numbers)):
-            tensor = step(tensor)
-        return tensor
+        # Writes come first, since a reshape of a written argument may be a copy.
+        count = len(self._leaves) - len(written)
+        for tensor, contents in zip(written, self._leaves[count:], strict=True):
+            _write(tensor, _value_of(contents, pools))
+        views = pools["view"] = []
+        for replay in self._replays:
+            views.append(_replayed(replay, pools))
+        return rebuild(self._outline, (_value_of(leaf, pools) for leaf in self._leaves[:count]))
 
     def _observe_autograd(self, sources: list[Tensor]) -> object:
         return (
@@ -109,6 +109,14 @@ def _check_writes(written: list[Tensor], sources: list[Tensor]) -> None:
 def _value_of(leaf: Leaf, pools: dict[str, list[Tensor]]) -> Any:
     source, position = leaf
     return pools["output"][position].item() if source == "number" else pools[source][position]
+
+
+def _replayed(replay: Replay, pools: dict[str, list[Tensor]]) -> Tensor:
+    tensor: Tensor = _value_of(replay.base, pools)
+    steps, attributes = rebuild(replay.steps, (_value_of(leaf, pools) for leaf in replay.leaves))
+    for step in steps:
+        tensor = step(tensor)
+    return replay.appearance.given_to(tensor, attributes, pools["input"]) if replay.appearance else tensor
 
 
 def _write(tensor: Tensor, contents: Tensor) -> None:

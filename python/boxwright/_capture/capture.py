@@ -31,8 +31,8 @@ Probe = Callable[[_native.Graph, list[Tensor], torch.device | None], Sequence[fl
 
 class Manner(NamedTuple):
     optimistic: bool  # Two sizes that depend on data may be presumed equal.
-    # Results share memory as eager's do, and the graph is only for inputs as contiguous as the call's.
-    keeps_aliases: bool
+    # Results keep the order of their axes in memory, and the graph is only for inputs as contiguous as the call's.
+    keeps_strides: bool
     differentiable: bool  # The graph says where gradients go.
 
 
@@ -109,7 +109,7 @@ def _attempt(
             python_numbers.kept_symbolic(before.functions if symbolic_numbers else ()),
             draws.watching(),
         ):
-            captured = _trace(session, target, call, manner.keeps_aliases)
+            captured = _trace(session, target, call, manner.keeps_strides)
     finally:
         after = snapshot_of(target)
         changed = before.first_difference(after.signature)
@@ -137,8 +137,8 @@ def _attempt(
     return captured
 
 
-def _trace(session: Session, target: Callable[..., Any], call: Call, keeps_aliases: bool) -> Captured:
-    traced = session.add_inputs(keeps_aliases)
+def _trace(session: Session, target: Callable[..., Any], call: Call, keeps_strides: bool) -> Captured:
+    traced = session.add_inputs(keeps_strides)
     with session, modes.recording(session):
         args, kwargs = call.arguments(traced)
         leaves, outline = flatten((args, kwargs))
@@ -157,4 +157,4 @@ def _trace(session: Session, target: Callable[..., Any], call: Call, keeps_alias
         leaves_after, outline_after = flatten((args, kwargs))
         if outline_after != outline or any(a is not b for a, b in zip(leaves_after, leaves, strict=True)):
             raise UnsupportedError("the call changes a list, dict or object that it was given")
-        return finish(session, traced, result, keeps_aliases)
+        return finish(session, traced, result, keeps_strides)

@@ -155,5 +155,5 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     _Any.contiguous: _contiguous,
     _Any.tolist: _to_list,
     _Any.requires_grad.__get__: _requires_grad,
-    _Any.data.__get__: lambda _session, _function, tensor: tensor.detach(),
+    _Any.data.__get__: lambda _session, _function, tensor: torch.ops.aten.detach.default(tensor),
 }

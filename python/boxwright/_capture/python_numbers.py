@@ -89,7 +89,7 @@ class _Conversions:
         session = current_session()
         if others or session is None:
             return None
-        if type(value) is Traced:
+        if issubclass(type(value), Traced):
             value = session.item(value)
         if type(value) not in SYMBOLIC_TYPES:
             return None
@@ -110,7 +110,8 @@ def _rounded(number: Any, rounding: Callable[[Any], Any]) -> Any:
 
 def _type(*args: Any) -> Any:
     if len(args) == 1:
-        return PLAIN_KINDS.get(type(args[0]), type(args[0]))
+        kind = type(args[0])
+        return kind._eager_type if issubclass(kind, Traced) else PLAIN_KINDS.get(kind, kind)
     # A new class takes its module from the caller's globals, unless it is told.
     name, bases, members = args
     return type(name, bases, {"__module__": sys._getframe(1).f_globals.get("__name__"), **members})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._capture import views
+from boxwright._capture.appearances import Appearance, Assumption, attributes_of
 from boxwright._capture.devices import CPU
 from boxwright._capture.session import Session, Traced
 from boxwright._capture.symbols import TEXT_MARK, to_native
@@ -26,11 +28,12 @@ class Leaf(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """Views to take after the program has run."""
+    """Views to take after the program has run, and the type and attributes to give the last."""
 
     base: Leaf
-    steps: Outline  # Of a list of `views.Step`s.
-    numbers: list[Leaf]  # The leaves of that outline.
+    steps: Outline  # Of a list of `views.Step`s, and a dict of attributes.
+    leaves: list[Leaf]  # Of that outline.
+    appearance: Appearance | None
 
 
 class Form(NamedTuple):
@@ -58,17 +61,16 @@ class Captured:
     result_forms: list[Form]
     reads_grad_mode: bool
     reads_requires_grad: bool
+    assumptions: list[Assumption]
+    attributes_read: list[str]  # Of inputs. Their values are part of the graph.
 
 
-def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: bool) -> Captured:
-    values, outline = flatten(result)
-    if any(isinstance(constant, str) and TEXT_MARK in constant for constant in constants_in(outline)):
-        raise UnsupportedError("the result holds text that was made from a size")
-
+def finish(session: Session, inputs: list[Traced], result: Any, keeps_strides: bool) -> Captured:
+    values, outline = _flatten_result(result)
     session.check_histories(values)
-    outputs = _Outputs(session, inputs)
-    if keeps_aliases:
-        outputs.share_memory_among([value for value in values if isinstance(value, Tensor)])
+    session.check_arrays()
+    session.appearances.check_arguments(inputs)
+    outputs = _Outputs(session, inputs, _with_their_attributes(values), keeps_strides)
     leaves = list(map(outputs.leaf_for, values))
     sources = [session.sources_of(tensor) if tensor.is_floating_point() else 0 for tensor in outputs.tensors]
 
@@ -97,7 +99,26 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_aliases: b
         result_forms=list(map(_form_of, values)),
         reads_grad_mode=session.reads_grad_mode,
         reads_requires_grad=session.reads_requires_grad,
+        assumptions=list(session.appearances.assumptions.values()),
+        attributes_read=[name for _, name in session.appearances.values_read],
     )
+
+
+def _flatten_result(result: Any) -> tuple[list[Any], Outline]:
+    values, outline = flatten(result)
+    if any(isinstance(constant, str) and TEXT_MARK in constant for constant in constants_in(outline)):
+        raise UnsupportedError("the result holds text that was made from a size")
+    return values, outline
+
+
+def _with_their_attributes(values: list[Any], holders: tuple[int, ...] = ()) -> Iterator[Traced]:
+    """The traced tensors among `values`, and those that they hold."""
+    for value in values:
+        if isinstance(value, Traced):
+            if id(value) in holders:
+                raise UnsupportedError("an argument or result contains itself")
+            yield value
+            yield from _with_their_attributes(flatten(attributes_of(value))[0], (*holders, id(value)))
 
 
 def _form_of(value: Any) -> Form:
@@ -107,12 +128,14 @@ def _form_of(value: Any) -> Form:
 
 
 class _Outputs:
-    def __init__(self, session: Session, inputs: list[Traced]) -> None:
+    def __init__(self, session: Session, inputs: list[Traced], results: Iterable[Traced], keeps_strides: bool) -> None:
         self.tensors: list[Tensor] = []
         self.replays: list[Replay] = []
         self._session = session
         self._places = {id(tensor): Leaf("input", index) for index, tensor in enumerate(inputs)}
+        self._bases: dict[int, Leaf] = {}
         self._kept: list[object] = []  # Keeps the ids above from being reused.
+        self._chains = self._views_to_replay({id(tensor): tensor for tensor in results}, keeps_strides)
 
     def add(self, source: Literal["output", "number"], tensor: Tensor) -> Leaf:
         self.tensors.append(tensor)
@@ -124,22 +147,38 @@ class _Outputs:
             self._places[id(value)] = self._new_leaf(value)
         return self._places[id(value)]
 
-    def share_memory_among(self, results: list[Tensor]) -> None:
-        distinct = {id(tensor): tensor for tensor in results}.values()
-        sharers = collections.Counter(id(views.root_of(tensor)) for tensor in distinct)
-        given = set(self._places)
-        for tensor in distinct:
-            root, chain = views.root_of(tensor), views.chain_of(tensor)
-            if sharers[id(root)] == 1 and id(root) not in given and isinstance(root, Traced):
-                chain = views.last_permutations(chain)
-            if chain:
-                numbers, steps = flatten([view.step for view in reversed(chain)])
-                self.replays.append(Replay(self.leaf_for(chain[-1].source), steps, list(map(self.leaf_for, numbers))))
-                self._places[id(tensor)] = Leaf("view", len(self.replays) - 1)
+    def _views_to_replay(self, results: dict[int, Traced], keeps_strides: bool) -> dict[int, list[views.View]]:
+        """A view of memory that nothing else can reach is computed by the program, like any other result."""
+        chains = {key: views.chain_of(tensor, self._session.importer) for key, tensor in results.items()}
+        roots = {key: chain[-1].source if chain else results[key] for key, chain in chains.items()}
+        sharers = collections.Counter(map(id, roots.values()))
+        for key, root in roots.items():
+            if sharers[id(root)] == 1 and id(root) not in self._places and isinstance(root, Traced):
+                chains[key] = views.last_permutations(chains[key]) if keeps_strides else []
+        return chains
+
+    def _base_for(self, tensor: Tensor) -> Leaf:
+        """Before it has its type and attributes, which may hold views of it."""
+        if not isinstance(tensor, Traced) or tensor._argument is not None:
+            return self.leaf_for(tensor)
+        if id(tensor) not in self._bases:
+            self._bases[id(tensor)] = self.add("output", tensor)
+        return self._bases[id(tensor)]
+
+    def _traced_leaf(self, tensor: Traced) -> Leaf:
+        chain, attributes = self._chains[id(tensor)], attributes_of(tensor)
+        is_plain = tensor._eager_type is Tensor and not attributes
+        base = self._base_for(chain[-1].source if chain else tensor)
+        if is_plain and not chain:
+            return base
+        values, steps = _flatten_result(([view.step for view in reversed(chain)], attributes))
+        appearance = None if is_plain else Appearance(tensor._eager_type, tensor._passed_on)
+        self.replays.append(Replay(base, steps, list(map(self.leaf_for, values)), appearance))
+        return Leaf("view", len(self.replays) - 1)
 
     def _new_leaf(self, value: Any) -> Leaf:
         if isinstance(value, Traced):
-            return self.add("output", value)
+            return self._traced_leaf(value)
         if isinstance(value, Tensor):
             self._session.handle_of(value)
             return Leaf("parameter", [id(each) for each in self._session.parameters].index(id(value)))

@@ -5,25 +5,28 @@ from __future__ import annotations
 import collections
 import contextlib
 import ctypes
+import functools
 import numbers
 import sys
 import threading
+import types
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._capture import devices, views
+from boxwright._capture import appearances, devices, views
 from boxwright._capture.importer import Importer
 from boxwright._capture.origin import Origins
 from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
-from boxwright._tensors import TORCH_DTYPES, check_device, check_supported, native_dtype
+from boxwright._tensors import SUBCLASSES, TORCH_DTYPES, check_device, check_supported, native_dtype, span_of
 
 _current = threading.local()
+_NO_DATA = "a traced tensor holds no data, and cannot be used on another thread or after the call"
 
 
 def current_session() -> Session | None:
@@ -40,12 +43,52 @@ class Traced(Tensor):
     view_of: views.View | None = None
     has_own_history = False  # It was detached, and then given a history that its storage does not have.
     may_have_history = False  # It was made under `no_grad`, by an op that for some strides returns its argument.
+    _eager_type: ClassVar[type[Tensor]] = Tensor
+    _argument: int | None = None  # The input that it is.
+    _passed_on: Mapping[str, int] = types.MappingProxyType({})  # Attributes, each with the input that has it.
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(cls, *_call: Any, **_options: Any) -> Any:
-        raise UnsupportedError("a traced tensor holds no data, and cannot be used on another thread or after the call")
+        raise UnsupportedError(_NO_DATA)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Tensor]:  # type: ignore[override]
+        return self._eager_type
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        session = current_session()
+        if session and not sys._getframe(1).f_globals.get("__name__", "").startswith("boxwright."):
+            raise session.fail(UnsupportedError("the __dict__ of a tensor is not compiled; use getattr()"))
+        return appearances.attributes_of(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if (session := current_session()) is None:
+            raise AttributeError(name)
+        return session.appearances.attribute(session, self, name)
+
+    def as_subclass(self, cls: Any) -> Any:
+        if (session := current_session()) is None:
+            raise UnsupportedError(_NO_DATA)
+        return appearances.alias_as(session, self, cls)
+
+
+@functools.cache
+def _traced_type(kind: type) -> type[Traced]:
+    """It inherits from `kind` too, for code that looks through a type's bases to choose a kernel."""
+
+    def torch_function(_cls: type, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if session := current_session():
+            return appearances.call_on_subclass(session, kind, function, kinds, args, kwargs or {})
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **(kwargs or {}))
+
+    members: dict[str, Any] = {"_eager_type": kind, "__module__": __name__}
+    if kind in SUBCLASSES:
+        members["__torch_function__"] = classmethod(torch_function)
+    return Traced if kind is Tensor else type(kind.__name__, (Traced, kind), members)
 
 
 class Session:
@@ -65,6 +108,8 @@ class Session:
         self.alive: weakref.WeakValueDictionary[int, Traced] = weakref.WeakValueDictionary()
         self.wanted = 0  # The sources whose gradients are recorded, as bits.
         self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
+        self.appearances = appearances.Appearances()
+        self._arrays: list[tuple[_native.Handle, _native.Spans, list[int]]] = []  # NumPy's, with their hashes.
         self._lifted: dict[int, _native.Handle] = {}
         # By storage, a bit for each input and then each parameter that a gradient could flow back to.
         self._sources: dict[int, int] = collections.defaultdict(int)
@@ -89,7 +134,11 @@ class Session:
             contiguous = strides_known and tensor.is_contiguous()
             handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape, contiguous)
             self._add_source(handle, tensor, index)
-            traced.append(self.wrap(handle, tensor.device))
+            argument = self.wrap(handle, tensor.device, kind=type(tensor))
+            argument._argument = index
+            if taken := [name for name in vars(tensor) if appearances.is_taken(name, argument)]:
+                raise UnsupportedError(f"a tensor argument with an attribute named '{taken[0]}' is not compiled")
+            traced.append(argument)
         return traced
 
     def add_constant(self, tensor: Tensor) -> Traced:
@@ -97,10 +146,20 @@ class Session:
         check_supported(tensor)
         if not tensor.untyped_storage().resizable() or not tensor.is_contiguous():
             # It is a NumPy array's memory, whose owner may write to it later.
-            return self.wrap(self.handle_of(tensor), tensor.device)
+            handle, memory = self.handle_of(tensor), _native.Spans([span_of(tensor)])
+            self._arrays.append((handle, memory, memory.hashes()))
+            return self.wrap(handle, tensor.device)
         on_host = tensor.cpu()
         data = ctypes.string_at(on_host.data_ptr(), tensor.nbytes)
         return self.wrap(self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data), tensor.device)
+
+    def check_arrays(self) -> None:
+        """At the end. An array may be one that each call makes anew, and NumPy code may read or write it between ops."""
+        for handle, memory, hashes in self._arrays:
+            if self.importer.was_written(handle):
+                raise UnsupportedError("the call writes to a tensor that is a NumPy array's memory; clone() it first")
+            if memory.hashes() != hashes:
+                raise UnsupportedError("the call changes a NumPy array after making a tensor of it; copy() it first")
 
     def handle_of(self, tensor: Tensor) -> _native.Handle:
         """Any real tensor that the model reaches becomes a parameter."""
@@ -114,6 +173,7 @@ class Session:
         if id(tensor) not in self._lifted:
             check_supported(tensor)
             self._note_device(tensor.device)
+            self.appearances.notice(type(tensor))
             dtype = native_dtype(tensor.dtype)
             handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, tensor.is_contiguous())
             self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
@@ -121,18 +181,26 @@ class Session:
             self._lifted[id(tensor)] = handle
         return self._lifted[id(tensor)]
 
-    def wrap(self, handle: _native.Handle, device: torch.device, *, detached: bool = False) -> Traced:
+    def wrap(
+        self, handle: _native.Handle, device: torch.device, *, detached: bool = False, kind: type = Tensor
+    ) -> Traced:
         self._note_device(device)
+        self.appearances.notice(kind)
         shape = [to_python(self.importer, size) for size in handle.shape]
         tensor: Traced = Tensor._make_wrapper_subclass(
-            Traced, shape, strides=[0] * len(shape), storage_size=0, dtype=TORCH_DTYPES[handle.dtype], device=device
+            _traced_type(kind),
+            shape,
+            strides=[0] * len(shape),
+            storage_size=0,
+            dtype=TORCH_DTYPES[handle.dtype],
+            device=device,
         )
         tensor.handle, tensor.detached = handle, detached
         self.alive[id(tensor)] = tensor
         return tensor
 
-    def call(self, name: str, arguments: dict[str, Any]) -> list[Tensor]:
-        """Records the op `name`, and returns its results."""
+    def call(self, name: str, arguments: dict[str, Any], kind: type = Tensor) -> list[Tensor]:
+        """Records the op `name`, and returns its results. Views are of the type `kind`."""
         tensors: list[Tensor] = []
         try:
             self.importer.locate()
@@ -151,7 +219,7 @@ class Session:
         if _is_in_autograd_function() and self._any_wanted(tensors):
             raise self.fail(UnsupportedError("the backward of an autograd.Function is not compiled"))
         results = [
-            self._result(name, handle, device, [] if position and name in _WITH_STATISTICS else tensors)
+            self._result(name, handle, device, [] if position and name in _WITH_STATISTICS else tensors, kind)
             for position, handle in enumerate(handles)
         ]
         for position, result in enumerate(results):
@@ -159,7 +227,8 @@ class Session:
             if is_new and (step := views.step_for(name, arguments, result, position)):
                 source = tensors[position if name in _VIEWS_OF_ALL else 0]
                 view = cast("Traced", result)
-                view.view_of = views.View(source, step._replace(detaches=view.detached), handles[position])
+                is_apart = self.importer.storage_of(view.handle) != self.importer.storage_of(self.handle_of(source))
+                view.view_of = views.View(source, step._replace(detaches=view.detached), view.handle, is_apart)
         return results
 
     def check_histories(self, tensors: Iterable[Tensor]) -> None:
@@ -212,7 +281,9 @@ class Session:
     def _any_wanted(self, tensors: Iterable[Tensor]) -> bool:
         return self.importer.differentiable and any(self.sources_of(tensor) & self.wanted for tensor in tensors)
 
-    def _result(self, name: str, handle: _native.Handle, device: torch.device, tensors: list[Tensor]) -> Tensor:
+    def _result(
+        self, name: str, handle: _native.Handle, device: torch.device, tensors: list[Tensor], kind: type
+    ) -> Tensor:
         is_float = TORCH_DTYPES[handle.dtype].is_floating_point
         recording = is_float and (torch._C.is_grad_enabled() or _is_in_autograd_function())
         storage = self.importer.storage_of(handle)
@@ -234,10 +305,10 @@ class Session:
             elif self._any_wanted(tensors):
                 for other in self.alive.values():
                     other.has_own_history |= other.detached and self.importer.storage_of(other.handle) == storage
-        if is_same and name != "detach":
+        if is_same and not views.is_always_another_tensor(name):
             return aliased
         loses_history = name == "detach" or (self.importer.differentiable and is_float and not recording)
-        return self.wrap(handle, aliased.device, detached=was_detached or loses_history)
+        return self.wrap(handle, aliased.device, detached=was_detached or loses_history, kind=kind)
 
     def _add_history(self, storage: int, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:

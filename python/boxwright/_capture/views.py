@@ -7,6 +7,7 @@ the same views of that afterwards, which costs nothing.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +21,19 @@ _BY_SHAPE = {
     **dict.fromkeys(("view", "view_as", "reshape_as", "_unsafe_view"), ("reshape", "shape")),
     **dict.fromkeys(("expand_as", "broadcast_tensors"), ("expand", "size")),
 }
+_UNDECLARED = {"unsafe_split": "split", "unsafe_chunk": "chunk"}  # Their schemas do not say that they give views.
 _PERMUTATIONS = {"permute", "transpose", "t", "movedim", "moveaxis", "swapaxes", "swapdims", "numpy_T", "mT"}
+
+
+def _grid_line(line: Tensor, axis: int, size: list[int]) -> Tensor:
+    return line.view([length if place == axis else 1 for place, length in enumerate(size)]).expand(size)
+
+
+# Ops that take their tensors in a list, for one of them.
+_OF_LISTS: dict[str, Callable[..., Tensor]] = {
+    "meshgrid": _grid_line,
+    "einsum": lambda tensor, equation: torch.einsum(equation, tensor),
+}
 
 
 class Step(NamedTuple):
@@ -32,7 +45,7 @@ class Step(NamedTuple):
     detaches: bool = False  # It was taken with gradients off.
 
     def __call__(self, source: Tensor) -> Tensor:
-        result = getattr(torch.ops.aten, self.op)(source, **self.arguments)
+        result = (_OF_LISTS.get(self.op) or getattr(torch.ops.aten, self.op))(source, **self.arguments)
         view: Tensor = result if self.position is None else result[self.position]
         return view.detach() if self.detaches else view
 
@@ -41,6 +54,7 @@ class View(NamedTuple):
     source: Tensor
     step: Step
     handle: _native.Handle  # The view's, at the time. An op such as `t_` changes it.
+    may_be_a_copy: bool  # The importer keeps it apart from its source.
 
 
 @functools.cache
@@ -53,11 +67,30 @@ def _returns_of(op: str) -> tuple[bool, bool]:
     return bool(views), any(isinstance(result.type, torch.ListType) for result in views)
 
 
+def is_always_another_tensor(op: str) -> bool:
+    """Whether eager gives a new Python object, without its argument's type and attributes, if the op changes nothing."""
+    if op in ("contiguous", "to", "flatten", "broadcast_tensors"):
+        return False
+    return op in _BY_SHAPE or op in _UNDECLARED or op == "meshgrid" or _returns_of(op)[0]
+
+
+def _only_rearranges(equation: str) -> bool:
+    given, arrow, kept = equation.replace(" ", "").partition("->")
+    letters = given.replace(".", "")
+    return "," not in given and (set(given) == set(kept) if arrow else len(set(letters)) == len(letters))
+
+
 def step_for(op: str, arguments: dict[str, Any], result: Tensor, position: int) -> Step | None:
     """How to get `result` from the op's first tensor again, if eager's may share memory with it."""
     if op in _BY_SHAPE:
         name, key = _BY_SHAPE[op]
         return Step(name, {key: list(result.shape)}, None)
+    if op == "meshgrid":
+        is_swapped = arguments.get("indexing") == "xy" and position < 2 <= result.dim()
+        return Step(op, {"axis": position ^ is_swapped, "size": list(result.shape)}, None)
+    if op == "einsum":
+        return Step(op, {"equation": arguments["equation"]}, None) if _only_rearranges(arguments["equation"]) else None
+    op = _UNDECLARED.get(op, op)
     is_view, returns_list = _returns_of(op)
     (_, source), *others = arguments.items() if is_view else [("", None)]
     if not isinstance(source, Tensor) or source.dtype != result.dtype or arguments.get("copy"):
@@ -67,18 +100,15 @@ def step_for(op: str, arguments: dict[str, Any], result: Tensor, position: int) 
     return Step(op, dict(others), position if returns_list else None)
 
 
-def chain_of(tensor: Tensor) -> list[View]:
+def chain_of(tensor: Tensor, importer: _native.Importer) -> list[View]:
     """The views that lead to `tensor`, last first."""
     chain = []
     while (view := getattr(tensor, "view_of", None)) and view.handle is tensor.handle:  # type: ignore[attr-defined]
+        if view.may_be_a_copy and importer.was_written(view.handle):
+            break  # Its source no longer says what it holds.
         chain.append(view)
         tensor = view.source
     return chain
-
-
-def root_of(tensor: Tensor) -> Tensor:
-    chain = chain_of(tensor)
-    return chain[-1].source if chain else tensor
 
 
 def last_permutations(chain: list[View]) -> list[View]:

@@ -92,7 +92,7 @@ class Tracer:
         def with_results_of_its_own(*args: Any, **kwargs: Any) -> Any:
             """Even a result that is an argument or a weight is then an output of the graph."""
             leaves, outline = flatten(model(*args, **kwargs))
-            copies = {id(leaf): leaf.clone() for leaf in leaves if isinstance(leaf, Tensor)}
+            copies = {id(leaf): torch.clone(leaf) for leaf in leaves if isinstance(leaf, Tensor)}
             return rebuild(outline, (copies.get(id(leaf), leaf) for leaf in leaves))
 
         args = tuple(each.value for each in arguments if not each.by_name)
@@ -103,6 +103,11 @@ class Tracer:
         if captured.written:
             raise UnsupportedError(
                 "the call changes an argument, parameter or buffer in place, which a saved model cannot"
+            )
+        if captured.attributes_read:
+            name = captured.attributes_read[0]
+            raise UnsupportedError(
+                f"the call reads the attribute '{name}' of a tensor, which a saved model is not given"
             )
         if any(op == "draw" for op, *_ in captured.graph.nodes()):
             raise UnsupportedError("the call draws random numbers, which a saved model cannot")

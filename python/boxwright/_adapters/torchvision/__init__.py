@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,16 +14,18 @@ from torchvision import tv_tensors
 from torchvision.models.detection import _utils, anchor_utils, generalized_rcnn, roi_heads, transform
 from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
+from torchvision.tv_tensors._torch_function_helpers import _FORCE_TORCHFUNCTION_SUBCLASS, _must_return_subclass
 
 from boxwright._adapters.torchvision import training
 from boxwright._capture.ops import paused
 from boxwright._capture.patches import Patch, wherever_imported
 from boxwright._capture.session import Session
-from boxwright._tensors import PLAIN_TYPES
+from boxwright._tensors import Subclass, add_subclass
 
 Original = Callable[..., Any]
 
-PLAIN_TYPES.update((tv_tensors.Image, tv_tensors.BoundingBoxes, tv_tensors.Mask))
+for _kind in (tv_tensors.Image, tv_tensors.BoundingBoxes, tv_tensors.Mask):
+    add_subclass(_kind, Subclass(_FORCE_TORCHFUNCTION_SUBCLASS, inspect.get_annotations(_kind), _must_return_subclass))
 
 SIZE_KEYS = ("image_id",)
 
