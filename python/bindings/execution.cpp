@@ -57,7 +57,7 @@ class Unlocking {
 };
 
 /// `profile`, if it is a list, gets a tuple for each step. `host` is None for the CPU, whose results are capsules,
-/// or else in storages that `allocate` gives.
+/// or else tensors that `allocate` gives.
 nb::list run(const Executable& executable, const Weights& weights, const std::vector<ArrayAnywhere>& arrays,
              int threads, bool main_thread, Tuning* tuning, nb::handle profile, nb::handle draw, Taping taping,
              Tape* tape, nb::handle host, bool watches, nb::handle allocate) {

@@ -71,9 +71,10 @@ nb::object borrow(uintptr_t address, DType dtype, Ints shape, Ints strides, nb::
 
 }  // namespace
 
-std::pair<nb::object, std::byte*> HostResults::new_storage(int64_t bytes) const {
-  const auto [storage, address] = nb::cast<std::pair<nb::object, uintptr_t>>(allocate_(bytes));
-  return {storage, std::bit_cast<std::byte*>(address)};
+std::pair<nb::object, std::byte*> HostResults::new_like(const Tensor& tensor) const {
+  const auto [result, address] =
+      nb::cast<std::pair<nb::object, uintptr_t>>(allocate_(tensor.dtype, tensor.shape, tensor.strides));
+  return {result, std::bit_cast<std::byte*>(address)};
 }
 
 Tensor HostResults::allocate(DType dtype, Ints shape, Block::Use use) {
@@ -83,21 +84,21 @@ Tensor HostResults::allocate(DType dtype, Ints shape, Block::Use use) {
   check_room_for(bytes);
   {
     const nb::gil_scoped_acquire gil;
-    const auto [storage, data] = new_storage(bytes);
-    storages_[tensor.data = data] = storage;
+    const auto [result, data] = new_like(tensor);
+    results_[tensor.data = data] = result;
   }
   prepare_for(use, static_cast<std::byte*>(tensor.data), bytes);
   return tensor;
 }
 
 nb::object HostResults::to_result(const Tensor& output) {
-  nb::object& storage = storages_[output.data];
-  if (!storage.is_valid()) {
+  nb::object& result = results_[output.data];
+  if (!result.is_valid()) {
     std::byte* data = nullptr;
-    std::tie(storage, data) = new_storage(bytes_of(output));
+    std::tie(result, data) = new_like(output);
     std::copy_n(static_cast<const std::byte*>(output.data), bytes_of(output), data);
   }
-  return nb::make_tuple(storage, output.dtype, output.shape);
+  return result;
 }
 
 void bind_host_memory(nb::module_& module) {

@@ -11,19 +11,18 @@ namespace boxwright::python {
 /// The outputs of one call. It is made and dropped with the GIL held.
 class HostResults {
  public:
-  /// `allocate(bytes)` gives a storage that is not initialised, and its address.
+  /// `allocate(dtype, shape, strides)` gives a PyTorch tensor that is not initialised, and its address.
   explicit HostResults(nb::handle allocate) : allocate_(allocate) {}
 
-  /// May be called without the GIL. A large output is computed in its storage, and a small one is copied there.
+  /// May be called without the GIL. A large output is computed in such a tensor, and a small one is copied to one.
   Tensor allocate(DType dtype, Ints shape, Block::Use use);
-  /// Its storage, dtype and shape.
   nb::object to_result(const Tensor& output);
 
  private:
-  std::pair<nb::object, std::byte*> new_storage(int64_t bytes) const;
+  std::pair<nb::object, std::byte*> new_like(const Tensor& tensor) const;
 
   nb::handle allocate_;
-  std::map<const void*, nb::object> storages_;  // By address.
+  std::map<const void*, nb::object> results_;  // By address.
 };
 
 void bind_host_memory(nb::module_& module);

@@ -83,7 +83,7 @@ class Executable:
         /,
         host: object = None,
         watches: bool = False,
-        allocate: Callable[[int], tuple[object, int]] | None = None,
+        allocate: Callable[[DType, list[int], list[int]], tuple[object, int]] | None = None,
     ) -> list[Any]: ...
 
 class Taping(enum.Enum):

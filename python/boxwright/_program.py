@@ -25,7 +25,7 @@ from boxwright._guards.weights import WeightWatch, lend
 from boxwright._history import Recompile
 from boxwright._locks import WEIGHTS_LOCK
 from boxwright._settings import Settings, on_main_thread, within_quota
-from boxwright._tensors import new_storage, tensors_in
+from boxwright._tensors import new_result
 from boxwright._tuning import Tuner
 
 _RECOMPILES_KEPT = 100
@@ -99,11 +99,11 @@ class Program:
                 undone_by(GuardMissError, StaleWeightsError) if self.draws else contextlib.nullcontext(),
             ):
                 options = *self._run_options(), tuning, PROFILE.get()
-                allocate = None if host else new_storage
+                allocate = None if host else new_result
                 return self.executable.run(weights, arrays, *options, draw, taping, tape, host, watches, allocate)
 
         if host is None:
-            return tensors_in(attempt(watches=False))
+            return attempt(watches=False)
         with host.serving():
             try:
                 # Backward cannot start again, and forward has just looked.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from boxwright import _native
-from boxwright._errors import UnsupportedError
+from boxwright._errors import OutOfMemoryError, UnsupportedError
 from boxwright._guards.marks import storage_address
 
 TORCH_DTYPES: dict[_native.DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in _native.DType}
@@ -118,15 +118,11 @@ def export(tensor: Tensor) -> object:
     return to_dlpack(tensor.detach())
 
 
-def new_storage(size: int) -> tuple[torch.UntypedStorage, int]:
-    """For a result, with its address. Unlike memory that comes through DLPack, it can be resized."""
-    storage = torch.UntypedStorage(size, device="cpu")  # type: ignore[no-untyped-call]
-    return storage, storage.data_ptr()
-
-
-def tensors_in(results: Iterable[tuple[torch.UntypedStorage, _native.DType, list[int]]]) -> list[Tensor]:
-    with torch._C.DisableTorchFunction():
-        return [
-            torch.empty(0, dtype=TORCH_DTYPES[dtype], device="cpu").set_(storage, 0, shape)  # type: ignore[call-overload]
-            for storage, dtype, shape in results
-        ]
+def new_result(dtype: _native.DType, shape: list[int], strides: list[int]) -> tuple[Tensor, int]:
+    """With its address. Unlike one that comes through DLPack, it can be resized."""
+    try:
+        # No mode sees this, and deterministic algorithms do not fill it, as they do `torch.empty`.
+        tensor = torch._C._dynamo.guards._empty_strided_cpu(tuple(shape), tuple(strides), TORCH_DTYPES[dtype])
+    except RuntimeError as error:
+        raise OutOfMemoryError(f"out of memory: the system refused a result of shape {shape}") from error
+    return tensor, storage_address(tensor)

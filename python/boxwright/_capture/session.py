@@ -154,7 +154,7 @@ class Session:
         return self.wrap(self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data), tensor.device)
 
     def check_arrays(self) -> None:
-        """At the end. An array may be one that each call makes anew, and NumPy code may read or write it between ops."""
+        """At the end. Each call may make an array anew, and NumPy code may read or write it between two ops."""
         for handle, memory, hashes in self._arrays:
             if self.importer.was_written(handle):
                 raise UnsupportedError("the call writes to a tensor that is a NumPy array's memory; clone() it first")

@@ -68,7 +68,7 @@ def _returns_of(op: str) -> tuple[bool, bool]:
 
 
 def is_always_another_tensor(op: str) -> bool:
-    """Whether eager gives a new Python object, without its argument's type and attributes, if the op changes nothing."""
+    """Whether eager gives a new object, without its argument's type and attributes, even if it changes nothing."""
     if op in ("contiguous", "to", "flatten", "broadcast_tensors"):
         return False
     return op in _BY_SHAPE or op in _UNDECLARED or op == "meshgrid" or _returns_of(op)[0]
