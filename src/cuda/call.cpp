@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
 #include "ir/error.h"
@@ -14,7 +15,7 @@ using namespace generated;
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 int64_t bytes_of(const Tensor& dense) { return dense.element_count() * byte_size(dense.dtype); }
 
-/// From its first element to its last, with any gaps.
+/// From its first element to its last. A write to a gap between them costs a needless fold, and nothing else.
 int64_t bytes_spanned_by(const Tensor& tensor) {
   if (tensor.element_count() == 0) return 0;
   int64_t last = 0;
@@ -54,44 +55,48 @@ void Call::download(const Tensor& from, void* to) {
   });
 }
 
-void Call::launch_fingerprints(std::span<const Tensor> tensors, std::span<const uint64_t> expected, void* output) {
+void Call::add_fingerprints(std::span<const Tensor> tensors, int64_t* sums, int64_t spacing) {
   const Function kernel = gpu_.load({"cuda/kernels/fingerprints.h"}, "", {"fingerprint"})[0];
-  const bool compares = !expected.empty();
-  for (size_t first = 0; first < tensors.size(); first += kFingerprintsPerLaunch) {
-    const auto count = static_cast<int64_t>(std::min<size_t>(tensors.size() - first, kFingerprintsPerLaunch));
-    std::vector<Number> words{{bits_as<int64_t>(output)}, {compares ? -1 : static_cast<int64_t>(first)}, {count}};
-    for (size_t i = first; i < first + count; ++i) {
-      words.insert(words.end(), {{bits_as<int64_t>(tensors[i].data)},
-                                 {bytes_spanned_by(tensors[i])},
-                                 {compares ? bits_as<int64_t>(expected[i]) : 0}});
+  for (int64_t first = 0; first < std::ssize(tensors); first += kFingerprintsPerLaunch) {
+    const int64_t count = std::min<int64_t>(std::ssize(tensors) - first, kFingerprintsPerLaunch);
+    std::vector<Number> words{{bits_as<int64_t>(sums + first * spacing)}, {spacing}, {count}};
+    int64_t blocks = 0;
+    for (const Tensor& tensor : tensors.subspan(first, count)) {
+      const auto begin = bits_as<int64_t>(tensor.data);
+      const int64_t end = begin + bytes_spanned_by(tensor);
+      blocks += (end - first_load_of(begin) + kFingerprintShareBytes - 1) / kFingerprintShareBytes;
+      words.insert(words.end(), {{blocks}, {begin}, {end}});
     }
     words.resize(kMostWords);
-    launch(kernel, count, kScanBytes, words, compares);
+    launch(kernel, blocks, kScanBytes, words, false);
   }
 }
 
 std::vector<uint64_t> Call::fingerprints(const std::vector<Tensor>& tensors) {
   std::vector<uint64_t> found(tensors.size());
   if (tensors.empty()) return found;
-  const Tensor room = allocate(DType::i64, {std::ssize(tensors)});
-  launch_fingerprints(tensors, {}, room.data);
-  download(room, found.data());
+  const Tensor sums = allocate(DType::i64, {std::ssize(tensors)});
+  fill_with_zeros(sums);
+  add_fingerprints(tensors, static_cast<int64_t*>(sums.data), 1);
+  download(sums, found.data());
   return found;
 }
 
 void Call::watch(std::span<const Tensor> tensors, std::span<const uint64_t> fingerprints) {
   watched_ = tensors;
-  expected_ = fingerprints;
+  watched_total_ = std::reduce(fingerprints.begin(), fingerprints.end());
 }
 
 void Call::begin(int64_t slots, std::span<const FaultSite> sites) {
+  const std::span<const Tensor> watched = std::exchange(watched_, {});
+  expected_total_ = std::exchange(watched_total_, 0);
   sites_ = sites;
-  has_news_ = false;
-  if (slots == 0 && sites.empty() && watched_.empty()) return;
+  has_news_ = !watched.empty();
+  if (slots == 0 && sites.empty() && watched.empty()) return;
   mail_.resize(kFirstSlot + slots);
   mailbox_ = allocate(DType::i64, {std::ssize(mail_)});
   fill_with_zeros(mailbox_);
-  if (!watched_.empty()) launch_fingerprints(std::exchange(watched_, {}), expected_, mailbox_.data);
+  if (!watched.empty()) add_fingerprints(watched, mailbox() + kWeightsTotal, 0);
 }
 
 void Call::end() {
@@ -102,7 +107,7 @@ void Call::end() {
 std::span<const Number> Call::read() {
   download(mailbox_, mail_.data());
   has_news_ = false;
-  if (mail_[kStale].i != 0) throw StaleWeights();
+  if (bits_as<uint64_t>(mail_[kWeightsTotal].i) != expected_total_) throw StaleWeights();
   if (mail_[kFaultSite].i != 0) raise_fault();
   return std::span(mail_).subspan(kFirstSlot);
 }

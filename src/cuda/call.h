@@ -37,7 +37,7 @@ class Call : public Device {
 
   std::string name() const override;
   std::vector<uint64_t> fingerprints(const std::vector<Tensor>& tensors) override;
-  /// Has the next program compare these on the device. Both must outlive it.
+  /// Has the next program check that these still have their fingerprints. `tensors` must outlive it.
   void watch(std::span<const Tensor> tensors, std::span<const uint64_t> fingerprints);
 
   /// Starts a program that uses `slots` for numbers, and has these `sites`, which must outlive it.
@@ -56,13 +56,15 @@ class Call : public Device {
 
  private:
   void download(const Tensor& from, void* to);
-  void launch_fingerprints(std::span<const Tensor> tensors, std::span<const uint64_t> expected, void* output);
+  /// Adds the fingerprint of the `i`th tensor to `sums[i * spacing]`.
+  void add_fingerprints(std::span<const Tensor> tensors, int64_t* sums, int64_t spacing);
   [[noreturn]] void raise_fault() const;
 
   Gpu& gpu_;
   Stream stream_;
   std::span<const Tensor> watched_;
-  std::span<const uint64_t> expected_;
+  uint64_t watched_total_ = 0;
+  uint64_t expected_total_ = 0;  // Of the program that is running.
   std::span<const FaultSite> sites_;
   Tensor mailbox_;
   std::vector<Number> mail_;

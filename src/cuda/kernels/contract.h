@@ -8,14 +8,20 @@ namespace boxwright::generated {
 constexpr int kThreads = 256;  // In every block.
 constexpr int kElementsPerThread = 4;
 constexpr int kMostWords = 512;  // A launch takes 4 KiB of arguments.
+
 constexpr int kFingerprintsPerLaunch = (kMostWords - 3) / 3;
+constexpr int kFingerprintLoadBytes = 16;
+constexpr int kFingerprintShareBytes = 8 * kThreads * kFingerprintLoadBytes;  // What one block reads.
+
+/// Loads must be aligned, and a tensor need not be.
+constexpr int64_t first_load_of(int64_t address) { return address & -int64_t{kFingerprintLoadBytes}; }
 
 // The mailbox's words. The first fault is kept, with the number of its site, counted from 1.
 constexpr int kFaultSite = 0;
 constexpr int kFaultKind = 1;
 constexpr int kFaultValue = 2;
 constexpr int kFaultLimit = 3;
-constexpr int kStale = 4;
+constexpr int kWeightsTotal = 4;  // The sum of the watched tensors' fingerprints.
 constexpr int kFirstSlot = 5;
 
 enum class Fault { index, division, image, keypoint_box };

@@ -33,6 +33,8 @@ NATIVE = """
 CHOOSERS = ("aten::copy_", "aten::convolution", "aten::convolution_backward")
 # As on a GPU, these add up half types in float32.
 WIDENED = re.compile(r"aten::(convolution(_backward)?|addmm|mm|bmm|_(log_)?softmax)$|torchvision::")
+# These follow the flag for TF32 in products, as a convolution does without cuDNN.
+ROUNDED = re.compile(r"aten::(convolution|addmm|mm|bmm)$")
 CROSS_DEVICES = re.compile(r"aten::(copy_|index(\.Tensor)?|_index_put_impl_)$")
 WAITING = re.compile(r"aten::(_local_scalar_dense|nonzero|equal|masked_select|_unique2)$|torchvision::nms")
 COUNTERS = "launches synchronisations compilations stream bytes peak_bytes most_bytes calls_until_failure"
@@ -78,7 +80,14 @@ def _with_the_gpus_generator(run):
         torch.default_generator.set_state(state)
 
 
+def _as_tf32(tensor):
+    is_factor = tensor.dtype == torch.float32 and tensor.dim() > 1
+    return (tensor.view(torch.int32) & -(1 << 13)).view(torch.float32) if is_factor else tensor
+
+
 def _run_widened(op, name, args, kwargs):
+    if ROUNDED.match(name) and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        args = tree_map_only(torch.Tensor, _as_tf32, args)
     if not WIDENED.match(name) or args[0].dtype not in (torch.float16, torch.bfloat16):
         return op(*args, **kwargs)
     dtype = args[0].dtype
@@ -144,7 +153,8 @@ def _compile(source):
         "-fPIC",
         "-Wl,-Bsymbolic",
         "-ffp-contract=off",
-        "-fsanitize=address",
+        "-fsanitize=address,alignment",  # A GPU faults on a load that is not aligned.
+        "-fsanitize-undefined-trap-on-error",
         "--param=asan-stack=0",
     ]
     path = BINARIES / f"{hashlib.sha256(repr((flags, code, DEVICE_CODE.read_text())).encode()).hexdigest()[:24]}.so"

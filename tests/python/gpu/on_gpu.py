@@ -4,18 +4,40 @@ import contextlib
 import copy
 from unittest import mock
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import boxwright
 from boxwright._capture.session import Session
-from support import assert_same, compilations
+from support import assert_same, compilations, small_network, through_dynamo
+
+WAYS = pytest.mark.parametrize(
+    "compile", [lambda function: boxwright.compile(function, strict=True), through_dynamo], ids=["direct", "dynamo"]
+)
+
+
+def network():
+    return to_gpu(small_network()), torch.randn(1, 3, 9, 8).cuda()
 
 
 def to_gpu(value):
     if isinstance(value, torch.nn.Module):
         return copy.deepcopy(value).cuda()
     return tree_map_only(torch.Tensor, lambda each: each.detach().cuda().requires_grad_(each.requires_grad), value)
+
+
+@contextlib.contextmanager
+def tf32(is_allowed):
+    flags = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = [each.allow_tf32 for each in flags]
+    try:
+        for each in flags:
+            each.allow_tf32 = is_allowed
+        yield
+    finally:
+        for each, was_allowed in zip(flags, before, strict=True):
+            each.allow_tf32 = was_allowed
 
 
 def to_cpu(value):
