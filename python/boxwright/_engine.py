@@ -89,8 +89,8 @@ class Engine:
     def _run_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
         try:
             return self._run_compiled(args, kwargs, weights)
-        except UncheckedError:
-            pass
+        except UncheckedError as unchecked:
+            written = unchecked.args
         from boxwright._cuda.first_call import first_difference  # It imports this module.
 
         def compiled(*given: Any, **named: Any) -> Any:
@@ -100,7 +100,7 @@ class Engine:
         token = ON_TRIAL.set(variants)
         try:
             with substituted(None):
-                difference = first_difference(self.target, compiled, (*weights, *args), kwargs)
+                difference = first_difference(self.target, compiled, (*weights, *args), kwargs, written)
             for variant in variants if difference else ():
                 variant.rejection = f"the GPU's first result is not eager's ({difference}); please report this"
             result = self._run_compiled(args, kwargs, weights)

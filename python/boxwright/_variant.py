@@ -24,7 +24,10 @@ ON_TRIAL: contextvars.ContextVar[list[Variant] | None] = contextvars.ContextVar(
 
 
 class UncheckedError(Exception):
-    """The program that fits the call must first be checked against eager. Nothing has changed."""
+    """The program that fits the call must first be checked against eager. Nothing has changed.
+
+    Its arguments are the tensors that the call writes to.
+    """
 
 
 class RejectedError(UnsupportedError):
@@ -74,7 +77,7 @@ class Variant:
         outputs = pools["output"] = self.program.run(parameters, inputs, call.weights)
         if self.awaits_check:
             if (on_trial := ON_TRIAL.get()) is None:
-                raise UncheckedError
+                raise UncheckedError(*written)
             on_trial.append(self)
         for place in self._moved:
             outputs[place] = outputs[place].cpu()

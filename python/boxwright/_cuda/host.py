@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,10 @@ from boxwright._codegen import nvrtc
 from boxwright._cuda.libraries import FUNCTIONS
 from boxwright._errors import OutOfMemoryError
 from boxwright._tensors import TORCH_DTYPES
+
+AROUND_LIBRARIES: contextvars.ContextVar[Callable[[], contextlib.AbstractContextManager[None]]] = (
+    contextvars.ContextVar("around_libraries", default=contextlib.nullcontext)
+)
 
 
 class GpuOutOfMemoryError(OutOfMemoryError, torch.OutOfMemoryError):
@@ -40,7 +45,8 @@ class Host:
         return from_dlpack(capsule).to(self.device).contiguous()
 
     def compute(self, function: str, a: Any, b: Any, settings: Sequence[int], shape: Sequence[int]) -> Tensor:
-        return FUNCTIONS[function](from_dlpack(a), from_dlpack(b), settings, shape).contiguous()
+        with AROUND_LIBRARIES.get()():
+            return FUNCTIONS[function](from_dlpack(a), from_dlpack(b), settings, shape).contiguous()
 
     @staticmethod
     def result(given: tuple[Tensor, Sequence[int]]) -> Tensor:

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
+from on_gpu import tf32
 
 from boxwright._cuda import first_call
 
@@ -30,7 +31,7 @@ def _gpu(request):
     """A test's own comparison should find any fault, so first calls are checked only where that is the subject."""
     if not torch.cuda.is_available():
         pytest.skip("there is no NVIDIA GPU")
-    with first_call._without_tf32():
+    with tf32(False):
         if request.node.get_closest_marker("first_call"):
             yield
         else:
@@ -38,7 +39,7 @@ def _gpu(request):
                 yield
 
 
-def _trusting(_eager, _compiled, _args, _kwargs):
+def _trusting(_eager, _compiled, _args, _kwargs, _written):
     return None
 
 

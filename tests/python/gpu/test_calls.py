@@ -1,27 +1,18 @@
-"""How a program on a GPU behaves: devices, streams, errors, memory, weights, and the check of its first call."""
+"""How a program on a GPU behaves: devices, streams, errors and memory."""
 
 import copy
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
 import torch
-from on_gpu import check, counting, to_gpu
+from on_gpu import WAYS, check, counting, network, tf32, to_gpu
 from torch import nn
 
 import boxwright
 from boxwright._cuda import libraries
 from boxwright._cuda.host import host_for
-from support import assert_same, compilations, small_network, through_dynamo
-
-WAYS = pytest.mark.parametrize(
-    "compile", [lambda function: boxwright.compile(function, strict=True), through_dynamo], ids=["direct", "dynamo"]
-)
-
-
-def network():
-    return to_gpu(small_network()), torch.randn(1, 3, 9, 8).cuda()
+from support import assert_same, compilations, small_network
 
 
 def mixed(x, scale, table, index):
@@ -73,17 +64,6 @@ def test_a_model_that_moves_between_devices():
     for place in ("cpu", "cuda", "cpu", "cuda"):
         assert_same(fast.to(place)(x.to(place)), expected.to(place), 1e-4)
     assert compilations(fast) == 2
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_writes_to_weights_are_noticed_even_if_pytorch_does_not_count_them(layout):
-    model, x = network()
-    fast = boxwright.compile(model.to(memory_format=layout), strict=True)
-    for write in (lambda: None, model[0].weight.neg_, model[3].weight.data.neg_, model[1].running_var.data[5:6].exp_):
-        write()
-        assert_same(fast(x), model(x), 1e-4)
-    assert compilations(fast) == 1
 
 
 def test_results_are_tensors_of_their_own():
@@ -242,14 +222,14 @@ def test_the_libraries_see_the_users_tf32_flags():
     fast(x)
 
     def noting(*args):
-        seen.append(torch.backends.cudnn.conv.fp32_precision)
+        seen.append(torch.backends.cudnn.allow_tf32)
         return conv(*args)
 
     with mock.patch.dict(libraries.FUNCTIONS, conv=noting):
-        for precision in ("tf32", "ieee"):
-            torch.backends.cudnn.conv.fp32_precision = precision
-            fast(x)
-    assert seen == ["tf32", "tf32", "ieee", "ieee"]
+        for is_allowed in (True, False):
+            with tf32(is_allowed):
+                fast(x)
+    assert seen == [True, True, False, False]
 
 
 def test_the_tools_take_a_model_on_the_gpu(tmp_path):
@@ -261,57 +241,3 @@ def test_the_tools_take_a_model_on_the_gpu(tmp_path):
         boxwright.export(model, (x,), tmp_path / "model.bxw")
         assert_same(boxwright.load(tmp_path / "model.bxw")(x.cpu()), model(x).cpu(), 1e-4)
     assert boxwright.verify(copy.deepcopy(model).train(), (x,)).ok
-
-
-def wrong_convolutions():
-    conv = libraries.FUNCTIONS["conv"]
-    return mock.patch.dict(libraries.FUNCTIONS, conv=lambda *args: conv(*args) * 1.01)
-
-
-@pytest.mark.first_call
-class TestTheFirstCall:
-    @WAYS
-    @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-    def test_is_compared_with_eager_once_and_without_tf32(self, compile, mode):
-        model, x = network()
-        fast, seen, conv = compile(model), [], libraries.FUNCTIONS["conv"]
-        torch.backends.cudnn.conv.fp32_precision = "tf32"
-
-        def noting(*args):
-            seen.append(torch.backends.cudnn.conv.fp32_precision)
-            return conv(*args)
-
-        with mode(), mock.patch.dict(libraries.FUNCTIONS, conv=noting):
-            found = fast(x)
-            assert (seen[-1], "ieee" in seen) == ("tf32", True)
-            seen.clear()
-            assert torch.equal(fast(x), found)
-            assert seen == ["tf32", "tf32"]
-
-    def test_writes_to_its_arguments_once(self):
-        x = torch.ones(3).cuda()
-        boxwright.compile(lambda x: x.mul_(2), strict=True)(x)
-        assert x.tolist() == [2, 2, 2]
-
-    @pytest.mark.parametrize("backend", [boxwright.compile, lambda model: torch.compile(model, backend="boxwright")])
-    def test_warns_and_uses_eager_if_it_differs(self, backend):
-        model, x = network()
-        fast = backend(model)
-        with wrong_convolutions(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", boxwright.FallbackWarning)
-            assert all(torch.equal(fast(x), model(x)) for _ in range(2))
-        (warning,) = [each for each in caught if each.category is boxwright.FallbackWarning]
-        assert "first result is not eager's (output" in str(warning.message)
-
-    def test_is_an_error_if_strict(self):
-        model, x = network()
-        fast = boxwright.compile(model, strict=True)
-        for _ in range(2):
-            with wrong_convolutions(), pytest.raises(boxwright.UnsupportedError, match="not eager's"):
-                fast(x)
-
-    def test_is_not_compared_in_train_mode(self):
-        model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)).cuda()
-        with wrong_convolutions():
-            assert boxwright.compile(model, strict=True)(network()[1]).isfinite().all()
-        assert model[1].num_batches_tracked.item() == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,6 +30,33 @@ def replaced(owner: object, name: str, replacement: Callable[..., Any]) -> Itera
 
     with mock.patch.object(owner, name, dispatch):
         yield
+
+
+class _Stance:
+    """Stands in for Dynamo's, which is the whole process's. It is "force_eager" for one thread."""
+
+    def __init__(self, eager: object, usual: object) -> None:
+        self.thread: int | None = threading.get_ident()
+        self.eager, self.usual = eager, usual
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.eager if threading.get_ident() == self.thread else self.usual, name)
+
+
+@contextlib.contextmanager
+def without_dynamo() -> Iterator[None]:
+    """On this thread, what `torch.compile` has wrapped runs as it was written."""
+    frames: Any = sys.modules.get("torch._dynamo.eval_frame")
+    if frames is None:
+        yield
+        return
+    stance = frames._stance = _Stance(frames.DynamoStance("force_eager"), frames._stance)
+    try:
+        yield
+    finally:
+        stance.thread = None
+        if frames._stance is stance:  # Else another thread has chosen one since.
+            frames._stance = stance.usual
 
 
 def around_modules(around: Around) -> contextlib.AbstractContextManager[None]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import random
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from boxwright._state import Snapshot
 from boxwright._structure import flatten, rebuild
 from boxwright._tensors import is_strided
 from boxwright._tools.verification.leaves import Leaves, leaves_of, map_tensors
-from boxwright._tools.verification.replacing import Arguments, replaced
+from boxwright._tools.verification.replacing import Arguments, replaced, without_dynamo
 
 Function = Callable[..., Any]
 
@@ -67,7 +66,7 @@ class Trial:
         names = {id(leaf): name for name, leaf in given.items()} | names
         self._tensors = {
             names.get(id(tensor), f"tensor {number}"): tensor
-            for number, tensor in enumerate(self._state.tensors)
+            for number, tensor in enumerate(self._tensors_at_risk())
             if is_strided(tensor) and not tensor.is_meta
         }
         self.originals = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._tensors.items()}
@@ -96,7 +95,7 @@ class Trial:
             with watching:
                 args, kwargs = self._fresh_arguments()
                 result = function(*args, **kwargs)
-            generator, results = States().joined(), leaves_of(result, "output")
+            generator, results = self._state_of_generators(), leaves_of(result, "output")
             gradients = self._gradients_of(results) if backward and self.differentiates else {}
             now = {name: stand_in(tensor).detach() for name, tensor in self._tensors.items()}
             written = {name: each.clone() for name, each in now.items() if not are_equal(each, self.originals[name])}
@@ -149,6 +148,12 @@ class Trial:
                     with torch.inference_mode(tensor.is_inference()):
                         tensor.detach().copy_(self.originals[name])
 
+    def _tensors_at_risk(self) -> Sequence[Tensor]:
+        return self._state.tensors
+
+    def _state_of_generators(self) -> Tensor:
+        return States().joined()
+
     def _put_back_generators(self) -> None:
         self._generators[0].restore()
         random.setstate(self._generators[1])
@@ -162,9 +167,5 @@ def _nothing_compiled() -> Iterator[None]:
     def run_original(_call: Function, engine: Engine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return engine.target(*args, **kwargs)
 
-    has_dynamo = "torch._dynamo" in sys.modules
-    with (
-        torch.compiler.set_stance("force_eager") if has_dynamo else contextlib.nullcontext(),
-        replaced(Engine, "__call__", run_original),
-    ):
+    with without_dynamo(), replaced(Engine, "__call__", run_original):
         yield

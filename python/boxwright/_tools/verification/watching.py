@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
+from boxwright._capture.ops import pushed
 from boxwright._capture.origin import Origins
 from boxwright._tools.verification.cuts import Cut, Path, Rounding, Step, Threshold
 from boxwright._tools.verification.orderings import Ordering, Ranking, Suppression
@@ -42,7 +43,7 @@ class Watcher:
                 for name in ("_batched_nms_vanilla", "_batched_nms_coordinate_trick"):
                     stack.enter_context(replaced(box_ops, name, self._batched_nms))
             stack.enter_context(around_modules(self._enter))
-            stack.enter_context(_Ops(self._dispatch))
+            stack.enter_context(pushed(_Ops(self._dispatch)))
             yield
 
     def selecting_paths(self) -> set[Path]:
