@@ -17,9 +17,6 @@ if(BOXWRIGHT_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
   add_compile_options(${flags})
   add_link_options(${flags})
-  # The fuzzer is steered by the paths that it finds through the compiler. In kernels, counting them only costs time.
-  file(GLOB lowering ${PROJECT_SOURCE_DIR}/src/cpu/lowering/*.cpp)
-  set_source_files_properties(${lowering} PROPERTIES COMPILE_OPTIONS "${BOXWRIGHT_COVERAGE_FLAGS}")
 endif()
 
 if(BOXWRIGHT_SANITIZE STREQUAL "address")
@@ -28,7 +25,7 @@ if(BOXWRIGHT_SANITIZE STREQUAL "address")
   set(lean "-mllvm -asan-instrumentation-with-call-threshold=0 -fno-sanitize-address-use-after-scope")
   file(GLOB_RECURSE kernels ${PROJECT_SOURCE_DIR}/src/cpu/*.cpp)
   foreach(kernel ${kernels})
-    file(STRINGS ${kernel} is_vectorised REGEX foreach_target)
+    boxwright_is_vectorised(is_vectorised ${kernel})
     if(is_vectorised)
       set_source_files_properties(${kernel} PROPERTIES COMPILE_FLAGS
                                   "${lean} -fno-sanitize=null,alignment,pointer-overflow,object-size")

@@ -5,8 +5,11 @@ if(NOT nanobind_ROOT)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS arrays.cpp backends.cpp capture.cpp dict_watch.cpp execution.cpp fault_hooks.cpp
-                    host_memory.cpp inspection.cpp module.cpp ops.cpp saved.cpp torch_gpu.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+boxwright_merge(sources bindings ${CMAKE_CURRENT_SOURCE_DIR})
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE boxwright_api boxwright_cuda)
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION boxwright)

@@ -16,7 +16,7 @@ namespace {
 
 /// Calls kernel(T{}, workers) without the GIL, where T is the type of `model`'s elements: float or double.
 template <class Kernel>
-void run(const Array& model, int threads, bool main_thread, const Kernel& kernel) {
+void run_kernel(const Array& model, int threads, bool main_thread, const Kernel& kernel) {
   // It lasts as long as the process, so it is not the compiled models' pool, whose arenas it would keep alive.
   static WorkspacePool& pool = *new WorkspacePool;
   const nb::gil_scoped_release unlocked;
@@ -58,7 +58,7 @@ void roi_align(const Array& map, const Array& rois, const Array& pooled, bool ba
   const cpu::RoiAlign::Level level{{size(map, 2), size(map, 3)}, spatial_scale};
   const cpu::Plane bins{size(pooled, 2), size(pooled, 3)};
   const cpu::RoiAlign align{{&level, 1}, size(map, 0), size(map, 1), bins, sampling_ratio, aligned};
-  run(map, threads, main_thread, [&]<class T>(T, Workers& workers) {
+  run_kernel(map, threads, main_thread, [&]<class T>(T, Workers& workers) {
     prefer_huge_pages(backward ? map : pooled);
     const auto kernel = backward ? cpu::strided_roi_align_gradient<T> : cpu::strided_roi_align<T>;
     kernel(align, images<const T>(backward ? pooled : map), elements<T>(rois), size(rois, 0),
@@ -71,7 +71,7 @@ int64_t nms(const Array& boxes, const Array& scores, const std::optional<Array>&
             double threshold, int threads, bool main_thread) {
   const int64_t count = size(scores, 0);
   std::vector<int64_t> kept;
-  run(boxes, threads, main_thread, [&]<class T>(T, Workers& workers) {
+  run_kernel(boxes, threads, main_thread, [&]<class T>(T, Workers& workers) {
     kept = cpu::nms<T>(elements<T>(boxes), elements<T>(scores), classes ? elements<int64_t>(*classes) : nullptr, count,
                        threshold, count, workers);
   });

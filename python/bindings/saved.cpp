@@ -41,7 +41,7 @@ void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_threa
 }
 
 /// NumPy has no bfloat16, so that goes out as its bits.
-nb::list run(const LoadedModel& model, const std::vector<Array>& arrays, int threads, bool main_thread) {
+nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, int threads, bool main_thread) {
   std::vector<Tensor> inputs(arrays.size());
   std::ranges::transform(arrays, inputs.begin(), to_tensor);
   std::vector<Tensor> outputs;
@@ -63,7 +63,7 @@ void bind_saved(nb::module_& module) {
   nb::class_<Port>(module, "Port").def_ro("dtype", &Port::dtype);
   nb::class_<LoadedModel>(module, "LoadedModel")
       .def("__init__", load)
-      .def("run", run)
+      .def("run", run_loaded)
       .def_ro("inputs", &LoadedModel::inputs)
       .def_ro("outputs", &LoadedModel::outputs)
       .def_ro("call", &LoadedModel::call)

@@ -2,6 +2,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 set(helpers ${sources})
 list(FILTER sources INCLUDE REGEX _test\\.cpp$)
 list(FILTER helpers EXCLUDE REGEX _test\\.cpp$)
+boxwright_merge(sources tests ${CMAKE_CURRENT_SOURCE_DIR})
+boxwright_merge(helpers test_helpers ${CMAKE_CURRENT_SOURCE_DIR})
 
 add_library(boxwright_test_helpers STATIC ${helpers})
 target_include_directories(boxwright_test_helpers PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

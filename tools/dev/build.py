@@ -162,16 +162,19 @@ def extension_build(environment: Detectron2Environment) -> Build:
     return Build("detectron2", os.environ.get("CXX", "c++"), {name: str(path) for name, path in settings.items()})
 
 
-def neon_build() -> Build:
-    toolchain = SOURCE / "cmake" / "aarch64-linux-gnu.cmake"
-    return Build("neon", "aarch64-linux-gnu-g++", {"CMAKE_TOOLCHAIN_FILE": str(toolchain), "BOXWRIGHT_IMPORTER": "OFF"})
+def neon_build(will_run: bool) -> Build:
+    """Code that will not run is optimised only where it is vectorised, which is where the two CPUs differ."""
+    settings = {"CMAKE_TOOLCHAIN_FILE": str(SOURCE / "cmake" / "aarch64-linux-gnu.cmake"), "BOXWRIGHT_IMPORTER": "OFF"}
+    if not will_run:
+        settings |= {"BOXWRIGHT_MERGE": "all", "BOXWRIGHT_MERGED_FLAGS": "-O0"}
+    return Build("neon" if will_run else "neon-unoptimised", "aarch64-linux-gnu-g++", settings)
 
 
 def sanitized_build(sanitizer: str) -> Build:
     """With Clang, since libFuzzer needs it, and so the tests and the fuzzer share one build."""
     system.require(*system.missing(*TOOLCHAIN, "clang", "libclang-rt-dev", "llvm"))
     settings = {"CMAKE_CXX_COMPILER": shutil.which("clang++") or "", "BOXWRIGHT_SANITIZE": sanitizer}
-    return Build(sanitizer, "clang++", settings | {"BOXWRIGHT_IMPORTER": "OFF"})
+    return Build(sanitizer, "clang++", settings | {"BOXWRIGHT_IMPORTER": "OFF", "BOXWRIGHT_MERGE": "all"})
 
 
 def sanitizer_variables(address_options: str = "allocator_may_return_null=1") -> dict[str, str]:

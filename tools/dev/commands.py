@@ -214,7 +214,7 @@ def neon(arguments: list[str]) -> int:
     compile_only = "--compile-only" in arguments
     to_run = () if compile_only else ("googletest", "qemu-user")
     system.require(*system.missing(*TOOLCHAIN, "g++-aarch64-linux-gnu", *to_run))
-    build = neon_build()
+    build = neon_build(will_run=not compile_only)
     if compile_only:
         build.make("boxwright_cpu")
         say("the kernels compile for NEON")

@@ -9,7 +9,7 @@ Term unreduced(Step& s, Value x) { return spread(s.b, x, s.attributes.integers("
 Term total(Step& s, const Term& x) { return x.like(summed(s.b, x, s.attributes.integers("axes"))); }
 
 /// Equal extremes share the gradient evenly.
-void extreme(Step& s) {
+void reduced_extreme(Step& s) {
   const Term x = s.operand(0);
   const Term best = unreduced(s, s.result());
   const Term wins = (x.equals(best) | (x.is_nan() & best.is_nan())).to(x.dtype());
@@ -42,7 +42,7 @@ void cumsum(Step& s) {
 
 void add_reduction_rules(Rules& rules) {
   rules[Op::reduce_sum] = [](Step& s) { s.give(0, unreduced(s, s.gradient)); };
-  rules[Op::reduce_max] = rules[Op::reduce_min] = extreme;
+  rules[Op::reduce_max] = rules[Op::reduce_min] = reduced_extreme;
   rules[Op::reduce_prod] = product;
   rules[Op::softmax] = softmax;
   rules[Op::cumsum] = cumsum;

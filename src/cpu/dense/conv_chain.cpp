@@ -8,7 +8,7 @@ namespace boxwright::cpu {
 namespace {
 
 // What two neighbouring links read and write of one block. With the weights, it should fit the L2 cache.
-constexpr int64_t kBlockFloats = int64_t{48} << 10;
+constexpr int64_t kChainBlockFloats = int64_t{48} << 10;
 constexpr int64_t kBlocksPerThread = 4;
 
 }  // namespace
@@ -22,7 +22,7 @@ void conv_chain(std::span<const ChainLink> links, Workers& workers) {
     widest = std::max(widest, params.in_channels + params.out_channels);
   }
   const int64_t pixels = grids[0].count();
-  const int64_t rows = std::clamp(kBlockFloats / widest / kStripRows * kStripRows, kStripRows, kMaxBlockRows);
+  const int64_t rows = std::clamp(kChainBlockFloats / widest / kStripRows * kStripRows, kStripRows, kMaxBlockRows);
   const int64_t blocks = ceil_div(pixels, rows);
   if (blocks < kBlocksPerThread * workers.size()) {
     // So few pixels stay in the cache anyway, and each link alone can also be split by channels.

@@ -9,7 +9,7 @@
 namespace boxwright::cpu {
 namespace {
 
-constexpr int64_t kBandRows = 128;
+constexpr int64_t kImageBandRows = 128;
 
 /// The part of a box's side that lies within a range of pixels.
 struct Visible {
@@ -37,13 +37,13 @@ void paste_masks(const float* masks, const int64_t* boxes, float* output, int64_
   if (count > 0 && (mask.h == 0 || mask.w == 0)) {
     bad_input("paste_masks: expected masks of at least 1x1 pixels, but got ", mask.h, "x", mask.w);
   }
-  const int64_t bands = ceil_div(image.h, kBandRows);
+  const int64_t bands = ceil_div(image.h, kImageBandRows);
   workers.for_each(count * bands, [&](int64_t task, int worker) {
     const int64_t index = task / bands;
-    const int64_t band_top = task % bands * kBandRows;
+    const int64_t band_top = task % bands * kImageBandRows;
     const int64_t* box = boxes + 4 * index;
     const Visible xs = visible_part(box[0], box[2], 0, image.w);
-    const Visible ys = visible_part(box[1], box[3], band_top, std::min(image.h, band_top + kBandRows));
+    const Visible ys = visible_part(box[1], box[3], band_top, std::min(image.h, band_top + kImageBandRows));
     if (xs.count == 0 || ys.count == 0) return;
     const bool small_output = is_small_output({ys.length, xs.length});
     const LinearAxis down(mask.h, ys.length, small_output);

@@ -11,7 +11,7 @@
 namespace boxwright::cpu {
 namespace {
 
-constexpr int64_t kBandRows = 128;
+constexpr int64_t kSampledBandRows = 128;
 
 /// A sample lies `weight` of the way from line `low` of the mask to the next. Either may be outside it.
 struct Position {
@@ -20,9 +20,9 @@ struct Position {
 };
 
 /// The pixels of [begin, end) that one side of a box covers, and where each falls in the mask.
-class Side {
+class SampledSide {
  public:
-  Side(float low, float high, int64_t mask_size, int64_t begin, int64_t end)
+  SampledSide(float low, float high, int64_t mask_size, int64_t begin, int64_t end)
       : low_(low), length_(high - low), mask_size_(static_cast<float>(mask_size)) {
     if (!std::isfinite(length_) || length_ == 0) return;
     const auto inside = [&](double at) { return static_cast<int64_t>(std::clamp<double>(at, begin, end)); };
@@ -85,13 +85,13 @@ void paste_sampled(const float* masks, const float* boxes, uint8_t* output, int6
   if (count > 0 && (mask.h == 0 || mask.w == 0)) {
     bad_input("paste_masks: expected masks of at least 1x1 pixels, but got ", mask.h, "x", mask.w);
   }
-  const int64_t bands = ceil_div(image.h, kBandRows);
+  const int64_t bands = ceil_div(image.h, kSampledBandRows);
   workers.for_each(count * bands, [&](int64_t task, int) {
     const int64_t index = task / bands;
-    const int64_t band_top = task % bands * kBandRows;
+    const int64_t band_top = task % bands * kSampledBandRows;
     const float* box = boxes + 4 * index;
-    const Side across(box[0], box[2], mask.w, 0, image.w);
-    const Side down(box[1], box[3], mask.h, band_top, std::min(image.h, band_top + kBandRows));
+    const SampledSide across(box[0], box[2], mask.w, 0, image.w);
+    const SampledSide down(box[1], box[3], mask.h, band_top, std::min(image.h, band_top + kSampledBandRows));
     if (across.count == 0 || down.count == 0) return;
 
     std::vector<Position> columns(across.count);

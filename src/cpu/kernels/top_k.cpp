@@ -16,7 +16,7 @@
 namespace boxwright::cpu {
 namespace {
 
-constexpr int64_t kElementsPerPoll = 1 << 20;
+constexpr int64_t kKeysPerPoll = 1 << 20;
 
 struct Entry {
   uint64_t key;
@@ -43,7 +43,7 @@ Entry* radix_sort(Entry* entries, Entry* spare, int64_t count, Workers& workers,
   for (int64_t i = 0; i < count; ++i) varying |= entries[i].key ^ entries[0].key;
   for (int shift = 0; shift < 64; shift += 8) {
     if ((varying >> shift & 255) == 0) continue;
-    if (count >= kElementsPerPoll) workers.poll(worker);
+    if (count >= kKeysPerPoll) workers.poll(worker);
     std::array<int64_t, 256> starts{};
     for (int64_t i = 0; i < count; ++i) ++starts[entries[i].key >> shift & 255];
     std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), int64_t{0});
@@ -84,7 +84,7 @@ struct Ranker {
       if (begin >= end) return entries;
       const Entry worst = entries[k - 1];
       for (count = k; count < capacity && begin < end; begin += kBlock) {
-        if (begin % kElementsPerPoll < kBlock) workers.poll(worker);
+        if (begin % kKeysPerPoll < kBlock) workers.poll(worker);
         if (begin + kBlock <= end && all_lose<kBlock>(row + begin, row[worst.index])) continue;
         for (int64_t i = begin; i < std::min(end, begin + kBlock); ++i) {
           entries[count] = {key_of(row[i], largest), i};

@@ -8,8 +8,8 @@
 namespace boxwright::cpu {
 namespace {
 
-constexpr int64_t kTaskElements = 16384;
-constexpr int64_t kShortestRow = 16;
+constexpr int64_t kPackedPerTask = 16384;
+constexpr int64_t kShortestPackedRow = 16;
 
 loops::Argument argument_for(const Expr& e, std::vector<Expr>& arguments) {
   const auto at = static_cast<loops::Argument>(std::ranges::find(arguments, e) - arguments.begin());
@@ -36,7 +36,7 @@ PackedLoads::PackedLoads(loops::BoundLoop& bound, int inputs) : extents_(bound.l
   const int inner = outer.back();
   outer.pop_back();
   length_ = extents_[inner];
-  if (less(arguments[length_], kShortestRow).is_true()) return;
+  if (less(arguments[length_], kShortestPackedRow).is_true()) return;
 
   for (loops::Instruction& load : bound.loop.body) {
     if (load.kind != loops::Instruction::Kind::load || load.address.indirect) continue;
@@ -61,7 +61,7 @@ void PackedLoads::append_to(std::vector<const void*>& inputs, std::span<const Nu
 
   auto* to = workers.shared_scratch<std::byte>(total);
   for (const Load& load : loads_) {
-    workers.for_ranges(length, kTaskElements, [&](int64_t begin, int64_t end, int) {
+    workers.for_ranges(length, kPackedPerTask, [&](int64_t begin, int64_t end, int) {
       const auto* from = static_cast<const std::byte*>(inputs[load.buffer]);
       from += arguments[load.offset].i * load.element_bytes;
       packer_for(load.element_bytes)(from, arguments[load.stride].i, to, begin, end);

@@ -5,8 +5,8 @@
 namespace boxwright::cpu {
 namespace {
 
-void record(StepRecord& record, const WeightGradient& problem, ConvAlgorithm algorithm,
-            std::span<const GradientPair> pairs) {
+void record_gradient(StepRecord& record, const WeightGradient& problem, ConvAlgorithm algorithm,
+                     std::span<const GradientPair> pairs) {
   const ConvParams& params = problem.params();
   const int64_t weights = params.in_channels / params.groups * params.out_channels * problem.taps();
   int64_t pixels = 0;
@@ -41,7 +41,7 @@ Run lower_weight_gradient(Site& site) {
     const WeightGradient problem(params, pairs, frame.workers());
     const ConvAlgorithm algorithm = problem.cheapest_algorithm();
     problem.compute(algorithm, out.data(frame), frame.workers());
-    if (frame.record()) record(*frame.record(), problem, algorithm, pairs);
+    if (frame.record()) record_gradient(*frame.record(), problem, algorithm, pairs);
   };
 }
 

@@ -22,14 +22,14 @@ Term reduced(Call& c, const Term& losses) {
   return reduction_of(c) == Reduction::sum ? sum : sum / element_count(losses.shape());
 }
 
-DType float_dtype(Call& c, DType dtype) {
+DType loss_dtype(Call& c, DType dtype) {
   if (!is_float(dtype)) bad_input(c.name(), ": expected floating-point tensors, got ", dtype);
   return dtype;
 }
 
 Term error_of(Call& c) {
   const Argument::List pair{c.at(0), c["target"]};
-  const Values v = c.operands(pair, float_dtype(c, c.common_dtype(pair)));
+  const Values v = c.operands(pair, loss_dtype(c, c.common_dtype(pair)));
   return Term(c.b, v[0]) - v[1];
 }
 
@@ -60,7 +60,7 @@ Term weighted(Call& c, const Term& losses) {
 
 Term binary_cross_entropy(Call& c) {
   c.require_one_dtype({c.self(), c["target"].tensor()});
-  const Term p = Term(c.b, c.self()).to(float_dtype(c, c.self().dtype()));
+  const Term p = Term(c.b, c.self()).to(loss_dtype(c, c.self().dtype()));
   const Term target(c.b, c.with_shape(c["target"].tensor(), p.shape(), "the target"));
   const Term valid = (0 <= p) & (p <= 1) & (0 <= target) & (target <= 1);
   c.require(equal(c.item(total(c.b, (~valid).to(DType::i64))), 0), "expected inputs and targets between 0 and 1");
@@ -75,8 +75,8 @@ Term binary_cross_entropy(Call& c) {
 
 Term binary_cross_entropy_with_logits(Call& c) {
   // Eager works in place on a tensor made from the target, whose dtype the result therefore has.
-  const DType dtype = float_dtype(c, c["target"].tensor().dtype());
-  const Term x = Term(c.b, c.self()).to(promote(float_dtype(c, c.self().dtype()), dtype));
+  const DType dtype = loss_dtype(c, c["target"].tensor().dtype());
+  const Term x = Term(c.b, c.self()).to(promote(loss_dtype(c, c.self().dtype()), dtype));
   const Term target = Term(c.b, c.with_shape(c["target"].tensor(), x.shape(), "the target")).to(x.dtype());
   Term log_sigmoid = x.at_most(0) - (-x.abs()).apply(Op::exp).apply(Op::log1p);
   // The formula's own slope cancels for a confident negative, which most anchors are.
@@ -94,7 +94,7 @@ Term binary_cross_entropy_with_logits(Call& c) {
 
 Term negative_log_likelihood(Call& c) {
   c.require_rank(c.self(), 1, 64, "the input");
-  const DType dtype = float_dtype(c, c.self().dtype());
+  const DType dtype = loss_dtype(c, c.self().dtype());
   Value classes = c["target"].tensor();
   if (classes.dtype() != DType::i64 && classes.dtype() != DType::u8) {
     bad_input(c.name(), ": expected classes of int64, got ", classes.dtype());

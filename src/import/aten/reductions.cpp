@@ -52,7 +52,7 @@ Value widened_self(Call& c) {
   return c.b.cast(c.self(), c.dtype_or(is_float(c.self().dtype()) ? c.self().dtype() : DType::i64));
 }
 
-Value float_self(Call& c) {
+Value self_in_float_dtype(Call& c) {
   const Value x = c.b.cast(c.self(), c.dtype_or(c.self().dtype()));
   if (!is_float(x.dtype())) bad_input(c.name(), ": expected a floating-point tensor, got ", x.dtype());
   return x;
@@ -78,10 +78,10 @@ Value any_or_all(Call& c) {
   return c.self().dtype() == DType::u8 ? c.b.cast(result, DType::u8) : result;
 }
 
-Value mean(Call& c) { return finish(c, mean_keeping(c, float_self(c), reduced_axes(c)), reduced_axes(c)); }
+Value mean(Call& c) { return finish(c, mean_keeping(c, self_in_float_dtype(c), reduced_axes(c)), reduced_axes(c)); }
 
 Value variance(Call& c) {
-  const Value x = float_self(c);
+  const Value x = self_in_float_dtype(c);
   const Ints axes = reduced_axes(c);
   const Expr correction = c.has("correction") ? c["correction"].number()
                           : c.has("unbiased") ? c.integer("unbiased")
@@ -92,7 +92,7 @@ Value variance(Call& c) {
 }
 
 Value vector_norm(Call& c) {
-  const Value magnitude = c.b.add(Op::abs, {float_self(c)});
+  const Value magnitude = c.b.add(Op::abs, {self_in_float_dtype(c)});
   const double order = c.has("ord") ? c.real("ord") : c.has("p") ? c.real("p") : 2;
   if (std::isinf(order)) return extreme(c, order > 0 ? Op::reduce_max : Op::reduce_min, magnitude);
   if (order == 0) return c.b.cast(count_true(c, c.b.cast(magnitude, DType::boolean)), magnitude.dtype());
@@ -114,7 +114,7 @@ Value log_sum_exp_keeping(Builder& b, Value x, const Ints& axes) {
 }
 
 Value log_softmax(Call& c) {
-  const Value x = float_self(c);
+  const Value x = self_in_float_dtype(c);
   const Ints axes = reduced_axes(c);
   const Value shifted = minus(c.b, x, shift_for(c, x, axes));
   return minus(c.b, shifted, log_sum_exp_keeping(c.b, shifted, axes));
@@ -131,7 +131,7 @@ Value logsumexp(Call& c) {
 
 /// An exponential of a row that is all -infinity is zero, not NaN.
 Term safe_softmax(Call& c) {
-  const Value x = float_self(c);
+  const Value x = self_in_float_dtype(c);
   const Term peak(c.b, c.b.expand(reduce_keeping(c.b, Op::reduce_max, x, reduced_axes(c)), x.shape()));
   const Term blind = peak.equals(-HUGE_VAL);
   return blind.choose(0, Term(c.b, softmax(c, gated(c, x, ~blind), c.axis("dim", x.rank()))));
@@ -211,7 +211,8 @@ void add_reduction_rules(Rules& rules) {
   rules.add({"linalg_vector_norm", "norm"}, vector_norm);
   rules.add({"logsumexp"}, logsumexp);
 
-  rules.add({"softmax", "_softmax"}, [](Call& c) { return softmax(c, float_self(c), c.axis("dim", c.self().rank())); });
+  rules.add({"softmax", "_softmax"},
+            [](Call& c) { return softmax(c, self_in_float_dtype(c), c.axis("dim", c.self().rank())); });
   rules.add({"_safe_softmax"}, safe_softmax);
   rules.add({"log_softmax", "_log_softmax"}, log_softmax);
   rules.add({"cumsum"},

@@ -46,7 +46,7 @@ struct GridAxis {
 };
 
 /// Keys' cubic, at a distance of at most 2.
-Term cubic_weight(const Term& x) {
+Term keys_weight(const Term& x) {
   constexpr double kKeys = -0.75;
   const Term near = ((kKeys + 2) * x - (kKeys + 3)) * x * x + 1;
   return (x <= 1).choose(near, ((kKeys * x - 5 * kKeys) * x + 8 * kKeys) * x - 4 * kKeys);
@@ -70,7 +70,7 @@ Value gather_samples(Call& c, Value image, const std::vector<GridAxis>& axes, co
       // On a pixel, the slope is the one towards the next pixel.
       const Term gap = at - c.detached(line) - offset;
       const Term distance(c.b, c.detached(gap.abs(), (0 < offset).choose(-gap, gap)));
-      weight = weight * (mode == Interpolation::cubic ? cubic_weight(distance) : 1 - distance);
+      weight = weight * (mode == Interpolation::cubic ? keys_weight(distance) : 1 - distance);
       line = mode == Interpolation::cubic ? axes[i].padded(line + offset) : line + offset;
     }
     const Term valid = (0 <= line) & (line < axes[i].size);

@@ -17,8 +17,8 @@ float iou(const float* a, const float* b) {
   return w * h / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - w * h);
 }
 
-Indices reference(const std::vector<float>& boxes, const std::vector<float>& scores, const int64_t* classes,
-                  double threshold, int64_t limit) {
+Indices reference_nms(const std::vector<float>& boxes, const std::vector<float>& scores, const int64_t* classes,
+                      double threshold, int64_t limit) {
   Indices order(scores.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return scores[a] > scores[b]; });
@@ -56,7 +56,7 @@ TEST_P(NmsKernel, MatchesReferenceOnTiedAndDegenerateBoxes) {
     const double threshold = random.pick({-0.1, 0.0, 0.2, 0.5, 0.7, 1.0});
     const auto limit = random.pick<int64_t>({0, 1, 20, INT64_MAX, INT64_MAX});
     ASSERT_EQ(nms(boxes.data(), scores.data(), classes, count, threshold, limit, workers),
-              reference(boxes, scores, classes, threshold, limit));
+              reference_nms(boxes, scores, classes, threshold, limit));
   }
 }
 
