@@ -12,6 +12,7 @@ void bind_dict_watch(nb::module_& module);
 void bind_execution(nb::module_& module);
 void bind_fault_hooks(nb::module_& module);
 void bind_inspection(nb::module_& module);
+void bind_interpreter_exit();
 void bind_ops(nb::module_& module);
 void bind_saved(nb::module_& module);
 

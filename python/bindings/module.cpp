@@ -49,6 +49,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   boxwright::python::bind_execution(module);
   boxwright::python::bind_fault_hooks(module);
   boxwright::python::bind_inspection(module);
+  boxwright::python::bind_interpreter_exit();
   boxwright::python::bind_ops(module);
   boxwright::python::bind_saved(module);
 }
