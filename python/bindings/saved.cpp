@@ -67,6 +67,7 @@ void bind_saved(nb::module_& module) {
       .def_ro("inputs", &LoadedModel::inputs)
       .def_ro("outputs", &LoadedModel::outputs)
       .def_ro("call", &LoadedModel::call)
+      .def_ro("checksum", &LoadedModel::checksum)
       .def_ro("class_names", &LoadedModel::class_names);
   module.def("write_model", write);
   module.def("available_threads", available_threads);

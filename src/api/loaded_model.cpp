@@ -83,6 +83,7 @@ LoadedModel::LoadedModel(const std::string& path, const RunOptions& options) {
   call = std::move(saved.call);
   class_names = std::move(saved.class_names);
   properties = std::move(saved.properties);
+  checksum = std::move(saved.checksum);
 
   try {
     run_with_stack(kStackBytes + kStackBytesPerNode * saved.graph.nodes().size(),

@@ -30,6 +30,7 @@ class LoadedModel {
   std::string call;
   std::vector<std::string> class_names;
   std::map<std::string, std::string> properties;
+  std::string checksum;  // Of the file as it was read.
 
  private:
   std::unique_ptr<Executable> executable_;

@@ -71,7 +71,8 @@ SavedModel model_from(const Container& container) {
                    .outputs = json_field<Names>(metadata, "outputs"),
                    .call = field(metadata, "call"),
                    .class_names = json_field<Names>(metadata, "class_names"),
-                   .properties = json_field<Metadata>(metadata, "properties")};
+                   .properties = json_field<Metadata>(metadata, "properties"),
+                   .checksum = field(metadata, "checksum")};
   for (const auto& [name, kind] : json_field<std::vector<std::pair<std::string, std::string>>>(metadata, "inputs")) {
     if (kind != "tensor" && kind != "size") bad_input("an input is neither a tensor nor a size");
     model.inputs.push_back({name, kind == "size"});

@@ -33,6 +33,7 @@ struct SavedModel {
   std::string call;  // JSON: how Python's arguments and results nest.
   std::vector<std::string> class_names;
   std::map<std::string, std::string> properties;
+  std::string checksum;  // Only reading gives it.
 };
 
 /// A graph that could not be read back is an Error of kind `unsupported`.

@@ -35,9 +35,17 @@ def as_input(value: Any, place: str) -> Any:
             value = value.detach().resolve_neg()
         if value.__dlpack_device__()[0] != _DLPACK_CPU and not (_is_torch(value) and value.is_cpu):
             raise BufferError("a loaded model runs on the CPU, and this tensor is elsewhere")
-        return value.__dlpack__()
+        return _capsule_of(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def _capsule_of(tensor: Any) -> Any:
+    """Only DLPack 1.0 can describe a tensor that is read-only. Older producers do not know the keyword."""
+    try:
+        return tensor.__dlpack__(max_version=(1, 0))
+    except TypeError:
+        return tensor.__dlpack__()
 
 
 def images_in(batch: Any, place: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 from typing import Any, NamedTuple
@@ -66,8 +67,24 @@ class LoadedModel:
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle holds the path, and loads the file again."""
-        return LoadedModel, (self._path, self._asked_threads)
+        """A pickle holds the path and the checksum, and loads the file again."""
+        return LoadedModel, (self._path, self._asked_threads), self._model.checksum
+
+    def __setstate__(self, checksum: str) -> None:
+        if self._model.checksum != checksum:
+            raise ModelFileError(f"{self._path}: the file has been replaced since the pickled model was loaded from it")
+
+    def __copy__(self) -> LoadedModel:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> LoadedModel:
+        """The program and its weights never change, so copies share them."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        memo[id(self._model)] = self._model
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __repr__(self) -> str:
         return f"boxwright.load({self._path!r})"
