@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <initializer_list>
 #include <limits>
 #include <string>
 #include <vector>
@@ -72,16 +73,19 @@ int64_t bytes_available() {
   if (const auto memory = read_number(summary, "MemAvailable:")) {
     available = (*memory + read_number(summary, "SwapFree:").value_or(0)) * 1024;
   }
-  const auto limit_by = [&](const char* controller, const char* limit_file, const char* usage_label) {
+  const auto limit_by = [&](const char* controller, const char* limit_file, std::initializer_list<const char*> uses) {
     constexpr int64_t kUnlimited = int64_t{1} << 62;
     for (const std::string& folder : group_folders(controller)) {
       const int64_t limit = read_number(folder + limit_file).value_or(kUnlimited);
       if (limit >= kUnlimited) continue;
-      available = std::min(available, limit - read_number(folder + "/memory.stat", usage_label).value_or(0));
+      int64_t left = limit;
+      for (const char* use : uses) left -= read_number(folder + "/memory.stat", use).value_or(0);
+      available = std::min(available, left);
     }
   };
-  limit_by("", "/memory.max", "anon");
-  limit_by("memory", "/memory.limit_in_bytes", "total_rss");
+  // All that the system cannot take back. Shared memory and tmpfs are listed under the file cache, but have no file.
+  limit_by("", "/memory.max", {"anon", "shmem", "kernel_stack", "pagetables", "slab_unreclaimable", "sock"});
+  limit_by("memory", "/memory.limit_in_bytes", {"total_rss", "total_shmem"});
   return std::max<int64_t>(available, 0);
 }
 

@@ -103,6 +103,16 @@ MEMORY_LIMITS = {
         f"{V2}/memory/a/memory.limit_in_bytes": 300 << 20,
         f"{V2}/memory/a/memory.stat": f"rss 1\ntotal_rss {200 << 20}",
     },
+    "v2 with shared and kernel memory": {
+        GROUPS: "0::/",
+        f"{V2}/memory.max": 300 << 20,
+        f"{V2}/memory.stat": f"anon {20 << 20}\nfile {250 << 20}\npagetables {10 << 20}\nshmem {170 << 20}",
+    },
+    "v1 with shared memory": {
+        GROUPS: "4:memory:/",
+        f"{V2}/memory/memory.limit_in_bytes": 300 << 20,
+        f"{V2}/memory/memory.stat": f"shmem 1\ntotal_cache {250 << 20}\ntotal_rss {30 << 20}\ntotal_shmem {170 << 20}",
+    },
 }
 
 
