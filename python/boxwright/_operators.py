@@ -6,6 +6,7 @@ kernel: half types are always computed in float32.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,10 @@ from boxwright._settings import on_main_thread, within_quota
 from boxwright._tensors import export, is_strided
 
 _LIBRARY = torch.library.Library("boxwright", "FRAGMENT")
+# PyTorch would take the operators away at exit, while daemon threads and other exit functions may still call them.
+for _reference in weakref.getweakrefs(_LIBRARY):
+    if isinstance(_reference.__callback__, weakref.finalize):
+        _reference.__callback__.atexit = False
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -164,6 +169,8 @@ def _empty_kept(boxes: Tensor, scores: Tensor, classes: Tensor | None, _threshol
 
 
 def _suppress(boxes: Tensor, scores: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
+    if classes is not None and boxes.numel() == 0:  # Whatever the rest is, as in torchvision.
+        return boxes.new_empty(0, dtype=torch.int64)
     _check_candidates(boxes, scores, classes)
     if classes is not None:
         classes = classes.unique(return_inverse=True)[1] if classes.is_floating_point() else classes.long()

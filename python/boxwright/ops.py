@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from boxwright import _quantised
 from boxwright._errors import InputError
 from boxwright._operators import check_rows, widened
 
@@ -30,6 +31,10 @@ def roi_align(
 
     Only `input` gets a gradient. It has the same bits in every run and at any thread count.
     """
+    if _quantised.is_quantised(input):
+        steps, boxes = _quantised.map_and_boxes(input, boxes)
+        pooled = roi_align(steps, boxes, output_size, spatial_scale, sampling_ratio, aligned)
+        return _quantised.quantised_like(input, pooled)
     sides = output_size if isinstance(output_size, (tuple, list)) else (output_size, output_size)
     if len(sides) != 2:
         raise InputError(f"roi_align: expected one number or two for output_size, got {output_size}")
@@ -49,12 +54,20 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
     A box is dropped if its IoU with a better, kept one exceeds `iou_threshold`. Of equal scores, the first is better.
     """
+    if _quantised.is_quantised(boxes):
+        boxes, scores = _quantised.candidates("nms", boxes, scores)
     kept: Tensor = torch.ops.boxwright.nms(boxes, scores, iou_threshold)
     return kept
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """As `nms`, but a box can only be dropped for one with the same value in `idxs`."""
+    # torchvision reads nothing else if there are no boxes. The count comes last, since compiled code would branch on it.
+    has_tensors = isinstance(scores, Tensor) and isinstance(idxs, Tensor)
+    if not (has_tensors and iou_threshold is not None and boxes.dim() == 2) and boxes.numel() == 0:
+        return torch.empty(0, dtype=torch.int64, device=boxes.device)
+    if _quantised.is_quantised(boxes):
+        boxes, scores = _quantised.candidates("batched_nms", boxes, scores)
     kept: Tensor = torch.ops.boxwright.batched_nms(boxes, scores, idxs, iou_threshold)
     return kept
 
