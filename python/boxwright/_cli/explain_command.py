@@ -20,6 +20,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "recompiles. The exit status is 1 if anything runs in PyTorch, or there are more graphs than --max-graphs."
     )
     declare_tool(parser, _run)
+    parser.set_defaults(needs_weights=False)  # Their values do not change what is compiled.
     add = parser.add_argument
     add("--full", action="store_true", help="list every kernel, buffer and requirement")
     add("--max-graphs", type=int, metavar="N", help="fail if the calls need more graphs than this")

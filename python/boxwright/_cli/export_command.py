@@ -29,7 +29,7 @@ def _run(options: argparse.Namespace) -> int:
     class_names = options.class_names and _read_names(options.class_names)
     if options.weights and Path(options.weights).resolve() == options.output.resolve():
         raise UsageError(f"--output would replace the checkpoint {options.weights}")
-    found = find_model(options.model, options.weights, options.settings)
+    found = find_model(options)
     names = class_names or found.class_names
     export_with_properties(found.model, found.args, options.output, names, None, found.properties)
     print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)", file=sys.stderr)

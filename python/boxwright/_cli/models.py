@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import ast
 import dataclasses
 import importlib
@@ -12,11 +13,12 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
-from boxwright._cli import checkpoints
+from boxwright._cli import checkpoints, norms
 from boxwright._cli.mistakes import UsageError, library
 from boxwright._export.conventions import conventions_of
 
@@ -32,13 +34,18 @@ class Found:
     properties: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
-def find_model(name: str, weights: str | None, assignments: list[str]) -> Found:
-    settings = dict(map(_setting, assignments))
+def find_model(options: argparse.Namespace) -> Found:
+    """`options` are those of `declare_model`."""
+    name, weights, settings = options.model, options.weights, dict(map(_setting, options.settings))
     if name.endswith((".yaml", ".yml", ".py")):
-        return _from_detectron2(name, weights, settings)
-    if ":" in name:
-        return _from_function(name, weights, settings)
-    return _from_torchvision(name, weights, settings)
+        found = _from_detectron2(name, weights, settings)
+    elif ":" in name:
+        found = _from_function(name, weights, settings)
+    else:
+        found = _from_torchvision(options, settings)
+    if options.norm_eps is not None:
+        norms.set_epsilon(found.model, options.norm_eps)
+    return found
 
 
 def _setting(assignment: str) -> tuple[str, Any]:
@@ -87,12 +94,13 @@ def _from_function(name: str, weights: str | None, settings: dict[str, Any]) -> 
     return Found(model, _example_for(model) if args is None else args)
 
 
-def _from_torchvision(name: str, weights: str | None, settings: dict[str, Any]) -> Found:
+def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> Found:
+    name, weights = options.model, options.weights
     models = library("torchvision", f"the model '{name}'").models
     if name not in (names := models.list_models(models.detection)):
         raise UsageError(f"expected a detectron2 config, module:function, or one of {', '.join(names)}; got '{name}'")
     published = models.get_model_weights(name).__members__
-    if not weights:
+    if not weights and options.needs_weights:
         raise UsageError(f"{name} needs --weights: a checkpoint, or one of {', '.join(published)}")
     _check_builder_settings(name, settings, models)
 
@@ -102,6 +110,18 @@ def _from_torchvision(name: str, weights: str | None, settings: dict[str, Any]) 
         except (TypeError, ValueError, RuntimeError) as error:
             raise UsageError(f"{name}: {str(error)[:500]}") from None
 
+    def outline_with(choice: Any) -> Any:
+        """The model that published weights are put into, without them or any memory."""
+        with (
+            mock.patch.object(choice, "get_state_dict"),
+            mock.patch.object(nn.Module, "load_state_dict"),
+            torch.device("meta"),
+        ):
+            return models.get_model(name, weights=choice)
+
+    if not weights:
+        model = build(weights=None)
+        return Found(model, _example_for(model))
     if weights in published and not os.path.exists(weights):
         model = build(weights=published[weights])
         return Found(model, _example_for(model), published[weights].meta["categories"])
@@ -110,17 +130,16 @@ def _from_torchvision(name: str, weights: str | None, settings: dict[str, Any]) 
     same_file = [each for each in published.values() if Path(each.url).name == Path(weights).name]
     if same_file:
         # With its own weights, a builder also sets what no state dict holds, such as the norms' epsilon.
-        same_file[0].get_state_dict = lambda *_args, **_options: state
-        try:
+        with mock.patch.object(same_file[0], "get_state_dict", return_value=state):
             model = build(weights=same_file[0])
-        finally:
-            del same_file[0].get_state_dict
         return Found(model, _example_for(model), same_file[0].meta["categories"])
 
     model = build(weights=None, num_classes=_CLASSES_TRIED)
     if "num_classes" not in settings and (count := _classes_in(state, model)) != _CLASSES_TRIED:
         model = build(weights=None, num_classes=count)
     checkpoints.load_state(model, state, weights)
+    if options.norm_eps is None:
+        norms.check_epsilon(model, state, weights, map(outline_with, models.get_model_weights(name)))
     return Found(model, _example_for(model))
 
 

@@ -32,6 +32,8 @@ def declare_model(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="an argument of the builder or function, or an entry of the config; may be repeated",
     )
+    add("--norm-eps", type=_epsilon, metavar="EPS", help="the batch norms' epsilon, which no checkpoint holds")
+    parser.set_defaults(needs_weights=True)
 
 
 def declare_tool(parser: argparse.ArgumentParser, run: Callable[[Subject, argparse.Namespace], int]) -> None:
@@ -83,6 +85,13 @@ def positive_number(text: str) -> float:
         if 0 < float(text) < math.inf:
             return float(text)
     raise argparse.ArgumentTypeError(f"expected a positive number, got '{text}'")
+
+
+def _epsilon(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number that is not negative, such as 0 or 1e-5, got '{text}'")
 
 
 def _size(text: str) -> tuple[int, ...]:

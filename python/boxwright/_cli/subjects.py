@@ -37,7 +37,7 @@ def subject_of(options: argparse.Namespace) -> Subject:
     # A bad photo is reported before the model is built, which is slow.
     inputs = [_read(each, generator) for each in options.inputs]
     try:
-        found = find_model(options.model, options.weights, options.settings)
+        found = find_model(options)
     except OSError as error:
         raise UsageError(str(error)) from None
     if options.train:
