@@ -39,8 +39,7 @@ function(boxwright_layer name)
     boxwright_merge(hot ${name}_hot ${PROJECT_SOURCE_DIR}/src)
   endif()
   boxwright_merge(sources ${name} ${PROJECT_SOURCE_DIR}/src)
-  # The fuzzer is steered by the paths that it finds through the compiler. In kernels, counting them only costs time.
-  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${BOXWRIGHT_COVERAGE_FLAGS})
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${BOXWRIGHT_COLD_FLAGS})
   add_library(boxwright_${name} STATIC ${sources} ${hot})
 
   set(root ${PROJECT_BINARY_DIR}/layers/${name})

@@ -1,12 +1,18 @@
-# Builds for finding faults, with Clang. The address build serves both the tests and the fuzzer.
+# Builds for finding faults, with Clang.
 set(BOXWRIGHT_SANITIZE "" CACHE STRING "address (with undefined behaviour) or thread")
-set(BOXWRIGHT_COVERAGE_FLAGS "")
+option(BOXWRIGHT_FUZZER "With the address sanitizer, also build for libFuzzer" OFF)
+set(BOXWRIGHT_COLD_FLAGS "")  # For all but the kernels and the runtime.
 
 if(BOXWRIGHT_SANITIZE STREQUAL "address")
   # The checks of dynamic types would add much to the build's time, and the code casts no classes.
   set(flags -fsanitize=address,undefined -fno-sanitize=vptr,function)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
-  set(BOXWRIGHT_COVERAGE_FLAGS -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
+  if(BOXWRIGHT_FUZZER)
+    # It is steered by the paths that it finds through the compiler. In kernels, counting them only costs time.
+    set(BOXWRIGHT_COLD_FLAGS -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
+  else()
+    set(BOXWRIGHT_COLD_FLAGS -O0)  # Optimising the checks takes longer than it saves in one run of the tests.
+  endif()
 elseif(BOXWRIGHT_SANITIZE STREQUAL "thread")
   set(flags -fsanitize=thread)
 elseif(BOXWRIGHT_SANITIZE)

@@ -6,9 +6,9 @@
 namespace boxwright::codegen {
 namespace {
 
-class CudaFunction {
+class DeviceFunction {
  public:
-  explicit CudaFunction(const Nest& nest) : printer(nest) {}
+  explicit DeviceFunction(const Nest& nest) : printer(nest) {}
 
   std::string count(const Extents& extents) {
     std::string text;
@@ -48,7 +48,7 @@ class CudaFunction {
 }  // namespace
 
 CudaFunction print_map(const Nest& nest) {
-  CudaFunction f(nest);
+  DeviceFunction f(nest);
   const Extents all = nest.all();
   const std::string target = join_text("out[", f.printer.address(nest.loop.store, all), "]");
   return f.around(join_text("for_each_element(block, ", f.count(all), ", [&](int64_t at) {\n", f.positions("at", all),
@@ -56,7 +56,7 @@ CudaFunction print_map(const Nest& nest) {
 }
 
 CudaFunction print_reduction(const Nest& nest) {
-  CudaFunction f(nest);
+  DeviceFunction f(nest);
   const Extents rows = nest.folded();
   return f.around(
       join_text("reduce<", f.printer.fold(), ">(block, split, totals, out, [&](int64_t at, int64_t row) {\n",
@@ -75,7 +75,7 @@ Extents contending_extents(const Nest& nest) {
 }
 
 CudaFunction print_scatter_targets(const Nest& nest) {
-  CudaFunction f(nest);
+  DeviceFunction f(nest);
   const Extents lines = contending_extents(nest);
   const auto indirect = nest.loop.store.indirect;
   return f.around(
@@ -86,7 +86,7 @@ CudaFunction print_scatter_targets(const Nest& nest) {
 }
 
 CudaFunction print_sorted_scatter(const Nest& nest) {
-  CudaFunction f(nest);
+  DeviceFunction f(nest);
   const Extents lines = contending_extents(nest);
   const Extents along = nest.all_but(lines);
   const std::string positions = f.positions("line", lines) + f.positions("at", along);

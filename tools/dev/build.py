@@ -8,6 +8,8 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tools.dev import system
@@ -22,7 +24,7 @@ SOURCE = WORKSPACE / "source"
 
 TOOLCHAIN = ("g++", "cmake", "ninja-build")
 EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_kernel_benchmarks"
-RUNNER, LIBRARY, EXAMPLE = "boxwright-run", "boxwright", "detect_cpp"
+RUNNER, LIBRARY = "boxwright-run", "boxwright"
 FUZZER, TEST_DEVICE = "boxwright_fuzzer", "boxwright_test_device"
 
 # The CMake option that adds each target, and the libraries that it brings in.
@@ -49,15 +51,20 @@ class Build:
 
     def make(self, *targets: str) -> None:
         """Bring the targets up to date, silently if they are."""
-        parts = [_PARTS[target] for target in targets if target in _PARTS]
-        settings = self._settings | {option: "ON" for option, _ in parts}
         with locked(f"{WORKSPACE.name}-{self.folder.name}"):
-            if not self._has(settings):
-                self._configure(settings, [library for _, libraries in parts for library in libraries])
+            self._switch_on(targets)
             self._run_ninja(targets)
             if EXTENSION in targets:
                 self._link_extension()
                 _declare_entry_points()
+
+    @contextmanager
+    def described(self, *targets: str) -> Iterator[Path]:
+        """The folder, whose compile_commands.json is up to date for the targets. Nothing is compiled."""
+        with locked(f"{WORKSPACE.name}-{self.folder.name}"):
+            self._switch_on(targets)
+            self._run_ninja(("build.ninja",))
+            yield self.folder
 
     def install(self) -> Path:
         """Installs the library and boxwright-run, as a user would, and gives the prefix."""
@@ -69,6 +76,12 @@ class Build:
 
     def program(self, target: str) -> Path:
         return next(path for path in self.folder.rglob(target) if path.is_file())
+
+    def _switch_on(self, targets: tuple[str, ...]) -> None:
+        parts = [_PARTS[target] for target in targets if target in _PARTS]
+        settings = self._settings | {option: "ON" for option, _ in parts}
+        if not self._has(settings):
+            self._configure(settings, [library for _, libraries in parts for library in libraries])
 
     def _has(self, settings: dict[str, str]) -> bool:
         if not (self.folder / "build.ninja").exists():
@@ -121,19 +134,28 @@ class Build:
             link.symlink_to(built)
 
 
-def host_build(**settings: str) -> Build:
-    return Build("host", os.environ.get("CXX", "c++"), {"Python_EXECUTABLE": str(Environment().python)} | settings)
+def host_build(name: str = "host", **settings: str) -> Build:
+    return Build(name, os.environ.get("CXX", "c++"), {"Python_EXECUTABLE": str(Environment().python)} | settings)
 
 
 def build_with_test_device() -> Build:
-    """The host build, with CUDA's headers from the packages that came with PyTorch."""
+    return host_build(BOXWRIGHT_CUDA_INCLUDE=_cuda_headers())
+
+
+def build_to_lint() -> Build:
+    """The host build as it would be if each file were compiled alone."""
+    return host_build("lint", BOXWRIGHT_CUDA_INCLUDE=_cuda_headers(), BOXWRIGHT_MERGE="none")
+
+
+def _cuda_headers() -> str:
+    """Provides what the test device needs. The headers are from the packages that came with PyTorch."""
     system.require(*system.missing("libboost-context-dev"))
     environment = Environment()
     environment.provide("dev", "test-device")
     header = next(environment.folder.glob("lib/python*/site-packages/nvidia/*/include/cuda_runtime_api.h"), None)
     if header is None:
         raise DevError("the test device needs PyTorch's CUDA build")
-    return host_build(BOXWRIGHT_CUDA_INCLUDE=str(header.parent))
+    return str(header.parent)
 
 
 def test_device_variables() -> dict[str, str]:
@@ -170,11 +192,17 @@ def neon_build(will_run: bool) -> Build:
     return Build("neon" if will_run else "neon-unoptimised", "aarch64-linux-gnu-g++", settings)
 
 
-def sanitized_build(sanitizer: str) -> Build:
-    """With Clang, since libFuzzer needs it, and so the tests and the fuzzer share one build."""
+def sanitized_build(sanitizer: str, for_fuzzing: bool = False) -> Build:
+    """With Clang, since libFuzzer needs it."""
     system.require(*system.missing(*TOOLCHAIN, "clang", "libclang-rt-dev", "llvm"))
-    settings = {"CMAKE_CXX_COMPILER": shutil.which("clang++") or "", "BOXWRIGHT_SANITIZE": sanitizer}
-    return Build(sanitizer, "clang++", settings | {"BOXWRIGHT_IMPORTER": "OFF", "BOXWRIGHT_MERGE": "all"})
+    settings = {
+        "CMAKE_CXX_COMPILER": shutil.which("clang++") or "",
+        "BOXWRIGHT_SANITIZE": sanitizer,
+        "BOXWRIGHT_FUZZER": "ON" if for_fuzzing else "OFF",
+        "BOXWRIGHT_IMPORTER": "OFF",
+        "BOXWRIGHT_MERGE": "all",
+    }
+    return Build("fuzzer" if for_fuzzing else sanitizer, "clang++", settings)
 
 
 def sanitizer_variables(address_options: str = "allocator_may_return_null=1") -> dict[str, str]:
@@ -189,6 +217,10 @@ def sanitizer_variables(address_options: str = "allocator_may_return_null=1") ->
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def parallel_test_count() -> int:
+    return min(core_count(), 8)  # A worker of the Python tests holds gigabytes.
 
 
 def as_checkout_paths(diagnostics: str) -> str:

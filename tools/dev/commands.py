@@ -23,6 +23,7 @@ usage: ./dev COMMAND [ARGUMENTS]
     --detectron2             as the first argument: in the environment that has detectron2
   run MODEL PATHS...       run this checkout's boxwright-run (--help for options)
   lint [CHECK...]          run clang-format, ruff, mypy and clang-tidy, or those named
+  setup system|python      install now the Debian packages, or the Python ones, that the checks would ask for
   format                   reformat all C++ and Python
   neon [GOOGLETEST_ARGS]   build the C++ tests for AArch64 and run them under emulation
     --compile-only           only compile the kernels
@@ -38,23 +39,26 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
-from tools.dev import fuzzing, kit, system, tidy
+from tools.dev import downloads, fuzzing, googletest, kit, system, tidy
 from tools.dev.build import (
-    EXAMPLE,
     EXTENSION,
     KERNEL_BENCHMARKS,
+    LIBRARY,
     RUNNER,
     TEST_DEVICE,
     TESTS,
     TOOLCHAIN,
     WORKSPACE,
+    build_to_lint,
     build_with_test_device,
     extension_build,
     host_build,
     neon_build,
+    parallel_test_count,
     sanitized_build,
     sanitizer_variables,
     test_device_variables,
@@ -64,6 +68,7 @@ from tools.dev.system import DevError, say
 from tools.paths import ROOT
 
 _CPP_FOLDERS = ("src", "include", "apps", "python", "tests", "benchmarks", "examples")
+_GPU_TESTS = "tests/python/gpu"
 _NOTHING_SELECTED = 5  # pytest's exit status.
 
 
@@ -117,8 +122,7 @@ def test(arguments: list[str]) -> NoReturn:
             raise DevError("test: --sanitize runs only the C++ tests")
         build = sanitized_build(options.sanitize)
         build.make(TESTS)
-        os.chdir(ROOT)
-        _exec([str(build.program(TESTS)), "--gtest_brief=1", *arguments], sanitizer_variables())
+        sys.exit(googletest.run([build.program(TESTS)], arguments, sanitizer_variables()))
 
     if options.detectron2 and options.only != "cpp":
         _exec_pytest(_detectron2_environment(), ["--detectron2", *arguments])
@@ -128,9 +132,14 @@ def test(arguments: list[str]) -> NoReturn:
         python, variables = _python_for_a_gpu()
         _exec([python, "-m", "pytest", "-v", "-rs", *_gpu_tests_unless_named(arguments)], variables)
 
+    if not (options.only or options.torch or _names_tests(arguments)):
+        # Built together, these keep every core busy.
+        _environment("dev")
+        build_with_test_device().make(TESTS, EXTENSION, LIBRARY, RUNNER, TEST_DEVICE)
+
     if options.only in (None, "cpp"):
         cpp_arguments = [argument for argument in arguments if argument != "--full"] if options.only else []
-        status = subprocess.call([str(_built_program(TESTS)), "--gtest_brief=1", *cpp_arguments], cwd=ROOT)
+        status = googletest.run([_built_program(TESTS)], cpp_arguments)
         if status != 0 or options.only:
             sys.exit(status)
 
@@ -141,14 +150,18 @@ def test(arguments: list[str]) -> NoReturn:
     if options.only == "python" or options.torch or (not options.only and _names_tests(arguments)):
         _exec_pytest(environment, arguments)
     if not options.only:
-        status = subprocess.call(
-            [str(environment.python), "-m", "pytest", *arguments], cwd=ROOT, env=_test_variables(environment)
-        )
+        status = subprocess.call(_pytest(environment, arguments), cwd=ROOT, env=_test_variables(environment))
         if status not in (0, _NOTHING_SELECTED):
             sys.exit(status)
-    command = [str(environment.python), "-m", "pytest", *_gpu_tests_unless_named(arguments)]
+    command = _pytest(environment, arguments) + ([] if _names_tests(arguments) else [_GPU_TESTS])
     status = subprocess.call(command, cwd=ROOT, env=environment.variables() | test_device_variables())
     sys.exit(0 if status == _NOTHING_SELECTED and not options.only else status)
+
+
+def _pytest(environment: Prefix, arguments: list[str]) -> list[str]:
+    """A whole suite is shared out among the cores. The caller's own `-n` comes later, and so wins."""
+    workers = [] if _names_tests(arguments) else [f"-n{parallel_test_count()}"]
+    return [str(environment.python), "-m", "pytest", *workers, *arguments]
 
 
 def _names_tests(arguments: list[str]) -> bool:
@@ -156,7 +169,7 @@ def _names_tests(arguments: list[str]) -> bool:
 
 
 def _gpu_tests_unless_named(arguments: list[str]) -> list[str]:
-    return arguments if _names_tests(arguments) else ["tests/python/gpu", *arguments]
+    return arguments if _names_tests(arguments) else [_GPU_TESTS, *arguments]
 
 
 def _python_for_a_gpu() -> tuple[str, dict[str, str]]:
@@ -194,9 +207,21 @@ def lint(arguments: list[str]) -> int:
     if unknown := set(arguments) - set(checks):
         raise DevError(f"lint: expected any of {', '.join(checks)}, but got {', '.join(sorted(unknown))}")
     names = arguments or list(checks)
-    failed = [name for name in names if not checks[name]()]
+    # mypy keeps only one core busy, so the others run beside the last check, which by default is clang-tidy.
+    with ThreadPoolExecutor(1) as beside:
+        earlier = beside.map(lambda name: checks[name](), names[:-1])
+        last = checks[names[-1]]()
+        failed = [name for name, passed in zip(names, [*earlier, last], strict=True) if not passed]
     say(f"lint failed: {', '.join(failed)}" if failed else f"lint passed: {', '.join(names)}")
     return 1 if failed else 0
+
+
+def setup(arguments: list[str]) -> int:
+    parts = {"system": downloads.system_packages, "python": downloads.python_packages}
+    if len(arguments) != 1 or arguments[0] not in parts:
+        raise DevError(f"setup: expected one of {', '.join(parts)}")
+    parts[arguments[0]]()
+    return 0
 
 
 def format_all(arguments: list[str]) -> int:
@@ -221,7 +246,7 @@ def neon(arguments: list[str]) -> int:
         return 0
     build.make(TESTS)
     emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
-    return subprocess.call([*emulator, str(build.program(TESTS)), "--gtest_brief=1", *arguments], cwd=ROOT)
+    return googletest.run([*emulator, build.program(TESTS)], arguments)
 
 
 def _environment(*groups: str) -> Environment:
@@ -268,9 +293,8 @@ def _clang_format_passes(*options: str) -> bool:
 def _clang_tidy_passes() -> bool:
     system.require(*system.missing("clang-tidy"))
     _environment("dev")
-    build = build_with_test_device()
-    build.make(EXTENSION, TESTS, TEST_DEVICE, KERNEL_BENCHMARKS, RUNNER, EXAMPLE)
-    return tidy.check(build.folder, _cpp_files(".cpp"))
+    with build_to_lint().described(EXTENSION, TESTS, KERNEL_BENCHMARKS, RUNNER) as folder:
+        return tidy.check(folder, _cpp_files(".cpp"))
 
 
 def _linter_passes(*command: str) -> bool:
@@ -286,7 +310,7 @@ def _test_variables(environment: Prefix) -> dict[str, str]:
 def _exec_pytest(environment: Prefix, arguments: list[str]) -> NoReturn:
     variables = _test_variables(environment)
     os.chdir(ROOT)
-    _exec([str(environment.python), "-m", "pytest", *arguments], variables)
+    _exec(_pytest(environment, arguments), variables)
 
 
 def _exec_tool(environment: Prefix, module: str, arguments: list[str]) -> NoReturn:
@@ -310,6 +334,7 @@ def main() -> NoReturn:
         "python": python,
         "run": run,
         "lint": lint,
+        "setup": setup,
         "format": format_all,
         "neon": neon,
         "kit": pack_kit,

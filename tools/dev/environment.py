@@ -89,12 +89,16 @@ class Detectron2Environment(Prefix):
     def __init__(self) -> None:
         super().__init__("conda-detectron2")
 
+    @staticmethod
+    def installer() -> str | None:
+        return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+
     def provide(self) -> None:
         stamp = self.folder / "installed"
         with locked(self.folder.name):
             if stamp.exists() and stamp.read_text() == repr(self._PACKAGES):
                 return
-            installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+            installer = self.installer()
             if installer is None:
                 raise DevError("--detectron2 needs micromamba, mamba or conda, since detectron2 is not on PyPI")
             say(f"installing detectron2 from conda-forge into {self.folder}; the first time, this can take minutes")

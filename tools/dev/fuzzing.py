@@ -19,7 +19,7 @@ _MEMORY_CAP = "allocator_may_return_null=1:max_allocation_size_mb=64"
 
 def fuzz(target: str, arguments: list[str]) -> int:
     """Goes on from the corpus of earlier runs, or with files among the `arguments`, runs just those."""
-    build = sanitized_build("address")
+    build = sanitized_build("address", for_fuzzing=True)
     build.make(FUZZER)
     corpus = CACHE / "fuzz" / target
     corpus.mkdir(parents=True, exist_ok=True)

@@ -40,6 +40,7 @@ _EVIDENCE = {
     "pkg-config": "pkg-config",
     "qemu-user": "qemu-aarch64",
 }
+PACKAGES = tuple(_EVIDENCE)
 
 
 class DevError(Exception):

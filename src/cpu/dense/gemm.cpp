@@ -19,7 +19,7 @@ constexpr int64_t kBlockFloats = int64_t{48} << 10;
 // In multiply-adds: a task lasts from some microseconds to some milliseconds.
 constexpr int64_t kMinTaskWork = int64_t{1} << 18;
 constexpr int64_t kMaxTaskWork = int64_t{1} << 28;
-constexpr int64_t kBlocksPerThread = 8;
+constexpr int64_t kProductTasksPerThread = 8;
 
 /// The step that spreads `floats` over `prefetches`, without skipping a line.
 int64_t prefetch_step(int64_t floats, int64_t prefetches) {
@@ -191,7 +191,7 @@ ProductSplit::ProductSplit(int64_t rows, const Panels& panels, int64_t max_rows,
   column_parts_ = std::min(column_parts_, panels.count());
 
   // Halve the longer side until the threads have enough to share.
-  const int64_t wanted = threads == 1 ? 1 : ceil_div(threads * kBlocksPerThread, copies);
+  const int64_t wanted = threads == 1 ? 1 : ceil_div(threads * kProductTasksPerThread, copies);
   const int64_t limit = std::min(wanted, block_work / kMinTaskWork * row_parts_);
   while (tasks() < limit) {
     const bool wide = columns_ / column_parts_ > rows / row_parts_;

@@ -11,9 +11,9 @@
 namespace boxwright::cpu {
 namespace {
 
-Run lower_kernel(std::span<Site> sites) {
+RunStep lower_kernel(std::span<Site> sites) {
   Site& site = sites[0];
-  static const std::map<Op, Run (*)(Site&)> kKernels{
+  static const std::map<Op, RunStep (*)(Site&)> kKernels{
       {Op::linear, lower_linear},
       {Op::matmul, lower_matmul},
       {Op::conv_weight_gradient, lower_weight_gradient},
@@ -51,7 +51,7 @@ Run lower_kernel(std::span<Site> sites) {
   return is_convolution(site.node) ? lower_convolutions(sites) : kKernels.at(op)(site);
 }
 
-Run with_fault_hook(Run kernel, Site& site) {
+RunStep with_fault_hook(RunStep kernel, Site& site) {
   std::vector<Type> operands;
   for (const Value operand : site.node.operands) operands.push_back(operand.type());
   const std::string signature =
@@ -66,7 +66,7 @@ Run with_fault_hook(Run kernel, Site& site) {
 }
 
 /// An empty tensor may have other axes of any length, which a kernel would count through.
-Run unless_nothing_results(Run kernel, std::span<Site> sites) {
+RunStep unless_nothing_results(RunStep kernel, std::span<Site> sites) {
   std::vector<std::vector<Slot>> shapes;
   for (Site& site : sites) {
     if (site.node.op == Op::draw || !site.node.defined_symbols().empty()) return kernel;

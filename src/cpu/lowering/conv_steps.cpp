@@ -212,7 +212,7 @@ size_t convolutions_in_step(Tasks tasks) {
   return std::max(longest(can_pool), longest(can_chain));
 }
 
-Run lower_convolutions(std::span<Site> sites) {
+RunStep lower_convolutions(std::span<Site> sites) {
   const bool is_pool = is_same_layer(sites.front().node, sites.back().node);
   std::vector<Convolution> layers;
   for (Site& site : sites) layers.emplace_back(site, !is_pool || layers.empty());

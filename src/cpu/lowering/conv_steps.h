@@ -20,6 +20,6 @@ bool is_convolution(const Node& node);
 /// How many of `tasks`, of which the first is a convolution, go into its step.
 size_t convolutions_in_step(std::span<const loops::Task> tasks);
 
-Run lower_convolutions(std::span<Site> sites);
+RunStep lower_convolutions(std::span<Site> sites);
 
 }  // namespace boxwright::cpu

@@ -9,7 +9,7 @@
 
 namespace boxwright::cpu {
 
-Run lower_nonzero(Site& site) {
+RunStep lower_nonzero(Site& site) {
   return [mask = site.input(0), out = site.output(), count = site.slot(site.attributes.expr("defines"))](Frame& frame) {
     const Nonzero found(mask.data<uint8_t>(frame), mask.count(frame), frame.workers());
     frame.define(count, {.i = found.count()});
@@ -17,7 +17,7 @@ Run lower_nonzero(Site& site) {
   };
 }
 
-Run lower_nms(Site& site) {
+RunStep lower_nms(Site& site) {
   const int64_t limit =
       site.attributes.has("limit") ? site.attributes.integer("limit") : std::numeric_limits<int64_t>::max();
   return [boxes = site.input(0), scores = site.input(1), classes = site.optional_input(2), out = site.output(),
@@ -31,8 +31,8 @@ Run lower_nms(Site& site) {
   };
 }
 
-Run lower_item(Site& site) {
-  return vm::with_types(site.node.operands[0].dtype(), [&]<class Stored, class Held>(Stored, Held) -> Run {
+RunStep lower_item(Site& site) {
+  return vm::with_types(site.node.operands[0].dtype(), [&]<class Stored, class Held>(Stored, Held) -> RunStep {
     return [x = site.input(0), symbol = site.slot(site.attributes.expr("defines"))](Frame& frame) {
       const Stored element = *x.data<Stored>(frame);
       if constexpr (std::floating_point<Stored>) {

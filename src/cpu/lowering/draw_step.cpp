@@ -2,7 +2,7 @@
 
 namespace boxwright::cpu {
 
-Run lower_draw(Site& site) {
+RunStep lower_draw(Site& site) {
   std::vector<std::pair<ExprType, Slot>> arguments;
   for (const Expr& argument : site.attributes.exprs("arguments")) {
     arguments.emplace_back(argument->type, site.slot(argument));

@@ -16,7 +16,7 @@ Plane plane_of(const Attributes& attributes, std::string_view name) {
 
 /// A step for kernel(input, output, sizes, frame).
 template <class Kernel>
-Run mapping(Site& site, Kernel kernel) {
+RunStep mapping(Site& site, Kernel kernel) {
   return [x = site.input(0), out = site.output(), kernel](Frame& frame) {
     const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), out.plane(frame)};
     kernel(x.data(frame), out.data(frame), sizes, frame);
@@ -25,7 +25,7 @@ Run mapping(Site& site, Kernel kernel) {
 
 }  // namespace
 
-Run lower_pool(Site& site) {
+RunStep lower_pool(Site& site) {
   const Attributes& attributes = site.attributes;
   if (site.node.op == Op::adaptive_avg_pool) {
     return mapping(site, [](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
@@ -54,7 +54,7 @@ Run lower_pool(Site& site) {
   });
 }
 
-Run lower_resize(Site& site) {
+RunStep lower_resize(Site& site) {
   const bool nearest = site.node.op == Op::resize_nearest;
   const bool variant = site.attributes.flag(nearest ? "exact" : "align_corners");
   const Slot scale_h = site.slot(site.attributes.exprs("scales").at(0));
@@ -68,7 +68,7 @@ Run lower_resize(Site& site) {
   });
 }
 
-Run lower_sample_points(Site& site) {
+RunStep lower_sample_points(Site& site) {
   return [x = site.input(0), rows = site.input(1), columns = site.input(2), gains = site.optional_input(3),
           out = site.output()](Frame& frame) {
     const Points points{rows.data(frame), columns.data(frame), gains ? gains->data(frame) : nullptr,
@@ -78,14 +78,14 @@ Run lower_sample_points(Site& site) {
   };
 }
 
-Run lower_paste_masks(Site& site) {
+RunStep lower_paste_masks(Site& site) {
   return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output()](Frame& frame) {
     paste_masks(masks.data(frame), boxes.data<int64_t>(frame), out.data(frame), masks.size(frame, 0),
                 masks.plane(frame), out.plane(frame), frame.workers());
   };
 }
 
-Run lower_paste_sampled(Site& site) {
+RunStep lower_paste_sampled(Site& site) {
   return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output(),
           threshold = static_cast<float>(site.attributes.real("threshold"))](Frame& frame) {
     paste_sampled(masks.data(frame), boxes.data(frame), out.data<uint8_t>(frame), masks.size(frame, 0),
@@ -93,7 +93,7 @@ Run lower_paste_sampled(Site& site) {
   };
 }
 
-Run lower_resized_peaks(Site& site) {
+RunStep lower_resized_peaks(Site& site) {
   return [x = site.input(0), sizes = site.input(1), values = site.output(0), positions = site.output(1)](Frame& frame) {
     const Heatmaps maps{x.data(frame), x.size(frame, 0), x.size(frame, 1), {x.size(frame, 2), x.size(frame, 3)}};
     resized_peaks(maps, sizes.data(frame), values.data(frame), positions.data<int64_t>(frame), frame.workers());

@@ -82,7 +82,7 @@ std::string name_of_loop(const loops::BoundLoop& bound) {
 
 }  // namespace
 
-Run lower_to_bytecode(Site& site, const loops::Task& task) {
+RunStep lower_to_bytecode(Site& site, const loops::Task& task) {
   loops::BoundLoop bound = task.loop.value();
   const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
   return [loop = CompiledLoop(bound.loop), bindings = Bindings(site, task, bound.arguments, packed)](Frame& frame) {
@@ -91,7 +91,7 @@ Run lower_to_bytecode(Site& site, const loops::Task& task) {
   };
 }
 
-Run NativeLoops::lower(Site& site, const loops::Task& task) {
+RunStep NativeLoops::lower(Site& site, const loops::Task& task) {
   loops::BoundLoop bound = task.loop.value();
   const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
   const codegen::Nest nest(bound);

@@ -8,14 +8,14 @@
 
 namespace boxwright::cpu {
 
-Run lower_to_bytecode(Site& site, const loops::Task& task);
+RunStep lower_to_bytecode(Site& site, const loops::Task& task);
 
 /// The loops of one program, which are compiled together once all are known.
 class NativeLoops {
  public:
   explicit NativeLoops(Native use) : use_(use) {}
 
-  Run lower(Site& site, const loops::Task& task);
+  RunStep lower(Site& site, const loops::Task& task);
   void compile(const CppCompiler& compiler);
 
  private:

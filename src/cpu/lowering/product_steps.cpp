@@ -23,7 +23,7 @@ AttentionBias bias_of(const Operand& bias, Frame& frame) {
 
 }  // namespace
 
-Run lower_linear(Site& site) {
+RunStep lower_linear(Site& site) {
   const bool bfloat16 = site.attributes.flag("bfloat16");
   const auto pack = [bfloat16](const Tensor& weight, Workers& workers, std::span<float> room) {
     const int64_t depth = weight.shape[1];
@@ -42,7 +42,7 @@ Run lower_linear(Site& site) {
   };
 }
 
-Run lower_matmul(Site& site) {
+RunStep lower_matmul(Site& site) {
   return [a = site.input(0), b = site.input(1), out = site.output()](Frame& frame) {
     const MatmulShape shape{a.size(frame, 0), a.size(frame, 1), a.size(frame, 2), b.size(frame, 2)};
     batched_matmul(a.data(frame), b.data(frame), out.data(frame), shape, {}, frame.workers());
@@ -50,7 +50,7 @@ Run lower_matmul(Site& site) {
   };
 }
 
-Run lower_attention(Site& site) {
+RunStep lower_attention(Site& site) {
   return [query = site.input(0), key = site.input(1), value = site.input(2), bias = site.optional_input(3),
           out = site.output(), scale = site.slot(site.attributes.expr("scale")),
           causal = site.attributes.flag("causal"), blind_zeros = site.attributes.flag("blind_zeros")](Frame& frame) {

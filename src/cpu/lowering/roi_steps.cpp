@@ -7,7 +7,7 @@ namespace {
 
 /// A step for kernel(align, maps, rois, levels, count, pooled, workers), in either direction.
 template <class Map, class Kernel>
-Run aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
+RunStep aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
   const RoiAlign settings{.sampling_ratio = site.attributes.integer("sampling"),
                           .aligned = site.attributes.flag("aligned"),
                           .position_sensitive = site.attributes.flag("position_sensitive"),
@@ -32,20 +32,20 @@ Run aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled
 
 }  // namespace
 
-Run lower_roi_align(Site& site) {
+RunStep lower_roi_align(Site& site) {
   std::vector<Operand> maps;
   for (size_t i = 2; i < site.node.operands.size(); ++i) maps.push_back(site.input(i));
   return aligning<const float>(site, maps, site.output(), roi_align);
 }
 
-Run lower_roi_align_gradient(Site& site) {
+RunStep lower_roi_align_gradient(Site& site) {
   std::vector<Operand> maps;
   maps.reserve(site.node.types.size());
   for (int i = 0; i < std::ssize(site.node.types); ++i) maps.push_back(site.output(i));
   return aligning<float>(site, maps, site.input(2), roi_align_gradient);
 }
 
-Run lower_roi_pool(Site& site) {
+RunStep lower_roi_pool(Site& site) {
   const auto pixels = site.attributes.flag("position_sensitive") ? std::nullopt : std::optional(site.output(1));
   return [rois = site.input(0), x = site.input(1), out = site.output(), scale = site.attributes.real("scale"),
           pixels](Frame& frame) {

@@ -12,7 +12,7 @@ namespace {
 
 /// lower(T{}), for the element type T of the first operand.
 template <class Lower>
-Run by_element_type(Site& site, Lower lower) {
+RunStep by_element_type(Site& site, Lower lower) {
   switch (const DType dtype = site.node.operands[0].dtype()) {
     case DType::f32:
       return lower(float{});
@@ -27,7 +27,7 @@ Run by_element_type(Site& site, Lower lower) {
 
 }  // namespace
 
-Run lower_group_norm(Site& site) {
+RunStep lower_group_norm(Site& site) {
   GroupNorm settings{.epsilon = site.attributes.real("epsilon")};
   if (site.attributes.has("clamp")) {
     settings.low = static_cast<float>(site.attributes.reals("clamp")[0]);
@@ -44,7 +44,7 @@ Run lower_group_norm(Site& site) {
   };
 }
 
-Run lower_layer_norm(Site& site) {
+RunStep lower_layer_norm(Site& site) {
   return [x = site.input(0), weight = site.input(1), bias = site.input(2), out = site.output(),
           epsilon = site.attributes.real("epsilon")](Frame& frame) {
     layer_norm(x.data(frame), out.data(frame), x.rows(frame), x.last_size(frame), epsilon,
@@ -52,23 +52,23 @@ Run lower_layer_norm(Site& site) {
   };
 }
 
-Run lower_softmax(Site& site) {
+RunStep lower_softmax(Site& site) {
   const auto scale = static_cast<float>(site.attributes.has("scale") ? site.attributes.real("scale") : 1);
   return [x = site.input(0), out = site.output(), scale](Frame& frame) {
     softmax(x.data(frame), out.data(frame), x.rows(frame), x.last_size(frame), scale, frame.workers());
   };
 }
 
-Run lower_cumsum(Site& site) {
-  return by_element_type(site, [&]<class T>(T) -> Run {
+RunStep lower_cumsum(Site& site) {
+  return by_element_type(site, [&]<class T>(T) -> RunStep {
     return [x = site.input(0), out = site.output()](Frame& frame) {
       cumsum(x.data<T>(frame), out.data<T>(frame), x.rows(frame), x.last_size(frame), frame.workers());
     };
   });
 }
 
-Run lower_top_k(Site& site) {
-  return by_element_type(site, [&]<class T>(T) -> Run {
+RunStep lower_top_k(Site& site) {
+  return by_element_type(site, [&]<class T>(T) -> RunStep {
     return [x = site.input(0), values = site.output(0), indices = site.output(1),
             largest = site.attributes.flag("largest")](Frame& frame) {
       top_k(x.data<T>(frame), values.data<T>(frame), indices.data<int64_t>(frame), x.rows(frame), x.last_size(frame),

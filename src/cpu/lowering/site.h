@@ -30,7 +30,7 @@ struct Operand {
   std::vector<Slot> shape;
 };
 
-using Run = std::function<void(Frame&)>;
+using RunStep = std::function<void(Frame&)>;
 
 /// One task being turned into a step. It notes the buffers that the step asks for.
 class Site {
@@ -69,27 +69,27 @@ class Site {
 };
 
 // One for each op that has a kernel of its own, but for the convolutions.
-Run lower_linear(Site& site);
-Run lower_matmul(Site& site);
-Run lower_weight_gradient(Site& site);
-Run lower_attention(Site& site);
-Run lower_pool(Site& site);
-Run lower_resize(Site& site);
-Run lower_sample_points(Site& site);
-Run lower_group_norm(Site& site);
-Run lower_layer_norm(Site& site);
-Run lower_softmax(Site& site);
-Run lower_cumsum(Site& site);
-Run lower_top_k(Site& site);
-Run lower_nonzero(Site& site);
-Run lower_item(Site& site);
-Run lower_draw(Site& site);
-Run lower_nms(Site& site);
-Run lower_roi_align(Site& site);
-Run lower_roi_align_gradient(Site& site);
-Run lower_roi_pool(Site& site);
-Run lower_paste_masks(Site& site);
-Run lower_paste_sampled(Site& site);
-Run lower_resized_peaks(Site& site);
+RunStep lower_linear(Site& site);
+RunStep lower_matmul(Site& site);
+RunStep lower_weight_gradient(Site& site);
+RunStep lower_attention(Site& site);
+RunStep lower_pool(Site& site);
+RunStep lower_resize(Site& site);
+RunStep lower_sample_points(Site& site);
+RunStep lower_group_norm(Site& site);
+RunStep lower_layer_norm(Site& site);
+RunStep lower_softmax(Site& site);
+RunStep lower_cumsum(Site& site);
+RunStep lower_top_k(Site& site);
+RunStep lower_nonzero(Site& site);
+RunStep lower_item(Site& site);
+RunStep lower_draw(Site& site);
+RunStep lower_nms(Site& site);
+RunStep lower_roi_align(Site& site);
+RunStep lower_roi_align_gradient(Site& site);
+RunStep lower_roi_pool(Site& site);
+RunStep lower_paste_masks(Site& site);
+RunStep lower_paste_sampled(Site& site);
+RunStep lower_resized_peaks(Site& site);
 
 }  // namespace boxwright::cpu

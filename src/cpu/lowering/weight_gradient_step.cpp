@@ -20,7 +20,7 @@ void record_gradient(StepRecord& record, const WeightGradient& problem, ConvAlgo
 
 }  // namespace
 
-Run lower_weight_gradient(Site& site) {
+RunStep lower_weight_gradient(Site& site) {
   const Ints kernel = site.attributes.integers("kernel");
   const ConvParams geometry{.y = conv_axis(site.attributes, 0, kernel[0]),
                             .x = conv_axis(site.attributes, 1, kernel[1]),

@@ -32,7 +32,7 @@ std::pair<int, std::string> taken(boxwright_error* error) {
   return found;
 }
 
-class CApi : public testing::Test {
+class CApi : public ::testing::Test {
  protected:
   void SetUp() override {
     float weight = 3;
@@ -55,7 +55,7 @@ class CApi : public testing::Test {
     return boxwright_run(model, inputs.data(), inputs.size(), results);
   }
 
-  const std::string path = testing::TempDir() + "boxwright-" + std::to_string(getpid()) + ".bxw";
+  const std::string path = ::testing::TempDir() + "boxwright-" + std::to_string(getpid()) + ".bxw";
   boxwright_model* model = nullptr;
   const std::array<float, 4> values{1, 2, 3, 4};
   const int64_t two = 2;

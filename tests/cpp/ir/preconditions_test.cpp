@@ -25,8 +25,8 @@ std::string complaint(const std::string& body, int64_t length = 4) {
   }
 }
 
-testing::AssertionResult says(const std::string& message, const std::string& part) {
-  return testing::AssertionResult(message.find(part) != std::string::npos) << "the message is '" << message << "'";
+::testing::AssertionResult says(const std::string& message, const std::string& part) {
+  return ::testing::AssertionResult(message.find(part) != std::string::npos) << "the message is '" << message << "'";
 }
 
 TEST(Preconditions, ASliceStaysWithinItsTensor) {
