@@ -10,7 +10,7 @@ using cpu::ConvParams;
 
 BOXWRIGHT_KERNEL_SUITE(DataGradientTest);
 
-ConvParams random_layer(Random& random) {
+ConvParams random_gradient_layer(Random& random) {
   if (random.coin()) {
     return {random.pick({16, 23}),
             random.pick({3, 16, 70}),
@@ -50,7 +50,7 @@ void add_random_images(ConvCase& layer, int64_t percent, Random& random) {
 
 TEST_P(DataGradientTest, EveryAlgorithmMatchesTheReference) {
   for (int i = 0; i < 80; ++i) {
-    ConvCase layer(random_layer(random), random, workers);
+    ConvCase layer(random_gradient_layer(random), random, workers);
     add_random_images(layer, 100, random);
     const std::vector<ExactSum> expected = layer.expected();
     for (const cpu::ConvAlgorithm algorithm : cpu::all_algorithms(*layer.packed)) {
@@ -64,7 +64,7 @@ TEST_P(DataGradientTest, OutputsThatOnlyZerosReachAreExact) {
   Workers one(1);
   int skipping = 0;
   for (int i = 0; i < 80; ++i) {
-    ConvCase layer(random_layer(random), random, workers);
+    ConvCase layer(random_gradient_layer(random), random, workers);
     layer.epilogue = {};
     add_random_images(layer, random.pick({0, 4, 30}), random);
     const cpu::PixelMasks reached = cpu::find_reached_outputs(layer.params, layer.images, workers);
