@@ -35,6 +35,10 @@ class Spans {
   std::vector<uint64_t> hashes() const {
     std::optional<nb::gil_scoped_release> unlocked;
     if (total_ >= kWorthTheGil) unlocked.emplace();
+    // Most are a few cache lines long, too short for the processor to see them coming.
+    for (const std::string_view span : spans_) {
+      for (size_t at = 0; at < std::min(span.size(), kPrefetched); at += kCacheLine) __builtin_prefetch(&span[at]);
+    }
     return each(std::hash<std::string_view>());
   }
 
@@ -51,7 +55,8 @@ class Spans {
   }
 
  private:
-  static constexpr size_t kSamples = 12;
+  static constexpr size_t kSamples = 8;
+  static constexpr size_t kPrefetched = 512;
   static constexpr size_t kWord = 8;
 
   template <class Hash>

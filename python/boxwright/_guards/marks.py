@@ -20,11 +20,16 @@ from boxwright._locks import WEIGHTS_LOCK
 
 _C: Any = torch._C
 _WATCHING_KEY = _C.DispatchKey.BackendSelect  # Every call passes it, in inference mode too.
-_MOST_SEARCHES = 8
+_MOST_SEARCHES = 4
 
 is_marked: Callable[[Tensor], bool] = _C._is_cow_tensor
 # Unlike `data_ptr`, this leaves the mark.
 storage_address: Callable[[Tensor], int] = _C._data_address
+
+# Together they say where a tensor begins. PyTorch 2.10 lacks the one method that does, and leaves the mark.
+WHEREABOUTS: tuple[Callable[[Tensor], object], ...] = (
+    (Tensor.const_data_ptr,) if hasattr(Tensor, "const_data_ptr") else (storage_address, Tensor.storage_offset)
+)
 
 _tokens: weakref.WeakKeyDictionary[UntypedStorage, object] = weakref.WeakKeyDictionary()
 _refused_at: weakref.WeakKeyDictionary[UntypedStorage, int] = weakref.WeakKeyDictionary()
@@ -67,14 +72,14 @@ def mark(holders: Collection[Tensor]) -> None:
             _tokens[storage] = object()
 
 
-def aliases_in_dicts(storages: Collection[UntypedStorage]) -> Iterable[Tensor]:
-    """Tensors on these storages that a dict holds, such as a state dict. This searches the heap, which is slow.
+def aliases_in_dicts(storages: Collection[UntypedStorage], known: Iterable[Tensor]) -> Iterable[Tensor]:
+    """Other tensors on these storages that a dict holds, such as a state dict. It searches the heap, which is slow.
 
     Those that NumPy holds, or a write that is under way, are in no dict.
     """
-    kinds, wanted = (Tensor, torch.nn.Parameter), set(storages)
+    kinds, known_ids = (Tensor, torch.nn.Parameter), set(map(id, known))
     found = (each for each in gc.get_referrers(*kinds) if type(each) in kinds and _C._has_storage(each))
-    unplaced = [each for each in found if each.untyped_storage() in wanted]
+    unplaced = [each for each in found if id(each) not in known_ids and each.untyped_storage() in storages]
     for _ in range(_MOST_SEARCHES):
         if unplaced:
             dicts = [each for each in gc.get_referrers(unplaced[0]) if issubclass(type(each), dict)]

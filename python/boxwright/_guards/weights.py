@@ -30,7 +30,10 @@ _hashes: weakref.WeakKeyDictionary[UntypedStorage, dict[Span, tuple[object, int]
 
 
 class WeightWatch:
-    """It keeps the tensors' memory alive, but not the tensors. A new `epoch` distrusts all that was known."""
+    """It keeps the tensors' memory alive, but not the tensors. A new `epoch` distrusts all that was known.
+
+    The caller sees to it that each keeps its dtype, device and shape, and that a contiguous one stays so.
+    """
 
     def __init__(self, tensors: list[Tensor], epoch: int) -> None:
         self._epoch = epoch
@@ -39,6 +42,7 @@ class WeightWatch:
         with torch._C.DisableTorchFunction():
             self._storages = [tensor.untyped_storage() for tensor in tensors]
             self._places = _places_of(tensors)
+            self._strides = {place: each.stride() for place, each in enumerate(tensors) if not each.is_contiguous()}
             self._contents = _Contents(tensors, epoch)
         # Each differs whenever the tensor's contents do. A GPU's kernels look for the writes that are not counted.
         self.versions = [(name + (epoch << 40)) % 2**64 for name in self._contents.names]
@@ -66,7 +70,11 @@ class WeightWatch:
 
     def _are_in_place(self, tensors: list[Tensor]) -> bool:
         """To be asked first, since memory that a tensor has left must not be read."""
-        return list(map(id, tensors)) == self._ids and _places_of(tensors) == self._places
+        return (
+            list(map(id, tensors)) == self._ids
+            and _places_of(tensors) == self._places
+            and all(tensors[place].stride() == strides for place, strides in self._strides.items())
+        )
 
     def is_outdated_by(self, newer: WeightWatch) -> bool:
         return self._epoch != newer._epoch or any(
@@ -83,7 +91,7 @@ def lend(tensor: Tensor) -> object:
 
 
 def _places_of(tensors: list[Tensor]) -> list[list[object]]:
-    return [list(map(aspect, tensors)) for aspect in (marks.storage_address, Tensor.storage_offset, Tensor.stride)]
+    return [list(map(aspect, tensors)) for aspect in marks.WHEREABOUTS]
 
 
 class _Contents:
@@ -151,7 +159,7 @@ def _mark(tensors: list[Tensor], places: Sequence[int], searches: bool) -> None:
     unmarked = [tensors[place] for place in places if marks.token_of(tensors[place]) is None]
     storages = {tensor.untyped_storage() for tensor in unmarked if marks.takes_marks(tensor)}
     holders: dict[UntypedStorage, dict[int, Tensor]] = collections.defaultdict(dict)
-    for tensor in (*tensors, *(marks.aliases_in_dicts(storages) if searches and storages else ())):
+    for tensor in (*tensors, *(marks.aliases_in_dicts(storages, tensors) if searches and storages else ())):
         holders[tensor.untyped_storage()][id(tensor)] = tensor
     for storage in storages:
         marks.mark(holders[storage].values())

@@ -9,7 +9,6 @@ import time
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 from torch.utils.dlpack import from_dlpack, to_dlpack
@@ -176,8 +175,9 @@ def loaded(folder, how):
     """A layer, and the state dict that it was given."""
     layer, path = new_layer(), folder / "weights"
     if how == "safetensors":
-        safetensors.torch.save_file(layer.state_dict(), path)
-        state = safetensors.torch.load_file(path)
+        safetensors = pytest.importorskip("safetensors.torch")  # detectron2's environment lacks it.
+        safetensors.save_file(layer.state_dict(), path)
+        state = safetensors.load_file(path)
     else:
         torch.save(layer.state_dict(), path)
         state = torch.load(path, mmap=how == "mmap")
@@ -210,7 +210,7 @@ def test_an_old_numpy_view_of_loaded_weights(how, tmp_path):
 
 
 def test_mapped_weights_follow_their_file(tmp_path):
-    layer, _ = loaded(tmp_path, "safetensors")
+    layer, _ = loaded(tmp_path, "mmap")
     fast, x = warmed(layer)
     offset = (tmp_path / "weights").read_bytes().index(layer.weight[AT[0]].clone().numpy().tobytes())
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from torchvision.models.detection import roi_heads
+from torchvision.models.detection import generalized_rcnn, roi_heads
 
 import boxwright
-from support import assert_same, check, compilations
+from support import assert_same, check, compilations, through_dynamo
 
 
 def test_a_write_shows_in_every_view():
@@ -157,6 +157,21 @@ def test_a_write_to_a_view_of_an_argument_reaches_the_argument():
     boxes = torch.ones(3, 4)
     boxwright.compile(lambda x: x[:, :2], strict=True)(boxes).mul_(2)
     assert boxes.tolist() == [[2, 2, 1, 1]] * 3
+
+
+class Cropping(generalized_rcnn.GeneralizedRCNN):
+    def forward(self, images):
+        boxes = images[0] + 1
+        return [{"crop": images[0][1:], "boxes": boxes, "corners": boxes[:, :2]}]
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_views_from_a_known_detector_under_dynamo(fullgraph):
+    model, image = Cropping(None, None, None, None), torch.rand(3, 4)
+    (found,) = through_dynamo(lambda images: model(images), fullgraph=fullgraph)([image])
+    assert found["crop"].data_ptr() == image[1].data_ptr()
+    assert found["corners"].data_ptr() == found["boxes"].data_ptr()
+    assert_same([found], model([image]))
 
 
 def test_views_share_memory_and_history_with_gradients_on():
