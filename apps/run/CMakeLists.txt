@@ -3,7 +3,7 @@ boxwright_header_library(cli11 HEADER CLI/CLI.hpp REPOSITORY CLIUtils/CLI11 TAG 
                          DEBIAN libcli11-dev)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-set_source_files_properties(options.cpp results/coco_ids.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 boxwright_merge(sources run ${CMAKE_CURRENT_SOURCE_DIR})
 add_executable(boxwright-run ${sources})
 target_include_directories(boxwright-run PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

@@ -41,8 +41,8 @@ std::variant<Options, int> parse_options(int count, const char* const* arguments
   app.add_option("PATHS", paths, "Photos, or folders to search for them")->required();
   CLI::Option* to_file = app.add_option("-o,--output", output, "Write the results here, not to standard output");
   to_file->type_name("FILE");
-  app.add_option("--format", format, "JSON Lines, or COCO results")
-      ->check(CLI::IsMember({"jsonl", "coco"}))
+  app.add_option("--format", format, "JSON Lines, COCO results, or COCO results without boxes to score masks by")
+      ->check(CLI::IsMember({"jsonl", "coco", "coco-segm"}))
       ->capture_default_str();
   app.add_option("--annotations", annotations, "COCO annotations, from which COCO results take their ids")
       ->type_name("FILE");
@@ -61,14 +61,16 @@ std::variant<Options, int> parse_options(int count, const char* const* arguments
   try {
     app.parse(last_first(count, arguments));
     if (!std::isfinite(threshold)) throw CLI::ValidationError("--score-threshold", "expected a number");
-    if (!annotations.empty() && format != "coco") throw CLI::ValidationError("--annotations", "needs --format coco");
+    if (!annotations.empty() && format == "jsonl") {
+      throw CLI::ValidationError("--annotations", "needs --format coco or coco-segm");
+    }
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kRunFailed;
   }
   options.model = model;
   options.paths.assign(paths.begin(), paths.end());
   options.output = output;
-  options.format = format == "coco" ? Format::coco : Format::json_lines;
+  options.format = format == "coco" ? Format::coco : format == "coco-segm" ? Format::coco_segm : Format::json_lines;
   options.if_present = *resume ? IfPresent::resume : *overwrite ? IfPresent::overwrite : IfPresent::refuse;
   options.annotations = annotations;
   options.overlays = overlays;

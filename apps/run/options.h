@@ -11,8 +11,10 @@ namespace run {
 constexpr int kSomePhotosFailed = 1;
 constexpr int kRunFailed = 2;
 
-enum class Format { json_lines, coco };
+enum class Format { json_lines, coco, coco_segm };
 enum class IfPresent { refuse, resume, overwrite };
+
+constexpr bool is_coco(Format format) { return format != Format::json_lines; }
 
 struct Options {
   std::filesystem::path model;

@@ -8,20 +8,21 @@ namespace run {
 
 struct Photo {
   std::filesystem::path path;
-  std::filesystem::path short_name;  // Within the folder that it was found in. No two photos share one.
+  std::filesystem::path short_name;  // Within the folder that it was found in.
+  std::string identity;
+  bool is_of_unread_format = false;  // It is listed only to fail, and takes no image_id.
 };
 
 struct Listing {
   std::vector<Photo> photos;
   std::vector<std::string> unreadable_folders;  // Each with the reason.
-  size_t other_files = 0;
+  std::vector<std::string> left_out;            // A message for each kind of thing, with a count.
 };
 
-/// Each file once, in the order of `paths`, and within a folder by name. A file in a folder counts if its contents or
-/// its extension are an image's. Links to folders are not followed, and the folder `left_out` is not searched.
-Listing list_photos(const std::vector<std::filesystem::path>& paths, const std::filesystem::path& left_out);
+enum class Search { photos_only, also_hidden_folders_and_overlays };
 
-/// The same text for `a.jpg`, `./a.jpg` and its absolute path.
-std::string identity_of(const std::filesystem::path& path);
+/// Each file once, in the order of `paths`, and within a folder by name. A file in a folder counts if its contents or
+/// its extension are an image's. Whatever `paths` names itself is never left out.
+Listing list_photos(const std::vector<std::filesystem::path>& paths, Search search = Search::photos_only);
 
 }  // namespace run

@@ -66,7 +66,7 @@ def deploy(model: nn.Module, example: torch.Tensor, photos: list[Path], folder: 
     file, results = folder / "shapes.bxw", folder / "detections.json"
     boxwright.export(model.eval(), ([example],), file, CLASS_NAMES)
     run: list[str | Path] = ["boxwright-run", file]
-    as_coco: list[str | Path] = ["--format", "coco", "--annotations", folder / "annotations.json"]
+    as_coco: list[str | Path] = ["--format", "coco-segm", "--annotations", folder / "annotations.json"]
     subprocess.run([*run, *photos, *as_coco, "--output", results, "--overwrite"], check=True)
     drawing: list[str | Path] = ["--score-threshold", str(_CONFIDENT), "--overlays", folder / "overlays"]
     subprocess.run([*run, *photos[:8], *drawing], check=True, stdout=subprocess.DEVNULL)

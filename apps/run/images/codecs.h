@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <string>
+#include <string_view>
 
 #include "images/image.h"
 
@@ -17,7 +18,12 @@ struct StoredImage {
 
 StoredImage read_jpeg(std::FILE* file, int64_t most_pixels);
 StoredImage read_png(std::FILE* file, int64_t most_pixels);
-void write_png(std::FILE* file, const Image& image);
+
+/// A PNG file's bytes. The comment comes straight after the header, where `png_comment` finds it.
+std::string encode_png(const Image& image, std::string_view comment);
+
+/// From the first bytes of a file. Empty if there is none in that place.
+std::string_view png_comment(std::string_view start);
 
 /// Throws if an image of this size is not to be decoded.
 void check_pixel_count(int64_t height, int64_t width, int64_t most_pixels);

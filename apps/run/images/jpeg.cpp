@@ -5,6 +5,7 @@
 #include <jerror.h>
 // clang-format on
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <stdexcept>
@@ -27,9 +28,44 @@ constexpr std::string_view kXmpPrefix = "http://ns.adobe.com/xap/1.0/\0"sv;
   throw std::runtime_error(std::string("the JPEG cannot be decoded: ") + message.data());
 }
 
-/// Cameras write small faults that every viewer passes over. But the rest of a truncated image would be made up.
+struct MissingPixels : std::runtime_error {
+  explicit MissingPixels(const std::string& cause) : std::runtime_error("the JPEG is " + cause) {}
+};
+
+/// Cameras write small faults that every viewer passes over. But after these, libjpeg would make pixels up.
 void on_warning(j_common_ptr codec, int level) {
-  if (level < 0 && codec->err->msg_code == JWRN_JPEG_EOF) throw std::runtime_error("the JPEG is truncated");
+  if (level >= 0) return;
+  switch (codec->err->msg_code) {
+    case JWRN_JPEG_EOF:
+    case JWRN_HIT_MARKER:
+      throw MissingPixels("truncated");
+    case JWRN_MUST_RESYNC:
+    case JWRN_HUFF_BAD_CODE:
+      throw MissingPixels("truncated or damaged");
+    default:
+      return;
+  }
+}
+
+/// A file that is cut between two scans and given an end marker draws no warning: it lacks detail, or a colour.
+bool has_every_scan(const jpeg_decompress_struct& codec) {
+  for (int component = 0; component < codec.num_components; ++component) {
+    if (!codec.comp_info[component].quant_table) return false;  // Its first scan sets it.
+    const auto is_unfinished = [](int bits_to_come) { return bits_to_come != 0; };
+    if (codec.progressive_mode && std::ranges::any_of(codec.coef_bits[component], is_unfinished)) return false;
+  }
+  return true;
+}
+
+/// The zeros that fill the rest of an unfinished download decode as pixels, but lead to no end marker.
+void find_end_marker(jpeg_decompress_struct& codec) {
+  try {
+    jpeg_finish_decompress(&codec);
+  } catch (const MissingPixels&) {
+    throw;
+  } catch (const std::runtime_error&) {
+    // The pixels are whole, and what follows them does not matter.
+  }
 }
 
 void on_progress(j_common_ptr codec) {
@@ -72,6 +108,7 @@ StoredImage read_jpeg(std::FILE* file, int64_t most_pixels) {
   const bool has_inks = codec.num_components == 4;
   codec.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
   jpeg_start_decompress(&codec);
+  if (!has_every_scan(codec)) throw MissingPixels("truncated");
   stored.image = Image(codec.output_height, codec.output_width);
   std::vector<uint8_t> inks(has_inks ? 4 * stored.image.width : 0);
   for (int64_t y = 0; y < stored.image.height; ++y) {
@@ -79,6 +116,7 @@ StoredImage read_jpeg(std::FILE* file, int64_t most_pixels) {
     jpeg_read_scanlines(&codec, &row, 1);
     inks_to_rgb(inks, stored.image.at(y, 0));
   }
+  find_end_marker(codec);
   return stored;
 }
 

@@ -1,4 +1,5 @@
 #include <png.h>
+#include <zlib.h>
 
 #include <charconv>
 #include <span>
@@ -9,6 +10,15 @@
 
 namespace run {
 namespace {
+
+constexpr size_t kAfterHeader = 33;  // The signature and the IHDR chunk.
+constexpr std::string_view kCommentOpening{"tEXtComment\0", 12};
+
+std::string big_endian(uint32_t number) {
+  std::string bytes(4, '\0');
+  png_save_uint_32(reinterpret_cast<png_bytep>(bytes.data()), number);
+  return bytes;
+}
 
 /// Owns libpng's state for reading.
 class Reader {
@@ -94,15 +104,30 @@ StoredImage read_png(std::FILE* file, int64_t most_pixels) {
   return stored;
 }
 
-void write_png(std::FILE* file, const Image& image) {
+std::string encode_png(const Image& image, std::string_view comment) {
   png_image description{.version = PNG_IMAGE_VERSION,
                         .width = static_cast<png_uint_32>(image.width),
                         .height = static_cast<png_uint_32>(image.height),
                         .format = PNG_FORMAT_RGB,
                         .flags = PNG_IMAGE_FLAG_FAST};
-  if (!png_image_write_to_stdio(&description, file, 0, image.pixels.data(), 0, nullptr)) {
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(description);
+  std::string bytes(size, '\0');
+  if (!png_image_write_to_memory(&description, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr)) {
     throw std::runtime_error(description.message);
   }
+  bytes.resize(size);
+  const std::string chunk = std::string(kCommentOpening).append(comment);
+  const uLong sum = crc32_z(0, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size());
+  bytes.insert(kAfterHeader, big_endian(chunk.size() - 4) + chunk + big_endian(sum));
+  return bytes;
+}
+
+std::string_view png_comment(std::string_view start) {
+  start.remove_prefix(std::min(kAfterHeader, start.size()));
+  if (start.size() < 4 || !start.substr(4).starts_with(kCommentOpening)) return {};
+  const size_t length = png_get_uint_32(reinterpret_cast<png_const_bytep>(start.data()));
+  const std::string_view chunk = start.substr(4, 4 + length);
+  return chunk.substr(std::min(kCommentOpening.size(), chunk.size()));
 }
 
 }  // namespace run

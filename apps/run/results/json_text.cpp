@@ -57,22 +57,6 @@ std::string json_string(std::string_view text) {
   return out + '"';
 }
 
-std::optional<std::string> take_json_string(std::string_view& text) {
-  if (!text.starts_with('"')) return std::nullopt;
-  std::string value;
-  for (text.remove_prefix(1); !text.empty() && text[0] != '"';) {
-    const size_t length = text.starts_with("\\u") ? 6 : text[0] == '\\' ? 2 : 1;
-    if (length > text.size()) return std::nullopt;
-    auto byte = static_cast<uint8_t>(text[length - 1]);
-    if (length == 6) std::from_chars(text.data() + 4, text.data() + 6, byte, 16);
-    value += static_cast<char>(byte);
-    text.remove_prefix(length);
-  }
-  if (text.empty()) return std::nullopt;
-  text.remove_prefix(1);
-  return value;
-}
-
 std::string json_number(float value) { return text_of(value); }
 
 std::string json_array(const boxwright::Tensor& tensor, size_t axis, int64_t first) {

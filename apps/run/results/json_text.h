@@ -1,7 +1,6 @@
 // JSON, written directly: a float32 needs its own shortest digits, and a file's name need not be UTF-8.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,9 +10,6 @@ namespace run {
 
 /// A byte that is not UTF-8 becomes \udcXX, which Python's file functions turn back into that byte.
 std::string json_string(std::string_view text);
-
-/// Takes from the front of `text` a string that `json_string` wrote.
-std::optional<std::string> take_json_string(std::string_view& text);
 
 /// NaN and infinity are null.
 std::string json_number(float value);

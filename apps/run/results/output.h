@@ -1,10 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
-#include <vector>
 
+#include "draft.h"
 #include "options.h"
-#include "results/records.h"
 
 namespace run {
 
@@ -13,31 +13,38 @@ namespace run {
 /// A file is valid after every record: COCO's closing bracket is written each time, and the next record replaces it.
 class Output {
  public:
+  /// Opens and locks a file, but leaves it as it is until `start`.
   explicit Output(const Options& options);
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
   ~Output();
 
-  /// The records that an earlier run left, when resuming.
-  const std::vector<Subject>& earlier() const { return earlier_; }
+  /// The file's own path, through any link. Empty for a pipe or a terminal.
+  const std::filesystem::path& file() const { return file_; }
+  /// False also for a file that has only a descriptor, such as a temporary one behind /dev/stdout.
+  bool is_in_a_folder() const { return is_file() && !is_nameless_; }
 
+  /// Goes on after the records that end at this offset or, given none, after all that `read_records` finds.
+  void start(std::optional<int64_t> end_of_records);
   void add(const std::string& record);
   void finish();
 
  private:
   void open_file(const Options& options);
-  void read_earlier(const std::filesystem::path& path);
+  void rewrite();
   void append(const std::string& text);
   bool write_all(std::string_view text, int64_t offset) const;
-  std::string closing() const { return format_ == Format::coco ? "]\n" : ""; }
+  bool is_file() const { return !file_.empty(); }
+  std::string closing() const { return is_coco(format_) ? "]\n" : ""; }
 
   Format format_;
   std::string name_ = "standard output";
-  int descriptor_;
-  bool is_file_ = false;
+  std::filesystem::path file_;
+  bool is_nameless_ = false;
+  int opened_ = -1;
+  std::optional<Draft> rewritten_;
+  int descriptor_;   // Standard output, or one of the two above.
   int64_t end_ = 0;  // Of the last whole record.
-  bool has_records_ = false;
-  std::vector<Subject> earlier_;
 };
 
 }  // namespace run

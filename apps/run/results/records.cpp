@@ -1,14 +1,10 @@
 #include "results/records.h"
 
-#include <charconv>
-
 #include "elements.h"
 #include "results/json_text.h"
 
 namespace run {
 namespace {
-
-constexpr std::string_view kImageId = R"(,"image_id":)";
 
 /// The lengths of the runs of clear and of set pixels in turn, going down each column.
 std::vector<int64_t> runs_of(const Mask& mask) {
@@ -54,7 +50,21 @@ std::string output_text(const Detections& detections, size_t index) {
 
 }  // namespace
 
-std::string_view record_opening(Format format) { return format == Format::coco ? R"({"file_name":)" : R"({"file":)"; }
+std::string_view record_opening(Format format) { return is_coco(format) ? R"({"file_name":)" : R"({"file":)"; }
+
+std::set<std::string> record_fields(Format format, const boxwright::Model& model, const Roles& roles) {
+  if (!is_coco(format)) {
+    std::set<std::string> fields{"file"};
+    for (const boxwright::Port& output : model.outputs()) fields.insert(output.name);
+    if (roles.labels && model.class_name(0)) fields.insert("names");
+    return fields;
+  }
+  std::set<std::string> fields{"file_name", "image_id", "category_id", "score"};
+  if (format == Format::coco) fields.insert("bbox");
+  if (roles.masks) fields.insert("segmentation");
+  if (roles.keypoints) fields.insert("keypoints");
+  return fields;
+}
 
 std::string json_lines_record(const std::filesystem::path& photo, const Detections& detections) {
   const boxwright::Model& model = detections.model;
@@ -71,13 +81,17 @@ std::string json_lines_record(const std::filesystem::path& photo, const Detectio
   return text + "}";
 }
 
-std::string coco_record(const std::filesystem::path& photo, const Detections& detections, const CocoIds& ids) {
-  const std::string opening = std::string(record_opening(Format::coco)) + json_string(photo.native()) +
-                              std::string(kImageId) + std::to_string(ids.image(photo).value());
+std::string coco_record(Format format, const std::filesystem::path& photo, const std::string& image_id,
+                        const Detections& detections, CategoryIds& categories) {
+  const std::string opening =
+      std::string(record_opening(format)) + json_string(photo.native()) + R"(,"image_id":)" + image_id;
   return comma_separated(detections.rows, [&](int64_t row) {
-    const auto [left, top, right, bottom] = detections.box(row);
-    std::string text = opening + R"(,"category_id":)" + std::to_string(ids.category(detections.label(row)));
-    text += R"(,"bbox":)" + json_list(std::array{left, top, right - left, bottom - top}, json_number);
+    std::string text = opening + R"(,"category_id":)" + categories.of(detections.label(row));
+    // pycocotools takes a result's area from its box if it has one, even when it scores masks.
+    if (format != Format::coco_segm) {
+      const auto [left, top, right, bottom] = detections.box(row);
+      text += R"(,"bbox":)" + json_list(std::array{left, top, right - left, bottom - top}, json_number);
+    }
     text += R"(,"score":)" + json_number(detections.score(row));
     if (detections.roles.masks) text += R"(,"segmentation":)" + run_length_encoded(detections.mask(row));
     if (detections.roles.keypoints) {
@@ -88,18 +102,6 @@ std::string coco_record(const std::filesystem::path& photo, const Detections& de
     }
     return text + "}";
   });
-}
-
-std::optional<Subject> subject_of(std::string_view record, Format format) {
-  if (!record.starts_with(record_opening(format)) || !record.ends_with('}')) return std::nullopt;
-  record.remove_prefix(record_opening(format).size());
-  const auto photo = take_json_string(record);
-  if (!photo || record.starts_with(kImageId) != (format == Format::coco)) return std::nullopt;
-  Subject subject{*photo};
-  if (format == Format::coco) {
-    std::from_chars(record.data() + kImageId.size(), record.data() + record.size(), subject.image_id.emplace());
-  }
-  return subject;
 }
 
 }  // namespace run

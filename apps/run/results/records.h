@@ -2,30 +2,25 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
+#include <set>
 #include <string>
 
+#include "coco/category_ids.h"
 #include "detections.h"
 #include "options.h"
-#include "results/coco_ids.h"
 
 namespace run {
 
 std::string json_lines_record(const std::filesystem::path& photo, const Detections& detections);
 
 /// An object for each detection, with commas between; nothing if there is none.
-std::string coco_record(const std::filesystem::path& photo, const Detections& detections, const CocoIds& ids);
+std::string coco_record(Format format, const std::filesystem::path& photo, const std::string& image_id,
+                        const Detections& detections, CategoryIds& categories);
 
 /// What every record of a format begins with.
 std::string_view record_opening(Format format);
 
-/// Whom a record is about.
-struct Subject {
-  std::string photo;
-  std::optional<int64_t> image_id;
-};
-
-/// Nothing if `record` is not one.
-std::optional<Subject> subject_of(std::string_view record, Format format);
+/// The keys of each object in this model's records.
+std::set<std::string> record_fields(Format format, const boxwright::Model& model, const Roles& roles);
 
 }  // namespace run

@@ -1,6 +1,5 @@
 """boxwright-run reads photos as Pillow does. The model here returns its input."""
 
-import io
 import os
 import struct
 import zlib
@@ -12,6 +11,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from torchvision.transforms.functional import to_pil_image, to_tensor
 
 import boxwright
+from folders import encoded, jpegs_whole_and_cut
 from saving import forge, records_in, run_program, split
 from tools.workload import photo
 
@@ -61,11 +61,6 @@ def png_of(samples, colour_type, interlaced=False, before=b"", after=b""):
     header = struct.pack(">IIBBBBB", *samples.shape[1::-1], 8 * samples.itemsize, colour_type, 0, 0, interlaced)
     body = before + chunk(b"IDAT", zlib.compress(rows)) + after
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + body + chunk(b"IEND", b"")
-
-
-def encoded(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 @pytest.mark.filterwarnings("ignore:Palette images with Transparency")
@@ -193,6 +188,15 @@ def test_unreadable_photos_are_named_and_the_rest_go_on(echo, tmp_path):
         0,
         1,
     ]
+
+
+def test_a_jpeg_that_was_cut_short_fails_however_it_ends(echo, tmp_path):
+    whole, cut = jpegs_whole_and_cut()
+    for name, contents in (whole | cut).items():
+        (tmp_path / name).write_bytes(contents)
+    result = run_program(echo, ".", cwd=tmp_path)
+    assert [record["file"] for record in records_in(result.stdout)] == [f"./{name}" for name in sorted(whole)]
+    assert (result.returncode, result.stderr.count("the JPEG is truncated")) == (1, len(cut))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

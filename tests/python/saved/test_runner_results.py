@@ -102,6 +102,7 @@ def test_other_outputs_and_the_score_threshold(path):
         }
     ]
     assert json.loads(run_program(path, photo_path, "--score-threshold", "1", "--format", "coco").stdout) == []
+    assert "outputs include masks" in run_program(path, photo_path, "--format", "coco-segm").stderr
 
 
 def test_pycocotools_loads_the_coco_results(detector_file, photos, tmp_path):
@@ -252,6 +253,7 @@ def test_progress_shows_on_a_terminal(detector_file, photos):
 def test_mistakes_stop_the_run_with_status_2(detector_file, photos, tmp_path, path):
     boxwright.export(torch.add, (torch.ones(1), torch.ones(1)), path)
     boxwright.export(torch.neg, (torch.ones(3, 2, 2),), plain := tmp_path / "plain.bxw")
+    boxwright.export(lambda x: {"file": -x}, (torch.ones(3, 2, 2),), clashing := tmp_path / "clashing.bxw")
     (cut := tmp_path / "cut.bxw").write_bytes(detector_file.read_bytes()[:-1])
     for arguments, message in [
         ([detector_file], "PATHS is required"),
@@ -266,6 +268,7 @@ def test_mistakes_stop_the_run_with_status_2(detector_file, photos, tmp_path, pa
         ([cut, photos], "cut.bxw: the file is truncated"),
         ([path, photos], "takes: args[0], args[1]"),
         ([plain, photos, "--format", "coco"], "boxes, scores and labels"),
+        ([clashing, photos], 'called "file"'),
     ]:
         result = run_program(*arguments)
         assert (result.returncode, result.stdout) == (2, ""), arguments

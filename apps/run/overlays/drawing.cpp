@@ -1,10 +1,10 @@
-#include "results/overlay.h"
+#include "overlays/drawing.h"
 
 #include <algorithm>
 #include <cstdio>
 
 #include "elements.h"
-#include "results/font.h"
+#include "overlays/font.h"
 
 namespace run {
 namespace {

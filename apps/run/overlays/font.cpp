@@ -1,4 +1,4 @@
-#include "results/font.h"
+#include "overlays/font.h"
 
 #include <array>
 #include <cctype>

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "coco/category_ids.h"
+#include "detections.h"
+#include "feeder.h"
+#include "options.h"
+
+namespace run {
+
+/// The way from a photo's pixels to its record, with the model and the flags of this run.
+class Detector {
+ public:
+  /// Throws if the flags ask for what the model does not give.
+  Detector(const Options& options, const std::optional<Annotations>& annotations, Progress& progress);
+
+  /// Any thread may call this.
+  Feed feed(const Image& photo) const { return feeder_(photo); }
+  Detections detect(const Feed& feed) const;
+  std::string record(const std::filesystem::path& photo, const std::string& image_id, const Detections& detections);
+
+  std::set<std::string> fields() const;
+  std::vector<std::string> category_ids() const { return categories_.by_label(); }
+
+ private:
+  const Options& options_;
+  boxwright::Model model_;
+  Feeder feeder_;
+  Roles roles_;
+  CategoryIds categories_;
+};
+
+}  // namespace run

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "images/image.h"
+
+namespace run {
+
+/// Whether a run drew this file, by its name or by its comment.
+bool is_overlay(const std::filesystem::path& path);
+
+/// Where overlays go. Each carries the digest of its photo, and only that photo's next overlay replaces it.
+class OverlayFolder {
+ public:
+  /// Makes the folder, and throws if it cannot be written.
+  explicit OverlayFolder(std::filesystem::path folder);
+  OverlayFolder(const OverlayFolder&) = delete;
+  OverlayFolder& operator=(const OverlayFolder&) = delete;
+  ~OverlayFolder();
+
+  /// Whether the photo has an overlay already. Without a digest, any of its name counts.
+  bool has(const std::filesystem::path& name, const std::string& digest);
+
+  /// As NAME.overlay.png or, if that is another photo's, as NAME-2.overlay.png and so on.
+  void add(const std::filesystem::path& name, const std::string& digest, const Image& overlay);
+
+ private:
+  /// The first that is free or is this photo's.
+  std::filesystem::path place_for(const std::filesystem::path& name, const std::string& digest) const;
+
+  std::filesystem::path folder_;
+  int descriptor_ = -1;
+  std::set<std::filesystem::path> used_;  // By this run, in which even copies of one photo get an overlay each.
+};
+
+}  // namespace run

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coco/image_ids.h"
+#include "detector.h"
+#include "options.h"
+#include "photos.h"
+#include "progress.h"
+#include "resume/journal.h"
+
+namespace run {
+
+/// What a run goes on from. By default, nothing.
+struct Earlier {
+  std::optional<int64_t> end_of_records = 0;  // As `read_records` gives it.
+  std::map<std::string, std::string> done;    // The identity of each photo that has a record, and its digest if known.
+  Sources sources;
+};
+
+/// The run that would add to the results.
+struct Successor {
+  const Options& options;
+  const Settings& settings;
+  const std::vector<Photo>& photos;
+  Detector& detector;
+  std::optional<ImageIds>& image_ids;  // Made to fit the ids that the results have.
+  Progress& progress;
+};
+
+/// Reads `results`, and throws, naming what differs, unless `run` would have written the same. It writes nothing.
+Earlier resume(const std::filesystem::path& results, const Successor& run);
+
+}  // namespace run
