@@ -15,7 +15,7 @@ from boxwright._capture.ops import pushed
 from boxwright._cuda.host import AROUND_LIBRARIES
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_CUDNN = (torch._C._ConvBackend.Cudnn, torch._C._ConvBackend.CudnnTranspose)
+_CUDNN = ("Cudnn", "CudnnTranspose")
 # The ops whose kernels call a library's product.
 _PRODUCTS = frozenset(
     """
@@ -46,6 +46,9 @@ def in_libraries_only() -> Iterator[None]:
 class _FullPrecision(TorchDispatchMode):
     """cuDNN is told in each call. A product cannot be, so if the flags would round it, it is computed in float64."""
 
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = op._schema.name.partition("::")[2], kwargs or {}
         if name != "convolution" and name not in _PRODUCTS:
@@ -56,10 +59,10 @@ class _FullPrecision(TorchDispatchMode):
         first = args[0]
         if first.dtype != torch.float32:
             return op(*args, **kwargs)
-        if name == "convolution" and torch._C._select_conv_backend(*args, None) in _CUDNN:
+        if name == "convolution" and torch._C._select_conv_backend(*args, None).name in _CUDNN:
             cudnn = torch.backends.cudnn
             is_deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
-            return torch._convolution(*args, cudnn.benchmark, is_deterministic, True, False)
+            return torch.ops.aten._convolution.default(*args, cudnn.benchmark, is_deterministic, True, False)
         return _in_float64(op, args, kwargs) if _is_rounded(first.device) else op(*args, **kwargs)
 
 

@@ -34,8 +34,8 @@ def wrong_convolutions():
 
 
 def error_of_a_product():
-    x = torch.arange(256 * 256, dtype=torch.float32).sin().view(256, 256)
-    return error_of(x.cuda() @ x.cuda().T, x.double() @ x.double().T)
+    x = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
+    return error_of(x.cuda() @ x.cuda(), x.double() @ x.double())
 
 
 @WAYS

@@ -177,7 +177,8 @@ def step(model, call, counts=(3, 0)):
 
 
 @pytest.mark.parametrize("name", [MASK_RCNN, FCOS])
-def test_training_steps(name):
+def test_training_steps(name, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)  # Else its gradients may add atomically.
     model = to_gpu(narrow(name)).train()
     fast, optimiser = boxwright.compile(model, strict=True), torch.optim.SGD(model.parameters(), 1e-4, foreach=False)
     for counts in [(3, 0), (1, 4)]:
