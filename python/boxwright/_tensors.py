@@ -15,6 +15,7 @@ from boxwright._guards.marks import storage_address
 
 TORCH_DTYPES: dict[_native.DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in _native.DType}
 _NATIVE_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
+_empty_strided: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 class Subclass(NamedTuple):
@@ -122,7 +123,7 @@ def new_result(dtype: _native.DType, shape: list[int], strides: list[int]) -> tu
     """With its address. Unlike one that comes through DLPack, it can be resized."""
     try:
         # No mode sees this, and deterministic algorithms do not fill it, as they do `torch.empty`.
-        tensor = torch._C._dynamo.guards._empty_strided_cpu(tuple(shape), tuple(strides), TORCH_DTYPES[dtype])
+        tensor = _empty_strided(tuple(shape), tuple(strides), TORCH_DTYPES[dtype])
     except RuntimeError as error:
         raise OutOfMemoryError(f"out of memory: the system refused a result of shape {shape}") from error
     return tensor, storage_address(tensor)

@@ -128,6 +128,6 @@ def _watch_lazy_clones() -> object:
             later = keys & _C._dispatch_keyset_full_after(_WATCHING_KEY)
             return torch.ops.aten._lazy_clone.default.redispatch(later, tensor)
 
-    library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library: Any = torch.library.Library("aten", "IMPL")
     library.impl("_lazy_clone", lazy_clone, _WATCHING_KEY.name, with_keyset=True)
     return library
