@@ -28,7 +28,7 @@ class File(NamedTuple):
 
     path: bytes
     inode: int
-    changed_ns: int
+    changed_ns: int | None  # None if it has been deleted, so that nobody can open it.
 
     @classmethod
     def at(cls, path: bytes) -> File | None:
@@ -68,7 +68,7 @@ class FileWatch:
             if not _are_unwritten(self._spans):
                 return False
             self._faults = faults
-        return all(File.at(file.path) == file for file in self._files)
+        return all(File.at(file.path) == file for file in self._files if file.changed_ns is not None)
 
 
 def _covers(mapping: range, span: Span) -> bool:
@@ -81,14 +81,26 @@ def _private_mappings(spans: Sequence[Span]) -> list[tuple[range, File]]:
     own_page = id(rows), 1
     if _are_unwritten([own_page]):
         return []  # A sandbox that keeps no record of pages.
+    rows = [row for row in rows if len(row) == 6]
+    # A write through one of these need not change the file's times.
+    shared = {inode for _, permissions, _, _, inode, _ in rows if permissions.endswith(b"s")}
     lowest, highest = min(spans)[0], max(spans)[0]
     mappings = []
-    for addresses, permissions, _, _, inode, path in (row for row in rows if len(row) == 6):
+    for addresses, _, _, _, inode, path in rows:
         start, stop = (int(text, 16) for text in addresses.split(b"-"))
-        file = File.at(path) if permissions.endswith(b"p") and lowest < stop and start <= highest else None
-        if file and file.inode == int(inode) and time.time_ns() - file.changed_ns > _CLOCK_TICK_NS:
+        if inode not in shared and lowest < stop and start <= highest and (file := _settled_file(path, int(inode))):
             mappings.append((range(start, stop), file))
     return mappings
+
+
+def _settled_file(path: bytes, inode: int) -> File | None:
+    """Unless it could change unnoticed."""
+    if path.endswith(b" (deleted)") and not path.startswith(b"/memfd:"):
+        opened = (File.at(b"/proc/self/fd/" + name) for name in os.listdir(b"/proc/self/fd"))
+        return None if any(each and each.inode == inode for each in opened) else File(path, inode, None)
+    file = File.at(path)
+    is_settled = file and file.inode == inode and time.time_ns() - (file.changed_ns or 0) > _CLOCK_TICK_NS
+    return file if is_settled else None
 
 
 def _are_unwritten(spans: Iterable[Span]) -> bool:

@@ -180,14 +180,16 @@ def loaded(folder, how):
         state = safetensors.load_file(path)
     else:
         torch.save(layer.state_dict(), path)
-        state = torch.load(path, mmap=how == "mmap")
+        state = torch.load(path, mmap=how.startswith("mmap"))
+    if how.endswith("deleted"):
+        path.unlink()
     layer.load_state_dict(state, assign=how != "copied")
     time.sleep(0.03)  # A file that has only just been written is not trusted.
     return layer, state
 
 
 @pytest.mark.parametrize("keeps_state", [False, True])
-@pytest.mark.parametrize("how", ["copied", "assigned", "mmap", "safetensors"])
+@pytest.mark.parametrize("how", ["copied", "assigned", "mmap", "mmap, deleted", "safetensors"])
 def test_loaded_weights_cost_no_hash_until_they_are_written(how, keeps_state, tmp_path, hashed):
     layer, state = loaded(tmp_path, how)
     if not keeps_state:
@@ -222,12 +224,13 @@ def test_mapped_weights_follow_their_file(tmp_path):
     assert_follows(fast, layer, x, write)
 
 
-def test_a_write_to_shared_memory_through_another_mapping(tmp_path):
-    def mapping():
-        return torch.from_file(str(tmp_path / "shared"), shared=True, size=SHAPE[0] * SHAPE[1]).view(SHAPE)
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_write_through_another_mapping(shared, tmp_path):
+    def mapping(shared):
+        return torch.from_file(str(tmp_path / "weight"), shared=shared, size=SHAPE[0] * SHAPE[1]).view(SHAPE)
 
-    layer, other = new_layer(), mapping().normal_()
-    layer.weight.data = mapping()
+    layer, other = new_layer(), mapping(shared=True).normal_()
+    layer.weight.data = mapping(shared)
     time.sleep(0.03)
     fast, x = warmed(layer)
     assert_follows(fast, layer, x, lambda value: other.__setitem__(AT, value))
