@@ -60,11 +60,12 @@ std::vector<float> channel_scales(const Panels& taps, int64_t channels, Workers&
 TileWindows::TileWindows(const PackedConv& packed, const WinogradForm& form)
     : scales_(packed.channel_scales.data()),
       zeros_(packed.zeros.as<float>()),
+      form_(form),
+      transposed_(packed.params.transposed),
       channels_(packed.params.in_channels),
       kernel_(packed.params.x.kernel),
       stride_(form.stride),
-      span_(form.folded ? 2 * form.side : form.side),
-      most_ratio_(std::pow(form.contrast * static_cast<double>(span_) / static_cast<double>(kernel_), 2)) {
+      span_(form.folded ? 2 * form.side : form.side) {
   for_each_pixel(0, 0, [&](int64_t pixel) { first_window_.set(pixel); });
 }
 
@@ -73,6 +74,16 @@ void TileWindows::for_each_pixel(int64_t y, int64_t x, const Visit& visit) const
   for (int64_t row = y * stride_; row < y * stride_ + kernel_; ++row) {
     for (int64_t column = x * stride_; column < x * stride_ + kernel_; ++column) visit(row * span_ + column);
   }
+}
+
+// Of a tile's energy to that of an output's window. Inside a tile, the output transform rounds half as much along each
+// axis as at its edges. Using that margin spares most repairs in gradients, whose pixels differ widely. Forward
+// layers hardly need any, so they keep the margin.
+double TileWindows::most_ratio(int64_t y, int64_t x) const {
+  constexpr double kMostContrast = 16;
+  const auto leeway = [&](int64_t at) { return transposed_ && at > 0 && at < form_.outputs - 1 ? 2 : 1; };
+  const double contrast = std::min(form_.contrast * leeway(y) * leeway(x), kMostContrast);
+  return contrast * contrast * static_cast<double>(span_ * span_) / static_cast<double>(kernel_ * kernel_);
 }
 
 PixelSet TileWindows::read_by(OutputSet outputs) const {
@@ -115,7 +126,7 @@ bool TileWindows::is_plainly_even(const TileInput& tile, double energy) const {
   std::array<double, kMaxTileOutputs> energies;
   measure_energies(std::span(pixels).first(count), scales_, channels_, energies.data());
   return std::all_of(energies.begin(), energies.begin() + count,
-                     [&](double own) { return energy <= most_ratio_ * own; });
+                     [&](double own) { return energy <= most_ratio(0, 0) * own; });
 }
 
 TileWindows::Plan TileWindows::plan(const TileInput& tile, const PixelSet* only) const {
@@ -136,8 +147,8 @@ TileWindows::Plan TileWindows::plan(const TileInput& tile, const PixelSet* only)
     if (energy == 0) {
       plan.repairs.blank |= output_at(y, x);
     } else {
-      windows[count++] = {energy, y, x};
-      plan.narrowed = plan.narrowed || total > most_ratio_ * energy;
+      windows[count++] = {energy, most_ratio(y, x) * energy, y, x};
+      plan.narrowed = plan.narrowed || total > windows[count - 1].most_in_tile;
     }
   });
   if (plan.narrowed) {
@@ -152,14 +163,13 @@ TileWindows::Plan TileWindows::plan(const TileInput& tile, const PixelSet* only)
 OutputSet TileWindows::largest_even_band(std::span<Window> windows, std::span<double> energies) const {
   std::ranges::sort(windows, {}, &Window::energy);
   OutputSet best = 0;
-  OutputSet band = 0;
   double covered = 0;  // The energy in all windows so far, with each pixel counted once.
-  auto dimmest = windows.begin();
-  for (const Window& brightest : windows) {
-    for_each_pixel(brightest.y, brightest.x, [&](int64_t pixel) { covered += std::exchange(energies[pixel], 0); });
-    band |= output_at(brightest.y, brightest.x);
-    for (; &*dimmest != &brightest && covered > most_ratio_ * dimmest->energy; ++dimmest) {
-      band &= ~output_at(dimmest->y, dimmest->x);
+  for (size_t last = 0; last < windows.size(); ++last) {
+    for_each_pixel(windows[last].y, windows[last].x,
+                   [&](int64_t pixel) { covered += std::exchange(energies[pixel], 0); });
+    OutputSet band = 0;
+    for (const Window& window : windows.first(last + 1)) {
+      band |= covered <= window.most_in_tile ? output_at(window.y, window.x) : 0;
     }
     if (std::popcount(band) > std::popcount(best)) best = band;
   }

@@ -86,21 +86,24 @@ class TileWindows {
  private:
   struct Window {
     double energy;
+    double most_in_tile;  // The most energy that a tile may have and still supply this output.
     int y;
     int x;
   };
 
   template <class Visit>
   void for_each_pixel(int64_t y, int64_t x, const Visit& visit) const;
+  double most_ratio(int64_t y, int64_t x) const;
   OutputSet largest_even_band(std::span<Window> windows, std::span<double> energies) const;
 
   const float* scales_;
   const float* zeros_;
+  const WinogradForm& form_;
+  bool transposed_;
   int64_t channels_;
   int64_t kernel_;
   int64_t stride_;
   int64_t span_;
-  double most_ratio_;  // Of a tile's energy to a window's.
   PixelSet first_window_;
 };
 

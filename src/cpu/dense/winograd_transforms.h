@@ -34,7 +34,7 @@ struct TileTargets {
 struct WinogradForm {
   std::string_view name;
   double error;     // The typical rounding error, relative to that of the 4x4 form.
-  double contrast;  // The most that a tile's root mean square may be, relative to that of a window that it serves.
+  double contrast;  // The most that a tile's root mean square may be, relative to that of a window in its corner.
   int64_t stride;   // Of the convolution.
   bool folded;      // It works on the folded image and kernel that `kMaxFoldedChannels` describes.
   int64_t taps;     // Along one side of the kernel.
