@@ -148,7 +148,9 @@ def run(name, dtype, around=None, in_place=False, inputs="sample_inputs", gradie
     op = _in_place(info.inplace_variant) if in_place else info.op
 
     def function(*args, **kwargs):
-        return around(op, *args, **kwargs) if around else op(*args, **kwargs)
+        results = around(op, *args, **kwargs) if around else op(*args, **kwargs)
+        # PyTorch would take a view of an argument after the call, and our rule for it would go untested.
+        return tree_map_only(torch.Tensor, torch.clone, results)
 
     fast, eager = _compiled(function), function
     if gradients:
