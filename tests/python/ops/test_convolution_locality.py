@@ -11,7 +11,7 @@ import boxwright
 LAYERS = {
     "image": ((64, 64, 3, 1), (1, 40, 46)),
     "rois": ((64, 64, 3, 1), (9, 14, 14)),
-    "strided": ((128, 256, 3, 2), (2, 47, 48)),
+    "strided": ((128, 256, 3, 2), (3, 47, 48)),
     "stem": ((3, 64, 7, 2), (1, 80, 90)),
 }
 
@@ -83,10 +83,11 @@ def test_sparse_and_widely_ranging_inputs(name):
 @torch.no_grad()
 def test_a_black_border_gives_exactly_the_bias(name):
     conv, x = layer_and_input(name)
-    x[..., :9, :] = 0
-    rows = (9 - conv.padding[0] - 1) // conv.stride[0] + 1
-    found = compiled_with_winograd(conv, x)(x)[..., :rows, :]
-    assert torch.equal(found, conv.bias[:, None, None].expand_as(found))
+    fast = compiled_with_winograd(conv, x)
+    for border in range(5, 10):
+        x[..., :border, :] = 0
+        found = fast(x)[..., : (border - conv.padding[0] - 1) // conv.stride[0] + 1, :]
+        assert torch.equal(found, conv.bias[:, None, None].expand_as(found))
 
 
 @pytest.mark.parametrize("factor", [0, 1e-12])
