@@ -112,9 +112,9 @@ class Detector:
                 return _row(path, left_out=OTHER_FILES)
             encoded = start + file.read()
         (found,) = self._model([pixels_of(encoded)])
-        # JSON has no NaN.
-        lists = {key: np.where(np.isfinite(found[key]), found[key], None) for key in ("boxes", "scores", "labels")}
-        return _row(path, json.dumps({"file": path, **{key: each.tolist() for key, each in lists.items()}}))
+        # JSON has no NaN, and a masked number becomes null.
+        lists = {key: np.ma.masked_invalid(found[key]).tolist() for key in ("boxes", "scores", "labels")}
+        return _row(path, json.dumps({"file": path, **lists}))
 
 
 def pixels_of(encoded: bytes) -> np.ndarray[Any, Any]:

@@ -30,7 +30,7 @@ std::vector<Annotations::Entry> entries_of(const Json& dataset, const std::strin
   std::vector<Annotations::Entry> entries;
   for (const Json& item : dataset[list]) {
     const auto refuse = [&](const std::string& what) {
-      throw std::runtime_error(list + "[" + std::to_string(entries.size()) + "] has no " + what);
+      throw std::runtime_error((list + "[" + std::to_string(entries.size()) + "] has no ").append(what));
     };
     if (!item.contains(key) || !(item[key].is_string() || item[key].is_number_integer())) refuse(key);
     const std::string id = item.contains("id") ? id_text(item["id"]) : "";
