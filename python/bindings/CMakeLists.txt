@@ -6,6 +6,8 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# It reads CPython's frames as plain words. An option also keeps its private headers out of the other files' batch.
+set_source_files_properties(frames.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 boxwright_merge(sources bindings ${CMAKE_CURRENT_SOURCE_DIR})
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -8,9 +8,10 @@ namespace nb = nanobind;
 
 void bind_backends(nb::module_& module);
 void bind_capture(nb::module_& module);
-void bind_dict_watch(nb::module_& module);
 void bind_execution(nb::module_& module);
 void bind_fault_hooks(nb::module_& module);
+void bind_frames(nb::module_& module);
+void bind_guards(nb::module_& module);
 void bind_inspection(nb::module_& module);
 void bind_interpreter_exit();
 void bind_ops(nb::module_& module);

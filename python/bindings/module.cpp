@@ -45,9 +45,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   nb::register_exception_translator(translate);
   boxwright::python::bind_backends(module);
   boxwright::python::bind_capture(module);
-  boxwright::python::bind_dict_watch(module);
   boxwright::python::bind_execution(module);
   boxwright::python::bind_fault_hooks(module);
+  boxwright::python::bind_frames(module);
+  boxwright::python::bind_guards(module);
   boxwright::python::bind_inspection(module);
   boxwright::python::bind_interpreter_exit();
   boxwright::python::bind_ops(module);

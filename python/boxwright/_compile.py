@@ -89,18 +89,14 @@ def _wrap(model: Callable[..., Any], settings: Settings) -> CompiledModule | Com
 
 
 class _Compiled:
-    _boxwright_compiled = True  # Tells the snapshot of a model that holds this one to look through it.
+    _boxwright_compiled = True  # Tells the guards of a model that holds this one to look through it.
     _boxwright_engine: Engine
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._boxwright_engine(args, kwargs)
 
     def refresh(self) -> None:
-        """Makes the next call read every weight again.
-
-        It is only needed after changing a few elements of a large weight in a way that PyTorch does not count, such as
-        through `.data` or NumPy.
-        """
+        """Drops the programs, so that the next call compiles again. It is only needed after patching PyTorch itself."""
         self._boxwright_engine.refresh()
 
     def __reduce_ex__(self, _protocol: Any) -> str | tuple[Any, ...]:

@@ -11,7 +11,7 @@ import torch
 from boxwright._call import Call
 from boxwright._describe import describe_arguments
 from boxwright._errors import Error
-from boxwright._state import Snapshot
+from boxwright._guards.guards import Guards
 from boxwright._structure import Carried, Constant, Container, Outline
 from boxwright._tensors import autocast_state
 
@@ -24,16 +24,16 @@ class Recompile:
 
 
 class Occasion(NamedTuple):
-    """What tells one program's calls from another's, guards apart."""
+    """What tells one program's calls from another's, apart from its sizes and values."""
 
-    signature: tuple[object, ...]
+    guards: Guards
     outline: Outline
     tensors: list[str]
     settings: dict[str, object]
     wanted: int  # A bit for each tensor that wants a gradient.
 
     @classmethod
-    def of(cls, state: Snapshot, call: Call, wanted: int, minds_layout: bool) -> Occasion:
+    def of(cls, guards: Guards, call: Call, wanted: int, minds_layout: bool) -> Occasion:
         tensors = [
             f"{type(each).__name__} of {each.dtype} with {each.dim()} axes"
             + ("" if each.is_cpu else f" on {each.device}")
@@ -47,7 +47,7 @@ class Occasion(NamedTuple):
             or False,
             "the default dtype": torch.get_default_dtype(),
         }
-        return cls(state.signature, call.outline, tensors, settings, wanted)
+        return cls(guards, call.outline, tensors, settings, wanted)
 
 
 class History:
@@ -58,19 +58,19 @@ class History:
         self._record = record
         self._last: Occasion | None = None
 
-    def add(self, now: Occasion, state: Snapshot, call: Call, miss: Error | None, place: Callable[[], str]) -> None:
+    def add(self, now: Occasion, call: Call, miss: Error | None, place: Callable[[], str]) -> None:
         """`miss` is why the last of the programs for such calls refused this one, if there are any."""
         last, self._last = self._last, now
         if last is None:
             return
-        reason = miss._cause if miss else "; ".join(_changes(last, now, state))
+        reason = miss._cause if miss else "; ".join(_changes(last, now))
         arguments = describe_arguments(self._target, *call.arguments(call.inputs))
         origin = (miss and miss._origin) or place()
         self._record(Recompile(reason or "its program had been dropped to make room for others", origin, arguments))
 
 
-def _changes(last: Occasion, now: Occasion, state: Snapshot) -> Iterator[str]:
-    if name := state.first_difference(last.signature):
+def _changes(last: Occasion, now: Occasion) -> Iterator[str]:
+    if name := last.guards.first_difference():
         yield f"the model's state changed ('{name}')"
     if last.outline != now.outline:
         assert isinstance(last.outline, Container)

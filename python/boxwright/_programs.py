@@ -7,58 +7,54 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from boxwright import _draws, _native
 from boxwright._call import Call
-from boxwright._capture.capture import Manner, SideEffectError, capture, snapshot_of
+from boxwright._capture.capture import Capture, Manner, capture
 from boxwright._capture.origin import Origins, module_of
 from boxwright._capture.results import Captured
 from boxwright._cuda.host import host_for
 from boxwright._errors import Error, GuardMissError, InputError, InternalError, RecompileWarning, UnsupportedError
 from boxwright._gradients import program_for
+from boxwright._guards import causes
+from boxwright._guards.guards import Guards, State
 from boxwright._history import History, Occasion
 from boxwright._locks import CAPTURE_LOCK
 from boxwright._program import Program, Runtime
 from boxwright._reports import warn
 from boxwright._settings import Settings
-from boxwright._state import Snapshot
 from boxwright._tensors import autocast_state, kind_of, wanting_gradients
 from boxwright._variant import Variant
 
-_MOST_KEPT = 32  # Of model states, of kinds of call for each, and of programs for each of those.
+_MOST_KINDS = 32
+_MOST_PROGRAMS = 64  # For each kind of call.
+_MOST_OBSTACLES = 8
 _COMPILATIONS_BEFORE_WARNING = 16
 _VARIANTS_BEFORE_SPLITTING = 8
+# Writes that bring the model back to a state that has a program are a side effect, if they are needed again and again.
+_MOST_REINITIALISATIONS = 2
 _LONGEST_PAUSE = 64  # In calls.
 
-
-@dataclasses.dataclass
-class _Options:
-    """The ways to run one kind of call in one state of the model."""
-
-    variants: list[Variant] = dataclasses.field(default_factory=list)
-    obstacle: Error | None = None  # Why a call that none of them fits was not compiled.
-    is_final: bool = False  # Making the call's numbers constants does not get past that obstacle.
+Outcome = TypeVar("Outcome", Variant, Error)
 
 
-class NoProgramError(Exception):
-    def __init__(self, obstacle: Error, options: _Options | None = None) -> None:
-        self.obstacle = obstacle
-        self._options = options
+@dataclasses.dataclass(eq=False)
+class _Case(Generic[Outcome]):
+    """One state of the model, as far as its code reads it, and what to do in that state."""
 
-    @property
-    def is_final(self) -> bool:
-        return self._options is not None and self._options.is_final
+    guards: Guards
+    wanted: int  # A bit for each tensor that wants a gradient.
+    outcome: Outcome
+    is_final: bool = False  # Making the call's numbers constants does not get past the obstacle.
 
-    def remember(self, is_final: bool = False) -> None:
-        """Once the arguments are known to be good: calls of this kind are not captured again."""
-        if self._options is not None:
-            self._options.obstacle = UnsupportedError(self.obstacle._cause, self.obstacle._origin)
-            self._options.is_final |= is_final
+    def state_for(self, call: Call) -> State | None:
+        state = self.guards.state()
+        return state if state and _wanted_in(state, call) == self.wanted else None
 
 
 class _Pause:
@@ -66,28 +62,66 @@ class _Pause:
 
     def __init__(self) -> None:
         self._failures = self._calls_left = 0
-        self._obstacle: Error | None = None
 
-    def after(self, obstacle: Error) -> None:
+    def after_failure(self) -> None:
         self._failures += 1
-        self._calls_left = min((1 << self._failures) // 4, _LONGEST_PAUSE)
-        self._obstacle = UnsupportedError(obstacle._cause, obstacle._origin)
+        self._calls_left = min((1 << min(self._failures, 10)) // 4, _LONGEST_PAUSE)
 
-    def check(self) -> None:
-        if self._calls_left and self._obstacle:
-            self._calls_left -= 1
-            raise NoProgramError(self._obstacle)
+    def holds(self) -> bool:
+        self._calls_left, left = max(self._calls_left - 1, 0), self._calls_left
+        return left > 0
 
 
-def _recent(cache: collections.OrderedDict[Any, Any], key: Hashable, make: Callable[[], Any]) -> Any:
-    value = cache[key] = cache.pop(key) if key in cache else make()
-    if len(cache) > _MOST_KEPT:
-        cache.popitem(last=False)
-    return value
+@dataclasses.dataclass
+class _Options:
+    """The ways to run one kind of call. The most recent comes first."""
+
+    programs: list[_Case[Variant]] = dataclasses.field(default_factory=list)
+    obstacles: list[_Case[Error]] = dataclasses.field(
+        default_factory=list
+    )  # Why a call that none fits was not compiled.
+    pause: _Pause = dataclasses.field(default_factory=_Pause)
+
+    def fitting(self, call: Call, tried: Collection[_Case[Variant]]) -> tuple[_Case[Variant], State] | None:
+        for case in self.programs:
+            if case not in tried and (state := case.state_for(call)):
+                return case, state
+        return None
 
 
-def _wanted_in(state: Snapshot, call: Call) -> int:
-    return wanting_gradients(itertools.chain(call.inputs, state.tensors, call.weights))
+class NoProgramError(Exception):
+    def __init__(self, obstacle: Error, case: _Case[Error] | None = None, options: _Options | None = None) -> None:
+        self.obstacle = obstacle
+        self._case = case
+        self._options = options
+
+    @property
+    def is_final(self) -> bool:
+        return self._case is not None and self._case.is_final
+
+    def modules(self) -> list[torch.nn.Module]:
+        """Those that the code had reached."""
+        return self._case.guards.modules() if self._case else []
+
+    def remember(self, is_final: bool = False) -> None:
+        """Once the arguments are known to be good: calls of this kind, in this state, are not captured again."""
+        case, options = self._case, self._options
+        if case is not None and options is not None:
+            case.is_final |= is_final
+            if case not in options.obstacles:
+                options.obstacles = [case, *options.obstacles][:_MOST_OBSTACLES]
+                options.pause.after_failure()
+
+
+def _wanted_in(state: State | None, call: Call) -> int:
+    return wanting_gradients(itertools.chain(call.inputs, call.weights, state.tensors if state else ()))
+
+
+def _no_program(obstacle: Error, guards: Guards, call: Call, options: _Options) -> NoProgramError:
+    kept: Error = UnsupportedError(
+        obstacle._cause, obstacle._origin
+    )  # Without the traceback, which holds the call's tensors.
+    return NoProgramError(obstacle, _Case(guards, _wanted_in(guards.state(), call), kept), options)
 
 
 class Programs:
@@ -97,47 +131,40 @@ class Programs:
         self._root = root
         self._runtime = runtime
         self._is_part = is_part
-        self._compilations = 0
-        self._pause = _Pause()
+        self._compilations = self._reinitialisations = 0
         self._history = History(target, runtime.recompiles.append)
-        self._states: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
-        self._current: tuple[Snapshot, collections.OrderedDict[Hashable, _Options]] | None = None
+        self._kinds: collections.OrderedDict[Hashable, _Options] = collections.OrderedDict()
 
-    def modules(self) -> dict[int, torch.nn.Module]:
-        """Those that the target can reach, by id."""
+    def forget(self) -> None:
         with CAPTURE_LOCK:
-            return self._up_to_date()[0].modules
+            self._kinds.clear()
 
     def run(self, call: Call) -> Any:
-        key = self._key_of(call)
+        options = self._options_for(call)
         # Programs run outside the lock, so another thread may add the one that fits while this one tries the others.
-        tried: set[Variant] = set()
+        tried: list[_Case[Variant]] = []
         attempts = [True, False]  # Whether the capture may presume that two sizes which depend on data are equal.
         miss: Error | None = None
         while True:
-            state, options = self._options_for(key, call)
-            variant = next((each for each in options.variants if each not in tried), None)
-            if variant is None:
-                with CAPTURE_LOCK:
-                    state, options = self._options_for(key, call)
-                    if tried.issuperset(options.variants):
-                        if not attempts:
-                            raise InternalError("a program does not accept the call that it was compiled for")
-                        self._check_worth_capturing(options, state, miss._origin if miss else "")
-                        self._add_variant(options, state, key, call, miss, optimistic=attempts.pop(0))
-                continue
+            if not (found := options.fitting(call, tried)):
+                with CAPTURE_LOCK:  # Another thread's capture may have had its patches in place.
+                    if not (found := options.fitting(call, tried)):
+                        self._check_worth_capturing(options, call, tried, miss, may_try=bool(attempts))
+                        self._add_program(options, call, tried, miss, optimistic=attempts.pop(0))
+                        continue
+            case, state = found
             try:
-                result = variant(state, call)
+                result = case.outcome(state, call)
             except GuardMissError as error:
-                tried.add(variant)
+                tried.append(case)
                 miss = Error(error._cause, error._origin)  # Without the traceback, which holds this frame.
                 continue
-            if options.variants[0] is not variant:
+            if options.programs[0] is not case:
                 with CAPTURE_LOCK:
-                    options.variants = [variant, *(each for each in options.variants if each is not variant)]
+                    options.programs = [case, *(each for each in options.programs if each is not case)]
             return result
 
-    def capture(self, call: Call, state: Snapshot, optimistic: bool, differentiable: bool) -> Captured:
+    def capture(self, call: Call, optimistic: bool, differentiable: bool) -> Capture:
         def probe(graph: _native.Graph, parameters: list[Tensor], gpu: torch.device | None) -> list[float]:
             if self._runtime.watcher:
                 self._runtime.watcher(graph, call.inputs, parameters, None)
@@ -147,8 +174,9 @@ class Programs:
             with _draws.undone() if program.draws else contextlib.nullcontext():
                 return [output.item() for output in program.run(parameters, call.inputs)]
 
-        manner = Manner(optimistic, keeps_strides=self._is_part, differentiable=differentiable)
-        return capture(self._target, call, state, Origins(self._root), probe, manner)
+        initialises = self._reinitialisations < _MOST_REINITIALISATIONS
+        manner = Manner(optimistic, keeps_strides=self._is_part, differentiable=differentiable, initialises=initialises)
+        return capture(self._target, call, Origins(self._root), probe, manner)
 
     def _key_of(self, call: Call) -> Hashable:
         gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # What "cuda" stands for.
@@ -158,64 +186,81 @@ class Programs:
         ]
         return call.outline, tuple(kinds), tuple(autocast_state().items()), gpu, torch.get_default_dtype()
 
-    def _options_for(self, key: Hashable, call: Call) -> tuple[Snapshot, _Options]:
-        current = self._current
-        if current and (options := current[1].get((key, _wanted_in(current[0], call)))) and current[0].is_current():
-            return current[0], options
+    def _options_for(self, call: Call) -> _Options:
+        key = self._key_of(call)
+        with contextlib.suppress(KeyError):
+            self._kinds.move_to_end(key)
+            return self._kinds[key]
         with CAPTURE_LOCK:
-            state, kinds = self._up_to_date()
-            return state, _recent(kinds, (key, _wanted_in(state, call)), _Options)
+            options = self._kinds.setdefault(key, _Options())
+            if len(self._kinds) > _MOST_KINDS:
+                self._kinds.popitem(last=False)
+            return options
 
-    def _up_to_date(self) -> tuple[Snapshot, collections.OrderedDict[Hashable, _Options]]:
-        if not self._current or not self._current[0].is_current():
-            state = snapshot_of(self._target)
-            self._current = state, _recent(self._states, state.signature, collections.OrderedDict)
-        return self._current
-
-    def _check_worth_capturing(self, options: _Options, state: Snapshot, missed_at: str) -> None:
+    def _check_worth_capturing(
+        self, options: _Options, call: Call, tried: list[_Case[Variant]], miss: Error | None, may_try: bool
+    ) -> None:
+        if not may_try:
+            if options.programs and (changed := options.programs[0].guards.first_difference()):
+                raise _no_program(
+                    UnsupportedError(causes.of_unsteady(changed)), options.programs[0].guards, call, options
+                )
+            raise InternalError("a program does not accept the call that it was compiled for")
         if self._runtime.settings.strict:
             return
-        if options.obstacle is not None:
-            raise NoProgramError(options.obstacle, options)
-        self._pause.check()
-        has_parts = any(module is not module_of(self._target) for module in state.modules.values())
-        if has_parts and len(options.variants) >= _VARIANTS_BEFORE_SPLITTING:
-            cause = "the model keeps compiling, as its code depends on a size or a value that keeps changing"
-            raise NoProgramError(UnsupportedError(cause, missed_at), options)
+        known = next((case for case in options.obstacles if case.state_for(call)), None)
+        if known := known or (options.obstacles[0] if options.pause.holds() else None):
+            raise NoProgramError(known.outcome, known, options)
+        if miss and len(tried) >= _VARIANTS_BEFORE_SPLITTING:
+            guards = tried[0].guards
+            if any(module is not module_of(self._target) for module in guards.modules()):
+                cause = "the model keeps compiling, as its code depends on a size or a value that keeps changing"
+                raise _no_program(UnsupportedError(cause, miss._origin), guards, call, options)
 
-    def _add_variant(
-        self, options: _Options, state: Snapshot, key: Hashable, call: Call, miss: Error | None, optimistic: bool
+    def _captured_as_needed(self, call: Call, optimistic: bool) -> Capture:
+        """Whether gradients are wanted is known only once the code has shown which tensors it reaches."""
+        module = module_of(self._target)
+        is_likely = _wanted_in(None, call) != 0 or (module is not None and wanting_gradients(module.parameters()) != 0)
+        first = self.capture(call, optimistic, differentiable=is_likely)
+        if is_likely or isinstance(first.result, Error) or not first.result.wanted:
+            return first
+        return self.capture(call, optimistic, differentiable=True)
+
+    def _add_program(
+        self, options: _Options, call: Call, tried: list[_Case[Variant]], miss: Error | None, optimistic: bool
     ) -> None:
         runtime = self._runtime
+        start = time.perf_counter()
+        captured, guards, has_initialised = self._captured_as_needed(call, optimistic)
+        if has_initialised and options.fitting(call, tried):
+            self._reinitialisations += 1
+            return
         try:
-            start = time.perf_counter()
-            differentiable = _wanted_in(state, call) != 0
-            captured = self.capture(call, state, optimistic, differentiable)
-            if captured.wanted and not differentiable:  # The code reaches a tensor that the snapshot does not.
-                captured = self.capture(call, snapshot_of(self._target), optimistic, differentiable=True)
+            if isinstance(captured, Error):
+                raise captured
+            if not (state := guards.state()):
+                return  # Another thread has changed the model.
             if runtime.watcher:
                 runtime.watcher(captured.graph, call.inputs, captured.parameters, captured)
             middle = time.perf_counter()
             program = program_for(captured, runtime)
         except GuardMissError:
             return  # What it presumed was wrong. The next attempt presumes nothing.
-        except SideEffectError as error:
-            self._pause.after(error)
-            raise NoProgramError(UnsupportedError(error._cause), options) from None
         except (InputError, UnsupportedError, InternalError) as error:
             if optimistic and isinstance(error, InputError):
                 return  # It may follow from a wrong presumption.
-            raise NoProgramError(error, options) from None
+            raise _no_program(error, guards, call, options) from None
+        finally:
+            if isinstance(captured, Error):
+                del captured  # Its traceback holds this frame.
         runtime.capture_seconds += middle - start
         runtime.compile_seconds += time.perf_counter() - middle
         runtime.compilations += 1
-        self._pause = _Pause()
 
-        # An adapter may have changed the model as an eager call would.
-        state, options = self._options_for(key, call)
-        options.variants = [Variant(captured, program, state, call), *options.variants][:_MOST_KEPT]
-        occasion = Occasion.of(state, call, _wanted_in(state, call), self._is_part)
-        self._history.add(occasion, state, call, miss, lambda: Origins(self._root).of_definition(self._target))
+        case = _Case(guards, _wanted_in(state, call), Variant(captured, program, state, call))
+        options.programs, options.pause = [case, *options.programs][:_MOST_PROGRAMS], _Pause()
+        occasion = Occasion.of(guards, call, case.wanted, self._is_part)
+        self._history.add(occasion, call, miss, lambda: Origins(self._root).of_definition(self._target))
         self._compilations += 1
         if self._compilations == _COMPILATIONS_BEFORE_WARNING:
             message = (
@@ -230,4 +275,7 @@ def capture_alone(target: Callable[..., Any], root: object, call: Call, optimist
     """A capture of which no program is kept, and no gradient taken. Modules are named by their place in `root`."""
     programs = Programs(target, root, Runtime(Settings(strict=True, autotune=False, threads=None)), is_part=False)
     with CAPTURE_LOCK:
-        return programs.capture(call, snapshot_of(target), optimistic, differentiable=False)
+        result = programs.capture(call, optimistic, differentiable=False).result
+    if isinstance(result, Error):
+        raise result
+    return result

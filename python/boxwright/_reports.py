@@ -15,11 +15,14 @@ _ADAPTER = "boxwright.register_adapter can replace a library's function while co
 # By the cause. A cause that has a semicolon gives its own advice after it.
 _REMEDIES = {
     r"is not supported": f"write it with supported ops, or move it out of the model; {_ADAPTER}",
-    r"print\(\)|changes Python state|keeps one of its tensors|changes a list": (
+    r"print\(\)|log line|changes Python state|keeps one of its tensors|changes a list": (
         "return the value instead, and act on it outside the model"
     ),
     r"needs the tensor's": f"use tensor ops here; {_ADAPTER}",
     r"random": "use torch.rand or its kin, or draw the numbers outside the model and pass them as a tensor",
+    r"uses the clock|uses a file|outlives it|state of its own|state that keeps changing": (
+        "do that outside the model, and pass the value as an argument or keep it in an attribute"
+    ),
     r"only CPU and CUDA|one GPU": "move the model and its arguments to the CPU or to one NVIDIA GPU",
     r"cannot be an argument or result": "pass tensors, numbers, strings, and lists, tuples or dicts of those",
     r"gradient is not|gradients are not|backward": "use plain ops here, or torch.no_grad() if no gradients are needed",
@@ -39,7 +42,7 @@ def warn(message: str, category: type[Warning]) -> None:
     """From the nearest line of the user's code."""
     frame: types.FrameType | None = sys._getframe()
     level = 1
-    while frame and (is_machinery(frame.f_code.co_filename) or frame.f_code.co_filename.endswith("contextlib.py")):
+    while frame and is_machinery(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

@@ -14,8 +14,8 @@ from boxwright._call import Call
 from boxwright._capture.results import Captured, Leaf, Replay
 from boxwright._errors import GuardMissError, UnsupportedError
 from boxwright._gradients import DifferentiatedProgram
+from boxwright._guards.guards import State
 from boxwright._program import Program
-from boxwright._state import Snapshot
 from boxwright._structure import rebuild
 from boxwright._tensors import export, memory_of, overlaps, overlaps_itself, wanting_gradients
 
@@ -35,9 +35,7 @@ class RejectedError(UnsupportedError):
 
 
 class Variant:
-    def __init__(
-        self, captured: Captured, program: Program | DifferentiatedProgram, state: Snapshot, call: Call
-    ) -> None:
+    def __init__(self, captured: Captured, program: Program | DifferentiatedProgram, state: State, call: Call) -> None:
         self.program = program
         # A parameter is found again by its place in the model, so that a tensor put there later takes over.
         places = {id(tensor): place for place, tensor in enumerate([*state.tensors, *call.weights])}
@@ -46,7 +44,7 @@ class Variant:
         self._leaves = captured.leaves
         self._moved = captured.moved
         # Dropout on a GPU does not draw as eager's does, and a training step has ties that decide its samples.
-        is_evaluating = not any(module.training for module in state.modules.values()) and not program.draws
+        is_evaluating = not state.training and not program.draws
         self.awaits_check = captured.gpu is not None and is_evaluating
         self.rejection: str | None = None
         self._replays = captured.replays
@@ -57,7 +55,7 @@ class Variant:
         self._reads_requires_grad = captured.reads_requires_grad
         self._autograd_facts = self._observe_autograd(call.inputs + captured.parameters)
 
-    def __call__(self, state: Snapshot, call: Call) -> Any:
+    def __call__(self, state: State, call: Call) -> Any:
         inputs, held = call.inputs, [*state.tensors, *call.weights] if call.weights else state.tensors
         parameters = [held[place] if isinstance(place, int) else place for place in self._parameters]
         sources = inputs + parameters

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from boxwright._capture.patches import Patch, is_overridden
+from boxwright._capture.patches import Patch, Redirection, is_overridden
 from boxwright._locks import CAPTURE_LOCK
 
 LIBRARIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
@@ -26,7 +26,7 @@ LIBRARIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
 _replacements: dict[tuple[object, str], Callable[..., Any]] = {}
 _registered_patches: dict[tuple[int, str], Patch] = {}
 _registered_models: dict[type, None] = {}
-# Any model may run these, so they are watched as a part of its state. A new one thereby makes it compile again.
+# Any model may run these, so they are guarded as a part of its state. A new one thereby makes it compile again.
 REGISTERED_FUNCTIONS: list[Callable[..., Any]] = []
 
 
@@ -52,7 +52,7 @@ def register_adapter(
             _registered_patches[id(owner), name] = Patch(owner, name, functools.partial(_call_users, replacement))
         _replacements.update(replacements)
         _registered_models.update(dict.fromkeys(models))
-        REGISTERED_FUNCTIONS[:] = [patch.replacement for patch in _registered_patches.values()]
+        REGISTERED_FUNCTIONS[:] = _replacements.values()
 
 
 def registered_replacements() -> dict[tuple[object, str], Callable[..., Any]]:
@@ -84,7 +84,7 @@ def _loaded() -> list[types.ModuleType]:
     return [importlib.import_module(f"{__name__}.{name}") for name in LIBRARIES if sys.modules.get(name) is not None]
 
 
-def adapter_patches() -> list[Patch]:
+def adapter_patches() -> list[Patch | Redirection]:
     libraries = {adapter.__name__.rpartition(".")[2]: adapter.patches() for adapter in _loaded()}
     ours = [patch for name, patches in libraries.items() for patch in patches if not is_overridden(patch, name)]
     return [*ours, *_registered_patches.values()]

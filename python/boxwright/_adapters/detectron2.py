@@ -20,10 +20,9 @@ from detectron2.utils.events import EventStorage
 from torch import Tensor
 
 from boxwright._adapters.torchvision import peaks_in_boxes
-from boxwright._capture.patches import Patch, refusal, wherever_imported
+from boxwright._capture.patches import Patch, Redirection, refusal
 from boxwright._capture.session import Session
 from boxwright._capture.symbols import presumed
-from boxwright._state import UNWATCHED_TYPES
 
 Original = Callable[..., Any]
 Size = tuple[int, int]
@@ -35,14 +34,12 @@ LABEL_KEYS = ("file_name", "image_id", "sem_seg_file_name", "pan_seg_file_name")
 _SEGMENTS = "panoptic segments are merged by a Python loop over the detections"
 _LOGGING = "the call logs to detectron2's EventStorage; the layers that do not are compiled"
 
-UNWATCHED_TYPES.add(EventStorage)  # It grows with every step of training.
-
 
 def models() -> list[type]:
     return [modeling.GeneralizedRCNN, modeling.ProposalNetwork, modeling.SemanticSegmentor, DenseDetector]
 
 
-def patches() -> list[Patch]:
+def patches() -> list[Patch | Redirection]:
     return [
         Patch(ImageList, "from_tensors", _batch_images),
         Patch(layers.Conv2d, "forward", _convolve),
@@ -52,13 +49,13 @@ def patches() -> list[Patch]:
         Patch(poolers.ROIPooler, "forward", _pool_from_levels),
         Patch(ROIMasks, "to_bitmasks", _to_bitmasks),
         Patch(EventStorage, "__getattribute__", refusal(_LOGGING)),
-        *wherever_imported(poolers.convert_boxes_to_pooler_format, _as_rois),
-        *wherever_imported(layers.batched_nms, _batched_nms),
-        *wherever_imported(mask_ops.paste_masks_in_image, _paste_masks),
-        *wherever_imported(keypoints.heatmaps_to_keypoints, _locate_keypoints),
-        *wherever_imported(proposal_utils.find_top_rpn_proposals, _choose_proposals),
-        *wherever_imported(fast_rcnn.fast_rcnn_inference_single_image, _choose_detections),
-        *wherever_imported(panoptic_fpn.combine_semantic_and_instance_outputs, refusal(_SEGMENTS)),
+        Redirection(poolers.convert_boxes_to_pooler_format, _as_rois),
+        Redirection(layers.batched_nms, _batched_nms),
+        Redirection(mask_ops.paste_masks_in_image, _paste_masks),
+        Redirection(keypoints.heatmaps_to_keypoints, _locate_keypoints),
+        Redirection(proposal_utils.find_top_rpn_proposals, _choose_proposals),
+        Redirection(fast_rcnn.fast_rcnn_inference_single_image, _choose_detections),
+        Redirection(panoptic_fpn.combine_semantic_and_instance_outputs, refusal(_SEGMENTS)),
     ]
 
 

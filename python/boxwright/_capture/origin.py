@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 import torch
 
+from boxwright._guards.roles import is_standard
+
 _MACHINERY = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
-_CAPTURE = os.path.join(os.path.dirname(__file__), "capture.py")
+_CAPTURE = os.path.join(os.path.dirname(__file__), "capture.py"), "_trace"  # It calls the model.
 
 
+@functools.lru_cache(maxsize=1024)
 def is_machinery(path: str) -> bool:
-    """Whether a source file is PyTorch's or Boxwright's, and so says nothing about the model."""
-    return path.startswith(_MACHINERY)
+    """Whether a source file is Python's, PyTorch's or Boxwright's, and so says nothing about the model."""
+    return path.startswith(_MACHINERY) or is_standard(path)
 
 
 def place_of(module: str, path: str, line: int) -> str:
@@ -36,6 +40,13 @@ def module_of(target: object) -> torch.nn.Module | None:
     return owner if isinstance(owner, torch.nn.Module) else None
 
 
+def _stack_from(frame: FrameType | None) -> Iterator[tuple[FrameType, None]]:
+    """Finding a frame's line is slow, and only one is needed."""
+    while frame is not None:
+        yield frame, None
+        frame = frame.f_back
+
+
 class Origins:
     def __init__(self, model: object) -> None:
         root = module_of(model)
@@ -44,7 +55,7 @@ class Origins:
         )
 
     def of_frame(self, frame: FrameType) -> str:
-        return self._describe(traceback.walk_stack(frame))
+        return self._describe(_stack_from(frame))
 
     def of_exception(self, error: BaseException) -> str:
         return self._describe(reversed(list(traceback.walk_tb(error.__traceback__))))
@@ -59,16 +70,16 @@ class Origins:
             return name
         return place_of(name, code.co_filename, code.co_firstlineno)
 
-    def _describe(self, innermost_first: Iterable[tuple[FrameType, int]]) -> str:
+    def _describe(self, innermost_first: Iterable[tuple[FrameType, int | None]]) -> str:
         module, path, line = "", "", 0
         for frame, number in innermost_first:
             code = frame.f_code
-            if code.co_filename == _CAPTURE or (module and path):
+            if (code.co_filename, code.co_name) == _CAPTURE or (module and path):
                 break
             if code is call_from.__code__:
                 return place_of(module, path, line) or str(frame.f_locals["place"])
             if not module and code is _MODULE_CALL:
                 module = self._names.get(id(frame.f_locals["self"]), "")
             elif not path and not is_machinery(code.co_filename):
-                path, line = code.co_filename, number
+                path, line = code.co_filename, number or frame.f_lineno
         return place_of(module, path, line)

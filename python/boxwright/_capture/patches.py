@@ -1,4 +1,4 @@
-"""Replacements for library functions and builtins, in place only while a capture runs.
+"""Replacements for library functions, in place only while a capture runs.
 
 Other threads may be running the same code, so each replacement acts as the original for any thread but the capturing
 one. Captures take turns, so no two set patches at once.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import logging
 import operator
 import sys
 import types
@@ -18,11 +19,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from boxwright._capture.session import Session, Traced, current_session
-from boxwright._capture.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, presumed
+from boxwright._capture.builtin_functions import SYMBOLIC_BUILTINS
+from boxwright._capture.session import Session, current_session
 from boxwright._errors import UnsupportedError
+from boxwright._guards import causes, relays
+from boxwright._guards.natures import ABSENT, class_attribute
 
-_ABSENT = object()
 RESEEDING = (
     "the call sets the state of PyTorch's generator, which compiled code cannot repeat; seed it outside the model"
 )
@@ -40,6 +42,24 @@ class Patch(NamedTuple):
     replacement: Callable[..., Any]
 
 
+class Redirection(NamedTuple):
+    """As a patch, for a function under whatever name the model's code has it. Nothing needs to be put in place."""
+
+    function: Callable[..., Any]
+    replacement: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.replacement(current_session(), functools.partial(relays.call, self.function), *args, **kwargs)
+
+
+# By the id of what is in place: what a lookup finds otherwise, and the replacement.
+_in_place: dict[int, tuple[Any, Callable[..., Any]]] = {}
+
+
+def unpatched(value: object) -> tuple[Any, Callable[..., Any]] | None:
+    return _in_place.get(id(value))
+
+
 @contextlib.contextmanager
 def applied(patches: Iterable[Patch]) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
@@ -50,9 +70,9 @@ def applied(patches: Iterable[Patch]) -> Iterator[None]:
 
 def _apply(patch: Patch, undo: contextlib.ExitStack) -> None:
     owner, name, replacement = patch
-    namespace = owner if isinstance(owner, dict) else vars(owner)
-    previous = namespace.get(name, _ABSENT)
-    if previous is not _ABSENT:
+    namespace = _namespace_of(owner)
+    previous = namespace.get(name, ABSENT)
+    if previous is not ABSENT:
         original: Any = previous
     else:
         original = getattr(owner, name, None) if isinstance(owner, type) else getattr(builtins, name)
@@ -64,28 +84,27 @@ def _apply(patch: Patch, undo: contextlib.ExitStack) -> None:
 
     assign, remove = (setattr, delattr) if isinstance(owner, type) else (operator.setitem, _discard)
     holder: Any = owner if isinstance(owner, type) else namespace
-    if previous is _ABSENT:
+    if previous is ABSENT:
         undo.callback(remove, holder, name)
     else:
         undo.callback(assign, holder, name, previous)
-    assign(holder, name, staticmethod(dispatch) if isinstance(previous, staticmethod) else dispatch)
+    placed = staticmethod(dispatch) if isinstance(previous, staticmethod) else dispatch
+    _in_place[id(placed)] = class_attribute(owner, name) if isinstance(owner, type) else previous, replacement
+    undo.callback(lambda: _in_place.pop(id(placed)))
+    assign(holder, name, placed)
+
+
+def _namespace_of(owner: Any) -> Any:
+    return owner if isinstance(owner, dict) else vars(owner)
 
 
 def _discard(namespace: dict[str, Any], name: str) -> None:
     namespace.pop(name, None)
 
 
-def wherever_imported(function: Callable[..., Any], replacement: Callable[..., Any]) -> Iterator[Patch]:
-    """A patch for each module that holds `function` under its own name."""
-    name = getattr(function, "__name__", "")
-    for module in list(sys.modules.values()):
-        if type(module) is types.ModuleType and vars(module).get(name) is function:
-            yield Patch(module, name, replacement)
-
-
-def is_overridden(patch: Patch, library: str) -> bool:
+def is_overridden(patch: Patch | Redirection, library: str) -> bool:
     """Whether someone has put code of their own where the patch expects the library's. That code must be traced."""
-    function = (patch.owner if isinstance(patch.owner, dict) else vars(patch.owner)).get(patch.name)
+    function: Any = patch.function if isinstance(patch, Redirection) else _namespace_of(patch.owner).get(patch.name)
     while function is not None:
         if isinstance(function, types.FunctionType):
             if str(function.__globals__.get("__name__")).partition(".")[0] not in (library, "torch", "contextlib"):
@@ -94,42 +113,6 @@ def is_overridden(patch: Patch, library: str) -> bool:
             return True
         function = getattr(function, "__wrapped__", None)
     return False
-
-
-def _extreme(symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """min or max as an expression. The builtins compare, which would tie the program to the outcome."""
-
-    def replacement(_session: Session, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        if options or not args:
-            return original(*args, **options)
-        items = list(args[0]) if len(args) == 1 else list(args)
-        one_kind = any(
-            all(isinstance(item, kind) for item in items) for kind in ((int, torch.SymInt), (float, torch.SymFloat))
-        )
-        if one_kind and any(isinstance(item, SYMBOLIC_TYPES) for item in items):
-            return functools.reduce(symbolic, items)
-        return original(items)
-
-    return replacement
-
-
-def _len(_session: Session, original: Callable[[Any], int], value: Any) -> Any:
-    if isinstance(value, Traced) and value.dim():
-        return value.shape[0]
-    method = next((vars(kind)["__len__"] for kind in type(value).__mro__ if "__len__" in vars(kind)), None)
-    if not isinstance(method, types.FunctionType):
-        return original(value)
-    # The builtin would ask for the value of a size that the method returns.
-    length = method(value)
-    if isinstance(length, torch.SymInt) and presumed(length >= 0):
-        return as_python_number(length)
-    if (length := operator.index(length)) < 0:
-        raise ValueError("__len__() should return >= 0")
-    return length
-
-
-def _isinstance(_session: Session, original: Callable[[Any, Any], bool], value: Any, kinds: Any) -> bool:
-    return original(value, kinds) or (type(value) in PLAIN_KINDS and original(PLAIN_KINDS[type(value)](), kinds))
 
 
 def refusal(cause: str) -> Callable[..., None]:
@@ -153,22 +136,21 @@ def _grad_mode(session: Session, original: Callable[[], bool]) -> bool:
     return original() or session.inference_mode
 
 
-def language_patches(namespaces: Iterable[dict[str, Any]]) -> Iterator[Patch]:
-    """For every capture. `namespaces` are the globals of the model's own code."""
+def _hold_back(session: Session, original: Callable[..., None], logger: logging.Logger, record: Any) -> None:
+    """Whether a log line may be given depends on whether the next call would give it too."""
+    record.msg, record.args = record.getMessage(), None
+    session.recording.journal.hold_back(causes.LOGGING, functools.partial(original, logger, record), record.msg)
+
+
+def language_patches() -> Iterator[Patch]:
+    """For every capture."""
     yield Patch(torch, "is_grad_enabled", _grad_mode)
     yield Patch(torch, "is_inference_mode_enabled", _grad_mode)
-    shadows: dict[str, Callable[..., Any]] = {
-        "min": _extreme(torch.sym_min),
-        "max": _extreme(torch.sym_max),
-        "len": _len,
-        "isinstance": _isinstance,
-        "print": refusal("print() would run only while compiling, not on every call"),
-    }
-    yield Patch(torch.nn.functional, "min", shadows["min"])  # `affine_grid` checks the least of its sizes.
+    yield Patch(logging.Logger, "handle", _hold_back)
+    # `affine_grid` checks the least of its sizes.
+    yield Patch(torch.nn.functional, "min", lambda _session, _original, *args: SYMBOLIC_BUILTINS[min](*args))
     yield Patch(torch.nn.modules.batchnorm, "float", _float)  # Without a momentum, it divides by the count of batches.
     for owner in (torch, torch.random):
         yield from (Patch(owner, name, refusal(RESEEDING)) for name in ("manual_seed", "seed", "set_rng_state"))
     cause = "DistributedDataParallel is not compiled as a part of other code; compile the model that it wraps"
     yield Patch(torch.nn.parallel.DistributedDataParallel, "forward", refusal(cause))
-    for namespace in namespaces:
-        yield from (Patch(namespace, name, shadow) for name, shadow in shadows.items() if name not in namespace)

@@ -6,78 +6,42 @@ its value, which ties the program to it. If tracing still fails, the capture is 
 
 from __future__ import annotations
 
-import contextlib
-import dis
 import math
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
 
-from boxwright._capture import direct_calls
-from boxwright._capture.patches import Patch, applied
+from boxwright._capture.builtin_functions import plain_type
+from boxwright._capture.patches import Patch
 from boxwright._capture.session import Session, Traced, current_session
 from boxwright._capture.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, is_python_number, presumed
-from boxwright._errors import UnsupportedError
 
 Original = Callable[..., Any]
 
 
-class NotSymbolicError(Exception):
-    """Tracing failed, and a symbolic result of `int()` or `float()` may be why."""
-
-
-@contextlib.contextmanager
-def kept_symbolic(functions: Sequence[FunctionType]) -> Iterator[None]:
-    """For the calls that `functions` make within this, on the capturing thread."""
-    conversions = _Conversions()
-    replacements: direct_calls.Replacements = {
-        "int": conversions.to_int,
-        "float": conversions.to_float,
-        "map": conversions.map,
-        "type": _type,
-    }
-    patches = list(_operator_patches())
-    if not functions or any(map(_matches_on_numbers, functions)):
-        replacements = {}
-    else:
-        patches += [Patch(Traced, "__floor__", conversions.floor), Patch(Traced, "__ceil__", conversions.ceil)]
-    try:
-        with applied(patches), direct_calls.redirected(functions, replacements):
-            yield
-    except UnsupportedError:
-        if conversions.made:
-            raise NotSymbolicError from None
-        raise
-
-
-def _matches_on_numbers(function: FunctionType) -> bool:
-    """`case int():` asks for the real type, and nothing can step in."""
-    code = function.__code__
-    return dis.opmap["MATCH_CLASS"] in code.co_code[::2] and not {"int", "float", "bool"}.isdisjoint(code.co_names)
-
-
-class _Conversions:
+class Conversions:
     """Each acts as the builtin outside a capture, and for anything but a size or a plain tensor."""
 
-    def __init__(self) -> None:
+    def __init__(self, are_symbolic: bool) -> None:
+        self._are_symbolic = are_symbolic
         self.made = False
 
-    def to_int(self, *args: Any) -> Any:
-        number = self._number(*args)
-        if number is None:
-            return int(*args)
-        return _rounded(number, math.trunc)
+    def builtins(self) -> dict[Any, Original]:
+        return {int: self.to_int, float: self.to_float, type: plain_type} if self._are_symbolic else {}
+
+    def patches(self) -> list[Patch]:
+        roundings = [Patch(Traced, "__floor__", self.floor), Patch(Traced, "__ceil__", self.ceil)]
+        return roundings if self._are_symbolic else []
+
+    def to_int(self, *args: Any, **options: Any) -> Any:
+        number = self._number(*args, *options) if args else None
+        return int(*args, **options) if number is None else _rounded(number, math.trunc)
 
     def to_float(self, *args: Any) -> Any:
-        number = self._number(*args)
+        number = self._number(*args) if args else None
         return float(*args) if number is None else torch.sym_float(number)
-
-    def map(self, function: Any, *iterables: Any) -> Iterator[Any]:
-        return map(self.to_int if function is int else self.to_float if function is float else function, *iterables)
 
     def floor(self, _session: Session, _original: None, tensor: Tensor) -> Any:
         return _rounded(self.to_float(tensor), math.floor)
@@ -108,16 +72,7 @@ def _rounded(number: Any, rounding: Callable[[Any], Any]) -> Any:
     return rounding(number if presumed(fits) else float(number))
 
 
-def _type(*args: Any) -> Any:
-    if len(args) == 1:
-        kind = type(args[0])
-        return kind._eager_type if issubclass(kind, Traced) else PLAIN_KINDS.get(kind, kind)
-    # A new class takes its module from the caller's globals, unless it is told.
-    name, bases, members = args
-    return type(name, bases, {"__module__": sys._getframe(1).f_globals.get("__name__"), **members})
-
-
-def _operator_patches() -> Iterator[Patch]:
+def operator_patches() -> Iterator[Patch]:
     """Where PyTorch's symbolic numbers do not act as Python's."""
     yield Patch(SymInt, "__hash__", _on_the_value(hash))
     yield Patch(SymFloat, "__pow__", _power)

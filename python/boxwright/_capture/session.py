@@ -11,7 +11,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, cast
 
 import torch
@@ -23,6 +23,7 @@ from boxwright._capture.importer import Importer
 from boxwright._capture.origin import Origins
 from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
+from boxwright._guards.recording import Recording
 from boxwright._tensors import SUBCLASSES, TORCH_DTYPES, check_device, check_supported, native_dtype, span_of
 
 _current = threading.local()
@@ -92,7 +93,10 @@ def _traced_type(kind: type) -> type[Traced]:
 
 
 class Session:
-    def __init__(self, importer: Importer, origins: Origins, inputs: list[Tensor], parameters: list[Tensor]) -> None:
+    def __init__(
+        self, importer: Importer, origins: Origins, inputs: list[Tensor], parameters: list[Tensor], recording: Recording
+    ) -> None:
+        self.recording = recording  # Of the Python state that the code reads and writes.
         self.importer = importer
         self.origins = origins
         self.inputs = inputs
@@ -103,8 +107,7 @@ class Session:
         self.failure: Error | None = None  # Kept here too, in case the model's own code catches it.
         self.reads_grad_mode = False
         self.reads_requires_grad = False
-        self.afterwards: list[Callable[[], None]] = []  # Changes that an eager call makes to the model too.
-        self.cleanup = contextlib.ExitStack()  # Undoes what an adapter set up for the capture alone.
+        self.undoing = contextlib.ExitStack()  # Takes back what the capture did to the model, if it fails.
         self.alive: weakref.WeakValueDictionary[int, Traced] = weakref.WeakValueDictionary()
         self.wanted = 0  # The sources whose gradients are recorded, as bits.
         self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
@@ -120,7 +123,15 @@ class Session:
 
     def __exit__(self, *_exception: object) -> None:
         _current.session = None
-        self.cleanup.close()
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Within this, no patch acts."""
+        _current.session = None
+        try:
+            yield
+        finally:
+            _current.session = self
 
     def fail(self, error: Error) -> Error:
         error._origin = error._origin or self.origins.of_frame(sys._getframe())
@@ -201,6 +212,9 @@ class Session:
 
     def call(self, name: str, arguments: dict[str, Any], kind: type = Tensor) -> list[Tensor]:
         """Records the op `name`, and returns its results. Views are of the type `kind`."""
+        return _native.run_untraced(self._record, name, arguments, kind)
+
+    def _record(self, name: str, arguments: dict[str, Any], kind: type) -> list[Tensor]:
         tensors: list[Tensor] = []
         try:
             self.importer.locate()

@@ -30,7 +30,7 @@ class _CapturedCall(Trial):
     def _state_of_generators(self) -> Tensor:
         return torch.empty(0)
 
-    def _put_back_generators(self) -> None:
+    def _put_back_state(self) -> None:
         pass
 
 

@@ -63,13 +63,13 @@ def test_weights_made_in_inference_mode():
         assert_takes_effect(small_network(), WEIGHT_CHANGES["load_state_dict"], torch.rand(1, 3, 8, 8), 1)
 
 
-def test_refresh_finds_a_sparse_write_that_nothing_counts():
+def test_refresh_finds_a_patch_to_pytorch_itself(monkeypatch):
     model, x = small_network(), torch.rand(1, 3, 8, 8)
     fast = check(model, (x,))
-    model[3].weight.data[7, 5, 1, 1] += 50
+    monkeypatch.setattr(torch, "relu", torch.tanh)  # Only PyTorch's own functions look this up.
     fast.refresh()
     assert_same(fast(x), model(x), 1e-4)
-    assert compilations(fast) == 1
+    assert compilations(fast) == 2
 
 
 def test_every_program_of_a_model_sees_new_weights():

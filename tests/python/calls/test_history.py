@@ -17,7 +17,7 @@ class Gate(nn.Module):
     def forward(self, x, extra=None, mode="add"):
         if x.shape[0] > 4:
             x = x[:4]
-        return x * self.gain + (mode == "add")
+        return x * self.gain + (mode == "add") + self.training
 
 
 def recompiles(fast):

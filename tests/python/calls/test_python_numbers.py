@@ -1,5 +1,6 @@
 """Sizes held in tensors, and data that the model's code turns into Python numbers."""
 
+import functools
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -170,12 +171,13 @@ def width(x):
     return int(x[0])
 
 
-def width_on_two_threads(x):
+@functools.cache
+def width_elsewhere():
+    """A cached function runs for real, in the middle of the capture."""
     with ThreadPoolExecutor(1) as pool:
-        return width(x), pool.submit(lambda: width(torch.tensor([3.5]))).result()
+        return pool.submit(lambda: width(torch.tensor([3.5]))).result()
 
 
 def test_a_function_that_is_being_captured_is_itself_elsewhere():
-    code = width.__code__
-    check(width_on_two_threads, (torch.tensor([2.5]),), (torch.tensor([7.5]),))
-    assert width.__code__ is code
+    check(lambda x: (width(x), width_elsewhere()), (torch.tensor([2.5]),), (torch.tensor([7.5]),))
+    assert width_elsewhere() == 3

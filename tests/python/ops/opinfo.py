@@ -11,7 +11,7 @@ from gradients import differentiated
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import boxwright
-from boxwright._capture import capture, ops
+from boxwright._capture import ops
 from boxwright._capture.session import Session
 
 # Importing the database freezes `torch.backends` for the whole process, and this thaws it again.
@@ -53,9 +53,7 @@ def noting_ops():
 def _quietly():
     # The database reseeds around some ops, which is a side effect that a capture refuses.
     unseeded = mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
-    # Finding the adapters' patches searches every loaded module, which would take longer than a sample does.
-    found_once = mock.patch.object(capture, "adapter_patches", return_value=capture.adapter_patches())
-    with unseeded, found_once, torch.no_grad(), warnings.catch_warnings():
+    with unseeded, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
 

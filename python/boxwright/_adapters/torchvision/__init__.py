@@ -16,9 +16,10 @@ from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 from torchvision.tv_tensors._torch_function_helpers import _FORCE_TORCHFUNCTION_SUBCLASS, _must_return_subclass
 
+from boxwright import _native
 from boxwright._adapters.torchvision import training
 from boxwright._capture.ops import paused
-from boxwright._capture.patches import Patch, wherever_imported
+from boxwright._capture.patches import Patch, Redirection
 from boxwright._capture.session import Session
 from boxwright._tensors import Subclass, add_subclass
 
@@ -35,7 +36,7 @@ def models() -> list[type]:
     return [generalized_rcnn.GeneralizedRCNN, detection.RetinaNet, detection.FCOS, detection.ssd.SSD]
 
 
-def patches() -> list[Patch]:
+def patches() -> list[Patch | Redirection]:
     return [
         # The padded size goes through int() and float(), which only take and give plain numbers.
         Patch(transform, "int", lambda _session, _original, value: torch.sym_int(value)),
@@ -46,9 +47,9 @@ def patches() -> list[Patch]:
         # Whatever name `batched_nms` was imported under, it looks these two up in its own module.
         *(Patch(owner, "batched_nms", _batched_nms) for owner in (box_ops, torchvision.ops)),
         *(Patch(box_ops, name, _batched_nms) for name in ("_batched_nms_vanilla", "_batched_nms_coordinate_trick")),
-        *wherever_imported(roi_heads.paste_masks_in_image, _paste_masks),
-        *wherever_imported(roi_heads.heatmaps_to_keypoints, _locate_keypoints),
-        *wherever_imported(box_ops.masks_to_boxes, _bound_masks),
+        Redirection(roi_heads.paste_masks_in_image, _paste_masks),
+        Redirection(roi_heads.heatmaps_to_keypoints, _locate_keypoints),
+        Redirection(box_ops.masks_to_boxes, _bound_masks),
         *training.patches(),
     ]
 
@@ -72,6 +73,19 @@ def _batched_nms(
     return session.call("nms", {"boxes": boxes, "scores": scores, "classes": idxs, "iou_threshold": iou_threshold})[0]
 
 
+def _fix_scales(session: Session, pooler: Any, maps: list[Tensor], image_shapes: list[tuple[int, int]]) -> None:
+    """The first call fixes them for good, from its own sizes, whether it is eager or compiled."""
+    if pooler.scales is not None and pooler.map_levels is not None:
+        return
+    shapes = [[session.hint(size) for size in level.shape] for level in maps]
+    sizes = [tuple(session.hint(size) for size in shape) for shape in image_shapes]
+    session.undoing.callback(vars(pooler).update, scales=pooler.scales, map_levels=pooler.map_levels)
+    with paused():
+        examples = [torch.empty(shape, device="meta") for shape in shapes]
+        found = poolers._setup_scales(examples, sizes, pooler.canonical_scale, pooler.canonical_level)
+    pooler.scales, pooler.map_levels = found
+
+
 def _pool_from_levels(
     session: Session,
     _original: Original,
@@ -81,16 +95,8 @@ def _pool_from_levels(
     image_shapes: list[tuple[int, int]],
 ) -> Tensor:
     maps = poolers._filter_input(x, pooler.featmap_names)
+    _native.run_untraced(_fix_scales, session, pooler, maps, image_shapes)
     scales, mapper = pooler.scales, pooler.map_levels
-    if scales is None or mapper is None:
-        # The first call fixes these for good, from its own sizes, whether it is eager or compiled.
-        shapes = [[session.hint(size) for size in level.shape] for level in maps]
-        sizes = [tuple(session.hint(size) for size in shape) for shape in image_shapes]
-        with paused():
-            examples = [torch.empty(shape, device="meta") for shape in shapes]
-            scales, mapper = poolers._setup_scales(examples, sizes, pooler.canonical_scale, pooler.canonical_level)
-        session.afterwards.append(lambda: vars(pooler).update(scales=scales, map_levels=mapper))
-
     arguments = {
         "input": maps,
         "rois": poolers._convert_to_roi_format(boxes),

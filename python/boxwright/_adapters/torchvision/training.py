@@ -16,21 +16,21 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.models.detection import fcos, retinanet, roi_heads, rpn, transform
 
-from boxwright._capture.patches import Patch, wherever_imported
+from boxwright._capture.patches import Patch, Redirection
 from boxwright._capture.session import Session
 
 Original = Callable[..., Any]
 Targets = list[dict[str, Tensor]]
 
 
-def patches() -> list[Patch]:
+def patches() -> list[Patch | Redirection]:
     return [
         Patch(transform.GeneralizedRCNNTransform, "torch_choice", _choose_size),
         Patch(rpn.RegionProposalNetwork, "assign_targets_to_anchors", _assign_to_anchors),
         Patch(roi_heads.RoIHeads, "assign_targets_to_proposals", _assign_to_proposals),
         Patch(roi_heads.RoIHeads, "select_training_samples", _select_samples),
-        *wherever_imported(roi_heads.maskrcnn_loss, _mask_loss),
-        *wherever_imported(roi_heads.keypointrcnn_loss, _keypoint_loss),
+        Redirection(roi_heads.maskrcnn_loss, _mask_loss),
+        Redirection(roi_heads.keypointrcnn_loss, _keypoint_loss),
         *(Patch(model, "compute_loss", _match_then_score) for model in (retinanet.RetinaNet, fcos.FCOS)),
         Patch(fcos.FCOSHead, "compute_loss", _score_points),
         Patch(retinanet, "max", _at_least),

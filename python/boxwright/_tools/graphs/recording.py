@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from boxwright import _draws, _native
-from boxwright._capture.capture import snapshot_of
 from boxwright._capture.results import Captured
 from boxwright._compile import original_of
 from boxwright._engine import Engine
 from boxwright._errors import FallbackWarning, RecompileWarning, UnsupportedError
+from boxwright._reach import Reach
 from boxwright._settings import Settings
 from boxwright._structure import flatten
 from boxwright._tensors import is_strided
@@ -54,7 +54,7 @@ class Recorder:
         given = _tensors_in(example)
         learns = (isinstance(target, nn.Module) and target.training) or any(each.requires_grad for each in given)
         with (
-            _left_as_found([*given, *snapshot_of(target).tensors]),
+            _left_as_found([*given, *Reach(target).tensors]),
             torch.set_grad_enabled(torch.is_grad_enabled() and learns),
             warnings.catch_warnings(record=True) as caught,
         ):

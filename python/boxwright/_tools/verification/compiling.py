@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from boxwright._capture.origin import Origins, module_of
 from boxwright._engine import Engine
 from boxwright._errors import FallbackWarning, UnsupportedError
+from boxwright._reach import Reach
 from boxwright._settings import Settings
-from boxwright._state import Snapshot
 from boxwright._tools.verification.replacing import Arguments, replaced
 from boxwright._tools.verification.trials import Function, Trial, with_tensors
 
@@ -26,7 +26,7 @@ class Compiler:
         self._whole = Engine(model, settings)
         self.module_names: dict[int, str] = {}
         self.tensor_names: dict[int, str] = {}
-        self.modules = list(Snapshot(model).modules.values())
+        self.modules = Reach(model).modules
         inner = {id(child) for module in self.modules for child in module.children()}
         own = module_of(model)
         roots = [own] if own is not None else [module for module in self.modules if id(module) not in inner]

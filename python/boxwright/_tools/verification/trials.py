@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from boxwright._draws import States
 from boxwright._engine import Engine
 from boxwright._errors import UnsupportedError
-from boxwright._state import Snapshot
+from boxwright._reach import Reach
 from boxwright._structure import flatten, rebuild
 from boxwright._tensors import is_strided
 from boxwright._tools.verification.leaves import Leaves, leaves_of, map_tensors
+from boxwright._tools.verification.python_state import PythonState
 from boxwright._tools.verification.replacing import Arguments, replaced, without_dynamo
 
 Function = Callable[..., Any]
@@ -59,8 +58,6 @@ class Trial:
         self.model = model
         self.arguments = arguments
         self.differentiates = differentiates
-        self._state = Snapshot((model, arguments))
-        self._generators = States(), random.getstate(), np.random.get_state()
 
         given = {**leaves_of(arguments[0], "args"), **leaves_of(arguments[1], "kwargs")}
         names = {id(leaf): name for name, leaf in given.items()} | names
@@ -136,28 +133,28 @@ class Trial:
 
     @contextlib.contextmanager
     def _from_the_start(self) -> Iterator[None]:
-        self._put_back_generators()
+        self._put_back_state()
         try:
             yield
         finally:
-            self._put_back_generators()
-            if not self._state.is_intact():
-                self._state.restore()
+            self._put_back_state()
             for name, tensor in self._tensors.items():
                 if not are_equal(tensor.detach(), self.originals[name]):
                     with torch.inference_mode(tensor.is_inference()):
                         tensor.detach().copy_(self.originals[name])
 
     def _tensors_at_risk(self) -> Sequence[Tensor]:
-        return self._state.tensors
+        """Also notes the rest of what `_put_back_state` restores."""
+        reach = Reach((self.model, self.arguments))
+        self._python, self._generators = PythonState(reach), States()
+        return reach.tensors
 
     def _state_of_generators(self) -> Tensor:
         return States().joined()
 
-    def _put_back_generators(self) -> None:
-        self._generators[0].restore()
-        random.setstate(self._generators[1])
-        np.random.set_state(self._generators[2])
+    def _put_back_state(self) -> None:
+        self._generators.restore()
+        self._python.restore()
 
 
 @contextlib.contextmanager

@@ -1,0 +1,64 @@
+"""Decodes a function's instructions, in the form that this version of Python runs them."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from types import CodeType
+from typing import NamedTuple
+
+# From then on, code is watched through `sys.monitoring`.
+IS_MONITORED = sys.version_info >= (3, 12)
+
+_CACHE = dis.opmap.get("CACHE")
+_ENDS = (
+    *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
+    *("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
+)
+
+
+class Instruction(NamedTuple):
+    offset: int  # The one that Python reports when it is about to run this.
+    name: str
+    arg: int
+
+
+def instructions_of(code: CodeType) -> list[Instruction]:
+    """`dis` takes ten times as long, since it describes each."""
+    data, found = code.co_code, []
+    prefix, start = 0, None
+    for offset, opcode, low in zip(range(0, len(data), 2), data[::2], data[1::2], strict=True):
+        if opcode == _CACHE:
+            continue
+        start = offset if start is None else start
+        if opcode == dis.EXTENDED_ARG:
+            prefix = (prefix | low) << 8
+            if IS_MONITORED:
+                found.append(Instruction(offset, "NOP", 0))
+            continue
+        found.append(Instruction(offset if IS_MONITORED else start, dis.opname[opcode], prefix | low))
+        prefix, start = 0, None
+    return found
+
+
+def stack_depths(code: CodeType, instructions: list[Instruction]) -> dict[int, int]:
+    """How many values are on the stack before each instruction, by offset. Only monitored code needs this."""
+    places = {instruction.offset: place for place, instruction in enumerate(instructions)}
+    offsets = [*places, len(code.co_code)]
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    pending = [(0, 0), *((entry.target, entry.depth + 1 + entry.lasti) for entry in handlers)]
+    depths: dict[int, int] = {}
+    while pending:
+        offset, depth = pending.pop()
+        while offset in places and offset not in depths:
+            depths[offset] = depth
+            _, name, arg = instructions[places[offset]]
+            opcode, offset = dis.opmap[name], offsets[places[offset] + 1]
+            if opcode in dis.hasjrel and name != "END_ASYNC_FOR":
+                target = offset + (-2 if "BACKWARD" in name else 2) * arg
+                pending.append((target, depth + dis.stack_effect(opcode, arg, jump=True)))
+            if name in _ENDS:
+                break
+            # A generator resumes with the value that it was sent.
+            depth += 1 if name == "RETURN_GENERATOR" else dis.stack_effect(opcode, arg, jump=False)
+    return depths

@@ -1,0 +1,99 @@
+"""The reads that a capture made, as a list that each call runs through."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from boxwright import _native
+from boxwright._guards.natures import ABSENT, are_equal
+from boxwright._tensors import is_strided
+
+
+class Guard(NamedTuple):
+    """Fetches a value from that of an earlier guard, and checks it. So a list of them follows routes from the model.
+
+    An object may then be replaced by another that reads the same, and nothing that was replaced is kept alive.
+    """
+
+    fetch: _native.Fetch
+    source: int
+    operand: Any
+    check: _native.Check
+    expected: Any
+    label: str  # The nearest name on the route.
+
+
+class State(NamedTuple):
+    """What the routes lead to now."""
+
+    tensors: list[Tensor]
+    training: bool  # Whether the code found any module in train mode.
+
+
+_TensorGuards: Any = torch._C._dynamo.guards.TensorGuards
+_FORM = operator.attrgetter("dtype", "device", "shape")
+
+
+def form_of(tensor: Tensor) -> object:
+    """All that a graph assumes of a parameter."""
+    if not is_strided(tensor):
+        return tensor.dtype, tensor.device
+    return _FORM(tensor), tensor.is_contiguous(), tensor.is_neg()
+
+
+def _never(*_tensors: Tensor) -> bool:
+    return False
+
+
+def _quick_check(tensors: list[Tensor]) -> Callable[..., bool]:
+    """PyTorch's own test that tensors are still like these. It is stricter than their forms, and twenty times as fast."""
+    if not all(map(is_strided, tensors)):
+        return _never
+    check: Callable[..., bool] = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    return check
+
+
+class Guards:
+    def __init__(self, guards: list[Guard], forms: dict[int, object], modules: Sequence[int]) -> None:
+        """`forms` are those of the tensors, by the number of their guard. `modules` numbers the guards of modules."""
+        self._guards = guards
+        self._native = _native.Guards(guards, ABSENT, are_equal)
+        self._tensors = list(forms)
+        self._forms = list(forms.values())
+        self._as_last_time: Callable[..., bool] = _never
+        self._modules = list(modules)
+        self._training = any(guard.label == "training" and guard.expected is True for guard in guards)
+
+    def __len__(self) -> int:
+        return len(self._guards)
+
+    def state(self) -> State | None:
+        """None if the code would now read something else."""
+        tensors = self._native.evaluate(self._tensors)
+        if isinstance(tensors, int):
+            return None
+        if not self._as_last_time(*tensors):
+            if list(map(form_of, tensors)) != self._forms:
+                return None
+            self._as_last_time = _quick_check(tensors)
+        return State(tensors, self._training)
+
+    def first_difference(self) -> str | None:
+        """The name of something that the code would now find changed."""
+        tensors = self._native.evaluate(self._tensors)
+        if isinstance(tensors, int):
+            return self._guards[tensors].label
+        changed = (
+            at for at, tensor, form in zip(self._tensors, tensors, self._forms, strict=True) if form_of(tensor) != form
+        )
+        return next((self._guards[at].label for at in changed), None)
+
+    def modules(self) -> list[torch.nn.Module]:
+        """Those that the code reached, or none if the state has changed."""
+        modules = self._native.evaluate(self._modules)
+        return [] if isinstance(modules, int) else modules

@@ -1,0 +1,88 @@
+"""Runs a model's code once, and learns what it read and wrote of the Python state that outlives the call."""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from boxwright._guards import stand_ins
+from boxwright._guards.calls import Calls, Outside
+from boxwright._guards.guards import Guards
+from boxwright._guards.instructions import Observer
+from boxwright._guards.journal import Journal
+from boxwright._guards.natures import Nature, kind_of
+from boxwright._guards.reads import Reads
+from boxwright._guards.routes import Routes, Unpatched
+from boxwright._guards.tracing import Tracer
+from boxwright._guards.writes import Writes
+
+
+class Surroundings(NamedTuple):
+    """What a recording needs of the capture that it is a part of."""
+
+    refuse: Callable[[str], NoReturn]  # Raises for an obstacle with this cause.
+    locate: Callable[[], str]  # The line of the model that is running.
+    outside: Outside
+    unpatched: Unpatched
+    builtins: Mapping[Any, Callable[..., Any]]  # What the model's own code calls in the place of each.
+    redirections: Mapping[Any, Callable[..., Any]]  # The same, for all watched code.
+
+
+def _function_modes() -> tuple[object, ...]:
+    return tuple(map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack())))
+
+
+class Recording:
+    def __init__(self, surroundings: Surroundings, roots: Iterable[tuple[object, str]]) -> None:
+        """`roots` are the objects that the code starts from, each with a name."""
+        self._routes = Routes(surroundings.unpatched)
+        self._reads = Reads(self._routes, surroundings.refuse)
+        self.journal = Journal(surroundings.locate, self._routes.is_old)
+        writes = Writes(self._reads, self.journal)
+        self._calls = Calls(self._reads, writes, self.journal, surroundings.outside)
+        tables = (
+            {id(key): value for key, value in each.items()}
+            for each in (surroundings.builtins, surroundings.redirections)
+        )
+        self._tracer = Tracer(Observer(self._reads, writes, self._calls, *tables), self._routes)
+        for root, label in roots:
+            self._routes.root(root, label)
+            self._reads.contents(root)
+        # Such as the one that `torch.set_default_device` leaves.
+        self._reads.setting(_function_modes)
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._reads.everything((args, kwargs), with_attributes=True)
+        result = self._tracer.run(functools.partial(stand_ins.call, function, *args, **kwargs))
+        self._reads.everything(result, with_attributes=True)
+        return result
+
+    def leaves_behind(self, is_wanted: Callable[[object], bool]) -> bool:
+        """Whether the call's writes hold on to such an object."""
+        pending, seen = self.journal.written_values(), {}
+        while pending:
+            value = pending.pop()
+            if is_wanted(value):
+                return True
+            is_lasting = self._routes.is_old(value) or kind_of(value).nature in (Nature.CLASS, Nature.MODULE)
+            if not is_lasting and id(value) not in seen:
+                seen[id(value)] = value
+                is_function = kind_of(value).nature is Nature.FUNCTION  # Its globals lead everywhere.
+                pending += (value.__closure__, value.__defaults__) if is_function else gc.get_referents(value)
+        return False
+
+    def strangers(self) -> list[object]:
+        """The objects that were taken for the call's own, but are still alive after it."""
+        if self._reads.presumed_new:
+            gc.collect(0)
+        return list(self._reads.presumed_new.values())
+
+    def guards(self) -> Guards:
+        """Once the capture's patches and modes are gone."""
+        for function, *args in self._calls.flags:
+            self._reads.setting(function, *args)
+        return self._routes.guards()

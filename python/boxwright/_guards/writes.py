@@ -1,0 +1,201 @@
+"""What each way of writing to an old object changes. Each is entered in the journal before it happens."""
+
+from __future__ import annotations
+
+import _thread
+import collections
+import contextlib
+import contextvars
+import functools
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from boxwright import _native
+from boxwright._guards import causes
+from boxwright._guards.journal import ANY_VALUE, Journal
+from boxwright._guards.natures import ABSENT, Nature, class_attribute, items_of, kind_of
+from boxwright._guards.reads import CONTAINERS, Reads, is_defined_in_python
+from boxwright._guards.roles import is_watched
+from boxwright._guards.routes import memory_owner, unless_failed
+
+
+class Writes:
+    """A write also guards on what it replaces, since storing what is there already is no side effect."""
+
+    def __init__(self, reads: Reads, journal: Journal) -> None:
+        self._reads = reads
+        self._routes = reads.routes
+        self._journal = journal
+        self._first_tokens: dict[contextvars.ContextVar[Any], contextvars.Token[Any]] = {}
+        self._held: collections.Counter[int] = collections.Counter()  # How often each lock is, by its id.
+
+    def attribute(self, owner: Any, name: str, value: Any, *, bypasses_class: bool = False) -> None:
+        """`value` is ABSENT to delete it."""
+        reads = self._reads
+        owner = reads.stood_for(owner)
+        nature, base, _, kind = kind_of(owner)
+        self._routes.special_methods(kind)
+        if not bypasses_class and is_defined_in_python(owner, "__delattr__" if value is ABSENT else "__setattr__"):
+            return
+        if nature is Nature.FIXED or (nature is Nature.TENSOR and class_attribute(kind, name) is not ABSENT):
+            return  # The capture's modes refuse to set a tensor's own attributes.
+        reads.attribute(owner, name, bypasses_class=True)
+        if not self._routes.is_old(owner):
+            return
+
+        found = class_attribute(kind, name)
+        if class_attribute(type(found), "__set__") is not ABSENT:
+            self._by_descriptor(owner, name, value, found)
+        elif nature is Nature.CLASS:
+            members = reads.class_dict(owner)
+            put = functools.partial(_put, type.__setattr__, type.__delattr__, owner, name)
+            self._journal.assign(members, name, name, value, lambda: members.get(name, ABSENT), put)
+        elif nature is Nature.MODULE or base is _thread._local or _native.has_plain_attributes(base):
+            self.entry(reads.instance_dict(owner), name, value)
+        else:
+            self.refuse(owner)
+
+    def cell(self, cell: types.CellType, value: Any) -> None:
+        if self._routes.is_old(cell):
+            self._reads.cell(cell)
+            self._by_descriptor(cell, self._routes.label_of(cell), value, vars(types.CellType)["cell_contents"])
+
+    def entry(self, mapping: Any, key: Any, value: Any) -> None:
+        if not self._routes.is_old(mapping):
+            return
+        self._reads.entry(mapping, key)
+        original = dict.get(mapping, key, ABSENT)
+        if (original is ABSENT) != (value is ABSENT):
+            self._reads.keys(mapping)  # A later read would find them changed.
+        if original is not value and not self._routes.is_old(value) and type(value) is type(original):
+            self._reads.everything(original)  # The two may turn out to be alike.
+        label = key if type(key) is str else self._routes.label_of(mapping)
+        keys = items_of(mapping) if value is ABSENT else ()
+        put = functools.partial(_put_entry, mapping, key, keys)
+        self._journal.assign(mapping, key, label, value, lambda: dict.get(mapping, key, ABSENT), put)
+
+    def item(self, container: Any, key: Any, value: Any) -> None:
+        """`container[key] = value`, by the class written in C."""
+        nature = kind_of(container).nature
+        self._reads.everything(key)
+        if nature is Nature.DICT:
+            self.entry(container, key, value)
+        elif nature in CONTAINERS:
+            if type(key) is slice:
+                self._reads.iteration(value)
+            self.edit(container, *(("__delitem__", (key,)) if value is ABSENT else ("__setitem__", (key, value))))
+        else:
+            self._reads.everything(value)
+            self.opaque(container)
+
+    def edit(self, container: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> None:
+        """Any change to a container. It is tried on a copy, as what follows the real one may be another thread's."""
+        if not self._routes.is_old(container):
+            return
+        nature, base, _, _ = kind_of(container)
+        if not _can_be_tried_twice(method, args, kwargs or {}):
+            self.refuse(container)
+        self._reads.contents(container)
+        before = items_of(container)
+        if nature is Nature.DICT:
+            before_values = {key: dict.get(container, key) for key in before}
+            trial = (collections.OrderedDict if base is collections.OrderedDict else dict)(before_values)
+        else:
+            trial = base(before, container.maxlen) if base is collections.deque else base(before)
+        with contextlib.suppress(Exception):  # The real one will raise it.
+            getattr(trial, method)(*args, **kwargs or {})
+
+        if nature is not Nature.DICT:
+            self._journal.edit(container, self._routes.label_of(container), tuple(trial))
+            return
+        if method == "move_to_end" and tuple(trial) != before:
+            self.refuse(container)
+        for key in {**before_values, **trial}:
+            if trial.get(key, ABSENT) is not before_values.get(key, ABSENT):
+                self.entry(container, key, trial.get(key, ABSENT))
+
+    def drop(self, mapping: Any) -> None:
+        """For a dict that only the code that is dropping it knows of."""
+        if self._routes.is_old(mapping):
+            self._reads.contents(mapping)
+            self._journal.excuse(mapping)
+
+    def opaque(self, value: Any) -> None:
+        """A write that could not be undone, so it must not happen to anything old."""
+        nature = kind_of(value).nature
+        if nature is Nature.BUFFER and id(memory_owner(value)) in self._routes.memory:
+            label = self._routes.label_of(value) if self._routes.is_old(value) else "an array"
+            self._reads.refuse(causes.of_write(label))
+        if nature not in (Nature.TENSOR, Nature.FIXED) and self._routes.is_old(value):
+            self.refuse(value)
+
+    def refuse(self, owner: object) -> NoReturn:
+        label = self._routes.label_of(owner)
+        is_foreign = kind_of(owner).nature is Nature.FOREIGN
+        self._reads.refuse(causes.of_object(owner, label) if is_foreign else causes.of_write(label))
+
+    def set_variable(self, variable: contextvars.ContextVar[Any], value: Any) -> contextvars.Token[Any]:
+        """Stands in for `variable.set`, since only a token can take a variable back to having no value."""
+
+        def put(original: Any) -> None:
+            _ = variable.reset(self._first_tokens[variable]) if original is ABSENT else variable.set(original)
+
+        self._journal.assign(variable, None, variable.name, ANY_VALUE, functools.partial(variable.get, ABSENT), put)
+        token = variable.set(value)
+        if token.old_value is token.MISSING:
+            self._first_tokens[variable] = token
+        return token
+
+    def flag(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
+        """One of PyTorch's."""
+        self._journal.assign(get, None, get.__name__, ANY_VALUE, get, put)
+
+    def lock(self, lock: Any, change: int) -> None:
+        """Taking a lock and giving it back is no side effect."""
+        if self._held[id(lock)] + change < 0:
+            self.refuse(lock)
+
+        def release(_original: object) -> None:
+            with contextlib.suppress(RuntimeError):  # The code only tried to take it.
+                for _ in range(self._held.pop(id(lock))):
+                    lock.release()
+
+        self._journal.assign(lock, None, self._routes.label_of(lock), ANY_VALUE, lambda: self._held[id(lock)], release)
+        self._held[id(lock)] += change
+
+    def _by_descriptor(self, owner: Any, name: str, value: Any, found: Any) -> None:
+        is_property = kind_of(found).base is property
+        setter = (found.fdel if value is ABSENT else found.fset) if is_property else None
+        if is_watched(setter) or is_defined_in_python(found, "__set__"):
+            return
+        if kind_of(owner).nature in (Nature.FOREIGN, Nature.BUFFER) or name in ("__class__", "__dict__"):
+            self.refuse(owner)
+        put = functools.partial(_put, lambda at, _, new: found.__set__(at, new), lambda at, _: found.__delete__(at))
+        get = functools.partial(unless_failed, found.__get__, owner)
+        self._journal.assign(owner, name, name, value, get, functools.partial(put, owner, name))
+
+
+def _put(store: Callable[..., object], delete: Callable[..., object], owner: object, key: object, value: Any) -> None:
+    _ = delete(owner, key) if value is ABSENT else store(owner, key, value)
+
+
+def _put_entry(mapping: Any, key: Any, keys: tuple[Any, ...], value: Any) -> None:
+    """`keys` are the dict's from before `key` was deleted, if it was, and give it its place again."""
+    base = kind_of(mapping).base
+    was_absent = not dict.__contains__(mapping, key)
+    _put(base.__setitem__, base.__delitem__, mapping, key, value)
+    earlier = {*keys[: keys.index(key) + 1]} if was_absent and key in keys else None
+    for later in [each for each in items_of(mapping) if each not in earlier] if earlier else ():
+        if (moved := dict.get(mapping, later, ABSENT)) is not ABSENT:
+            base.__delitem__(mapping, later)
+            base.__setitem__(mapping, later, moved)
+
+
+def _can_be_tried_twice(method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Not if it would use up an iterator, or call the model's code."""
+    if method == "sort":
+        return kwargs.get("key") is None
+    is_slice = method == "__setitem__" and type(args[0]) is slice
+    iterables = args[1:] if is_slice else args if "extend" in method or "update" in method or "__i" in method else ()
+    return all(kind_of(each).nature in (*CONTAINERS, Nature.VIEW, Nature.CONSTANT) for each in iterables)
