@@ -72,6 +72,19 @@ class Appearances:
             raise session.fail(UnsupportedError(cause))
         raise AttributeError(f"'{tensor._eager_type.__name__}' object has no attribute '{name}'")
 
+    def is_a_contiguous_parameter(self, session: Session, tensor: Traced, order: torch.memory_format) -> bool:
+        """Of an argument. `contiguous()` then gives the `Parameter` itself, and otherwise a plain tensor."""
+        place = tensor._argument
+        if place is None or not isinstance(tensor, torch.nn.Parameter):
+            return False
+        with torch._C.DisableTorchFunction():
+            found = session.inputs[place].is_contiguous(memory_format=order)
+        self.assumptions[place, order] = Assumption(
+            lambda inputs: inputs[place].is_contiguous(memory_format=order) == found,
+            "contiguous() is called on a Parameter argument, whose strides changed",
+        )
+        return found
+
     def check_arguments(self, arguments: list[Traced]) -> None:
         """At the end of the capture."""
         changed = [name for tensor in arguments for name in attributes_of(tensor)]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from boxwright._capture.session import Session
+from boxwright._capture.session import Session, Traced
 from boxwright._capture.symbols import SYMBOLIC_TYPES
 from boxwright._errors import UnsupportedError
 
@@ -60,7 +60,9 @@ def _make_tensor(session: Session, function: Any, *args: Any, **options: Any) ->
     return _from_numbers(data, options.get("dtype") or (None if like is None else like.dtype), device)
 
 
-def _contiguous(_session: Session, _function: Any, tensor: Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+def _contiguous(session: Session, _function: Any, tensor: Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+    if isinstance(tensor, Traced) and session.appearances.is_a_contiguous_parameter(session, tensor, memory_format):
+        return tensor
     return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
 
 

@@ -95,6 +95,12 @@ def test_the_code_can_tell_a_parameter_from_a_tensor():
     assert [fast(x).item() for x in (torch.zeros(1), nn.Parameter(torch.zeros(1)))] == [2, 1]
 
 
+@torch.no_grad()
+def test_a_parameter_stays_one_through_contiguous_only_if_it_was_contiguous():
+    fast = boxwright.compile(lambda x: x.sum() * isinstance(x.contiguous(), nn.Parameter), strict=True)
+    assert [fast(nn.Parameter(x)).item() for x in (torch.ones(2, 2), torch.ones(2, 2).t())] == [4, 0]
+
+
 def test_attributes_that_are_read_are_guarded_and_others_are_not():
     fast = boxwright.compile(lambda x: x * getattr(x, "meta", {"scale": 1})["scale"], strict=True)
     cases = {}, {"meta": {"scale": 2}}, {"meta": {"scale": 3}}, {"meta": {"scale": 3}, "path": object()}, {"frame": 7}

@@ -279,6 +279,14 @@ def test_a_weight_with_other_strides_over_the_same_memory():
     assert_same(fast(x), x @ weight.t(), 1e-4)
 
 
+@pytest.mark.parametrize("compile", [boxwright.compile, through_dynamo])
+def test_a_contiguous_weight_that_is_transposed_where_it_lies(compile):
+    weight = nn.Parameter(torch.randn(SHAPE[1], SHAPE[1]))
+    fast, x = warmed(lambda x: x @ weight, compile)
+    weight.data = weight.data.t()
+    assert_same(fast(x), x @ weight, 1e-4)
+
+
 def test_two_compiled_models_each_see_a_write():
     layer = new_layer()
     (first, x), (second, _) = warmed(layer), warmed(layer)
