@@ -23,6 +23,7 @@ from boxwright._errors import Error, GuardMissError, InputError, InternalError, 
 from boxwright._gradients import program_for
 from boxwright._guards import causes
 from boxwright._guards.guards import Guards, State
+from boxwright._guards.locks import holding
 from boxwright._history import History, Occasion
 from boxwright._locks import CAPTURE_LOCK
 from boxwright._program import Program, Runtime
@@ -154,7 +155,13 @@ class Programs:
                         continue
             case, state = found
             try:
-                result = case.outcome(state, call)
+                if not state.locks:
+                    result = case.outcome(state, call)
+                else:
+                    with holding(state.locks):
+                        if not (now := case.state_for(call)):  # It was changed while this call waited.
+                            continue
+                        result = case.outcome(now, call)
             except GuardMissError as error:
                 tried.append(case)
                 miss = Error(error._cause, error._origin)  # Without the traceback, which holds this frame.

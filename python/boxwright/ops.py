@@ -62,7 +62,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """As `nms`, but a box can only be dropped for one with the same value in `idxs`."""
-    # torchvision reads nothing else if there are no boxes. The count comes last, since compiled code would branch on it.
+    # torchvision reads nothing else if there are no boxes. The count comes last, as compiled code would branch on it.
     has_tensors = isinstance(scores, Tensor) and isinstance(idxs, Tensor)
     if not (has_tensors and iou_threshold is not None and boxes.dim() == 2) and boxes.numel() == 0:
         return torch.empty(0, dtype=torch.int64, device=boxes.device)

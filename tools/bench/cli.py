@@ -33,6 +33,10 @@ def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     if options.example:
         return measure_example(options.threads, options.output)
+    if options.checks:
+        from tools.bench import checks  # detectron2's environment lacks what it imports.
+
+        return checks.main(options)
     if options.soak:
         return soak.main(options)
     races = plan(options, cpu_has_bfloat16() and not options.avx2)

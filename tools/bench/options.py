@@ -52,6 +52,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--roi-align", action="store_true", help="measure only RoIAlign, forward and backward: its time and memory")
     add("--training", action="store_true", help="measure only a training step, of Mask R-CNN or of --models")
     add("--loops", action="store_true", help="race only single fused loops: the VM, native code and Inductor")
+    add("--checks", action="store_true", help="measure only the guards and the check of the weights")
     add("--example", action="store_true", help="run only the training example, and check its mask AP")
     add("--timeout", type=positive, default=1800, help="seconds after which a silent contender has failed")
     add("--output", type=Path, default=Path("bench-output"), metavar="FOLDER", help="for the results")

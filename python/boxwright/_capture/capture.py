@@ -163,6 +163,7 @@ class _Tracer:
         surroundings = Surroundings(
             _refuse,
             lambda: origins.of_frame(sys._getframe()),
+            lambda: getattr(current_session(), "ops", 0),
             _as_in_eager,
             patches.unpatched,
             SYMBOLIC_BUILTINS | conversions.builtins(),

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import dataclasses
 import functools
 import logging
 import operator
@@ -42,7 +43,8 @@ class Patch(NamedTuple):
     replacement: Callable[..., Any]
 
 
-class Redirection(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Redirection:
     """As a patch, for a function under whatever name the model's code has it. Nothing needs to be put in place."""
 
     function: Callable[..., Any]

@@ -109,6 +109,7 @@ class Session:
         self.reads_requires_grad = False
         self.undoing = contextlib.ExitStack()  # Takes back what the capture did to the model, if it fails.
         self.alive: weakref.WeakValueDictionary[int, Traced] = weakref.WeakValueDictionary()
+        self.ops = 0  # How many have been recorded.
         self.wanted = 0  # The sources whose gradients are recorded, as bits.
         self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
         self.appearances = appearances.Appearances()
@@ -212,6 +213,7 @@ class Session:
 
     def call(self, name: str, arguments: dict[str, Any], kind: type = Tensor) -> list[Tensor]:
         """Records the op `name`, and returns its results. Views are of the type `kind`."""
+        self.ops += 1
         return _native.run_untraced(self._record, name, arguments, kind)
 
     def _record(self, name: str, arguments: dict[str, Any], kind: type) -> list[Tensor]:

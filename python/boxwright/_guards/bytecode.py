@@ -41,6 +41,10 @@ def instructions_of(code: CodeType) -> list[Instruction]:
     return found
 
 
+def _effect(opcode: int, arg: int) -> int:
+    return dis.stack_effect(opcode, arg if opcode >= dis.HAVE_ARGUMENT else None, jump=False)
+
+
 def stack_depths(code: CodeType, instructions: list[Instruction]) -> dict[int, int]:
     """How many values are on the stack before each instruction, by offset. Only monitored code needs this."""
     places = {instruction.offset: place for place, instruction in enumerate(instructions)}
@@ -60,5 +64,5 @@ def stack_depths(code: CodeType, instructions: list[Instruction]) -> dict[int, i
             if name in _ENDS:
                 break
             # A generator resumes with the value that it was sent.
-            depth += 1 if name == "RETURN_GENERATOR" else dis.stack_effect(opcode, arg, jump=False)
+            depth += 1 if name == "RETURN_GENERATOR" else _effect(opcode, arg)
     return depths

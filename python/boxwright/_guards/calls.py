@@ -18,6 +18,7 @@ from boxwright import _native
 from boxwright._guards import causes, relays, stand_ins
 from boxwright._guards.journal import Journal
 from boxwright._guards.known_functions import KnownFunctions
+from boxwright._guards.locks import Locks
 from boxwright._guards.natures import (
     ABSENT,
     GETTERS,
@@ -44,13 +45,13 @@ _FILLED_LATER = (*CONTAINERS, Nature.PLAIN, Nature.MODULE)  # By `__init__`, not
 
 
 class Calls:
-    def __init__(self, reads: Reads, writes: Writes, journal: Journal, outside: Outside) -> None:
+    def __init__(self, reads: Reads, writes: Writes, journal: Journal, locks: Locks, outside: Outside) -> None:
         """Within `outside`, code runs as it would without a capture."""
         self._reads = reads
         self._writes = writes
         self._routes = reads.routes
         self._outside = outside
-        self.operations = Operations(reads, writes, lambda function: self.call(function, (), {}))
+        self.operations = Operations(reads, writes, locks, lambda function: self.call(function, (), {}))
         self._known = KnownFunctions(reads, writes, self.operations, journal)
         self.flags: list[tuple[Any, ...]] = []  # Each a function and its arguments, to be guarded after the capture.
 
@@ -214,7 +215,7 @@ class Calls:
     def _getter(self, getter: Any) -> StandIn:
         make, given = getter.__reduce__()
         if type(getter) is operator.methodcaller:
-            name, *args = (*getattr(make, "args", ()), *given)
+            name, *args = make.args if isinstance(make, functools.partial) else given
             return functools.partial(stand_ins.call_method, name, tuple(args), getattr(make, "keywords", {}))
         return functools.partial(
             stand_ins.get_items if make is operator.itemgetter else stand_ins.get_attributes, given

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -32,6 +32,7 @@ class State(NamedTuple):
     """What the routes lead to now."""
 
     tensors: list[Tensor]
+    locks: list[Any]  # Those that the code holds while it computes.
     training: bool  # Whether the code found any module in train mode.
 
 
@@ -51,7 +52,7 @@ def _never(*_tensors: Tensor) -> bool:
 
 
 def _quick_check(tensors: list[Tensor]) -> Callable[..., bool]:
-    """PyTorch's own test that tensors are still like these. It is stricter than their forms, and twenty times as fast."""
+    """PyTorch's own test that tensors are still like these. It is stricter than their forms, and far quicker."""
     if not all(map(is_strided, tensors)):
         return _never
     check: Callable[..., bool] = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
@@ -59,18 +60,16 @@ def _quick_check(tensors: list[Tensor]) -> Callable[..., bool]:
 
 
 class Guards:
-    def __init__(self, guards: list[Guard], forms: dict[int, object], modules: Sequence[int]) -> None:
-        """`forms` are those of the tensors, by the number of their guard. `modules` numbers the guards of modules."""
+    def __init__(self, guards: list[Guard], forms: dict[int, object], modules: list[int], locks: list[int]) -> None:
+        """`forms` are those of the tensors, by the number of their guard. The lists number guards too."""
         self._guards = guards
         self._native = _native.Guards(guards, ABSENT, are_equal)
         self._tensors = list(forms)
         self._forms = list(forms.values())
         self._as_last_time: Callable[..., bool] = _never
-        self._modules = list(modules)
+        self._modules = modules
+        self._locks = locks
         self._training = any(guard.label == "training" and guard.expected is True for guard in guards)
-
-    def __len__(self) -> int:
-        return len(self._guards)
 
     def state(self) -> State | None:
         """None if the code would now read something else."""
@@ -81,7 +80,8 @@ class Guards:
             if list(map(form_of, tensors)) != self._forms:
                 return None
             self._as_last_time = _quick_check(tensors)
-        return State(tensors, self._training)
+        locks = self._native.evaluate(self._locks) if self._locks else []
+        return None if isinstance(locks, int) else State(tensors, locks, self._training)
 
     def first_difference(self) -> str | None:
         """The name of something that the code would now find changed."""

@@ -131,6 +131,13 @@ class Observer:
     def read_whole(self, _frame: FrameType, _detail: None, *operands: Any) -> None:
         self._reads.everything(operands)
 
+    def compare(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> None:
+        self._reads.everything((left, right))
+        self._reads.comparison(left, right)
+
+    def identify(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> None:
+        self._reads.identities(left, right)
+
     def match_class(self, _frame: FrameType, count: int, subject: Any, kind: Any, names: tuple[str, ...]) -> Swap:
         if type(subject) in SYMBOLIC_CLASSES and (kind is int or kind is float or kind is bool):
             return 0, (int, float, bool)[SYMBOLIC_CLASSES.index(type(subject))](subject)
@@ -183,11 +190,11 @@ def _slot_names(code: CodeType) -> list[str]:
 
 _OPERATORS = {"AND": "and", "FLOOR_DIVIDE": "floordiv", "MATRIX_MULTIPLY": "matmul", "MULTIPLY": "mul"}
 _OPERATORS |= {"MODULO": "mod", "REMAINDER": "mod", "POWER": "pow", "SUBTRACT": "sub", "TRUE_DIVIDE": "truediv"}
-# They move values between variables and the stack, build new objects of them, compare identities, or jump.
+# They move values between variables and the stack, build new objects of them, or jump.
 _HARMLESS = re.compile(
     r"""
     (LOAD|STORE|DELETE)_FAST\w*|LOAD_(CONST|SMALL_INT|CLOSURE|LOCALS|BUILD_CLASS|ASSERTION_ERROR|COMMON_CONSTANT)
-    |BUILD_\w+|ROT_\w+|DUP_\w+|COPY|SWAP|NOP|NOT_TAKEN|CACHE|EXTENDED_ARG|RESUME|PRECALL|KW_NAMES|PUSH_\w+|IS_OP
+    |BUILD_\w+|ROT_\w+|DUP_\w+|COPY|SWAP|NOP|NOT_TAKEN|CACHE|EXTENDED_ARG|RESUME|PRECALL|KW_NAMES|PUSH_\w+
     |POP_(TOP|BLOCK|EXCEPT|ITER)|POP_JUMP_\w*NONE|JUMP(_FORWARD|_BACKWARD\w*|_ABSOLUTE)?|END_\w+|FOR_ITER|GEN_START
     |RETURN_\w+|YIELD_\w+|SEND|CLEANUP_THROW|ASYNC_GEN_WRAP|RAISE_VARARGS|RERAISE|SETUP_(FINALLY|ANNOTATIONS)
     |WITH_EXCEPT_START|PREP_RERAISE_STAR|MAKE_(FUNCTION|CELL)|SET_FUNCTION_ATTRIBUTE|COPY_FREE_VARS|EXIT_INIT_CHECK
@@ -215,7 +222,9 @@ _SIMPLE: dict[str, Step] = {
             "FORMAT_SIMPLE CONVERT_VALUE CHECK_EXC_MATCH CHECK_EG_MATCH JUMP_IF_NOT_EXC_MATCH",
             Step(Observer.read_whole, 1),
         ),
-        ("COMPARE_OP FORMAT_WITH_SPEC", Step(Observer.read_whole, 2)),
+        ("FORMAT_WITH_SPEC", Step(Observer.read_whole, 2)),
+        ("COMPARE_OP", Step(Observer.compare, 2)),
+        ("IS_OP", Step(Observer.identify, 2)),
     )
     for name in names.split()
 }

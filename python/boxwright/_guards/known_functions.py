@@ -7,7 +7,6 @@ import collections
 import functools
 import io
 import itertools
-import logging
 import operator
 import os
 import types
@@ -23,6 +22,7 @@ from boxwright._guards.journal import Journal
 from boxwright._guards.natures import ABSENT, GETTERS, Nature, class_attribute, kind_of
 from boxwright._guards.operations import Arguments, Keywords, Operations, StandIn
 from boxwright._guards.reads import Reads, is_defined_in_python
+from boxwright._guards.roles import SETTING_GETTERS
 from boxwright._guards.writes import Writes
 
 Rule = Callable[[Any, Arguments, Keywords], StandIn]  # Takes the callee, which may be a subclass, and its arguments.
@@ -69,16 +69,16 @@ class KnownFunctions:
             (_HOLDING, lambda *_: None),
             (_ITERATING, self._iterate),
             (_FILLING, self._fill),
-            *(([function], functools.partial(self._consume, *places)) for function, *places in _CONSUMING),
+            *(([function], functools.partial(self._consume, at, places)) for function, at, places in _CONSUMING),
             (_SPECIAL, self._use_special_method),
             ((getattr, hasattr, vars, setattr, delattr), self._use_attribute),
-            ((isinstance, issubclass, type), lambda _function, args, _kwargs: reads.everything(tuple(args[1:]))),
+            ((isinstance, issubclass, type), self._look_at_classes),
             ((bool, operator.truth, operator.not_), functools.partial(_each_argument, reads.truth)),
             ([id], functools.partial(_each_argument, reads.routes.pin)),
             ([dir], functools.partial(_each_argument, reads.names)),
             ([print], lambda *_: self._print),
             ((os.putenv, os.unsetenv), lambda function, *_: functools.partial(self._put_off, function)),
-            ([logging.Logger.isEnabledFor], self._ask_again),
+            (SETTING_GETTERS, self._ask_again),
             ([torch.from_numpy], self._share_memory),
         ]
         self._rules = {_key(function): rule for functions, rule in rules for function in functions}
@@ -125,6 +125,9 @@ class KnownFunctions:
     def _reading_results(self, callback: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(stand_ins.call_and_read, self._reads.everything, callback)
 
+    def _look_at_classes(self, _function: Any, args: Arguments, _kwargs: Keywords) -> None:
+        self._reads.everything(tuple(args[1:]))
+
     def _use_special_method(self, function: Any, args: Arguments, _kwargs: Keywords) -> None:
         if args:
             self._operations.special(f"__{function.__name__}__", *(args[:1] if function is next else args))
@@ -133,14 +136,14 @@ class KnownFunctions:
         name = "__dict__" if function is vars else args[1] if args[1:] else None
         if not args or not issubclass(type(name), str):
             return
-        name = str.__str__(name)  # type: ignore[arg-type]
+        name = str.__str__(name)
         if function is setattr or function is delattr:
             self._writes.attribute(args[0], name, args[2] if args[2:] else ABSENT)
         else:
             self._reads.attribute(args[0], name)
 
-    def _ask_again(self, function: Any, args: Arguments, _kwargs: Keywords) -> None:
-        self._reads.setting(function, *args)
+    def _ask_again(self, function: Any, args: Arguments, kwargs: Keywords) -> None:
+        self._reads.setting(function, *args, **kwargs)
 
     def _share_memory(self, _function: Any, args: Arguments, _kwargs: Keywords) -> None:
         """The tensor becomes a parameter, and so writes to the array cost no new program."""

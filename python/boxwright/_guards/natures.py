@@ -84,7 +84,7 @@ _VALUES = (
 _WITHOUT_STATE = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.ClassMethodDescriptorType, types.CodeType),
     *(types.WrapperDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType, types.GenericAlias),
-    *(types.UnionType, slice, np.ufunc, type(np.mean), struct.Struct, json.scanner.make_scanner, torch.ScriptFunction),  # type: ignore[attr-defined]
+    *(types.UnionType, slice, np.ufunc, type(np.mean), struct.Struct, json.scanner.make_scanner, torch.ScriptFunction),
     *(type(vars(collections.namedtuple("Pair", "a"))["a"]), *GETTERS),
 )
 _UNDERSTOOD = (

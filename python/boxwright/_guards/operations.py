@@ -11,6 +11,7 @@ from typing import Any
 
 from boxwright._guards import causes, stand_ins
 from boxwright._guards.journal import ANY_VALUE
+from boxwright._guards.locks import Locks
 from boxwright._guards.natures import ABSENT, LOCKS, Nature, dict_behind, kind_of, names_in
 from boxwright._guards.reads import CONTAINERS, Reads, is_defined_in_python
 from boxwright._guards.writes import Writes
@@ -42,14 +43,14 @@ _ONLY_MOVE_ITEMS = names_in(
 )
 _ONLY_STORE = ("append", "appendleft", "insert")
 _COPYING = ("__reduce__", "__reduce_ex__", "__getstate__", "__copy__")
-_LOCKING = {"acquire": 1, "release": -1, "__enter__": 0, "__exit__": 0}
 _REACHING_FIELD = re.compile(r"\{[^{}:!]*[.\[]")
 
 
 class Operations:
-    def __init__(self, reads: Reads, writes: Writes, on_call: Callable[[Any], object]) -> None:
+    def __init__(self, reads: Reads, writes: Writes, locks: Locks, on_call: Callable[[Any], object]) -> None:
         """`on_call` is told of a function that C is about to call, without arguments."""
         self._on_call = on_call
+        self._locks = locks
         self._reads = reads
         self._writes = writes
         self._routes = reads.routes
@@ -103,7 +104,7 @@ class Operations:
         elif base is contextvars.ContextVar:
             return self._of_variable(name, owner)
         elif base in LOCKS and self._routes.is_old(owner):
-            self._of_lock(name, owner)
+            self._locks.use(owner, name, (*args, *kwargs.values()))
         elif base is str and name in ("format", "format_map") and _REACHING_FIELD.search(owner):
             return stand_ins.format_fields if name == "format" else stand_ins.format_from
         elif name == "format_map":
@@ -162,14 +163,6 @@ class Operations:
         if self._reads.answer(variable, "value", _value_unless_unset, variable.name) is ABSENT:
             self._reads.answer(variable, "default", contextvars.ContextVar.get, variable.name)
         return self._writes.set_variable if name == "set" else None
-
-    def _of_lock(self, name: str, lock: Any) -> None:
-        if name in ("locked", "_is_owned"):
-            self._reads.answer(lock, name, getattr(type(lock), name))
-        elif name not in _LOCKING:
-            self._writes.refuse(lock)
-        elif _LOCKING[name]:
-            self._writes.lock(lock, _LOCKING[name])
 
     def _of_anything(self, name: str, owner: Any, args: Arguments, kwargs: Keywords) -> None:
         nature, base, _, _ = kind_of(owner)

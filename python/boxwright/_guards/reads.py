@@ -27,7 +27,7 @@ from boxwright._guards.natures import (
     kind_of,
     kind_of_instances,
 )
-from boxwright._guards.roles import is_watched
+from boxwright._guards.roles import is_of_numpy, is_watched
 from boxwright._guards.routes import Check, Fetch, Routes, compiled_target, unless_failed
 
 CONTAINERS = (Nature.DICT, Nature.SEQUENCE, Nature.COLLECTION)
@@ -48,6 +48,7 @@ class Reads:
     def __init__(self, routes: Routes, refuse: Callable[[str], NoReturn]) -> None:
         self.routes = routes
         self.refuse = refuse
+        self.copies: dict[int, object] = {}  # Of the lists, dicts and other objects among the arguments, by id.
         # Objects that were taken for new ones. Any that outlives the call has come by a way that is not understood.
         self.presumed_new: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -67,13 +68,13 @@ class Reads:
                 self.everything(value)  # The code gets a copy, in which no read would be noticed.
         return value
 
-    def setting(self, ask: Callable[..., Any], *args: Any) -> Any:
+    def setting(self, ask: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         """As `answer`, for a function of constants, or of objects that must stay the same ones."""
-        for arg in args:
-            self._pin_all(arg)
+        given = *args, *kwargs.values()
+        self._pin_all(given)
         self.routes.root(_PROCESS, "a setting")
-        question = id(ask), *(repr(arg) if is_constant(arg) else id(arg) for arg in args)
-        return self.answer(_PROCESS, question, lambda _: ask(*args), getattr(ask, "__name__", None))
+        question = id(ask), *kwargs, *(repr(each) if is_constant(each) else id(each) for each in given)
+        self.answer(_PROCESS, question, lambda _: ask(*args, **kwargs), getattr(ask, "__name__", None))
 
     def class_attribute(self, kind: type, name: str) -> Any:
         found = class_attribute(kind, name)
@@ -187,7 +188,8 @@ class Reads:
         if nature is Nature.VIEW and (base is types.MappingProxyType or base.__name__.endswith("keys")):
             self.membership(dict_behind(container), key)
         elif nature is not Nature.DICT and base is not set and base is not frozenset:
-            self.everything(container)
+            for item in self.everything(container).values():
+                self.comparison(key, item)
         elif not routes.is_old(container) or routes.is_done(container, "contents"):
             return
         elif type(key) is not str and not self.is_lasting(key):
@@ -257,18 +259,19 @@ class Reads:
         if not is_defined_in_python(value, "__iter__"):
             (self.keys if kind_of(value).nature is Nature.DICT else self.contents)(value)
 
-    def everything(self, value: Any, *, with_attributes: bool = False) -> None:
-        """All that C code could read of `value` without calling Python, which would be seen."""
-        pending, seen = [value], set()
+    def everything(self, value: Any, *, with_attributes: bool = False) -> dict[int, object]:
+        """All that C code could read of `value` unseen, without calling Python. Gives the objects, by id."""
+        pending = [value]
+        seen: dict[int, object] = {}
         while pending:
             value = pending.pop()
             if type(value) is tuple and not self.routes.is_old(value):
                 pending += value
                 continue
-            nature, base, _, kind = kind_of(value)
+            nature, base, is_mutable, kind = kind_of(value)
             if nature is Nature.CONSTANT or nature is Nature.TENSOR or nature is Nature.FIXED or id(value) in seen:
                 continue
-            seen.add(id(value))
+            seen[id(value)] = value
             self.contents(value)
             self.routes.special_methods(value if nature is Nature.CLASS else kind)
             if nature in CONTAINERS:
@@ -276,8 +279,21 @@ class Reads:
                 pending += dict.values(value) if nature is Nature.DICT else ()
             elif nature is Nature.VIEW:
                 pending += items_of(dict_behind(value)) if kind.__name__.endswith("keys") else [dict_behind(value)]
-            if base is types.SimpleNamespace or (with_attributes and nature in (Nature.PLAIN, *CONTAINERS)):
+            is_read_unseen = base is types.SimpleNamespace or (is_mutable and is_of_numpy(kind))
+            if is_read_unseen or (with_attributes and nature in (Nature.PLAIN, *CONTAINERS)):
                 pending.append(self.instance_dict(value))
+        return seen
+
+    def identities(self, first: Any, second: Any) -> None:
+        """The code has a copy of each argument, which is no other object, though the argument may be."""
+        ours, theirs = id(first) in self.copies, id(second) in self.copies
+        is_other_old = (ours and theirs) or self.routes.is_old(second if ours else first)
+        if (ours or theirs) and first is not second and type(first) is type(second) and is_other_old:
+            self.refuse(causes.IDENTITY)
+
+    def comparison(self, first: Any, second: Any) -> None:
+        if self.copies and class_attribute(type(first), "__eq__") is object.__eq__:
+            self.identities(first, second)
 
     def whole_state(self, value: Any) -> None:
         """As copying or pickling reads it."""
@@ -304,6 +320,8 @@ class Reads:
             return all(map(self.is_lasting, key))
         if type(key) is weakref.ref:
             return self.is_lasting(key())
+        if id(key) in self.copies and class_attribute(type(key), "__hash__") is object.__hash__:
+            self.refuse(causes.IDENTITY)
         is_fixed = kind_of(key).nature in (Nature.CLASS, Nature.MODULE, Nature.MEMBER)
         if not (is_fixed or self.routes.is_old(key)) or class_attribute(type(key), "__hash__") is None:
             return False

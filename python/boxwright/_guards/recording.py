@@ -14,6 +14,7 @@ from boxwright._guards.calls import Calls, Outside
 from boxwright._guards.guards import Guards
 from boxwright._guards.instructions import Observer
 from boxwright._guards.journal import Journal
+from boxwright._guards.locks import Locks
 from boxwright._guards.natures import Nature, kind_of
 from boxwright._guards.reads import Reads
 from boxwright._guards.routes import Routes, Unpatched
@@ -26,6 +27,7 @@ class Surroundings(NamedTuple):
 
     refuse: Callable[[str], NoReturn]  # Raises for an obstacle with this cause.
     locate: Callable[[], str]  # The line of the model that is running.
+    count_ops: Callable[[], int]  # How many tensor ops there have been.
     outside: Outside
     unpatched: Unpatched
     builtins: Mapping[Any, Callable[..., Any]]  # What the model's own code calls in the place of each.
@@ -43,7 +45,8 @@ class Recording:
         self._reads = Reads(self._routes, surroundings.refuse)
         self.journal = Journal(surroundings.locate, self._routes.is_old)
         writes = Writes(self._reads, self.journal)
-        self._calls = Calls(self._reads, writes, self.journal, surroundings.outside)
+        locks = Locks(self._reads, self.journal, surroundings.count_ops)
+        self._calls = Calls(self._reads, writes, self.journal, locks, surroundings.outside)
         tables = (
             {id(key): value for key, value in each.items()}
             for each in (surroundings.builtins, surroundings.redirections)
@@ -56,7 +59,7 @@ class Recording:
         self._reads.setting(_function_modes)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._reads.everything((args, kwargs), with_attributes=True)
+        self._reads.copies = self._reads.everything((args, kwargs), with_attributes=True)
         result = self._tracer.run(functools.partial(stand_ins.call, function, *args, **kwargs))
         self._reads.everything(result, with_attributes=True)
         return result

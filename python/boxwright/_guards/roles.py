@@ -75,19 +75,23 @@ _OF_PYTHON = {
 _TRUSTED_PACKAGES = ("numpy", "sympy", "typing_extensions")
 
 SYMBOLIC_CLASSES = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# These are guarded by asking them again. What they read on the way is a cache, or is kept in C++.
+SETTING_GETTERS: list[Any] = [
+    logging.Logger.isEnabledFor,
+    *((torch.distributed.get_rank, torch.distributed.get_world_size) if torch.distributed.is_available() else ()),
+]
 _TRUSTED_FUNCTIONS: list[Any] = [
     *(member for kind in SYMBOLIC_CLASSES for member in vars(kind).values()),
     *(member for name, member in vars(torch).items() if name.startswith(("sym_", "_check", "_assert"))),
-    # Each is guarded, or held back, as a whole.
-    *(logging.Logger.isEnabledFor, logging.Logger._log),
+    *SETTING_GETTERS,
+    logging.Logger._log,  # Its line is held back.
     collections.namedtuple,  # It looks at its caller's frame.
     # These put back whatever they set.
     *(inspect.unwrap(each.flags) for each in (torch.backends.cudnn, torch.backends.mkldnn)),
 ]
 # A weak container's callback runs wherever an object happens to die.
 _TRUSTED_FUNCTIONS += [
-    kind()._remove
-    for kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)  # type: ignore[attr-defined]
+    vars(kind())["_remove"] for kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 ]
 _TRUSTED_CODE = {id(each.__code__) for each in _TRUSTED_FUNCTIONS if isinstance(each, FunctionType)}
 
@@ -119,7 +123,13 @@ def role_of_module(name: str) -> Role:
 
 def is_trusted_class(kind: type) -> bool:
     """Whether only trusted code looks inside its instances."""
-    return kind in SYMBOLIC_CLASSES or role_of_module(str(vars(kind).get("__module__"))) in (Role.TRUSTED, Role.SEALED)
+    module = str(vars(kind).get("__module__"))
+    return kind in SYMBOLIC_CLASSES or (not is_of_numpy(kind) and role_of_module(module) in (Role.TRUSTED, Role.SEALED))
+
+
+def is_of_numpy(kind: type) -> bool:
+    """NumPy's Python code is trusted, but its objects are data: a mask, or a polynomial's coefficients."""
+    return str(vars(kind).get("__module__")).startswith("numpy")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -76,11 +76,12 @@ class Routes:
         self._classes: dict[int, type] = {}  # Those whose special methods are guarded.
         self._forms: dict[int, object] = {}
         self._modules: list[int] = []
+        self._locks: set[int] = set()
         self.functions: dict[int, list[types.FunctionType]] = {}  # The old ones, by the id of their code.
         self.memory: set[int] = set()  # The ids of what owns the memory of the old arrays.
 
     def guards(self) -> Guards:
-        return Guards(self._guards, self._forms, self._modules)
+        return Guards(self._guards, self._forms, self._modules, list(self._locks))
 
     def is_old(self, value: object) -> bool:
         return id(value) in self._numbers
@@ -108,6 +109,9 @@ class Routes:
         """For code that depends on which object this is."""
         if self.is_first(value, "identity"):
             self.check(value, Check.identical, value)
+
+    def hold(self, lock: object) -> None:
+        self._locks.add(self._numbers[id(lock)])
 
     def check(self, owner: object, check: _native.Check, expected: object) -> None:
         number = self._numbers[id(owner)]
@@ -160,7 +164,7 @@ class Routes:
                     listing = _values_of if type(defaults) is dict else tuple
                     self.read_items(defaults, listing, listing(defaults))
         self.root(function.__globals__, function.__name__)
-        self.root(function.__builtins__, "builtins")  # type: ignore[attr-defined]
+        self.root(function.__builtins__, "builtins")
         if cells := function.__closure__:
             self.read(function, Fetch.attribute, "__closure__", cells)
             for index, name in enumerate(function.__code__.co_freevars):

@@ -11,13 +11,13 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def call_and_read(read: Callable[[Any], None], function: Callable[..., Any], /, *args: Any) -> Any:
+def call_and_read(read: Callable[[Any], object], function: Callable[..., Any], /, *args: Any) -> Any:
     result = function(*args)
     read(result)
     return result
 
 
-def read_each(read: Callable[[Any], None], items: Iterable[Any]) -> Iterator[Any]:
+def read_each(read: Callable[[Any], object], items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         read(item)
         yield item

@@ -28,7 +28,6 @@ class Writes:
         self._routes = reads.routes
         self._journal = journal
         self._first_tokens: dict[contextvars.ContextVar[Any], contextvars.Token[Any]] = {}
-        self._held: collections.Counter[int] = collections.Counter()  # How often each lock is, by its id.
 
     def attribute(self, owner: Any, name: str, value: Any, *, bypasses_class: bool = False) -> None:
         """`value` is ABSENT to delete it."""
@@ -98,6 +97,7 @@ class Writes:
             self.refuse(container)
         self._reads.contents(container)
         before = items_of(container)
+        trial: Any
         if nature is Nature.DICT:
             before_values = {key: dict.get(container, key) for key in before}
             trial = (collections.OrderedDict if base is collections.OrderedDict else dict)(before_values)
@@ -139,7 +139,10 @@ class Writes:
         """Stands in for `variable.set`, since only a token can take a variable back to having no value."""
 
         def put(original: Any) -> None:
-            _ = variable.reset(self._first_tokens[variable]) if original is ABSENT else variable.set(original)
+            if original is ABSENT:
+                variable.reset(self._first_tokens[variable])
+            else:
+                variable.set(original)
 
         self._journal.assign(variable, None, variable.name, ANY_VALUE, functools.partial(variable.get, ABSENT), put)
         token = variable.set(value)
@@ -150,19 +153,6 @@ class Writes:
     def flag(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
         """One of PyTorch's."""
         self._journal.assign(get, None, get.__name__, ANY_VALUE, get, put)
-
-    def lock(self, lock: Any, change: int) -> None:
-        """Taking a lock and giving it back is no side effect."""
-        if self._held[id(lock)] + change < 0:
-            self.refuse(lock)
-
-        def release(_original: object) -> None:
-            with contextlib.suppress(RuntimeError):  # The code only tried to take it.
-                for _ in range(self._held.pop(id(lock))):
-                    lock.release()
-
-        self._journal.assign(lock, None, self._routes.label_of(lock), ANY_VALUE, lambda: self._held[id(lock)], release)
-        self._held[id(lock)] += change
 
     def _by_descriptor(self, owner: Any, name: str, value: Any, found: Any) -> None:
         is_property = kind_of(found).base is property
@@ -177,7 +167,10 @@ class Writes:
 
 
 def _put(store: Callable[..., object], delete: Callable[..., object], owner: object, key: object, value: Any) -> None:
-    _ = delete(owner, key) if value is ABSENT else store(owner, key, value)
+    if value is ABSENT:
+        delete(owner, key)
+    else:
+        store(owner, key, value)
 
 
 def _put_entry(mapping: Any, key: Any, keys: tuple[Any, ...], value: Any) -> None:

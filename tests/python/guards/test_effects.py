@@ -17,6 +17,7 @@ import threading
 import time
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -65,6 +66,7 @@ OBSTACLES = [
     ("random generator", list, lambda _: np.random.rand() < 2),
     ("random generator", list, lambda _: np.random.default_rng().random() < 2),
     ("random generator", list, lambda _: random.Random().random() < 2),
+    ("changes Python state", threading.Lock, lambda lock: lock.acquire(blocking=False)),
     ("clock", list, lambda _: time.monotonic() > 0),
     ("clock", list, lambda _: datetime.datetime.now().year > 0),
     ("file", lambda: pathlib.Path(__file__), lambda path: len(path.read_text())),
@@ -287,6 +289,25 @@ def test_a_setting_that_another_thread_changes_during_the_capture():
     fast = boxwright.compile(lambda x: (x * state.gain, meanwhile())[0], strict=True)
     assert [fast(torch.ones(1)).item() for _ in range(2)] == [3, 3]
     assert compilations(fast) == 1
+
+
+def test_a_program_holds_the_lock_that_the_model_holds_while_it_computes():
+    layer, lock, brief = nn.Linear(2, 2), threading.Lock(), threading.Lock()
+
+    def function(x):
+        with brief:
+            gain = 2
+        with lock:
+            return layer(x) * gain
+
+    fast, x = check(function, (torch.ones(2),)), torch.ones(2)
+    with ThreadPoolExecutor(1) as pool, torch.no_grad(), brief:
+        with lock:
+            layer.weight.mul_(2)
+            result = pool.submit(torch.no_grad()(fast), x)
+            assert not wait([result], timeout=0.2).done
+            layer.bias.add_(1)
+        assert_same(result.result(), layer(x) * 2)
 
 
 def test_export_beside_a_progress_bar_and_another_threads_draws(tmp_path):

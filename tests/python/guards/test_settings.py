@@ -144,6 +144,11 @@ def array_in_place(_):
     return lambda x: x * torch.as_tensor(gains) * gains.mean(), lambda: gains.__setitem__(3, 3)
 
 
+def masked_array(_):
+    gains = np.ma.array([2.0, 4.0], mask=[False, True])
+    return lambda x: x * float(gains.mean()), lambda: gains.mask.fill(False)
+
+
 def inside_a_compiled_model(_):
     inner = nn.Hardtanh(0, 0.25)
     compiled = boxwright.compile(inner)
@@ -164,6 +169,8 @@ def autograd_function(_):
 
 def scripted_attribute(_):
     scripted = torch.jit.script(Gain())
+    for _ in range(3):  # TorchScript profiles its first calls, which asks for plain sizes.
+        scripted(torch.ones(4))
     return lambda x: scripted(x), lambda: setattr(scripted, "gain", 3)
 
 
@@ -180,9 +187,14 @@ SETTINGS = [
     *(by_name, thread_local, context_variable, config_parser, user_dict, environment, function_attribute),
     *(level_of_a_parent_logger, flag_of_pytorch, working_directory, imported_in_the_call, special_method_added),
     *(new_code, two_objects_become_one, one_object_becomes_two, order_of_a_dict, matched, copied, passed_to_pytorch),
+    masked_array,
     *(array_in_place, inside_a_compiled_model, behind_a_decorator, autograd_function),
     *[scripted_attribute] * hasattr(torch.jit, "script"),  # Only older versions of PyTorch have it.
 ]
+
+
+DEFAULT = type("Options", (), {})()
+TABLE = {DEFAULT}
 
 
 class Known(nn.Module):
@@ -236,6 +248,29 @@ def test_a_class_attribute_of_an_argument():
     assert fast(torch.ones(1), options()).item() == 3
 
 
+@pytest.mark.parametrize(
+    "ask", [lambda a, b: a is b, lambda a, b: a == b, lambda a, b: a in [b], lambda a, b: a in TABLE]
+)
+def test_code_that_asks_which_object_an_argument_is(ask):
+    fast = boxwright.compile(lambda x, options: x * (2 + ask(options, DEFAULT)))
+    with pytest.warns(boxwright.FallbackWarning, match="which object"):
+        assert [fast(torch.ones(1), each).item() for each in (DEFAULT, type(DEFAULT)())] == [3, 2]
+
+
+def test_the_number_of_processes(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def share(x):
+        return x + (torch.distributed.get_world_size() if torch.distributed.is_initialized() else 0)
+
+    fast = check(share, (torch.ones(1),))
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        assert fast(torch.ones(1)).item() == 2
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_a_list_that_is_returned():
     labels = ["cat"]
     fast = check(lambda x: (x + 1, labels), (torch.ones(1),))
@@ -286,12 +321,6 @@ def test_an_object_that_reads_the_same_may_take_anothers_place_and_the_old_one_d
     assert compilations(fast) == 1
     gc.collect()
     assert [each() for each in old] == [None] * 3
-
-
-def test_a_lazy_mapping_of_transformers_is_left_alone():
-    from transformers import MODEL_MAPPING
-
-    check(lambda x: x * 2 if x.dim() else MODEL_MAPPING, (torch.ones(2),))
 
 
 class Doubled(nn.Module):

@@ -54,3 +54,9 @@ def test_a_check_on_tensors_holds_in_every_call():
     fast = check(root, (torch.rand(3),))
     with pytest.raises(boxwright.InputError, match="no negative numbers"):
         fast(torch.tensor([1.0, -1]))
+
+
+def test_a_lazy_mapping_that_the_code_names_is_left_alone():
+    mapping = transformers.MODEL_MAPPING
+    check(lambda x: x * 2 if x.dim() else mapping, (torch.ones(2),))
+    assert boxwright.verify(lambda x: x * 2 if x.dim() else mapping, (torch.ones(2),)).ok
