@@ -9,15 +9,22 @@
 namespace boxwright {
 namespace {
 
-Graph ready_to_lower(const Graph& graph, Executable::Source source) {
-  Graph optimised = passes::optimise(graph);
-  if (source == Executable::Source::importer && !passes::verification_wanted()) return optimised;
+/// `optimised` with the requirements that a graph from a file needs. Throws if `graph` could not be in one.
+Graph checked_as_from_a_file(const Graph& graph, const Graph& optimised) {
   // Whatever compiles must be fit to save, unless it draws random numbers.
   const auto draws = [](const auto& node) { return node->op == Op::draw; };
   if (std::ranges::none_of(graph.nodes(), draws)) format::check_vocabulary(passes::remove_gradient_marks(graph));
   // After the passes, which could turn a checked slice into one that is folded before any check has run.
   verify(optimised);
   return with_preconditions(optimised);
+}
+
+Graph ready_to_lower(const Graph& graph, Executable::Source source) {
+  Graph optimised = passes::optimise(graph);
+  if (source == Executable::Source::file) return checked_as_from_a_file(graph, optimised);
+  // The result is dropped: verifying may refuse a graph, but must never change its program.
+  if (passes::verification_wanted()) checked_as_from_a_file(graph, optimised);
+  return optimised;
 }
 
 }  // namespace

@@ -1,9 +1,12 @@
 // From graph text to results, with no Python.
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+
 #include "api/weights.h"
 #include "ir/error.h"
 #include "ir/text.h"
+#include "passes/pipeline.h"
 #include "support/tensors.h"
 
 namespace boxwright {
@@ -73,6 +76,23 @@ TEST_F(Pipeline, ConstantsAreSharedUntilTheirParameterChanges) {
   *static_cast<float*>(scale.data) = 2;
   EXPECT_NE(prepared(scale, 1).constants(), first.constants());
   EXPECT_EQ(run(prepared(scale, 1), {1}), Floats{4});
+}
+
+TEST(Verifying, LeavesTheProgramAsItIs) {
+  const Graph graph = parse_graph(R"text(
+    size s0
+    %x = input() {dtype="float32", index=0, shape=[s0]}
+    %y = slice(%x) {axis=0, start=1, step=2, size=3}
+    return %y)text");
+  const auto checks = [&](const char* verify, Executable::Source source) {
+    setenv("BOXWRIGHT_VERIFY", verify, 1);
+    return Executable(graph, source).program().checks.size();
+  };
+  const std::string before = passes::verification_wanted() ? "1" : "0";
+  EXPECT_EQ(checks("0", Executable::Source::importer), 0);
+  EXPECT_EQ(checks("1", Executable::Source::importer), 0);
+  EXPECT_GT(checks("0", Executable::Source::file), 0);
+  setenv("BOXWRIGHT_VERIFY", before.c_str(), 1);
 }
 
 }  // namespace
