@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 import torch
 
 os.environ["BOXWRIGHT_VERIFY"] = "1"
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("agreement", "support")
 
 TESTS = Path(__file__).parent
 # What runs beside detectron2's tests, on its PyTorch, which is the oldest that is supported.
@@ -34,6 +35,21 @@ def pytest_addoption(parser):
     parser.addoption("--detectron2", action="store_true", help="run detectron2's tests and a quick core set")
 
 
+def pytest_configure(config):
+    """Under pytest-xdist there is a worker for each core, so each keeps to one thread, and so do its subprocesses."""
+    if hasattr(config, "workerinput"):
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file's tests stay together, as they share compiled models, outcomes and launches."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log)
+
+
 def pytest_ignore_collect(collection_path, config):
     """Each environment collects only what it has the packages for. A path on the command line is never ignored."""
     if not config.getoption("--detectron2"):
@@ -52,6 +68,23 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
+def pytest_collection_finish():
+    """The libraries' millions of objects live to the end, and each full collection would walk them again."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
-    torch.manual_seed(0)
+    """Where there is no GPU, `torch.manual_seed` formats the whole stack, which takes longer than many a test."""
+    torch.default_generator.manual_seed(0)
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(0)
+
+
+@pytest.fixture
+def _two_threads():
+    """For PyTorch, and so for every compiled model that is given no count of its own."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

@@ -6,6 +6,8 @@ from unittest import mock
 
 import torch
 from torch import nn
+from torchvision.models import detection, resnet
+from torchvision.ops import FrozenBatchNorm2d, feature_pyramid_network
 
 import boxwright
 from boxwright import _programs
@@ -76,16 +78,61 @@ def mask_head():
     )
 
 
-@functools.cache
+def built_once(build):
+    """Tests must leave such a model as they found it. Their own random numbers do not depend on who built it."""
+
+    @functools.cache
+    @functools.wraps(build)
+    def built(*args):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return build(*args)
+
+    return built
+
+
+@built_once
 def small_detector(name):
-    """A calibrated detector that resizes to a quarter of the usual side. Tests must leave it as they found it."""
+    """torchvision's detector, fitted, which resizes to a quarter of the usual side."""
+    return workload.build(name, detections=12, **_small_sizes(name))
+
+
+@built_once
+def narrow_detector(name):
+    """One of `DETECTORS` with all its stages, but with a ResNet of four blocks and a quarter of the channels after it.
+
+    It takes a tenth of the time of `small_detector`, and serves wherever the layers are not the subject.
+    """
+    width, classes, options = 64, 21, _small_sizes(name)
+    body = resnet.ResNet(resnet.BasicBlock, [1, 1, 1, 1], norm_layer=FrozenBatchNorm2d)
+    layers = range(1 if "rcnn" in name else 2, 5)
+    backbone = detection.backbone_utils.BackboneWithFPN(
+        body,
+        {f"layer{layer}": str(level) for level, layer in enumerate(layers)},
+        [32 << layer for layer in layers],
+        width,
+        None if "rcnn" in name else feature_pyramid_network.LastLevelP6P7(width, width),
+    )
+    if "rcnn" in name:
+        options["box_head"] = detection.faster_rcnn.TwoMLPHead(width * 7 * 7, 128)
+        options["box_predictor"] = detection.faster_rcnn.FastRCNNPredictor(128, classes)
+    if "mask" in name:
+        options["mask_head"] = detection.mask_rcnn.MaskRCNNHeads(width, (width, width), 1)
+        options["mask_predictor"] = detection.mask_rcnn.MaskRCNNPredictor(width, width, classes)
+    kinds = detection.MaskRCNN, detection.FasterRCNN, detection.RetinaNet, detection.FCOS
+    model = kinds[DETECTORS.index(name)](backbone, None if "rcnn" in name else classes, **options)
+    return workload.fit(model.eval(), detections=12)
+
+
+def _small_sizes(name):
     fewer_boxes = {"rpn_post_nms_top_n_test": 150, "box_detections_per_img": 25} if "rcnn" in name else {}
-    return workload.build(name, detections=12, min_size=192, max_size=320, **fewer_boxes)
+    return {"min_size": 192, "max_size": 320, **fewer_boxes}
 
 
 @functools.cache
 def compiled_detector(name):
-    return boxwright.compile(small_detector(name), strict=True)
+    """Of `narrow_detector`."""
+    return boxwright.compile(narrow_detector(name), strict=True)
 
 
 def agreements(model, fast, images):

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import boxwright
-from boxwright._tools.matching import all_hold
-from support import agreements, assert_same, mask_head, small_detector
+from agreement import assert_agree
+from support import assert_same, mask_head, narrow_detector
 from tools.workload import PHOTOS, photo
 
 
@@ -148,7 +148,6 @@ def test_an_empty_first_input_and_a_count_that_depends_on_data():
 
 
 def test_a_tuned_detector_agrees():
-    model = small_detector("maskrcnn_resnet50_fpn")
+    model = narrow_detector("maskrcnn_resnet50_fpn")
     fast = boxwright.compile(model, strict=True, mode="max-autotune")
-    results = [agreements(model, fast, [photo(name)])[0] for name in PHOTOS]
-    assert all_hold(results), results
+    assert_agree(model, fast, *([photo(name)] for name in PHOTOS))

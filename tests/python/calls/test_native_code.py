@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 import boxwright
+from agreement import assert_agree
 from boxwright._codegen.cache import contents_of, stored
-from boxwright._tools.matching import all_hold
 from loop_cases import CASES, floats
-from support import agreements, assert_same, compilations, small_detector
+from support import assert_same, compilations, narrow_detector
 from tools.fuzz.comparison import compare
 from tools.fuzz.generator import generate
 from tools.workload import PHOTOS, build, photo
@@ -88,13 +88,12 @@ def test_random_programs(seeds):
     assert sum(each.gradients for each in outcomes) > 0
 
 
-@pytest.mark.parametrize("make", [small_detector, pytest.param(build, marks=pytest.mark.full)])
+@pytest.mark.parametrize("make", [narrow_detector, pytest.param(build, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", ["maskrcnn_resnet50_fpn", "fcos_resnet50_fpn"])
 def test_a_detector_agrees(name, make):
     model = make(name)
     fast = native(model)
-    results = [result for each in PHOTOS for result in agreements(model, fast, [photo(each)])]
-    assert all_hold(results)
+    results = assert_agree(model, fast, *([photo(each)] for each in PHOTOS))
     assert sum(result.matched for result in results) > 10
     assert compilations(fast) == 1
 

@@ -14,6 +14,8 @@ from torch import nn
 import boxwright
 from support import assert_same, compilations, small_network
 
+pytestmark = pytest.mark.usefixtures("_two_threads")
+
 
 def test_threads_share_a_model_from_its_first_call():
     model = small_network().requires_grad_(False)

@@ -12,8 +12,8 @@ import torchvision
 from torch import nn
 
 import boxwright
-from boxwright._tools.matching import all_hold, compare
-from support import DETECTORS, agreements, assert_same, counting_programs, dynamo_graphs, small_detector, through_dynamo
+from agreement import assert_agree
+from support import DETECTORS, assert_same, counting_programs, dynamo_graphs, narrow_detector, through_dynamo
 from tools.workload import PHOTOS, photo
 
 
@@ -24,29 +24,25 @@ def photos(count):
 @pytest.mark.parametrize("name", DETECTORS)
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_one_program_and_no_dynamo_graph(name, fullgraph):
-    model = small_detector(name)
+    model = narrow_detector(name)
     fast = through_dynamo(model, fullgraph=fullgraph)
     with counting_programs() as programs:
-        results = [result for image in (photo(), photo(size=(500, 333))) for result in agreements(model, fast, [image])]
-    assert all_hold(results)
-    assert sum(result.matched for result in results) > 0
+        assert_agree(model, fast, [photo()], [photo(size=(500, 333))])
     assert (len(programs), dynamo_graphs()) == (1, 0)
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])
 @torch.no_grad()
 def test_a_detector_inside_other_code(fullgraph):
-    model = small_detector("maskrcnn_resnet50_fpn")
+    model = narrow_detector("maskrcnn_resnet50_fpn")
 
-    def detect(image):
-        (found,) = model([image.flip(2)])
-        return {**found, "boxes": found["boxes"] + 1, "masks": found["masks"] * image[0]}
+    def detect(images):
+        (found,) = model([images[0].flip(2)])
+        return [{**found, "boxes": found["boxes"] + 1, "masks": found["masks"] * images[0][0]}]
 
     fast = through_dynamo(detect, fullgraph=fullgraph, dynamic=True)
     with counting_programs() as programs:
-        results = [compare(detect(image), fast(image)) for image in photos(3)]
-    assert all_hold(results)
-    assert sum(result.matched for result in results) > 0
+        assert_agree(detect, fast, *([image] for image in photos(3)))
     assert len(programs) == 1 if fullgraph else len(programs) <= 5
 
 

@@ -1,12 +1,14 @@
 """The GPU's benchmark, with its contenders in this process. Inductor needs a real GPU, and is left out."""
 
 import copy
+import functools
 from unittest import mock
 
 import pytest
 import torch
-from test_models import MASK_RCNN, narrow
+from test_models import MASK_RCNN, compiled, narrow
 
+from agreement import photo_without_ties
 from boxwright._tools.bench.race import Schedule
 from boxwright._tools.bench.worker import Session
 from tools.bench import gpu
@@ -14,7 +16,16 @@ from tools.bench.case import Case, Reference
 from tools.bench.roi_align import Problem
 
 
+@functools.cache
+def image():
+    """The benchmark's check allows for one near tie, which can change several detections."""
+    return photo_without_ties(narrow(MASK_RCNN), compiled(narrow(MASK_RCNN)))
+
+
 class Narrow(Case):
+    def image(self):
+        return image()
+
     def load_model(self):
         return copy.deepcopy(narrow(MASK_RCNN))
 

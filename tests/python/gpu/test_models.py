@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 from unittest import mock
 
 import pytest
@@ -14,9 +13,18 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 import boxwright
+from agreement import assert_agree, assert_detected, assert_trains_alike
 from boxwright._cli.targets import made_up_targets
-from boxwright._tools.matching import Recall, all_hold, compare, recall
-from support import assert_same, compilations, counting_programs, dynamo_graphs, small_detector, through_dynamo
+from boxwright._tools.matching import Recall, recall
+from support import (
+    assert_same,
+    built_once,
+    compilations,
+    counting_programs,
+    dynamo_graphs,
+    small_detector,
+    through_dynamo,
+)
 from tools import workload
 from tools.workload import PHOTOS, photo
 
@@ -33,10 +41,9 @@ def narrow_pyramid(extra_blocks=None, levels=4):
     return BackboneWithFPN(body, returned, [16] * levels, WIDTH, extra_blocks)
 
 
-@functools.cache
+@built_once
 def narrow(name):
-    """A detector with every stage of the real one and few channels, on the CPU. Tests must not change it."""
-    torch.manual_seed(0)
+    """A detector with every stage of the real one and few channels, on the CPU."""
     sizes = {"num_classes": 5, "min_size": 96, "max_size": 160}
     if name in (FCOS, RETINANET):
         kind = detection.FCOS if name == FCOS else detection.RetinaNet
@@ -55,12 +62,19 @@ def narrow(name):
     return workload.fit(model.eval(), detections=10)
 
 
-@torch.no_grad()
-def agreements(model, fast, images):
-    """`model` is on the CPU."""
-    found = fast(to_gpu(images))
-    assert all(each.is_cuda for result in found for each in result.values())
-    return [compare(*pair) for pair in zip(model(images), to_cpu(found), strict=True)]
+def from_the_cpu(fast):
+    """A detector on the GPU, for images and results on the CPU."""
+
+    def detect(images):
+        found = fast(to_gpu(images))
+        assert all(each.is_cuda for result in found for each in result.values())
+        return to_cpu(found)
+
+    return detect
+
+
+def compiled(model):
+    return from_the_cpu(boxwright.compile(to_gpu(model), strict=True))
 
 
 def silenced(model):
@@ -74,8 +88,7 @@ def test_ten_different_images_through_torch_compile_are_one_program(name):
     images = [photo(PHOTOS[index % 5], (120 + 17 * index, 300 - 19 * index)) for index in range(10)]
     with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True), counting_programs() as programs:
         graphs = dynamo_graphs()
-        results = [result for image in images for result in agreements(model, fast, [image])]
-    assert all_hold(results)
+        results = assert_agree(model, from_the_cpu(fast), *([image] for image in images))
     assert len({result.expected for result in results}) > 1
     assert sum(result.matched for result in results) > 20
     assert (len(programs), dynamo_graphs()) == (1, graphs)
@@ -85,52 +98,45 @@ def test_ten_different_images_through_torch_compile_are_one_program(name):
 def test_nothing_detected(name):
     model = narrow(name)
     with silenced(model):
-        (result,) = agreements(model, boxwright.compile(to_gpu(model), strict=True), [photo()])
+        (result,) = assert_agree(model, compiled(model), [photo()], finds_something=False)
     assert (result.expected, result.found) == (0, 0)
 
 
 def test_no_proposals():
     model = narrow(MASK_RCNN)
     with mock.patch.object(model.rpn, "score_thresh", 2.0):
-        (result,) = agreements(model, boxwright.compile(to_gpu(model), strict=True), [photo()])
+        (result,) = assert_agree(model, compiled(model), [photo()], finds_something=False)
     assert (result.expected, result.found) == (0, 0)
 
 
 def test_a_batch_of_four_has_as_many_boxes_as_in_eager():
     model = narrow(MASK_RCNN)
-    fast = through_dynamo(to_gpu(model))
-    assert all_hold(agreements(model, fast, [photo(name) for name in PHOTOS[:4]]))
-    # Those are padded, and in this model a last bit then changes eager's own count.
-    results = agreements(model, fast, [photo(name, (192, 320)) for name in PHOTOS[:4]])
-    assert all_hold(results)
-    assert [result.found for result in results] == [result.expected for result in results]
+    batches = ([photo(name, size) for name in PHOTOS[:4]] for size in (None, (192, 320)))
+    assert_agree(model, from_the_cpu(through_dynamo(to_gpu(model))), *batches)
 
 
 @pytest.mark.parametrize("name", [FASTER_RCNN, RETINANET])
 def test_other_detectors_under_no_grad(name):
-    (result,) = agreements(narrow(name), through_dynamo(to_gpu(narrow(name))), [photo()])
-    assert result.holds()
-    assert result.matched > 0
+    assert_agree(narrow(name), from_the_cpu(through_dynamo(to_gpu(narrow(name)))), [photo()])
 
 
 @pytest.mark.first_call
 def test_each_grad_mode_with_autotuning_passes_the_check_of_its_first_call():
     model, images = narrow(MASK_RCNN), [photo()]
-    expected = torch.no_grad()(model)(images)[0]
     fast = torch.compile(to_gpu(model), backend="boxwright", options={"mode": "max-autotune", "strict": True})
     for mode in (torch.inference_mode, torch.enable_grad, torch.no_grad):
         with mode():
             (found,) = fast(to_gpu(images))
         assert found["scores"].requires_grad == (mode is torch.enable_grad)
-        assert compare(expected, to_cpu(found)).holds()
+        assert assert_detected(model, images, [to_cpu(found)])[0].matched > 0
 
 
 def test_a_detector_as_one_node_of_a_full_graph():
-    model, images = narrow(MASK_RCNN), [photo()]
-    twin = to_gpu(model)
-    with torch.no_grad():
-        found = through_dynamo(lambda images: twin(images)[0]["scores"] * 2, fullgraph=True)(to_gpu(images))
-        assert_same(found.cpu(), model(images)[0]["scores"] * 2, 1e-3)
+    def shifted(model):
+        return lambda images: [{**found, "boxes": found["boxes"] + 1} for found in model(images)]
+
+    model = narrow(MASK_RCNN)
+    assert_agree(shifted(model), from_the_cpu(through_dynamo(shifted(to_gpu(model)), fullgraph=True)), [photo()])
 
 
 @pytest.mark.first_call
@@ -165,13 +171,17 @@ def test_a_first_call_under_autocast_that_finds_nothing():
         assert boxwright.compile(model, strict=True)([photo().cuda()])[0]["masks"].shape == (0, 1, 400, 600)
 
 
-def step(model, call, counts=(3, 0)):
+def batch(model, counts):
     images = [photo(size=size) for size in ((100, 150), (120, 140))]
     targets = made_up_targets(model, images, torch.Generator().manual_seed(0))
     targets = [{key: rows[:count] for key, rows in each.items()} for each, count in zip(targets, counts, strict=True)]
+    return to_gpu((images, targets))
+
+
+def step(model, call, counts=(3, 0)):
     model.zero_grad()
     torch.manual_seed(1)
-    losses = call(*to_gpu((images, targets)))
+    losses = call(*batch(model, counts))
     sum(losses.values()).backward()
     return to_cpu((losses, torch.cat([each.grad.flatten() for each in model.parameters()])))
 
@@ -181,11 +191,16 @@ def test_training_steps(name, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)  # Else its gradients may add atomically.
     model = to_gpu(narrow(name)).train()
     fast, optimiser = boxwright.compile(model, strict=True), torch.optim.SGD(model.parameters(), 1e-4, foreach=False)
-    for counts in [(3, 0), (1, 4)]:
-        expected_losses, expected = step(model, model, counts)
-        losses, gradient = step(model, fast, counts)
+
+    def compare_steps(around_eager):
+        with around_eager:
+            expected_losses, expected = step(model, model, counts)
         assert_same(losses, expected_losses, 2e-3)
         assert (gradient - expected).norm() < 3e-2 * expected.norm()
+
+    for counts in [(3, 0), (1, 4)]:
+        losses, gradient = step(model, fast, counts)
+        assert_trains_alike(compare_steps, model, getattr(model, "rpn", None), batch(model, counts))
         assert torch.equal(step(model, fast, counts)[1], gradient)
         optimiser.step()
     assert compilations(fast) == 1
@@ -222,9 +237,7 @@ def test_deterministic_training_takes_no_more_memory(device):
 def test_mask_rcnn_resnet50_agrees_within_its_budget_of_waits_and_launches(make, device):
     model, images = make("maskrcnn_resnet50_fpn"), [photo()]
     fast = boxwright.compile(to_gpu(model), strict=True)
-    (result,) = agreements(model, fast, images)
-    assert result.holds()
-    assert result.matched > 0
+    assert_agree(model, from_the_cpu(fast), images)
     images = to_gpu(images)
     with torch.no_grad(), counting(device) as growth:
         fast(images)
@@ -237,9 +250,7 @@ def test_mask_rcnn_resnet50_agrees_within_its_budget_of_waits_and_launches(make,
 @pytest.mark.parametrize("name", ["fcos_resnet50_fpn", "retinanet_resnet50_fpn", "keypointrcnn_resnet50_fpn"])
 def test_other_whole_detectors(name):
     model = small_detector(name)
-    (result,) = agreements(model, boxwright.compile(to_gpu(model), strict=True), [photo()])
-    assert result.holds()
-    assert result.matched > 0
+    assert_agree(model, compiled(model), [photo()])
 
 
 @torch.no_grad()

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import boxwright
-from boxwright._tools.matching import compare
+from agreement import is_exact
+from boxwright._tools.matching import SCORE_TOLERANCE, compare
 from support import assert_same, compilations
 from tools import detr, workload
 
@@ -36,12 +37,11 @@ def check_subjects(loaded, compiled, names, with_mask=True):
     assert found.logits is found["logits"] is found[0]
     assert found.loss is None
 
+    assert (expected.logits.softmax(-1)[..., :-1] - 0.9).abs().min() > SCORE_TOLERANCE, "a score ties with the cut"
     results = zip(names, loaded.detections(expected, photos, 0.9), loaded.detections(found, photos, 0.9), strict=True)
     for name, theirs, ours in results:
         assert SUBJECTS[name] in [loaded.class_names[label] for label in ours["labels"]]
-        agreement = compare(theirs, ours)
-        assert agreement.holds()
-        assert agreement.misses == 0
+        assert is_exact(compare(theirs, ours))
 
 
 @pytest.mark.parametrize("with_mask", [True, False])

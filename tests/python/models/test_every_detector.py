@@ -1,7 +1,6 @@
 """The torchvision detectors that test_detectors.py does not go through in depth, and some that users put together."""
 
 import copy
-import functools
 
 import pytest
 import torch
@@ -12,12 +11,14 @@ from torchvision.models import detection
 from torchvision.models.detection import anchor_utils, backbone_utils
 
 import boxwright
+from agreement import assert_agree
 from boxwright._adapters import whole_models
-from boxwright._tools.matching import all_hold
-from support import DETECTORS, agreements, compilations, counting_programs, dynamo_graphs, through_dynamo
+from support import DETECTORS, built_once, compilations, counting_programs, dynamo_graphs, through_dynamo
 from tools.workload import PHOTOS, TORCHVISION_DETECTORS, build, normalise_layers, photo, unfitted
 
 OTHERS = [name for name in TORCHVISION_DETECTORS if name not in DETECTORS]
+# They have no layer that maskrcnn_resnet50_fpn_v2 and fasterrcnn_mobilenet_v3_large_320_fpn lack.
+REPEATS = ("fasterrcnn_resnet50_fpn_v2", "fasterrcnn_mobilenet_v3_large_fpn")
 KEYPOINT_RCNN = "keypointrcnn_resnet50_fpn"
 
 
@@ -32,19 +33,13 @@ def small(name):
     return build(name, detections=10, **options)
 
 
-@functools.cache
+@built_once
 def keypoint_rcnn():
     return small(KEYPOINT_RCNN)
 
 
 def some_photos():
     return [photo(), photo(PHOTOS[1], (333, 250)), photo(PHOTOS[2], (64, 400))]
-
-
-def assert_agree(model, fast, images):
-    results = [agreements(model, fast, [image])[0] for image in images]
-    assert all_hold(results), results
-    assert sum(result.expected for result in results) > len(results)
 
 
 @torch.no_grad()
@@ -61,14 +56,16 @@ def silence(model):
 
 def check_detector(model, images):
     fast = boxwright.compile(model, strict=True)
-    assert_agree(model, fast, images)
+    assert_agree(model, fast, *([image] for image in images))
     silence(model)
-    (nothing,) = agreements(model, fast, images[-1:])
+    (nothing,) = assert_agree(model, fast, images[-1:], finds_something=False)
     assert nothing.expected == nothing.found == 0
     assert compilations(fast) == 1
 
 
-@pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.full) if name in REPEATS else name for name in OTHERS]
+)
 def test_one_graph_serves_other_sizes_and_no_detections(name):
     check_detector(copy.deepcopy(keypoint_rcnn()) if name == KEYPOINT_RCNN else small(name), some_photos())
 
@@ -99,8 +96,8 @@ def test_keypoints_of_0_1_and_10_people(by_dynamo):
     with counting_programs() as programs:
         for people in (1, 0, 10):
             bias[0] = background + (margins[people - 1 : people + 1].mean() if people else 100)
-            (result,) = agreements(model, fast, [image])
-            assert (result.expected, result.misses, result.holds()) == (people, 0, True)
+            (result,) = assert_agree(model, fast, [image], finds_something=False)
+            assert result.expected == people
     assert (len(programs), dynamo_graphs()) == (1, graphs)
 
 

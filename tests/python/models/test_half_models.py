@@ -9,43 +9,20 @@ import pytest
 import torch
 import torchvision
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 import boxwright
 from boxwright._tools.matching import Recall, recall
-from support import assert_same, compilations, compiled_detector, small_detector, steps_of, through_dynamo
+from half_kernels import HALVES, WithHalfKernels
+from support import assert_same, compilations, compiled_detector, narrow_detector, steps_of, through_dynamo
 from tools.workload import PHOTOS, build, normalise_layers, photo
 
 DETECTORS = MASK_RCNN, FCOS, RETINANET = "maskrcnn_resnet50_fpn", "fcos_resnet50_fpn", "retinanet_resnet50_fpn"
-HALVES = (torch.float16, torch.bfloat16)
 PRECISIONS = pytest.mark.parametrize(
     ("dtype", "autocast"),
     [(dtype, autocast) for dtype in HALVES for autocast in (False, True)],
     ids=["float16", "float16-autocast", "bfloat16", "bfloat16-autocast"],
 )
-
-
-class WithHalfKernels(TorchDispatchMode):
-    """Eager as on a CPU with kernels for the half types: these ops sum in float32, and round their result.
-
-    Without the instructions PyTorch's convolution is fifty times slower, and torchvision has no NMS for either type.
-    """
-
-    def __init__(self, dtype):
-        super().__init__()
-        has_products = dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
-        self.missing = ("nms", "roi_align", *(() if has_products else ("convolution", "addmm", "mm")))
-
-    @classmethod
-    def _should_skip_dynamo(cls):
-        return False
-
-    def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
-        if op.overloadpacket.__name__ not in self.missing or args[0].dtype not in HALVES:
-            return op(*args, **(kwargs or {}))
-        result = op(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **(kwargs or {}))
-        return result.to(args[0].dtype) if result.is_floating_point() else result
 
 
 class Precision:
@@ -130,7 +107,7 @@ def detections_of(model, photos):
 
 @functools.cache
 def small_references(name):
-    model, images = with_large_boxes(small_detector(name)), photo(size=(64, 107))[None]
+    model, images = with_large_boxes(narrow_detector(name)), photo(size=(64, 107))[None]
     trunk = BeforeTopK(model)
     trunk.transform = copy.copy(model.transform)
     trunk.transform.min_size = (64,)
@@ -182,7 +159,7 @@ def test_detector(name, dtype, autocast):
 
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_detector_under_autocast_through_torch_compile(fullgraph):
-    precision, images = Precision(small_detector(FCOS), torch.bfloat16, autocast=True), photo()[None]
+    precision, images = Precision(narrow_detector(FCOS), torch.bfloat16, autocast=True), photo()[None]
     expected = precision.compiled(images)
     precision.fast = through_dynamo(precision.model, fullgraph=fullgraph)
     assert len(expected[0]["boxes"]) > 0

@@ -7,17 +7,18 @@ import io
 import pytest
 import torch
 from torchvision import tv_tensors
-from torchvision.models import detection
-from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.models import detection, resnet
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
 import boxwright
+from agreement import assert_agree, assert_trains_alike
 from boxwright._cli.targets import made_up_targets
 from support import (
     DETECTORS,
-    agreements,
     assert_same,
     compilations,
     counting_programs,
+    narrow_detector,
     ops_run_by_pytorch,
     small_detector,
     through_dynamo,
@@ -35,14 +36,22 @@ def with_few_rois(model):
     return model.train()
 
 
-def trainable(name):
-    return with_few_rois(copy.deepcopy(small_detector(name)))
+def trainable(name, make=narrow_detector):
+    return with_few_rois(copy.deepcopy(make(name)))
 
 
 def light_mask_rcnn(**options):
-    """Its batch norms are live."""
-    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None, norm_layer=torch.nn.BatchNorm2d)
-    return with_few_rois(detection.MaskRCNN(backbone, 3, **{"min_size": 64, "max_size": 128, **options}))
+    """Its batch norms are live, and it has three classes."""
+    body = resnet.ResNet(resnet.BasicBlock, [1, 1, 1, 1])
+    levels = {f"layer{level + 1}": str(level) for level in range(4)}
+    heads = {
+        "box_head": detection.faster_rcnn.TwoMLPHead(32 * 7 * 7, 64),
+        "box_predictor": detection.faster_rcnn.FastRCNNPredictor(64, 3),
+        "mask_head": detection.mask_rcnn.MaskRCNNHeads(32, (32, 32), 1),
+        "mask_predictor": detection.mask_rcnn.MaskRCNNPredictor(32, 32, 3),
+    }
+    backbone = BackboneWithFPN(body, levels, [64, 128, 256, 512], 32)
+    return with_few_rois(detection.MaskRCNN(backbone, **heads, **{"min_size": 64, "max_size": 128, **options}))
 
 
 def batch(model, sizes=((100, 150), (120, 140)), counts=(4, 2)):
@@ -61,18 +70,30 @@ def step(model, call, *batches):
     return losses, gradients, torch.get_rng_state()
 
 
-def assert_steps_agree(model, fast, *batches):
+def assert_steps_agree(model, fast, *batches, eager=None, tolerance=2e-3):
     losses, gradients, generator = step(model, fast, *batches)
-    expected_losses, expected, expected_generator = step(model, model, *batches)
     assert all(loss.isfinite() for loss in losses.values())
-    assert_same((losses, generator), (expected_losses, expected_generator), 2e-3)
-    assert gradients.keys() == expected.keys()
-    assert relative_error(gradients.values(), expected.values()) < 3e-2
+
+    def compare_steps(around_eager):
+        with around_eager:
+            expected_losses, expected, expected_generator = step(model, eager or model, *batches)
+        assert_same((losses, generator), (expected_losses, expected_generator), tolerance)
+        assert gradients.keys() == expected.keys()
+        assert relative_error(gradients.values(), expected.values()) < 3e-2
+
+    assert_trains_alike(compare_steps, model, getattr(model, "rpn", None), *batches)
 
 
-@pytest.mark.parametrize("name", DETECTORS)
-def test_one_program_trains_on_any_sizes_and_counts_down_to_no_objects(name):
-    model = trainable(name)
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        (MASK_RCNN, small_detector),
+        *((name, narrow_detector) for name in DETECTORS[1:]),
+        *(pytest.param(name, small_detector, marks=pytest.mark.full) for name in DETECTORS[1:]),
+    ],
+)
+def test_one_program_trains_on_any_sizes_and_counts_down_to_no_objects(name, make):
+    model = trainable(name, make)
     fast = boxwright.compile(model, strict=True)
     assert_steps_agree(model, fast, batch(model, counts=(0, 3)))
     assert_steps_agree(model, fast, batch(model, [(60, 200), (70, 300)], (1, 4)))
@@ -109,9 +130,7 @@ def test_a_function_that_sums_the_losses_is_one_graph():
     def total(images, targets):
         return {"total": sum(model(images, targets).values())}
 
-    found, expected = (step(model, each, batch(model)) for each in (through_dynamo(total, fullgraph=True), total))
-    assert_same(found[0], expected[0], 1e-3)
-    assert relative_error(found[1].values(), expected[1].values()) < 3e-2
+    assert_steps_agree(model, through_dynamo(total, fullgraph=True), batch(model), eager=total, tolerance=1e-3)
 
 
 def test_pytorch_only_draws_the_random_numbers():
@@ -159,13 +178,12 @@ def trained(model, fast, steps):
 def test_switching_modes_and_a_checkpoint_for_the_plain_model():
     model, images = trainable("fcos_resnet50_fpn"), [photo()]
     fast = boxwright.compile(model, strict=True)
-    before = agreements(model, fast.eval(), images)
+    before = assert_agree(model, fast.eval(), images)
     trained(model, fast.train(), 1)
     torch.save(fast.state_dict(), file := io.BytesIO())
-    plain = copy.deepcopy(small_detector("fcos_resnet50_fpn"))
+    plain = copy.deepcopy(narrow_detector("fcos_resnet50_fpn"))
     plain.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
-    after = agreements(plain, fast.eval(), images)
-    assert after[0].holds()
+    after = assert_agree(plain, fast.eval(), images, finds_something=False)
     assert after != before
     assert compilations(fast) == 2
 

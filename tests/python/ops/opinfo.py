@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import functools
+import random
 import warnings
 from unittest import mock
 
+import numpy as np
 import torch
 from gradients import differentiated
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -17,6 +19,7 @@ from boxwright._capture.session import Session
 # Importing the database freezes `torch.backends` for the whole process, and this thaws it again.
 with getattr(torch.backends, "__allow_nonbracketed_mutation")():
     from torch.testing._internal import common_methods_invocations as database
+    from torch.testing._internal import common_utils
 
 OPINFOS = {".".join(filter(None, (info.name, info.variant_test_name))): info for info in database.op_db}
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -27,6 +30,7 @@ TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 2**-10, 
 @dataclasses.dataclass
 class Outcome:
     agreed: int = 0
+    refused_as_in_eager: int = 0  # Of the samples in place.
     wrong: list = dataclasses.field(default_factory=list)
     refusals: set = dataclasses.field(default_factory=set)
     reached: set = dataclasses.field(default_factory=set)  # The ATen ops of the samples that agreed.
@@ -49,11 +53,18 @@ def noting_ops():
         yield names
 
 
+def _seed(seed=common_utils.SEED):
+    for seed_with in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+        seed_with(seed)
+
+
 @contextlib.contextmanager
 def _quietly():
     # The database reseeds around some ops, which is a side effect that a capture refuses.
     unseeded = mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
-    with unseeded, torch.no_grad(), warnings.catch_warnings():
+    # It also walks the stack for each sample, to name its test and in `torch.manual_seed`. That takes longer than we do.
+    quick = mock.patch.multiple(common_utils, extract_test_fn=lambda: None, set_rng_seed=_seed)
+    with unseeded, quick, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
 
@@ -139,6 +150,14 @@ def _eager_accepts(function, args, kwargs):
         return False
 
 
+def _refuses(fast, args, kwargs):
+    try:
+        fast(*args, **kwargs)
+    except (boxwright.InputError, boxwright.UnsupportedError):
+        return True
+    return False
+
+
 @functools.cache
 def run(name, dtype, around=None, in_place=False, inputs="sample_inputs", gradients=False):
     """If there is an `around`, it is given the op and each sample's arguments, and is what gets compiled."""
@@ -160,6 +179,7 @@ def run(name, dtype, around=None, in_place=False, inputs="sample_inputs", gradie
         for sample in getattr(info, inputs)("cpu", dtype, requires_grad=gradients):
             args, kwargs = (sample.input, *sample.args), sample.kwargs
             if eager_may_refuse and not _eager_accepts(eager, args, kwargs):
+                outcome.refused_as_in_eager += in_place and _refuses(fast, args, kwargs)
                 continue
             names.clear()
             try:
@@ -174,22 +194,22 @@ def run(name, dtype, around=None, in_place=False, inputs="sample_inputs", gradie
     return outcome
 
 
-def mishandled_errors(name):
-    """The database's bad inputs for the op that eager refuses, but for which we give a result or an internal error."""
+def bad_inputs_of(name):
+    """Gives how many there are, and those that get a result or an internal error though eager refuses them."""
     info, mishandled = OPINFOS[name], []
     op = info.op
     fast = _compiled(lambda *args, **kwargs: op(*args, **kwargs))
     with _quietly():
-        for case in info.error_inputs("cpu"):
-            args, kwargs = (case.sample_input.input, *case.sample_input.args), case.sample_input.kwargs
-            if _eager_accepts(op, args, kwargs):
-                continue
+        samples = [case.sample_input for case in info.error_inputs("cpu")]
+        calls = [((sample.input, *sample.args), sample.kwargs) for sample in samples]
+        # For some ops the database has bad inputs only on other devices.
+        calls = [call for call in calls if not _eager_accepts(op, *call)] or [
+            call for call in [((torch.ones(2), torch.ones(3)), {})] if not _eager_accepts(op, *call)
+        ]
+        for args, kwargs in calls:
             try:
-                fast(*args, **kwargs)
-            except (boxwright.InputError, boxwright.UnsupportedError):
-                continue
+                if not _refuses(fast, args, kwargs):
+                    mishandled.append(f"{_describe(args, kwargs)}: accepted")
             except boxwright.InternalError as error:
                 mishandled.append(f"{_describe(args, kwargs)}: {error}")
-            else:
-                mishandled.append(f"{_describe(args, kwargs)}: accepted, but eager says {case.error_regex!r}")
-    return mishandled
+    return len(calls), mishandled

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from aten_cases import CASES
+from torch.utils._pytree import tree_leaves
 
 import boxwright
 from support import assert_same, check, compilations
@@ -30,6 +31,18 @@ DTYPES = [torch.float32, torch.float64, torch.int64, torch.int32, torch.int16, t
 def test_one_program_serves_every_size(name):
     function, shapes = CASES[name]
     check(function, *((torch.randn(shape),) for shape in shapes), tolerance=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("name", CASES)
+@torch.no_grad()
+def test_the_checks_on_a_file_refuse_no_size_that_eager_takes(name, tmp_path):
+    """Only a graph from a file is run with a requirement for all that its kernels take for granted."""
+    function, shapes = CASES[name]
+    boxwright.export(lambda x: tree_leaves(function(x)), (torch.randn(shapes[0]),), tmp_path / "case.bxw")
+    loaded = boxwright.load(tmp_path / "case.bxw", threads=1)
+    for x in map(torch.randn, shapes):
+        assert_same(list(loaded(x)), tree_leaves(function(x)), tolerance=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

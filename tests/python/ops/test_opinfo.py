@@ -70,6 +70,8 @@ NAMES = [name for name, info in opinfo.OPINFOS.items() if is_claimed(name, info)
 
 def dtypes_of(name):
     order = (torch.float32, torch.int64, torch.bool, torch.float64, *opinfo.HALF_TYPES, torch.int32, torch.uint8)
+    if name == "float_power":  # In place, only float64 can hold its result.
+        order = sorted(order, key=lambda dtype: dtype != torch.float64)
     return [dtype for dtype in order if dtype in opinfo.OPINFOS[name].supported_dtypes("cpu")]
 
 
@@ -140,7 +142,14 @@ IN_PLACE = [name for name in NAMES if opinfo.OPINFOS[name].inplace_variant and n
 
 @pytest.mark.parametrize(("name", "dtype"), with_dtypes(IN_PLACE))
 def test_samples_in_place(name, dtype):
-    assert_accounted_for(run(name, dtype, in_place=True))
+    outcome = run(name, dtype, in_place=True)
+    assert_accounted_for(outcome)
+    if name in ALL_REFUSED:
+        assert outcome.refusals
+    elif dtype == dtypes_of(name)[0] or (dtype.is_floating_point and name != "float_power"):
+        assert outcome.agreed
+    else:  # The tensor may be unable to hold the result.
+        assert outcome.agreed or outcome.refused_as_in_eager
 
 
 @pytest.mark.full
@@ -154,8 +163,9 @@ def test_reference_samples(name):
 
 @pytest.mark.parametrize("name", [name for name in NAMES if opinfo.OPINFOS[name].error_inputs_func])
 def test_bad_inputs_are_errors(name):
-    mishandled = opinfo.mishandled_errors(name)
+    count, mishandled = opinfo.bad_inputs_of(name)
     assert not mishandled, "\n".join(mishandled)
+    assert count > 0
 
 
 def default_outcomes():

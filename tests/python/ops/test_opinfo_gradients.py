@@ -3,9 +3,9 @@
 import opinfo
 import pytest
 import torch
-from aten_cases import CASES
+from aten_cases import CASES, WITHOUT_DERIVATIVES
 from gradients import check_gradients
-from test_opinfo import ALL_REFUSED, IN_PLACE, NAMES, assert_accounted_for, run
+from test_opinfo import ALL_REFUSED, IN_PLACE, NAMES, assert_accounted_for, dtypes_of, run
 
 DIFFERENTIABLE = [
     name
@@ -49,11 +49,9 @@ def test_samples(name, dtype):
 @pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in IN_PLACE if name in DIFFERENTIABLE])
 def test_samples_in_place(name):
-    assert_accounted_for(run(name, torch.float32, in_place=True, gradients=True))
-
-
-# Eager cannot differentiate all of these.
-WITHOUT_DERIVATIVES = ("scalars", "out=")
+    outcome = run(name, dtypes_of(name)[0], in_place=True, gradients=True)
+    assert_accounted_for(outcome)
+    assert bool(outcome.agreed) == (name not in ALL_REFUSED)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in WITHOUT_DERIVATIVES])

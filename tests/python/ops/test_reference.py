@@ -1,17 +1,21 @@
 """minify's reference gives each graph the meaning that eager gives its source, and accuses no sound stage."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
 import torchvision.ops
-from aten_cases import CASES
+from aten_cases import CASES, WITHOUT_DERIVATIVES
 from torch import nn
 
 from boxwright import _native
 from boxwright._tools.graphs.case import LEAVES
 from boxwright._tools.graphs.recording import Example, Recorder
+from boxwright._tools.minify import stages
 from boxwright._tools.minify.stages import PIPELINE, failure_of, suspects
 from boxwright._tools.reference.evaluation import MEANINGS, has_meaning, results_of
+from boxwright._tools.reference.judging import first_mismatch
 from support import random_boxes
 
 ROIS = torch.tensor([[0, 1.0, 2, 9, 8], [1, -3, 0.5, 5, 30], [1, 4, 4, 4.2, 4.1]])
@@ -55,9 +59,19 @@ def cases_of(function, *args):
 
 
 def assert_sound(case, every_stage):
-    assert failure_of(PIPELINE, case, 1) is None
-    for stage, given, _ in suspects(case) if every_stage else ():
-        assert failure_of(stage, given, 1) is None, stage
+    """`failure_of` also finds nothing in a case that the compiler declines, so the comparisons are counted."""
+
+    def compare(*arguments):
+        compared.append(mismatch := first_mismatch(*arguments))
+        return mismatch
+
+    compared = []
+    with mock.patch.object(stages, "first_mismatch", compare):
+        assert failure_of(PIPELINE, case, 1) is None
+        assert len(compared) == 1
+        for stage, given, _ in suspects(case) if every_stage else ():
+            assert failure_of(stage, given, 1) is None, stage
+    assert len(compared) > 1 or not every_stage
 
 
 def test_every_op_has_a_meaning():
@@ -73,7 +87,7 @@ def test_every_op_has_a_meaning():
 def test_the_importers_graphs(name, gradients):
     function, shapes = CASES[name]
     cases = cases_of(function, torch.randn(shapes[0], requires_grad=gradients))
-    assert cases or gradients  # Some have no derivative, and fall back.
+    assert bool(cases) == (not gradients or name not in WITHOUT_DERIVATIVES)
     for case in cases:
         assert_sound(case, every_stage=gradients)
 

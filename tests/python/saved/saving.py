@@ -1,6 +1,5 @@
 """What the tests of saved models share."""
 
-import functools
 import json
 import os
 import struct
@@ -14,6 +13,7 @@ from torchvision.models.detection import MaskRCNN, faster_rcnn, mask_rcnn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign
 
+from support import built_once
 from tools.workload import normalise_layers, photo
 
 CLASS_NAMES = ["background", "cup", "crème brûlée", 'a "spoon"']
@@ -33,10 +33,9 @@ def records_in(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
-@functools.cache
+@built_once
 def tiny_mask_rcnn():
-    """Every stage of Mask R-CNN, a few channels wide. Tests must leave it as they found it."""
-    torch.manual_seed(0)
+    """Every stage of Mask R-CNN, a few channels wide."""
     backbone = nn.Sequential(
         nn.Conv2d(3, 4, 5, 2, 2), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(4, 4, 3, 2)
     )

@@ -10,8 +10,8 @@ import torch
 import torchvision
 
 import boxwright
+from agreement import assert_detected
 from boxwright._cli.main import main
-from boxwright._tools.matching import compare
 from saving import as_tensors, split
 from support import assert_same, small_detector
 from tools.workload import build, photo
@@ -46,8 +46,7 @@ def test_a_torchvision_detector_with_its_own_classes(folder):
     assert main(["export", NAME, *flags, "-o", "model.bxw"]) == 0
     loaded = boxwright.load("model.bxw")
     assert loaded.class_names == ["background", "café", "", "traffic light"]
-    result = compare(torch.no_grad()(model)([photo()])[0], as_tensors(loaded([photo().numpy()])[0]))
-    assert result.holds()
+    (result,) = assert_detected(model, [photo()], [as_tensors(loaded([photo().numpy()])[0])])
     assert result.matched > 0
 
 

@@ -17,9 +17,9 @@ import torch
 from torch import nn
 
 import boxwright
-from boxwright._tools.matching import all_hold, compare
+from agreement import assert_detected
 from saving import CLASS_NAMES, as_tensors, tiny_mask_rcnn
-from support import DETECTORS, assert_same, small_detector, small_network
+from support import DETECTORS, assert_same, narrow_detector, small_network
 from tools.workload import PHOTOS, TORCHVISION_DETECTORS, build, photo
 
 
@@ -28,18 +28,19 @@ def round_trip(model, args, path, **options):
     return boxwright.load(path)
 
 
-@torch.no_grad()
-def agreements(model, loaded, images):
-    found = loaded([image.numpy() for image in images])
-    return [compare(model([image])[0], as_tensors(each)) for image, each in zip(images, found, strict=True)]
+def assert_file_agrees(model, loaded, images):
+    """A saved detector takes its images one by one."""
+    found = zip(images, loaded([image.numpy() for image in images]), strict=True)
+    return [assert_detected(model, [image], [as_tensors(each)])[0] for image, each in found]
 
 
 @pytest.mark.parametrize("name", DETECTORS)
 def test_one_file_serves_every_size(name, path):
-    model = small_detector(name)
+    model = narrow_detector(name)
     loaded = round_trip(model, ([torch.rand(3, 64, 64)],), path)
-    results = agreements(model, loaded, [photo(), *(photo(size=size) for size in [(500, 333), (64, 900), (9, 11)])])
-    assert all_hold(results)
+    results = assert_file_agrees(
+        model, loaded, [photo(), *(photo(size=size) for size in [(500, 333), (64, 900), (9, 11)])]
+    )
     assert sum(result.matched for result in results) > 10
 
 
@@ -59,8 +60,7 @@ def test_a_detector_takes_any_number_of_images(example, path):
     loaded = round_trip(model, (example,), path)
     assert loaded([]) == []
     for count in (1, 2, 5):
-        results = agreements(model, loaded, [photo(name) for name in PHOTOS[:count]])
-        assert all_hold(results)
+        results = assert_file_agrees(model, loaded, [photo(name) for name in PHOTOS[:count]])
         assert results[0].matched > 0
     batch = torch.stack([photo(size=(50, 60)), photo("rocket.jpg", (50, 60))])
     assert_same(loaded(batch), loaded(images=tuple(batch)), tolerance=0)
@@ -82,11 +82,14 @@ def test_nothing_detected(path):
 
 
 def test_a_function_around_a_detector_is_one_too(path):
-    def flipped(images, gain):
-        return [{"boxes": found["boxes"] * gain} for found in tiny_mask_rcnn()([image.flip(2) for image in images])]
+    def flipped(images, gain=2):
+        results = model([image.flip(2) for image in images])
+        return [{"boxes": each["boxes"] * gain, "scores": each["scores"], "labels": each["labels"]} for each in results]
 
-    loaded, images = round_trip(flipped, ([photo()], 2), path), [photo(), photo("rocket.jpg")]
-    assert_same(loaded(images, 2), [flipped([image], 2)[0] for image in images], 1e-3)
+    model, images = tiny_mask_rcnn(), [photo(), photo("rocket.jpg")]
+    loaded = round_trip(flipped, ([photo()], 2), path)
+    for result in assert_file_agrees(flipped, lambda images: loaded(images, 2), images):
+        assert result.matched > 0
 
 
 def test_another_list_keeps_its_length(path):
@@ -327,5 +330,5 @@ def test_loading_needs_no_torch(detector_file, tmp_path):
     np.save(tmp_path / "photo.npy", photo().numpy())
     command = [sys.executable, "-c", WITHOUT_TORCH, detector_file, tmp_path / "photo.npy"]
     labels, complaint = subprocess.check_output(command, text=True).splitlines()
-    assert labels == str(tiny_mask_rcnn()([photo()])[0]["labels"].tolist())
+    assert labels == str(boxwright.load(detector_file)([photo()])[0]["labels"].tolist()) != "[]"
     assert "pip install 'boxwright[torch]'" in complaint

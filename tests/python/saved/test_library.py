@@ -11,6 +11,7 @@ import torch
 from torchvision.transforms.functional import to_pil_image
 
 import boxwright
+from agreement import assert_detected
 from saving import CLASS_NAMES, installed, tiny_mask_rcnn
 from tools.paths import ROOT
 from tools.workload import photo
@@ -50,7 +51,8 @@ def test_the_cpp_example_builds_with_cmake(prefix, example, detector_file):
     to_pil_image(photo()).save(example / "photo.ppm")
     lines = output_of(example / "build" / "detect_cpp", detector_file, example / "photo.ppm").splitlines()
     found = [line.rsplit(" ", 5) for line in lines]
-    (expected,) = torch.no_grad()(tiny_mask_rcnn())([photo()])
+    (expected,) = boxwright.load(detector_file)([photo()])
+    assert_detected(tiny_mask_rcnn(), [photo()], [expected])
     assert [name for name, *_ in found] == [CLASS_NAMES[label] for label in expected["labels"]] != []
     numbers = torch.tensor([[float(text) for text in rest] for _, *rest in found])
     torch.testing.assert_close(

@@ -15,7 +15,10 @@ from torch.utils.data import DataLoader
 import boxwright
 from support import assert_same, compilations, small_network
 
-pytestmark = pytest.mark.filterwarnings("ignore:This process.*fork", "ignore:This DataLoader will create")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:This process.*fork", "ignore:This DataLoader will create"),
+    pytest.mark.usefixtures("_two_threads"),
+]
 
 
 def holds_in_a_fork(condition):

@@ -13,6 +13,8 @@ from saving import tiny_mask_rcnn
 from support import assert_same, compilations, small_network, through_dynamo
 from tools.workload import photo
 
+pytestmark = pytest.mark.usefixtures("_two_threads")
+
 SIZES = [(60, 200), (200, 60), (96, 96), (41, 57)]
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 import boxwright
 from boxwright._cli.main import main
-from support import compiled_detector, small_detector, small_network, steps_of
+from support import compiled_detector, narrow_detector, small_network, steps_of
 from tools import workload
 
 IMAGE = torch.randn(1, 3, 10, 12)
@@ -69,6 +69,7 @@ def test_the_memory_plan():
     one_map = 16 * 8 * 8 * 4
     assert (memory.arena, memory.temporaries, memory.outputs) == (2 * one_map, 7 * one_map, one_map)
     assert memory.constants == 4 * sum(weight.numel() for weight in model.parameters())
+    assert len(memory.buffers) == 7
     for a in memory.buffers:
         for b in memory.buffers:
             assert a is b or a.offset != b.offset or a.last_step < b.first_step or b.last_step < a.first_step
@@ -145,11 +146,10 @@ def test_mistakes():
         boxwright.explain(small_network(), (IMAGE[:, :2],))
 
 
-@pytest.mark.full
 def test_a_detector_is_one_graph_for_every_size():
     name = "maskrcnn_resnet50_fpn"
     calls = [([workload.photo(size=size)],) for size in ((120, 160), (200, 90))]
-    found = boxwright.explain(small_detector(name), *calls)
+    found = boxwright.explain(narrow_detector(name), *calls)
     assert (found.graphs, found.fallbacks) == (1, [])
     with torch.no_grad():
         profile = boxwright.profile(compiled_detector(name), *calls[0])

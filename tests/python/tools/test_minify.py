@@ -11,7 +11,7 @@ import boxwright
 import faults
 from boxwright._capture.importer import Importer
 from boxwright._cli.main import main
-from support import small_detector
+from support import narrow_detector, small_detector
 from tools import workload
 
 
@@ -228,7 +228,7 @@ def detector_faults():
 
 @pytest.mark.parametrize(("fault", "failure", "culprit"), list(detector_faults()))
 def test_a_fault_in_mask_rcnn(fault, failure, culprit, tmp_path):
-    model = small_detector("maskrcnn_resnet50_fpn")
+    model = narrow_detector("maskrcnn_resnet50_fpn")
     assert_minified(fault, model, ([workload.photo()],), tmp_path, failure, culprit)
 
 

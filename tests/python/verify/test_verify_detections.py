@@ -13,7 +13,7 @@ from torch import nn
 import boxwright
 import faults
 from saving import tiny_mask_rcnn
-from support import DETECTORS, small_detector, through_dynamo
+from support import DETECTORS, narrow_detector, small_detector, through_dynamo
 from tools.workload import TORCHVISION_DETECTORS, photo
 
 PHOTO = photo(size=(100, 150))
@@ -209,15 +209,16 @@ def test_a_wrong_kernel_in_each_stage(op, module):
     assert (result.ok, result.module) == (False, module)
 
 
-def test_mask_rcnn_passes_and_a_wrong_kernel_in_it_is_named():
-    model = small_detector(DETECTORS[0])
+@pytest.mark.parametrize("make", [narrow_detector, pytest.param(small_detector, marks=pytest.mark.full)])
+def test_mask_rcnn_passes_and_a_wrong_kernel_in_it_is_named(make):
+    model = make(DETECTORS[0])
     result = boxwright.verify(model, ([photo()],))
     assert result.ok
     (table,) = result.as_dict()["detections"]
     assert table["matched"] > 5
     assert all(0 < column["eager_error"] < 1e-3 for column in table["columns"])
-    with faults.wrong_kernel("conv", r"@ backbone.body.layer1.1.conv2"):
-        assert boxwright.verify(model, ([photo()],)).module == "backbone.body.layer1.1.conv2"
+    with faults.wrong_kernel("conv", r"@ backbone.body.layer1.0.conv2"):
+        assert boxwright.verify(model, ([photo()],)).module == "backbone.body.layer1.0.conv2"
 
 
 def test_a_saved_detector_takes_its_images_one_by_one(tmp_path):

@@ -5,9 +5,10 @@ import torch
 from detectron2.data.transforms import ResizeShortestEdge
 from pycocotools import mask as coco_masks
 from torchvision.transforms.functional import to_pil_image
-from zoo import NARROW, detector, narrow_detector, picture
+from zoo import NARROW, assert_agrees, detector, narrow_detector, picture
 
 import boxwright
+from agreement import is_exact
 from boxwright._cli.main import main
 from boxwright._tools.matching import compare, from_instances
 from saving import records_in, run_program
@@ -46,11 +47,11 @@ def test_a_config_runs_in_the_program_as_in_detectron2s_predictor(tmp_path):
 
     pixels = (255 * photo()).round().byte().flip(0).permute(1, 2, 0).numpy()
     resized = torch.tensor(ResizeShortestEdge(150, 205).get_transform(pixels).apply_image(pixels)).permute(2, 0, 1)
-    expected = from_instances(model([{"image": resized.float(), "height": 400, "width": 600}])[0]["instances"])
+    batch, fast = [{"image": resized.float(), "height": 400, "width": 600}], boxwright.compile(model, strict=True)
+    assert_agrees(model, fast, batch)
+    expected = from_instances(fast(batch)[0]["instances"])
     masks = expected.pop("masks")
-    result = compare(expected, {key: torch.tensor(record[key]) for key in expected})
-    assert result.holds()
-    assert result.matched > 0
+    assert is_exact(compare(expected, {key: torch.tensor(record[key]) for key in expected}))
     assert (torch.tensor(coco_masks.decode(record["masks"])).permute(2, 0, 1) != masks).sum() < masks.sum() / 100
     assert boxwright.load(tmp_path / "model.bxw").class_names[0] == "person"
 
@@ -68,7 +69,9 @@ def test_a_python_config(tmp_path):
     arguments = [tmp_path / "config.py", "--weights", tmp_path / "trained.pth", "-o", tmp_path / "model.bxw"]
     assert main(["export", *map(str, arguments)]) == 0
     found = boxwright.load(tmp_path / "model.bxw")([picture(0)])[0]["instances"]
-    assert_same(found.scores, model([picture(0)])[0]["instances"].scores, 1e-3)
+    fast = boxwright.compile(model, strict=True)
+    assert_agrees(model, fast, [picture(0)])
+    assert_same(found.scores, fast([picture(0)])[0]["instances"].scores, tolerance=0)
     assert b'shorter_side\\":\\"800' in (tmp_path / "model.bxw").read_bytes()
 
 

@@ -4,9 +4,10 @@ import pytest
 import torch
 from detectron2.structures import BitMasks, Boxes, Instances
 from detectron2.utils.events import EventStorage
-from zoo import narrow_detector, picture
+from zoo import assert_detected, narrow_detector, picture
 
 import boxwright
+from agreement import assert_trains_alike, is_exact
 from boxwright._cli.targets import made_up_targets
 from support import assert_same, compilations
 
@@ -28,6 +29,19 @@ def step(model, call, batch):
     return losses, torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
 
 
+def assert_steps_agree(model, fast, batch):
+    losses, found = step(model, fast, batch)
+
+    def compare_steps(around_eager):
+        with around_eager:
+            expected_losses, expected = step(model, model, batch)
+        assert_same(losses, expected_losses, 2e-3)
+        assert (found - expected).norm() < 3e-2 * expected.norm()
+
+    with EventStorage():
+        assert_trains_alike(compare_steps, model, model.proposal_generator, (batch,))
+
+
 @pytest.mark.filterwarnings("ignore::boxwright.FallbackWarning")
 @torch.enable_grad()
 def test_mask_rcnn_trains_in_parts_and_stops_compiling():
@@ -36,23 +50,21 @@ def test_mask_rcnn_trains_in_parts_and_stops_compiling():
     fast, counts = boxwright.compile(model), []
     with EventStorage() as storage:
         for index in (0, 1, 2, 3, 4, 0, 1):
-            batch = labelled(index)
-            (losses, found), (expected_losses, expected) = step(model, fast, batch), step(model, model, batch)
-            assert_same(losses, expected_losses, 2e-3)
-            assert (found - expected).norm() < 3e-2 * expected.norm()
+            assert_steps_agree(model, fast, labelled(index))
             counts.append(boxwright.stats(fast))
             storage.step()
     assert compilations(fast) > 0
     assert counts[-1] == counts[-3]
-    assert len(storage.history("roi_head/num_fg_samples").values()) == 14  # Once for each step, ours and eager's.
+    assert len(storage.history("roi_head/num_fg_samples").values()) == 7  # Eager's steps have a storage of their own.
 
 
 @torch.enable_grad()
 def test_scores_in_eval_mode_have_eagers_gradient():
     model = narrow_detector()
-    weight, batch = model.backbone.fpn_output2.weight, [picture(0)]
+    fast, weight = boxwright.compile(model, strict=True), model.backbone.fpn_output2.weight
+    batches = ([picture(index)] for index in range(5))
+    without_ties = next(batch for batch in batches if is_exact(*assert_detected(model, batch, fast(batch))))
     found, expected = (
-        torch.autograd.grad(call(batch)[0]["instances"].scores.sum(), weight)[0]
-        for call in (boxwright.compile(model, strict=True), model)
+        torch.autograd.grad(call(without_ties)[0]["instances"].scores.sum(), weight)[0] for call in (fast, model)
     )
     assert (found - expected).norm() < 3e-2 * expected.norm()

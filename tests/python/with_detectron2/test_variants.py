@@ -1,6 +1,7 @@
 """Other architectures of detectron2's zoo, and users' own code. Most of the networks are narrow, to be quick."""
 
 import dataclasses
+import functools
 from unittest import mock
 
 import pytest
@@ -12,7 +13,9 @@ from detectron2.structures import Boxes, Instances
 from zoo import assert_agrees, detector, narrow_detector, picture
 
 import boxwright
-from boxwright._tools.matching import Recall, all_hold, compare, compare_instances, from_instances, recall
+from agreement import assert_agree
+from boxwright._tools.matching import Recall, compare_instances, from_instances, recall
+from half_kernels import WithHalfKernels
 from support import assert_same, compilations, counting_programs, dynamo_graphs, ops_run_by_pytorch, through_dynamo
 
 VARIANTS = {
@@ -63,7 +66,9 @@ def test_bfloat16_autocast(name):
 
     counts = torch.zeros(3, dtype=torch.int64)
     for index in range(5):
-        eager, found = detections(model, index, True), detections(fast, index, True)
+        with WithHalfKernels(torch.bfloat16):
+            eager = detections(model, index, True)
+        found = detections(fast, index, True)
         assert {key: field.dtype for key, field in found.items()} == {key: field.dtype for key, field in eager.items()}
         counts += torch.tensor(dataclasses.astuple(recall(detections(model, index, False), eager, found)))
     total = Recall(*counts.tolist())
@@ -74,17 +79,14 @@ def test_bfloat16_autocast(name):
 def test_a_proposal_network():
     model = narrow_detector("COCO-Detection/rpn_R_50_FPN_1x.yaml")
 
-    def detections(detect, index):
-        found = detect([picture(index)])[0]["proposals"]
-        return {
-            "boxes": found.proposal_boxes.tensor,
-            "scores": found.objectness_logits,
-            "labels": torch.ones(len(found)),
-        }
+    def detections(detect, batch):
+        found = detect(batch)[0]["proposals"]
+        labels = torch.ones(len(found))
+        return [{"boxes": found.proposal_boxes.tensor, "scores": found.objectness_logits, "labels": labels}]
 
-    fast = through_dynamo(model)
+    eager, fast = (functools.partial(detections, each) for each in (model, through_dynamo(model)))
     with counting_programs() as programs:
-        assert all_hold([compare(detections(model, index), detections(fast, index)) for index in range(3)])
+        assert_agree(eager, fast, *([picture(index)] for index in range(3)))
     assert (len(programs), dynamo_graphs()) == (1, 0)
 
 

@@ -4,10 +4,9 @@ import contextlib
 
 import pytest
 import torch
-from zoo import agreements, assert_agrees, detector, picture
+from zoo import assert_agrees, assert_detected, detector, picture
 
 import boxwright
-from boxwright._tools.matching import all_hold, compare_instances, run_as_reference
 from support import compilations, counting_programs, dynamo_graphs, steps_of, through_dynamo
 from tools.workload import DETECTRON2_CONFIGS
 
@@ -34,7 +33,7 @@ def finding_nothing(model):
 def test_one_program_serves_every_size_and_count(name):
     model, fast = detector(name), compiled(name)
     with finding_nothing(model):
-        (nothing,) = agreements(model, fast, [picture(0)])
+        (nothing,) = assert_detected(model, [picture(0)], fast([picture(0)]))
     assert (nothing.expected, nothing.found) == (0, 0)
     assert_agrees(model, fast, *([picture(index)] for index in range(5)))
     assert compilations(fast) == 1
@@ -86,12 +85,11 @@ def test_what_a_data_loader_adds_takes_no_new_program():
 def test_only_gradients_need_a_second_program():
     model = detector("mask_rcnn")
     fast = boxwright.compile(model, strict=True)
-    (expected,) = run_as_reference(model, [picture(0)])
     for mode in (torch.no_grad, torch.enable_grad, torch.inference_mode):
         with mode():
             (found,) = fast([picture(0)])
         assert found["instances"].scores.requires_grad == (mode is torch.enable_grad)
-        assert all_hold([compare_instances(expected["instances"], found["instances"])])
+        assert assert_detected(model, [picture(0)], [found])[0].matched > 0
     assert compilations(fast) == 2
 
 

@@ -1,8 +1,8 @@
 """detectron2's models with fewer boxes than usual, and their comparison with eager."""
 
-import functools
-
-from boxwright._tools.matching import all_hold, compare_instances, run_as_reference
+from agreement import assert_only_ties_differ
+from boxwright._tools.matching import compare_instances, run_as_reference
+from support import built_once
 from tools import workload
 from tools.workload import PHOTOS, detectron2_input
 
@@ -19,9 +19,9 @@ NARROW = {
 }
 
 
-@functools.cache
+@built_once
 def detector(name):
-    """One of the R50-FPN models. Tests must leave it as they found it."""
+    """One of the R50-FPN models."""
     config = workload.DETECTRON2_CONFIGS[name]
     model = workload.build_detectron2(config, overrides=FEWER_BOXES if "rcnn" in name else None)
     workload.bias_detectron2_classifier(model, picture(0), detections=10)
@@ -38,12 +38,13 @@ def picture(index):
     return {**detectron2_input(PHOTOS[index], (height, width)), "height": 2 * height + index, "width": 250 - 30 * index}
 
 
-def agreements(model, fast, batch):
-    pairs = zip(run_as_reference(model, batch), fast(batch), strict=True)
-    return [compare_instances(expected["instances"], found["instances"]) for expected, found in pairs]
+def assert_detected(model, batch, found):
+    """As its namesake in agreement.py, for `Instances`."""
+    pairs = zip(run_as_reference(model, batch), found, strict=True)
+    results = [compare_instances(theirs["instances"], ours["instances"]) for theirs, ours in pairs]
+    assert_only_ties_differ(results, model, batch, found)
+    return results
 
 
 def assert_agrees(model, fast, *batches):
-    results = [result for batch in batches for result in agreements(model, fast, batch)]
-    assert all_hold(results), results
-    assert sum(result.matched for result in results) > 0
+    assert sum(result.matched for batch in batches for result in assert_detected(model, batch, fast(batch))) > 0
