@@ -11,7 +11,6 @@ from torchvision.ops import FrozenBatchNorm2d, feature_pyramid_network
 
 import boxwright
 from boxwright import _programs
-from boxwright._tools.matching import compare
 from tools import workload
 
 DETECTORS = ("maskrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn", "fcos_resnet50_fpn")
@@ -133,11 +132,6 @@ def _small_sizes(name):
 def compiled_detector(name):
     """Of `narrow_detector`."""
     return boxwright.compile(narrow_detector(name), strict=True)
-
-
-def agreements(model, fast, images):
-    with torch.no_grad():
-        return [compare(expected, found) for expected, found in zip(model(images), fast(images), strict=True)]
 
 
 def through_dynamo(function, **settings):

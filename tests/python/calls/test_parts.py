@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import boxwright
-from boxwright._tools.matching import all_hold
-from support import agreements, assert_same, compilations, ops_run_by_pytorch, small_detector, small_network
+from agreement import assert_agree
+from support import assert_same, compilations, ops_run_by_pytorch, small_detector, small_network
 from tools.workload import photo, unfitted
 
 
@@ -212,13 +212,11 @@ def test_a_detector_with_an_unknown_op_in_its_head(compiler):
     model.roi_heads.box_head = nn.Sequential(model.roi_heads.box_head, Detour()).eval()
     fast = compiler(model)
     with pytest.warns(boxwright.FallbackWarning, match=r"at roi_heads.box_head.1 \(test_parts.py") as caught:
-        results = agreements(model, fast, [photo()])
+        assert_agree(model, fast, [photo()])
     with warnings.catch_warnings():
         warnings.simplefilter("error", boxwright.FallbackWarning)
-        results += agreements(model, fast, [photo("chelsea.png")])
-        results += agreements(model, fast, [photo("astronaut.png")])
+        assert_agree(model, fast, [photo("chelsea.png")], [photo("astronaut.png")], finds_something=False)
         with ops_run_by_pytorch() as ops:
             fast([photo("rocket.jpg")])
     assert len(caught) == 1
-    assert all_hold(results)
     assert not ops & {"conv2d", "linear", "PythonDispatchMode", "upsample_bilinear2d", "torchvision::roi_align"}

@@ -62,7 +62,7 @@ def _seed(seed=common_utils.SEED):
 def _quietly():
     # The database reseeds around some ops, which is a side effect that a capture refuses.
     unseeded = mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
-    # It also walks the stack for each sample, to name its test and in `torch.manual_seed`. That takes longer than we do.
+    # It also walks the stack for each sample, to name its test and to seed, which takes longer than the sample.
     quick = mock.patch.multiple(common_utils, extract_test_fn=lambda: None, set_rng_seed=_seed)
     with unseeded, quick, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")

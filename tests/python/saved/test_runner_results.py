@@ -20,7 +20,7 @@ from pycocotools.coco import COCO
 from torchvision.transforms.functional import to_pil_image, to_tensor
 
 import boxwright
-from boxwright._tools.matching import compare
+from agreement import assert_detected
 from saving import CLASS_NAMES, installed, records_in, run_program, tiny_mask_rcnn
 from tools.workload import PHOTOS, photo
 
@@ -47,7 +47,7 @@ def test_json_lines_hold_the_loaded_models_results(detector_file, photos):
     assert [record["file"] for record in records] == sorted(map(str, photos.iterdir()))
     for record in records:
         (expected,) = loaded([read(record["file"])])
-        assert compare(torch.no_grad()(tiny_mask_rcnn())([read(record["file"])])[0], expected).holds()
+        assert_detected(tiny_mask_rcnn(), [read(record["file"])], [expected])
         assert list(record) == ["file", "boxes", "labels", "scores", "masks", "names"]
         for key in ("boxes", "labels", "scores"):
             assert torch.equal(torch.tensor(record[key]), expected[key])
