@@ -73,6 +73,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Or extension modules report their types as leaked.
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     """Where there is no GPU, `torch.manual_seed` formats the whole stack, which takes longer than many a test."""
