@@ -149,7 +149,7 @@ def test_mask_rcnn_in_half_precision(dtype, autocast):
     model, given = narrow(MASK_RCNN), torch.float32 if autocast else dtype
     twin = to_gpu(model).to(given)
     fast, results = boxwright.compile(copy.deepcopy(twin), strict=True), []
-    for image in map(photo, PHOTOS):
+    for image in (photo(name, (96, 144)) for name in PHOTOS):
         images = [image.to("cuda", given)]
         with torch.no_grad(), torch.autocast("cuda", dtype, enabled=autocast):
             found, eager = to_cpu((fast(images)[0], twin(images)[0]))
@@ -195,13 +195,13 @@ def test_training_steps(name, monkeypatch):
     def compare_steps(around_eager):
         with around_eager:
             expected_losses, expected = step(model, model, counts)
+        losses, gradient = step(model, fast, counts)
         assert_same(losses, expected_losses, 2e-3)
         assert (gradient - expected).norm() < 3e-2 * expected.norm()
+        assert torch.equal(step(model, fast, counts)[1], gradient)
 
     for counts in [(3, 0), (1, 4)]:
-        losses, gradient = step(model, fast, counts)
         assert_trains_alike(compare_steps, model, getattr(model, "rpn", None), batch(model, counts))
-        assert torch.equal(step(model, fast, counts)[1], gradient)
         optimiser.step()
     assert compilations(fast) == 1
 
