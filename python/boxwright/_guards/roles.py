@@ -37,6 +37,7 @@ _OF_BOXWRIGHT = {
     "_guards.stand_ins": Role.MODEL,
     "_guards.relays": Role.RELAY,
     "_capture.builtin_functions": Role.RELAY,
+    "_tools.verification.compiling": Role.LAYER,  # Its hooks are compiled as a part of the model.
 }
 _TRUSTED_IN_TORCH = (
     *(

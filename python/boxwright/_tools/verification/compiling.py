@@ -17,6 +17,8 @@ from boxwright._settings import Settings
 from boxwright._tools.verification.replacing import Arguments, replaced
 from boxwright._tools.verification.trials import Function, Trial, with_tensors
 
+_HOOK_ID = -1  # PyTorch numbers its own from zero.
+
 
 class Compiler:
     """Knows everything by its name in the whole model."""
@@ -76,17 +78,27 @@ def tapped(model: Function, modules: Collection[nn.Module], inputs: bool = False
 
     def run(*args: Any, **kwargs: Any) -> tuple[Any, list[Any]]:
         seen: list[Any] = []
-        handles = [
-            module.register_forward_pre_hook(lambda _, *given: seen.append(_kept(given)), with_kwargs=True)
-            if inputs
-            else module.register_forward_hook(lambda _, _args, result: seen.append(_kept(result)))
-            for module in modules
-        ]
+
+        def note_inputs(_module: nn.Module, *given: Any) -> None:
+            seen.append(_kept(given))
+
+        def note_result(_module: nn.Module, _args: Any, result: Any) -> None:
+            seen.append(_kept(result))
+
+        # `register_forward_hook` counts its handles in a class attribute, a write that compiled code cannot repeat.
+        entries: list[tuple[dict[int, Any], object]] = []
+        for module in modules:
+            if inputs:
+                entries += [(module._forward_pre_hooks, note_inputs), (module._forward_pre_hooks_with_kwargs, True)]
+            else:
+                entries.append((module._forward_hooks, note_result))
+        for hooks, entry in entries:
+            hooks[_HOOK_ID] = entry
         try:
             return model(*args, **kwargs), seen
         finally:
-            for handle in handles:
-                handle.remove()
+            for hooks, _ in entries:
+                hooks.pop(_HOOK_ID, None)
 
     return run
 
