@@ -2,6 +2,8 @@
 # headers, in BOXWRIGHT_CUDA_INCLUDE.
 find_library(BOXWRIGHT_BOOST_CONTEXT boost_context REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# It only has to compile. A flag of its own also keeps clang-tidy from joining it to the file that defines what it declares.
+set_source_files_properties(kernels_check.cpp PROPERTIES COMPILE_OPTIONS -O1)
 add_library(boxwright_test_device SHARED ${sources})
 target_include_directories(boxwright_test_device SYSTEM PRIVATE ${BOXWRIGHT_CUDA_INCLUDE})
 target_include_directories(boxwright_test_device PRIVATE $<TARGET_PROPERTY:boxwright_cuda,INTERFACE_INCLUDE_DIRECTORIES>)
