@@ -128,13 +128,22 @@ def _float(session: Session, original: Callable[[Any], float], value: Any) -> An
     return torch.sym_float(session.item(value)) if isinstance(value, Tensor) else original(value)
 
 
+def _is_asked_by_autograd() -> bool:
+    return bool(sys._getframe(3).f_globals.get("__name__", "").startswith("torch.autograd"))
+
+
 def _grad_mode(session: Session, original: Callable[[], bool]) -> bool:
     """A capture has gradients on whatever its caller has; code that asks is told the caller's mode."""
-    if sys._getframe(2).f_globals.get("__name__", "").startswith("torch.autograd"):
+    if _is_asked_by_autograd():
         return original()
     session.reads_grad_mode = True
-    if original is torch._C.is_grad_enabled:
-        return original() and session.grad_enabled
+    return original() and session.grad_enabled
+
+
+def _inference_mode(session: Session, original: Callable[[], bool]) -> bool:
+    if _is_asked_by_autograd():
+        return original()
+    session.reads_grad_mode = True
     return original() or session.inference_mode
 
 
@@ -144,10 +153,11 @@ def _hold_back(session: Session, original: Callable[..., None], logger: logging.
     session.recording.journal.hold_back(causes.LOGGING, functools.partial(original, logger, record), record.msg)
 
 
-def language_patches() -> Iterator[Patch]:
+def language_patches() -> Iterator[Patch | Redirection]:
     """For every capture."""
-    yield Patch(torch, "is_grad_enabled", _grad_mode)
-    yield Patch(torch, "is_inference_mode_enabled", _grad_mode)
+    for name, replacement in (("is_grad_enabled", _grad_mode), ("is_inference_mode_enabled", _inference_mode)):
+        yield Patch(torch, name, replacement)  # For PyTorch's own functions, which are not watched.
+        yield Redirection(getattr(torch._C, name), replacement)
     yield Patch(logging.Logger, "handle", _hold_back)
     # `affine_grid` checks the least of its sizes.
     yield Patch(torch.nn.functional, "min", lambda _session, _original, *args: SYMBOLIC_BUILTINS[min](*args))

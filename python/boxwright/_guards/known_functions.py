@@ -10,6 +10,7 @@ import itertools
 import operator
 import os
 import types
+import typing
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ Rule = Callable[[Any, Arguments, Keywords], StandIn]  # Takes the callee, which 
 _HOLDING = (
     *(callable, slice, super, object, property, staticmethod, classmethod, functools.partial, types.MethodType),
     *(types.SimpleNamespace, types.MappingProxyType, weakref.ref, weakref.proxy, itertools.repeat, *GETTERS),
+    typing.cast,
     *(builtins.__build_class__, builtins.__import__, eval, exec, globals, operator.is_, operator.is_not),
 )
 # They take the items of their arguments, and do not look into them.

@@ -78,7 +78,7 @@ PARTS: dict[type, tuple[str, ...]] = {
 SCALARS = frozenset((type(None), bool, int, float, complex, str, bytes, type(...), type(NotImplemented)))
 _VALUES = (
     *(range, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, datetime.timezone, re.Pattern),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme, torch.finfo, torch.iinfo),
     *(np.number, np.bool_, np.dtype),
 )
 _WITHOUT_STATE = (
@@ -165,13 +165,20 @@ def _is_native(kind: type) -> bool:
 def _nature(itself: type, base: type) -> Nature:
     nature = next((nature for kinds, nature in _NATURES if issubclass(base, kinds)), None)
     if nature is None:
-        is_function = base.__name__ in ("cython_function_or_method", "instancemethod", "nb_func", "nb_method")
-        nature = Nature.PLAIN if base in _UNDERSTOOD else Nature.FIXED if is_function else Nature.FOREIGN
+        nature = (
+            Nature.PLAIN if base in _UNDERSTOOD else Nature.FIXED if _has_no_state(itself, base) else Nature.FOREIGN
+        )
     if itself is base:
         return nature
     if nature is Nature.CONSTANT or enum.Enum in itself.__mro__:
         return Nature.MEMBER
     return Nature.FIXED if nature in (Nature.PLAIN, Nature.FOREIGN) and is_trusted_class(itself) else nature
+
+
+def _has_no_state(itself: type, base: type) -> bool:
+    """A function or an enum of an extension's, or a part of a type annotation."""
+    is_function = base.__name__ in ("cython_function_or_method", "instancemethod", "nb_func", "nb_method")
+    return is_function or "__members__" in vars(itself) or base.__module__ == "typing"
 
 
 def is_constant(value: Any) -> bool:

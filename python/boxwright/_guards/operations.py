@@ -25,17 +25,7 @@ _EDITS = names_in(
     "clear difference_update discard extend extendleft insert intersection_update move_to_end pop popitem popleft",
     "remove reverse rotate sort symmetric_difference_update update",
 )
-_ARRAY_EDITS = _EDITS | {
-    "fill",
-    "put",
-    "itemset",
-    "resize",
-    "partition",
-    "setfield",
-    "setflags",
-    "byteswap",
-    "frombytes",
-}
+_ARRAY_EDITS = _EDITS | names_in("byteswap fill frombytes itemset partition put resize setfield setflags")
 # These do not look into the items.
 _ONLY_MOVE_ITEMS = names_in(
     "__add__ __iadd__ __imul__ __init__ __ior__ __mul__ __or__ __reversed__ __rmul__ __ror__ append appendleft",
@@ -141,6 +131,8 @@ class Operations:
             reads.contents(owner)
             for arg in () if name in _ONLY_STORE else args:
                 self.taken_in(arg, as_pairs=is_dict)
+        elif name in ("add", "discard"):
+            reads.everything(tuple(args))
         else:
             reads.everything((owner, *args))
         if name in _EDITS:

@@ -23,6 +23,7 @@ _PURE_PACKAGES = names_in(
     "functools itertools math numpy operator re struct torch types typing unicodedata weakref zlib",
 )
 _PURE = names_in(
+    "gc.collect",
     "_contextvars.ContextVar _io.BytesIO _io.StringIO _queue.SimpleQueue _thread.RLock _thread._local",
     "_thread.allocate_lock _thread.lock posix._path_normpath posix._path_splitroot_ex posix.fspath sys.audit",
     "sys.exc_info sys.exception sys.getsizeof sys.intern",
@@ -39,6 +40,7 @@ _OBSTACLES = {
     r"_?io\.\w+|posix\.(\w*stat|\w*open|read\w*|write\w*|\w*dir|access)": causes.FILES,
     r"numpy\.(load|save|savez\w*|savetxt|loadtxt|genfromtxt|fromfile|fromregex|memmap|tofile|dump)": causes.FILES,
     r"torch\.(from_file|PyTorchFile\w+)": causes.FILES,
+    r"torch\.(_cuda_memory\w+|cudaMemGetInfo)": "the call asks how much memory the GPU has left",
     r"builtins\.(input|breakpoint)": "the call reads from the terminal, which compiled code cannot repeat",
 }
 _OBSTACLE = re.compile("|".join(f"(?P<at{at}>{pattern})" for at, pattern in enumerate(_OBSTACLES)))

@@ -60,7 +60,10 @@ class Recording:
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._reads.copies = self._reads.everything((args, kwargs), with_attributes=True)
-        result = self._tracer.run(functools.partial(stand_ins.call, function, *args, **kwargs))
+        try:
+            result = self._tracer.run(functools.partial(stand_ins.call, function, *args, **kwargs))
+        finally:
+            self._reads.copies = {}  # They hold traced tensors, which must die with the capture.
         self._reads.everything(result, with_attributes=True)
         return result
 

@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import types
+import typing
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -273,9 +274,9 @@ def test_the_number_of_processes(monkeypatch):
 
 def test_a_list_that_is_returned():
     labels = ["cat"]
-    fast = check(lambda x: (x + 1, labels), (torch.ones(1),))
+    fast = check(lambda xs: (xs[0] + 1, labels), ([torch.ones(1)],))
     labels.append("dog")
-    assert fast(torch.ones(1))[1] == ["cat", "dog"]
+    assert fast([torch.ones(1)])[1] == ["cat", "dog"]
 
 
 def test_each_thread_has_its_own_locals_and_context():
@@ -290,6 +291,24 @@ def test_each_thread_has_its_own_locals_and_context():
     with ThreadPoolExecutor(1) as pool:
         assert [fast(torch.ones(1)).item(), pool.submit(elsewhere).result(), fast(torch.ones(1)).item()] == [1, 10, 1]
     assert compilations(fast) == 2
+
+
+def test_the_grad_mode_under_another_name():
+    is_learning = torch.is_grad_enabled
+    fast = boxwright.compile(lambda x: x * (2 + is_learning()), strict=True)
+    assert [fast(torch.ones(1)).item(), torch.enable_grad()(fast)(torch.ones(1)).item()] == [2, 3]
+
+
+def test_annotations_and_an_extensions_enum_are_no_obstacles():
+    kind, stats = typing.TypeVar("kind"), {"gain": 2, "frames": 0}
+
+    def function(x):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            return typing.cast(kind, x) * typing.cast(dict, stats)["gain"]
+
+    fast = check(function, (torch.ones(1),))
+    stats["frames"] = 1
+    assert (fast(torch.ones(1)).item(), compilations(fast)) == (2, 1)
 
 
 def test_the_default_device():
