@@ -9,6 +9,7 @@
 #include "bindings.h"
 #include "exprs.h"
 #include "import/importer.h"
+#include "import/rules.h"
 #include "ir/error.h"
 
 namespace boxwright::python {
@@ -49,6 +50,18 @@ auto to_probe(const nb::callable& run) {
   };
 }
 
+class MemoryInPython : public import::EagerMemory {
+ public:
+  explicit MemoryInPython(nb::handle answers) : answers_(answers) {}
+
+  Ints order() const override { return nb::cast<Ints>(answers_.attr("order")()); }
+  bool is_contiguous() const override { return nb::cast<bool>(answers_.attr("is_contiguous")()); }
+  bool is_channels_last() const override { return nb::cast<bool>(answers_.attr("is_channels_last")()); }
+
+ private:
+  nb::handle answers_;
+};
+
 void bind_values(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
   for (int i = 0; i <= static_cast<int>(DType::f64); ++i)
@@ -79,6 +92,15 @@ void bind_capture(nb::module_& module) {
   bind_values(module);
   module.def("supported_ops", &Importer::supported_names);
   module.def("supports", &Importer::supports);
+  nb::enum_<import::Aliasing>(module, "Aliasing")
+      .value("fresh", import::Aliasing::fresh)
+      .value("strided", import::Aliasing::strided)
+      .value("view", import::Aliasing::view)
+      .value("reshape", import::Aliasing::reshape)
+      .value("window", import::Aliasing::window)
+      .value("memory", import::Aliasing::memory)
+      .value("convert", import::Aliasing::convert);
+  module.def("aliasing_of", [](const std::string& name) { return import::all_rules().by_name.at(name).aliasing; });
 
   nb::class_<Importer>(module, "Importer")
       .def("__init__",
@@ -95,11 +117,11 @@ void bind_capture(nb::module_& module) {
       .def("set_draws_on_gpu", &Importer::set_draws_on_gpu)
       .def("set_recording", &Importer::set_recording)
       .def("call",
-           [](Importer& self, const std::string& name, const nb::dict& named) {
+           [](Importer& self, const std::string& name, const nb::dict& named, nb::handle memory) {
              import::Arguments arguments;
              for (const auto& [key, value] : named)
                arguments.push_back({nb::cast<std::string>(key), to_argument(value)});
-             return self.call(name, arguments);
+             return self.call(name, arguments, MemoryInPython(memory));
            })
       .def("item", [](Importer& self, Value tensor) { return from_expr(self.item(tensor)); })
       .def("finish", &Importer::finish)

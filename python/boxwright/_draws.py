@@ -15,6 +15,8 @@ def draw(distribution: str, arguments: list[float], capsule: Any) -> None:
     tensor = from_dlpack(capsule)
     if distribution == "randperm":
         torch.randperm(tensor.numel(), out=tensor)
+    elif distribution == "strided_normal_":  # PyTorch picks its algorithm by whether the tensor is contiguous.
+        tensor.copy_(tensor.new_empty(*tensor.shape, 2)[..., 0].normal_(*arguments))
     else:
         getattr(tensor, distribution)(*arguments)
 

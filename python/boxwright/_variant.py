@@ -64,7 +64,7 @@ class Variant:
         if wanting_gradients(sources) != self._wanted:
             raise GuardMissError("other tensors require a gradient")
         for assumption in self._assumptions:
-            if not assumption.holds(inputs):
+            if not assumption.holds(sources):
                 raise GuardMissError(assumption.otherwise)
         pools: dict[str, list[Tensor]] = {"input": inputs, "parameter": parameters}
         written = [pools[source][position] for source, position in self._written]

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "import/argument.h"
+#include "import/eager_memory.h"
 #include "import/sizes.h"
 #include "ir/half.h"
 #include "ir/term.h"
@@ -104,6 +105,7 @@ class Call {
 
   Builder& b;
   Sizes& sizes;
+  const EagerMemory* memory = &kContiguousMemory;
   /// New contents for arguments, by name, that the op writes although its schema may not say so.
   std::map<std::string, Value> updates;
 

@@ -9,19 +9,14 @@
 namespace boxwright::import {
 namespace {
 
-constexpr std::string_view kActivations = "Activations";
-constexpr std::string_view kArithmetic = "Arithmetic and logic";
-constexpr std::string_view kFunctions = "Elementary functions";
-constexpr std::string_view kRandom = "Random numbers";
-
 constexpr auto kGroups = std::to_array<std::pair<std::string_view, void (*)(Rules&)>>({
-    {kActivations, add_activation_rules},
-    {kArithmetic, add_pointwise_rules},
+    {"Activations", add_activation_rules},
+    {"Arithmetic and logic", add_pointwise_rules},
     {"Assertions", add_assertion_rules},
     {"Contractions and distances", add_contraction_rules},
     {"Convolution", add_convolution_rules},
     {"Detection and sampling", add_detection_rules},
-    {kFunctions, add_function_rules},
+    {"Elementary functions", add_function_rules},
     {"Gathering and scattering", add_scattering_rules},
     {"Indexing", add_indexing_rules},
     {"Joining and rearranging", add_joining_rules},
@@ -32,7 +27,7 @@ constexpr auto kGroups = std::to_array<std::pair<std::string_view, void (*)(Rule
     {"Padding", add_padding_rules},
     {"Patches and diagonals", add_patch_rules},
     {"Pooling", add_pooling_rules},
-    {kRandom, add_random_rules},
+    {"Random numbers", add_random_rules},
     {"Reductions", add_reduction_rules},
     {"Resizing", add_resizing_rules},
     {"Sorting and searching", add_sorting_rules},
@@ -64,17 +59,6 @@ std::optional<Value> only_tensor(const Arguments& arguments) {
     }
   }
   return tensors.size() == 1 ? std::optional(tensors[0]) : std::nullopt;
-}
-
-/// Whether eager lays the op's result out as its operand is.
-bool keeps_layout(const std::string& name) {
-  const std::string_view group = all_rules().by_name.at(name).group;
-  return group == kActivations || group == kArithmetic || group == kFunctions || name.ends_with("_like") ||
-         name.ends_with("dropout") || name == "clone" || name == "to" || name == "_to_copy" || name == "type_as";
-}
-
-bool is_sliced(Value tensor) {
-  return tensor.is(Op::slice) || (!tensor.is(Op::parameter) && is_sliced(tensor->operands[0]));
 }
 
 }  // namespace
@@ -151,18 +135,19 @@ bool Importer::all_contiguous(const Argument& argument) const {
   return !argument.is_list() || std::ranges::all_of(argument.list(), [&](const auto& a) { return all_contiguous(a); });
 }
 
-Values Importer::call(const std::string& name, const Arguments& arguments) {
+Values Importer::call(const std::string& name, const Arguments& arguments, const EagerMemory& memory) {
   if (!supports(name)) unsupported(name, ": this op is not supported");
   if (const auto functional = functional_form(name)) {
-    return {call_into(*functional, arguments, arguments.at(0).argument.tensor())};
+    return {call_into(*functional, arguments, memory, arguments.at(0).argument.tensor())};
   }
   const auto out = std::ranges::find(arguments, "out", &NamedArgument::name);
-  if (out == arguments.end()) return call_functional(name, arguments, std::nullopt);
-  return {call_into(name, arguments, out->argument.tensor())};
+  if (out == arguments.end()) return call_functional(name, arguments, memory);
+  return {call_into(name, arguments, memory, out->argument.tensor())};
 }
 
-Value Importer::call_into(const std::string& name, const Arguments& arguments, Value target) {
-  Value result = tensors_.read(call_functional(name, arguments, target).at(0));
+Value Importer::call_into(const std::string& name, const Arguments& arguments, const EagerMemory& memory,
+                          Value target) {
+  Value result = tensors_.read(call_functional(name, arguments, memory).at(0));
   const bool loses_category = (is_float(result.dtype()) && !is_float(target.dtype())) ||
                               (result.dtype() != DType::boolean && target.dtype() == DType::boolean);
   if (loses_category) bad_input(name, ": cannot write a ", result.dtype(), " result to a ", target.dtype(), " tensor");
@@ -185,22 +170,7 @@ Value Importer::call_into(const std::string& name, const Arguments& arguments, V
   return target;
 }
 
-/// Empty for row-major order. Of several operands, the first of those with the most axes decides.
-Ints Importer::order_of_result(const Call& call, const Arguments& arguments) const {
-  const std::string format = memory_format(call);
-  if (format.starts_with("channels_last"))
-    return joined(joined({0}, axis_range(2, format.ends_with("3d") ? 5 : 4)), {1});
-  if (format != "preserve_format" || !keeps_layout(call.name())) return {};
-  std::optional<Value> model;
-  for (const NamedArgument& item : arguments) {
-    if (!item.argument.is_tensor()) continue;
-    const Value tensor = item.argument.tensor();
-    if (!model || non_unit_axes(tensor.shape()).size() > non_unit_axes(model->shape()).size()) model = tensor;
-  }
-  return model ? tensors_.memory_order(*model) : Ints{};
-}
-
-Values Importer::call_functional(const std::string& name, const Arguments& arguments, std::optional<Value> target) {
+Values Importer::call_functional(const std::string& name, const Arguments& arguments, const EagerMemory& memory) {
   const Rule& rule = all_rules().by_name.at(name);
   Call on_views(name, arguments, tensors_.views, context_);
   const std::string format = memory_format(on_views);
@@ -231,14 +201,8 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
     contiguous = contiguous && all_contiguous(item.argument);
     item.argument = read(item.argument);
   }
-  const Ints order = target ? tensors_.memory_order(*target) : order_of_result(on_views, arguments);
-  if (rule.group == kRandom) {
-    Argument::List axes;
-    for (const int64_t axis : order) axes.push_back({Expr(axis)});
-    contents.push_back({"memory_order", {axes}});
-    contents.push_back({"fills_a_slice", {Expr(target && is_sliced(*target) ? 1 : 0)}});
-  }
   Call call(name, std::move(contents), builder_, context_);
+  call.memory = &memory;
   Values results = rule.build(call);
   for (const auto& [argument, updated] : call.updates) {
     const Value tensor = on_views[argument].tensor();
@@ -249,12 +213,12 @@ Values Importer::call_functional(const std::string& name, const Arguments& argum
     if (unchanged && format == "preserve_format") {
       result = on_views.self();
     } else if (unchanged || rule.aliasing == Aliasing::reshape) {
-      result = tensors_.create_maybe_alias(result, on_views.self(), format == "contiguous_format", order);
+      result = tensors_.create_maybe_alias(result, on_views.self(), format == "contiguous_format");
     } else if (const auto viewed = is_window ? only_tensor(arguments) : std::nullopt) {
-      result = tensors_.create_maybe_alias(result, *viewed, false, {});
+      result = tensors_.create_maybe_alias(result, *viewed, false);
     } else {
       const bool dense_line = result.rank() <= 1 && !name.ends_with("empty_strided");
-      result = tensors_.create_result(result, contiguous || format == "contiguous_format" || dense_line, order);
+      result = tensors_.create_result(result, contiguous || format == "contiguous_format" || dense_line);
     }
   }
   return results;

@@ -28,7 +28,7 @@ class Importer {
   static bool supports(const std::string& name);
   /// Each with the title of its group.
   static std::map<std::string, std::string> supported_names();
-  Values call(const std::string& name, const Arguments& arguments);
+  Values call(const std::string& name, const Arguments& arguments, const EagerMemory& memory = kContiguousMemory);
 
   /// The one element of `tensor`, as a symbol.
   Expr item(Value tensor);
@@ -50,10 +50,8 @@ class Importer {
   bool cuts_gradient(Value tensor) const;
   void write(Value tensor, Value contents);
   bool all_contiguous(const Argument& argument) const;
-  Ints order_of_result(const Call& call, const Arguments& arguments) const;
-  /// `target` is the tensor that the result will be written to, if there is one.
-  Values call_functional(const std::string& name, const Arguments& arguments, std::optional<Value> target);
-  Value call_into(const std::string& name, const Arguments& arguments, Value target);
+  Values call_functional(const std::string& name, const Arguments& arguments, const EagerMemory& memory);
+  Value call_into(const std::string& name, const Arguments& arguments, const EagerMemory& memory, Value target);
 
   Builder builder_;
   Sizes sizes_;

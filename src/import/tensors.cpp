@@ -1,34 +1,8 @@
 #include "import/tensors.h"
 
-#include <algorithm>
-
 #include "ir/error.h"
 
 namespace boxwright::import {
-namespace {
-
-/// The axes that a view leaves alone at either end lie where they did. Those between lie where their source began.
-Ints reshaped_order(const Ints& order, const Shape& from, const Shape& to) {
-  Ints sources = non_unit_axes(from);
-  Ints pieces = non_unit_axes(to);
-  const Ints places = inverse_order(order);
-  Ints depths(to.size(), -1);
-  while (!sources.empty() && !pieces.empty() && from[sources.back()] == to[pieces.back()]) {
-    depths[pieces.back()] = places[sources.back()];
-    sources.pop_back();
-    pieces.pop_back();
-  }
-  size_t source = 0;
-  for (size_t i = 0; i < pieces.size() && !sources.empty(); ++i) {
-    depths[pieces[i]] = places[sources[source]];
-    if (source == i && source + 1 < sources.size() && from[sources[source]] == to[pieces[i]]) ++source;
-  }
-  Ints axes = axis_range(0, std::ssize(to));
-  std::ranges::stable_sort(axes, {}, [&](int64_t axis) { return depths[axis]; });
-  return axes;
-}
-
-}  // namespace
 
 Value Tensors::create(Value contents, bool contiguous) {
   const int64_t index = std::ssize(storages_);
@@ -36,16 +10,14 @@ Value Tensors::create(Value contents, bool contiguous) {
   return views.add(Op::parameter, {}, {{"index", index}, {"dtype", contents.dtype()}, {"shape", contents.shape()}});
 }
 
-Value Tensors::create_result(Value contents, bool contiguous, const Ints& order) {
+Value Tensors::create_result(Value contents, bool contiguous) {
   const Value tensor = create(contents, contiguous);
-  storages_.back().order = order;
   storages_.back().allocated = true;
   return tensor;
 }
 
-Value Tensors::create_maybe_alias(Value contents, Value source, bool contiguous, const Ints& order) {
+Value Tensors::create_maybe_alias(Value contents, Value source, bool contiguous) {
   const Value tensor = create(contents, contiguous);
-  storages_.back().order = order;
   storages_.back().family = storages_[storage_of(source)].family;
   return tensor;
 }
@@ -63,17 +35,6 @@ bool Tensors::is_contiguous(Value tensor) const {
     return leading && tensor->attributes.integer("step") == 1 && is_contiguous(source);
   }
   return (tensor.is(Op::reshape) || tensor.is(Op::detach)) && is_contiguous(source);
-}
-
-Ints Tensors::memory_order(Value tensor) const {
-  if (tensor.is(Op::parameter)) {
-    const Ints& order = storages_[storage_of(tensor)].order;
-    return std::ssize(order) == tensor.rank() ? order : axis_range(0, tensor.rank());
-  }
-  const Value source = tensor->operands[0];
-  Ints inner = memory_order(source);
-  if (tensor.is(Op::permute)) return permuted(inverse_order(tensor->attributes.integers("order")), inner);
-  return tensor.is(Op::reshape) ? reshaped_order(inner, source.shape(), tensor.shape()) : inner;
 }
 
 bool Tensors::starts_its_memory(Value tensor) const {

@@ -17,20 +17,17 @@ class Tensors {
 
   /// A tensor with a storage of its own. It is `contiguous` if eager's is sure to be, in every call.
   Value create(Value contents, bool contiguous);
-  /// The same, for one that an op allocates. See `memory_order` for `order`.
-  Value create_result(Value contents, bool contiguous, const Ints& order);
+  /// The same, for one that an op allocates.
+  Value create_result(Value contents, bool contiguous);
 
   /// A copy of `source` that eager may or may not have made, depending on strides that the graph does not know.
   /// The two cannot be told apart until one is written; reading the other after that is unsupported.
-  Value create_maybe_alias(Value contents, Value source, bool contiguous, const Ints& order);
+  Value create_maybe_alias(Value contents, Value source, bool contiguous);
 
   Value read(Value tensor);
   void write(Value tensor, Value contents);
 
   bool is_contiguous(Value tensor) const;
-  /// Its axes as they lie in eager's memory, slowest first. This is a best guess, which takes the graph's sources to
-  /// be contiguous, and serves only to put random numbers where eager does.
-  Ints memory_order(Value tensor) const;
   /// Whether eager's tensor is sure to have a storage offset of zero.
   bool starts_its_memory(Value tensor) const;
   /// Identifies the storage.
@@ -44,7 +41,6 @@ class Tensors {
   struct Storage {
     Value contents;
     bool contiguous = false;
-    Ints order;
     int64_t family = 0;      // Shared by storages that may be one in eager.
     bool allocated = false;  // By an op of the graph.
     int version = 0;

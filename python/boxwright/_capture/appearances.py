@@ -26,7 +26,7 @@ _dict_of = vars(Tensor)["__dict__"].__get__
 
 
 class Assumption(NamedTuple):
-    """The program is only for calls whose inputs this holds for."""
+    """The program is only for calls where this holds for the inputs, followed by the parameters."""
 
     holds: Callable[[list[Tensor]], bool]
     otherwise: str

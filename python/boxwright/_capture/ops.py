@@ -127,7 +127,7 @@ class Ops(TorchDispatchMode):
             with paused():
                 arguments["first_takes_ties"] = ties.first_takes_ties(name)
                 arguments |= ties.bounds_in_range(arguments)
-        results = self.session.call(name, arguments)
+        results = self.session.call(name, arguments, torch.Tensor, op)
         self._in_place_views.notice(name, args, results)
         if schema.returns_list:
             return results

@@ -21,6 +21,7 @@ from boxwright import _native
 from boxwright._capture import appearances, devices, views
 from boxwright._capture.importer import Importer
 from boxwright._capture.origin import Origins
+from boxwright._capture.strides import Strides, gives_contiguous_results
 from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
 from boxwright._guards.recording import Recording
@@ -113,6 +114,7 @@ class Session:
         self.wanted = 0  # The sources whose gradients are recorded, as bits.
         self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
         self.appearances = appearances.Appearances()
+        self._strides = Strides(importer, len(inputs), self.appearances.assumptions)
         self._arrays: list[tuple[_native.Handle, _native.Spans, list[int]]] = []  # NumPy's, with their hashes.
         self._lifted: dict[int, _native.Handle] = {}
         # By storage, a bit for each input and then each parameter that a gradient could flow back to.
@@ -163,7 +165,9 @@ class Session:
             return self.wrap(handle, tensor.device)
         on_host = tensor.cpu()
         data = ctypes.string_at(on_host.data_ptr(), tensor.nbytes)
-        return self.wrap(self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data), tensor.device)
+        handle = self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data)
+        self._strides.add_constant(handle, tensor.device)
+        return self.wrap(handle, tensor.device)
 
     def check_arrays(self) -> None:
         """At the end. Each call may make an array anew, and NumPy code may read or write it between two ops."""
@@ -187,7 +191,9 @@ class Session:
             self._note_device(tensor.device)
             self.appearances.notice(type(tensor))
             dtype = native_dtype(tensor.dtype)
-            handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, tensor.is_contiguous())
+            handle = self.importer.add_parameter(
+                len(self.parameters), dtype, tensor.shape, gives_contiguous_results(tensor)
+            )
             self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
             self.parameters.append(tensor)
             self._lifted[id(tensor)] = handle
@@ -211,23 +217,25 @@ class Session:
         self.alive[id(tensor)] = tensor
         return tensor
 
-    def call(self, name: str, arguments: dict[str, Any], kind: type = Tensor) -> list[Tensor]:
-        """Records the op `name`, and returns its results. Views are of the type `kind`."""
+    def call(self, name: str, arguments: dict[str, Any], kind: type = Tensor, op: Any = None) -> list[Tensor]:
+        """Records the op `name`, whose overload is `op`, and returns its results. Views are of the type `kind`."""
         self.ops += 1
-        return _native.run_untraced(self._record, name, arguments, kind)
+        return _native.run_untraced(self._record, name, arguments, kind, op)
 
-    def _record(self, name: str, arguments: dict[str, Any], kind: type) -> list[Tensor]:
+    def _record(self, name: str, arguments: dict[str, Any], kind: type, op: Any) -> list[Tensor]:
         tensors: list[Tensor] = []
         try:
             self.importer.locate()
             self.importer.set_recording(torch._C.is_grad_enabled() or _is_in_autograd_function())
             converted = {key: self._convert(item, tensors) for key, item in arguments.items()}
+            in_eager = self._strides.call(name, op, arguments, self.handle_of)
             device = devices.device_of_result(name, arguments, tensors)
             if (moved := devices.as_a_copy(name, arguments, device))[1] is not arguments:
                 name, arguments = moved
                 converted = {key: self._convert(item, []) for key, item in arguments.items()}
             self.importer.set_draws_on_gpu(device.type == "cuda")
-            handles = self.importer.call(name, converted)
+            handles = self.importer.call(name, converted, in_eager)
+            self._strides.add_results(in_eager, handles, device)
         except Error as error:
             raise self.fail(error) from None
         if torch._C.is_grad_enabled() and name != "detach":
@@ -292,6 +300,7 @@ class Session:
 
     def _add_source(self, handle: _native.Handle, tensor: Tensor, number: int) -> None:
         self._sources[self.importer.storage_of(handle)] = 1 << number
+        self._strides.add_source(handle, tensor, number)
         self.wanted |= (self.grad_enabled and tensor.requires_grad) << number
 
     def _any_wanted(self, tensors: Iterable[Tensor]) -> bool:

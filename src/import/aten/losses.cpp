@@ -36,17 +36,21 @@ Term error_of(Call& c) {
 Term smooth_l1(Call& c) {
   const double beta = c.real("beta");
   if (beta < 0) bad_input(c.name(), ": beta cannot be negative");
-  const Term gap = error_of(c).abs();
-  const Term small = gated(c, gap, gap < beta);
-  return reduced(c, (gap < beta).choose(0.5 * small * small / beta, gap - 0.5 * beta));
+  const Term error = error_of(c);
+  const Term gap = error.abs();
+  if (beta == 0) return reduced(c, gap);
+  const Term loss = (gap < beta).choose(0.5 * gap * gap / beta, gap - 0.5 * beta);
+  // Unlike that of abs(), this slope passes on a NaN, by which a training loop knows to skip its step.
+  return reduced(c, with_slopes(c, loss, {{error, (error / beta).at_least(-1).at_most(1)}}));
 }
 
 Term huber(Call& c) {
   const double delta = c.real("delta");
   if (delta <= 0) bad_input(c.name(), ": delta must be positive");
-  const Term gap = error_of(c).abs();
-  const Term small = gated(c, gap, gap < delta);
-  return reduced(c, (gap < delta).choose(0.5 * small * small, delta * (gap - 0.5 * delta)));
+  const Term error = error_of(c);
+  const Term gap = error.abs();
+  const Term loss = (gap < delta).choose(0.5 * gap * gap, delta * (gap - 0.5 * delta));
+  return reduced(c, with_slopes(c, loss, {{error, error.at_least(-delta).at_most(delta)}}));
 }
 
 /// The tensor argument `name`, with the dtype and shape of `x`.

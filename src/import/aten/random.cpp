@@ -1,8 +1,6 @@
 // Random numbers. The host's generator draws them when the program runs, so a seed gives eager's.
 //
-// Eager fills a tensor in the order of its memory, which the importer tells these rules in two further arguments:
-// "memory_order", and "fills_a_slice".
-#include <algorithm>
+// Eager fills a tensor in the order of its memory.
 #include <cmath>
 
 #include "import/aten/gradients.h"
@@ -13,15 +11,13 @@ namespace boxwright::import {
 namespace {
 
 Term draw(Call& c, const std::string& distribution, const Shape& arguments, const Type& type) {
-  Ints order = c.integers("memory_order");
+  Ints order = c.memory->order();
   if (order.size() != type.shape.size()) order = axis_range(0, std::ssize(type.shape));
   const Shape stored = permuted(type.shape, order);
-  const bool is_strided = c.flag("fills_a_slice") || !std::ranges::is_sorted(permuted(order, non_unit_axes(stored)));
-  if (is_strided && distribution == "normal_") {
-    // Eager has another algorithm for those.
-    unsupported(c.name(), ": normal random numbers for a sliced or permuted tensor are not compiled");
-  }
-  return {c.b, c.b.permute(c.draw(distribution, arguments, {type.dtype, stored}), inverse_order(order))};
+  // Eager has another algorithm for normal numbers that do not follow each other in row-major order.
+  const bool is_strided = distribution == "normal_" && !c.memory->is_contiguous();
+  const Value numbers = c.draw(is_strided ? "strided_normal_" : distribution, arguments, {type.dtype, stored});
+  return {c.b, c.b.permute(numbers, inverse_order(order))};
 }
 
 /// Each tensor that lends more than its shape gets a gradient of zeros.

@@ -44,6 +44,13 @@ Value extreme_keeping(Call& c, Op op, Value x) {
 
 Value extreme(Call& c, Op op, Value x) { return finish(c, extreme_keeping(c, op, x), reduced_axes(c)); }
 
+/// Eager's amax and amin give NaN to all the elements that a NaN is among, where its max and min pick that one.
+Value extreme_spreading_nan(Call& c, Op op) {
+  const Term best(c.b, extreme(c, op, c.self()));
+  if (!c.differentiable() || !is_float(best.dtype())) return best;
+  return with_slopes(c, best, {{best, best.is_nan().choose(best, 1)}});
+}
+
 /// A square root whose gradient at zero is zero.
 Term root(Call& c, Value x) { return gated(c, x, ~Term(c.b, x).equals(0)).sqrt(); }
 
@@ -194,10 +201,10 @@ void add_reduction_rules(Rules& rules) {
   });
   rules.add({"mean"}, mean);
   rules.add({"aminmax"}, [](Call& c) {
-    return Values{extreme(c, Op::reduce_min, c.self()), extreme(c, Op::reduce_max, c.self())};
+    return Values{extreme_spreading_nan(c, Op::reduce_min), extreme_spreading_nan(c, Op::reduce_max)};
   });
-  rules.add({"amax"}, [](Call& c) { return extreme(c, Op::reduce_max, c.self()); });
-  rules.add({"amin"}, [](Call& c) { return extreme(c, Op::reduce_min, c.self()); });
+  rules.add({"amax"}, [](Call& c) { return extreme_spreading_nan(c, Op::reduce_max); });
+  rules.add({"amin"}, [](Call& c) { return extreme_spreading_nan(c, Op::reduce_min); });
   rules.add({"argmax"}, [](Call& c) { return extreme(c, Op::reduce_argmax, c.self()); });
   rules.add({"argmin"}, [](Call& c) { return extreme(c, Op::reduce_argmin, c.self()); });
   rules.add({"max"}, [](Call& c) { return max_or_min(c, Op::maximum, Op::reduce_max, Op::reduce_argmax); });

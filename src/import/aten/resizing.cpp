@@ -57,19 +57,45 @@ Expr step_of(const Axis& axis, bool align_corners) {
   return axis.factor == Expr::real(0) ? quotient(axis.from, axis.size) : quotient(1, axis.factor);
 }
 
-/// A rounding error here picks another pixel, so each product is rounded as ATen's is. ATen has a kernel of its own
-/// for `small` images, which always works in float32.
-Value nearest_sources(Builder& b, const Axis& axis, bool exact, const Expr& small, DType precision) {
-  const Expr whole_ratio = either(equal(axis.size, axis.from), equal(axis.size, axis.from * 2));
-  const Expr step = select(exact ? Expr::boolean(false) : both(small, whole_ratio), quotient(axis.from, axis.size),
-                           step_of(axis, false));
+Expr has_whole_ratio(const Axis& axis) { return either(equal(axis.size, axis.from), equal(axis.size, axis.from * 2)); }
+
+/// Whether the factor is a little over 1 or 2, and rounding the size down has made the ratio just that.
+Expr rounds_to_whole_ratio(const Axis& axis) {
+  const auto is_near = [&](double whole) {
+    return both(less(Expr::real(whole), axis.factor), less(axis.factor, Expr::real(whole + 0.5)));
+  };
+  return both(either(is_near(1), is_near(2)), both(less(1, axis.from), has_whole_ratio(axis)));
+}
+
+Expr is_small(const std::vector<Axis>& axes) {
+  return axes.size() == 2 ? less_equal(axes[0].size + axes[1].size, 128) : Expr::boolean(false);
+}
+
+/// ATen has a second kernel for nearest resizing, which it takes for small images, and for channels-last images and
+/// volumes of more than three channels. This is the second condition, but false where both kernels pick the same
+/// pixels.
+Expr is_resized_as_channels_last(Call& c, const std::vector<Axis>& axes, bool exact) {
+  const Expr no = Expr::boolean(false);
+  if (axes.size() == 1) return no;
+  const Expr may_be = both(less(3, c.self().shape()[1]), negation(is_small(axes)));
+  if (c.self().dtype() == DType::f64) return !may_be.is_false() && c.memory->is_channels_last() ? may_be : no;
+  Expr differs = no;
+  for (const Axis& axis : axes) differs = either(differs, rounds_to_whole_ratio(axis));
+  return Expr::boolean(!exact && !c.sizes.presume(negation(both(may_be, differs))) && c.memory->is_channels_last());
+}
+
+/// A rounding error here picks another pixel, so each product is rounded as ATen's is. Its `second` kernel always works
+/// in float32, and ignores the factor where the ratio is whole.
+Value nearest_sources(Builder& b, const Axis& axis, bool exact, const Expr& second, DType precision) {
+  const Expr step = select(exact ? Expr::boolean(false) : both(second, has_whole_ratio(axis)),
+                           quotient(axis.from, axis.size), step_of(axis, false));
   const Term index = index_along(b, 0, {axis.size}).to(DType::f64);
   const auto scaled = [&](DType dtype) {
     return (index + (exact ? 0.5 : 0)) * index.like(step).to(dtype).to(DType::f64);
   };
   const Term general = exact ? (scaled(precision) - 0.5).to(precision).at_least(0) + 0.5 : scaled(precision);
-  const Term is_small(b, b.full({axis.size}, small, DType::boolean));
-  const Term source = is_small.choose(scaled(DType::f32).to(DType::f32), general.to(DType::f32));
+  const Term is_second(b, b.full({axis.size}, second, DType::boolean));
+  const Term source = is_second.choose(scaled(DType::f32).to(DType::f32), general.to(DType::f32));
   return source.to(DType::i64).at_most(axis.from - 1);
 }
 
@@ -123,21 +149,26 @@ Value resize(Call& c, Filter filter) {
   const std::vector<Axis> axes = axes_of(c);
   Value x = c.self();
   const bool exact = filter == Filter::nearest_exact;
+  const Expr as_channels_last =
+      filter < Filter::linear ? is_resized_as_channels_last(c, axes, exact) : Expr::boolean(false);
   if (axes.size() == 2 && computes_in_float32(x.dtype()) && filter <= Filter::linear) {
+    const auto factor = [&](const Axis& axis) {
+      return select(both(as_channels_last, has_whole_ratio(axis)), Expr::real(0), axis.factor);
+    };
     const Attributes sizes{{"size", Shape{axes[0].size, axes[1].size}},
-                           {"scales", Shape{axes[0].factor, axes[1].factor}}};
+                           {"scales", Shape{factor(axes[0]), factor(axes[1])}}};
     return filter == Filter::linear
                ? on_images(c, Op::resize_bilinear, x, sizes.with("align_corners", c.flag("align_corners")))
                : on_images(c, Op::resize_nearest, x, sizes.with("exact", exact));
   }
   if (filter >= Filter::linear && !is_float(x.dtype())) unsupported(c.name(), ": integer images are not blended");
 
-  const Expr small = axes.size() == 2 ? less_equal(axes[0].size + axes[1].size, 128) : Expr::boolean(false);
+  const Expr second = either(is_small(axes), as_channels_last);
   const DType precision = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
   for (int64_t i = std::ssize(axes) - 1; i >= 0; --i) {
     x = filter >= Filter::linear
             ? blend(c, x, 2 + i, axes[i], filter, precision)
-            : take_along(c.b, x, 2 + i, nearest_sources(c.b, axes[i], exact, small, precision), false);
+            : take_along(c.b, x, 2 + i, nearest_sources(c.b, axes[i], exact, second, precision), false);
   }
   return x;
 }

@@ -45,9 +45,9 @@ def noting_ops():
         names.add(schema_of(op).name)
         return schema_of(op)
 
-    def called(session, name, arguments):
+    def called(session, name, *others):
         names.update((name, name.removesuffix("_")))
-        return call(session, name, arguments)
+        return call(session, name, *others)
 
     with mock.patch.object(ops, "_schema_of", dispatched), mock.patch.object(Session, "call", called):
         yield names

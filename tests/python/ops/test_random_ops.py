@@ -82,12 +82,12 @@ def test_backward_uses_the_numbers_that_forward_drew(name):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_numbers_follow_the_order_of_memory(layout):
     def function(x):
-        return {name: draw(LAYOUTS[layout](x)) for name, draw in ON_TENSORS.items()}
+        return {name: draw(LAYOUTS[layout](x)) for name, draw in (ON_TENSORS | NORMAL_FILLS).items()}
 
     check_draws(function, [torch.rand(2, 3, 4, 5)])
 
 
-@pytest.mark.parametrize("method", ["uniform_", "exponential_", "bernoulli_"])
+@pytest.mark.parametrize("method", ["uniform_", "exponential_", "bernoulli_", "normal_"])
 def test_filling_a_view(method):
     def fill(x):
         x = x.clone()
@@ -98,10 +98,12 @@ def test_filling_a_view(method):
     check_draws(fill, [torch.rand(2, 3, 8, 5)])
 
 
-def test_an_argument_is_filled_as_a_contiguous_copy_would_be():
+@pytest.mark.parametrize("name", ON_TENSORS | NORMAL_FILLS)
+def test_an_argument_is_filled_in_the_order_of_its_memory(name):
     x = torch.rand(2, 3, 4, 5)
-    fast = boxwright.compile(F.dropout, strict=True)
-    assert_same(seeded(fast, x.contiguous(memory_format=torch.channels_last)), seeded(F.dropout, x))
+    photo = torch.rand(4, 5, 3).permute(2, 0, 1)[None]
+    others = [x.contiguous(memory_format=torch.channels_last), photo, x.mT, x[..., ::2], x[:1].expand(2, -1, -1, -1)]
+    check_draws(EVERY[name], [x, *others, x])
 
 
 def test_dropout_in_a_transformer_layer():
@@ -122,8 +124,6 @@ GENERATOR = torch.Generator()
     [
         (lambda x: x + torch.rand(x.shape, generator=GENERATOR), "default generator"),
         (lambda x: x.clone().normal_(generator=GENERATOR), "default generator"),
-        (lambda x: torch.randn_like(x.T), "sliced or permuted"),
-        (lambda x: x.clone()[:, ::2].normal_(), "sliced or permuted"),
     ],
 )
 def test_what_would_differ_is_refused(function, message):

@@ -112,6 +112,10 @@ ON_MASKED_ROWS = {
 
 ON_NANS = {
     "max": lambda x: (x.max(), x.max(1), x.min(0)),
+    "amax": lambda x: x.amax(0),
+    "amin": lambda x: x.amin(0),
+    "smooth_l1_loss": lambda x: F.smooth_l1_loss(x, torch.ones_like(x), beta=1.5),
+    "huber_loss": lambda x: F.huber_loss(x, torch.ones_like(x), delta=1.5),
     "median": lambda x: (x.median(), x.median(1)),
     "infinity norm": lambda x: x.norm(INF, dim=1),
     "nansum": lambda x: x.nansum(1),
@@ -194,3 +198,9 @@ def test_sparse_gradients_are_refused_only_where_gradients_are_wanted(function):
     assert torch.equal(fast(x), function(x))
     with pytest.raises(boxwright.UnsupportedError, match="sparse gradients"):
         fast(x.requires_grad_())
+
+
+def test_an_element_that_is_not_picked_gets_no_gradient_from_an_infinite_slope():
+    x = torch.tensor([0.0, 1, 4], requires_grad=True)
+    boxwright.compile(lambda x: x.sqrt()[x > 0].sum(), strict=True)(x).backward()
+    assert x.grad.tolist() == [0, 0.5, 0.25]

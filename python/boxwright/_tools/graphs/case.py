@@ -136,5 +136,5 @@ def fill_at_random(tensor: Tensor, distribution: str, arguments: Sequence[float]
     generator = torch.Generator().manual_seed(0)
     if distribution == "randperm":
         return torch.randperm(tensor.numel(), generator=generator, out=tensor)
-    filled: Tensor = getattr(tensor, distribution)(*arguments, generator=generator)
+    filled: Tensor = getattr(tensor, distribution.removeprefix("strided_"))(*arguments, generator=generator)
     return filled
