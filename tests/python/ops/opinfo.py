@@ -13,6 +13,7 @@ from gradients import differentiated
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import boxwright
+from boxwright import _native
 from boxwright._capture import ops
 from boxwright._capture.session import Session
 
@@ -42,11 +43,11 @@ def noting_ops():
     names, schema_of, call = set(), ops._schema_of, Session.call
 
     def dispatched(op):
-        names.add(schema_of(op).name)
+        _native.run_untraced(names.add, schema_of(op).name)  # Or the capture would take this for a side effect.
         return schema_of(op)
 
     def called(session, name, *others):
-        names.update((name, name.removesuffix("_")))
+        _native.run_untraced(names.update, (name, name.removesuffix("_")))
         return call(session, name, *others)
 
     with mock.patch.object(ops, "_schema_of", dispatched), mock.patch.object(Session, "call", called):
