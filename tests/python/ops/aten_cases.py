@@ -306,5 +306,3 @@ CASES = {
     **{name: (function, AT_LEAST_4) for name, function in ON_AT_LEAST_4.items()},
     **{name: (on_image(function), AT_LEAST_4) for name, function in ON_IMAGES.items()},
 }
-# Eager cannot differentiate all of these.
-WITHOUT_DERIVATIVES = ("scalars", "out=")

@@ -3,7 +3,7 @@
 import opinfo
 import pytest
 import torch
-from aten_cases import CASES, WITHOUT_DERIVATIVES
+from aten_cases import CASES
 from gradients import check_gradients
 from test_opinfo import ALL_REFUSED, IN_PLACE, NAMES, assert_accounted_for, dtypes_of, run
 
@@ -46,12 +46,22 @@ def test_samples(name, dtype):
     assert bool(outcome.agreed) == (name not in ALL_REFUSED)
 
 
+# Eager refuses to differentiate these in place, which leaves nothing to compare with.
+ONLY_OUT_OF_PLACE = ("acosh", "asinh", "atanh")
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("name", [name for name in IN_PLACE if name in DIFFERENTIABLE])
+@pytest.mark.parametrize(
+    "name", [name for name in IN_PLACE if name in DIFFERENTIABLE and name not in ONLY_OUT_OF_PLACE]
+)
 def test_samples_in_place(name):
     outcome = run(name, dtypes_of(name)[0], in_place=True, gradients=True)
     assert_accounted_for(outcome)
     assert bool(outcome.agreed) == (name not in ALL_REFUSED)
+
+
+# Eager cannot differentiate all of these.
+WITHOUT_DERIVATIVES = ("scalars", "out=")
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in WITHOUT_DERIVATIVES])

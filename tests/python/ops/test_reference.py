@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision.ops
-from aten_cases import CASES, WITHOUT_DERIVATIVES
+from aten_cases import CASES
 from torch import nn
 
 from boxwright import _native
@@ -87,7 +87,7 @@ def test_every_op_has_a_meaning():
 def test_the_importers_graphs(name, gradients):
     function, shapes = CASES[name]
     cases = cases_of(function, torch.randn(shapes[0], requires_grad=gradients))
-    assert bool(cases) == (not gradients or name not in WITHOUT_DERIVATIVES)
+    assert cases
     for case in cases:
         assert_sound(case, every_stage=gradients)
 
