@@ -135,12 +135,12 @@ def _idle_thread():
 @pytest.mark.usefixtures("_idle_thread")
 def test_only_the_models_own_draws_keep_it_from_compiling():
     def bystander(x):
-        in_another_thread(random.random)
+        boxwright._native.run_untraced(in_another_thread, random.random)  # Starting it is no part of the model.
         return x + 1
 
     assert boxwright.compile(bystander, strict=True)(torch.zeros(1)).item() == 1
     for draw in (random.random, lambda: random.randrange(5)):
-        with pytest.raises(boxwright.UnsupportedError, match="draws from Python's"):
+        with pytest.raises(boxwright.UnsupportedError, match="draws from a random generator of Python's"):
             boxwright.compile(lambda x, draw=draw: x + draw(), strict=True)(torch.zeros(1))
 
 
