@@ -75,11 +75,11 @@ Expr is_small(const std::vector<Axis>& axes) {
 /// volumes of more than three channels. This is the second condition, but false where both kernels pick the same
 /// pixels.
 Expr is_resized_as_channels_last(Call& c, const std::vector<Axis>& axes, bool exact) {
-  const Expr no = Expr::boolean(false);
-  if (axes.size() == 1) return no;
+  if (axes.size() == 1) return Expr::boolean(false);
   const Expr may_be = both(less(3, c.self().shape()[1]), negation(is_small(axes)));
-  if (c.self().dtype() == DType::f64) return !may_be.is_false() && c.memory->is_channels_last() ? may_be : no;
-  Expr differs = no;
+  if (c.self().dtype() == DType::f64)
+    return both(may_be, Expr::boolean(!may_be.is_false() && c.memory->is_channels_last()));
+  Expr differs = Expr::boolean(false);
   for (const Axis& axis : axes) differs = either(differs, rounds_to_whole_ratio(axis));
   return Expr::boolean(!exact && !c.sizes.presume(negation(both(may_be, differs))) && c.memory->is_channels_last());
 }
