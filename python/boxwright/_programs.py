@@ -166,6 +166,10 @@ class Programs:
                 tried.append(case)
                 miss = Error(error._cause, error._origin)  # Without the traceback, which holds this frame.
                 continue
+            except InputError as error:
+                if case.guards.catches:  # Only eager can tell whether the model's own code would deal with it.
+                    raise NoProgramError(error, _Case(case.guards, case.wanted, error)) from None
+                raise
             if options.programs[0] is not case:
                 with CAPTURE_LOCK:
                     options.programs = [case, *(each for each in options.programs if each is not case)]

@@ -7,6 +7,8 @@ asks, so that a program depends on those that it read, and not on a canvas size 
 from __future__ import annotations
 
 import functools
+import operator
+import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -85,6 +87,22 @@ class Appearances:
         )
         return found
 
+    def are_one_tensor(self, session: Session, first: Tensor, second: Tensor) -> bool:
+        """`first is second` in eager, for two objects of the capture."""
+        for tensor, other in ((first, second), (second, first)):
+            view = getattr(tensor, "view_of", None)
+            if view and view.source is other and view.step.op in _MAY_RETURN_THEIR_ARGUMENT:
+                cause = f"the result of {view.step.op}() is the tensor itself only for some strides"
+                raise session.fail(UnsupportedError(cause))
+        getters = [_getter_of(first), _getter_of(second)]
+        if not (getters[0] and getters[1]):
+            return False
+        are_one = functools.partial(_are_one, *getters)
+        answer = are_one(session.inputs)
+        otherwise = "the code asks whether an argument is another tensor, and the answer changed"
+        self.assumptions[are_one] = Assumption(lambda inputs: are_one(inputs) == answer, otherwise)
+        return answer
+
     def check_arguments(self, arguments: list[Traced]) -> None:
         """At the end of the capture."""
         changed = [name for tensor in arguments for name in attributes_of(tensor)]
@@ -106,6 +124,19 @@ class Appearances:
                 return _ABSENT
             self.values_read[key] = rebuild(outline, iter(())), outline
         return self.values_read[key][0]
+
+
+def _getter_of(tensor: Tensor) -> Callable[[list[Tensor]], Tensor | None] | None:
+    """Finds what it stands for in a call, unless the call computes that."""
+    if not hasattr(type(tensor), "_argument"):
+        held = weakref.ref(tensor)
+        return lambda _inputs: held()
+    place = cast("Traced", tensor)._argument
+    return None if place is None else operator.itemgetter(place)
+
+
+def _are_one(first: Any, second: Any, inputs: list[Tensor]) -> bool:
+    return first(inputs) is second(inputs)
 
 
 def _subclass_settings() -> object:

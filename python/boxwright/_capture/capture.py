@@ -25,10 +25,11 @@ from boxwright._capture.origin import Origins
 from boxwright._capture.python_numbers import Conversions, operator_patches
 from boxwright._capture.results import Captured, finish
 from boxwright._capture.session import Session, Traced, current_session
-from boxwright._capture.symbols import SYMBOLIC_TYPES, TEXT_MARK
+from boxwright._capture.symbols import SYMBOLIC_TYPES
 from boxwright._errors import Error, UnsupportedError
 from boxwright._guards import causes
 from boxwright._guards.guards import Guards
+from boxwright._guards.marked_text import is_marked
 from boxwright._guards.natures import forget_kinds
 from boxwright._guards.recording import Recording, Surroundings
 from boxwright._structure import flatten
@@ -70,7 +71,7 @@ def capture(target: Callable[..., Any], call: Call, origins: Origins, probe: Pro
                 return Capture(run.result, guards, has_initialised)
         return Capture(UnsupportedError(causes.of_unsteady(str(changed))), guards)
     finally:
-        forget_kinds()
+        tracer.close()
 
 
 @dataclasses.dataclass
@@ -126,7 +127,7 @@ def _steady_run(tracer: _Tracer, initialises: bool) -> tuple[_Run, bool]:
 
 
 def _is_symbolic(value: object) -> bool:
-    return issubclass(type(value), (Traced, *SYMBOLIC_TYPES)) or (type(value) is str and TEXT_MARK in value)
+    return issubclass(type(value), (Traced, *SYMBOLIC_TYPES)) or is_marked(value)
 
 
 def _compute_alike(first: Captured, second: Captured) -> bool:
@@ -146,7 +147,14 @@ class _Tracer:
         self._probe = probe
         self._manner = manner
         self._keeps_numbers_symbolic = True
+        self._recordings: list[Recording] = []
         self.strangers: list[object] = []  # Objects that outlive the call, to which only trusted code knows the way.
+
+    def close(self) -> None:
+        """Until the collector ran, the recordings would keep all that they saw alive."""
+        for recording in self._recordings:
+            recording.close()
+        forget_kinds()
 
     def run(self) -> _Run:
         conversions = Conversions(self._keeps_numbers_symbolic)
@@ -164,6 +172,7 @@ class _Tracer:
             _refuse,
             lambda: origins.of_frame(sys._getframe()),
             lambda: getattr(current_session(), "ops", 0),
+            _are_one_tensor,
             _as_in_eager,
             patches.unpatched,
             SYMBOLIC_BUILTINS | conversions.builtins(),
@@ -171,6 +180,7 @@ class _Tracer:
         )
         roots = [(self._target, "the model"), (REGISTERED_FUNCTIONS, "the adapters")]
         recording = Recording(surroundings, [*roots, *((each, type(each).__name__) for each in self.strangers)])
+        self._recordings.append(recording)
         session = self._session(recording)
         with session.undoing:
             session.undoing.callback(recording.journal.undo)
@@ -204,6 +214,12 @@ class _Tracer:
 def _refuse(cause: str) -> NoReturn:
     session = current_session()
     raise session.fail(UnsupportedError(cause)) if session else UnsupportedError(cause)
+
+
+def _are_one_tensor(first: Tensor, second: Tensor) -> bool:
+    session = current_session()
+    assert session is not None
+    return session.appearances.are_one_tensor(session, first, second)
 
 
 @contextlib.contextmanager

@@ -23,7 +23,8 @@ from torch import Tensor
 from boxwright._capture.builtin_functions import SYMBOLIC_BUILTINS
 from boxwright._capture.session import Session, current_session
 from boxwright._errors import UnsupportedError
-from boxwright._guards import causes, relays
+from boxwright._guards import causes, relays, stand_ins
+from boxwright._guards.marked_text import as_in_this_call
 from boxwright._guards.natures import ABSENT, class_attribute
 
 RESEEDING = (
@@ -147,10 +148,12 @@ def _inference_mode(session: Session, original: Callable[[], bool]) -> bool:
     return original() or session.inference_mode
 
 
-def _hold_back(session: Session, original: Callable[..., None], logger: logging.Logger, record: Any) -> None:
+def _hold_back(session: Session, _original: object, logger: logging.Logger, record: Any) -> None:
     """Whether a log line may be given depends on whether the next call would give it too."""
-    record.msg, record.args = record.getMessage(), None
-    session.recording.journal.hold_back(causes.LOGGING, functools.partial(original, logger, record), record.msg)
+    record.msg, record.args = as_in_this_call(record.getMessage()), None
+    if stand_ins.call(logger.filter, record):  # Watched, since a filter may remember what it has seen.
+        give = functools.partial(logger.callHandlers, record)
+        session.recording.journal.hold_back(causes.LOGGING, give, record.msg)
 
 
 def language_patches() -> Iterator[Patch | Redirection]:

@@ -15,8 +15,9 @@ from boxwright._capture import views
 from boxwright._capture.appearances import Appearance, Assumption, attributes_of
 from boxwright._capture.devices import CPU
 from boxwright._capture.session import Session, Traced
-from boxwright._capture.symbols import TEXT_MARK, to_native
+from boxwright._capture.symbols import to_native
 from boxwright._errors import UnsupportedError
+from boxwright._guards.marked_text import is_marked
 from boxwright._structure import Outline, constants_in, flatten
 
 
@@ -106,7 +107,7 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_strides: b
 
 def _flatten_result(result: Any) -> tuple[list[Any], Outline]:
     values, outline = flatten(result)
-    if any(isinstance(constant, str) and TEXT_MARK in constant for constant in constants_in(outline)):
+    if any(map(is_marked, constants_in(outline))):
         raise UnsupportedError("the result holds text that was made from a size")
     return values, outline
 

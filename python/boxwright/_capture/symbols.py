@@ -12,13 +12,11 @@ import torch
 import torch.fx.experimental.sym_node  # Gives the three classes their operators.
 
 from boxwright import _native
+from boxwright._guards.marked_text import marked
 from boxwright._native import apply
 
 SYMBOLIC_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 PLAIN_KINDS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-
-# Starts the text of every size, so that one formatted into a result can be noticed.
-TEXT_MARK = "<symbolic "
 
 
 def _operation(name: str, *, swapped: bool = False) -> Callable[..., Symbol]:
@@ -177,7 +175,7 @@ class Symbol:
         return total
 
     def _graph_repr(self) -> Any:
-        return repr(self.guard_int()) if self.is_python_number else f"{TEXT_MARK}size>"
+        return repr(self.guard_int()) if self.is_python_number else marked(self.hint)
 
     str = _graph_repr
 

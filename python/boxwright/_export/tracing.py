@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
@@ -97,7 +98,12 @@ class Tracer:
 
         args = tuple(each.value for each in arguments if not each.by_name)
         kwargs = {each.name: each.value for each in arguments if each.by_name}
-        call = VaryingNumbers(learns=False).lifted(Call(*flatten((args, kwargs))), self._conventions.optional_sizes)
+        leaves, outline = flatten((args, kwargs))
+        # A file's inputs are separate, even if the example gives one tensor twice.
+        apart = [
+            copy.copy(leaf) if any(leaf is each for each in leaves[:at]) else leaf for at, leaf in enumerate(leaves)
+        ]
+        call = VaryingNumbers(learns=False).lifted(Call(apart, outline), self._conventions.optional_sizes)
         with torch.no_grad():
             captured = capture_alone(with_results_of_its_own, model, call, self._optimistic)
         if captured.written:

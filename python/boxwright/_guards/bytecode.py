@@ -15,6 +15,9 @@ _ENDS = (
     *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
     *("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
 )
+_BARE_EXCEPT = ["POP_TOP"] * 3 if sys.version_info < (3, 11) else ["PUSH_EXC_INFO", "POP_TOP"]
+_NAMED_EXCEPT = ["JUMP_IF_NOT_EXC_MATCH" if sys.version_info < (3, 11) else "CHECK_EXC_MATCH"]
+_CATCHING = [bytes(dis.opmap[name] for name in names) for names in (_BARE_EXCEPT, _NAMED_EXCEPT)]
 
 
 class Instruction(NamedTuple):
@@ -39,6 +42,12 @@ def instructions_of(code: CodeType) -> list[Instruction]:
         found.append(Instruction(offset if IS_MONITORED else start, dis.opname[opcode], prefix | low))
         prefix, start = 0, None
     return found
+
+
+def has_except_clause(code: CodeType) -> bool:
+    """Or its like. A bare one begins by dropping the exception."""
+    opcodes = code.co_code[::2]
+    return "suppress" in code.co_names or any(pattern in opcodes for pattern in _CATCHING)
 
 
 def _effect(opcode: int, arg: int) -> int:

@@ -24,6 +24,7 @@ from boxwright._guards.natures import (
     GETTERS,
     MEMOISED,
     Nature,
+    borrowed_method,
     class_attribute,
     is_constant,
     kind_of,
@@ -51,8 +52,10 @@ class Calls:
         self._writes = writes
         self._routes = reads.routes
         self._outside = outside
-        self.operations = Operations(reads, writes, locks, lambda function: self.call(function, (), {}))
+        self.operations = Operations(reads, writes, locks)
+        reads.on_call = self._call_from_c
         self._known = KnownFunctions(reads, writes, self.operations, journal)
+        self._questions: dict[int, set[object]] = {}  # What each cached function was asked, by its id.
         self.flags: list[tuple[Any, ...]] = []  # Each a function and its arguments, to be guarded after the capture.
 
     def call(self, callee: Any, args: Arguments, kwargs: Keywords) -> StandIn:
@@ -65,8 +68,7 @@ class Calls:
         if rule := self._known.rule_for(callee):
             return rule(callee, args, kwargs)
         if kind is types.FunctionType:
-            (self._check_waiting if is_watched(callee) else self._trusted)(callee, args, kwargs)
-            return None
+            return (self._check_waiting if is_watched(callee) else self._trusted)(callee, args, kwargs)
         if kind is types.MethodWrapperType or (
             kind is types.BuiltinFunctionType and bound_object(callee) is not ABSENT
         ):
@@ -76,15 +78,23 @@ class Calls:
             return None if inner is ABSENT else functools.partial(stand_ins.call, inner)
         if type(method := class_attribute(kind, "__call__")) is types.FunctionType:
             return _with_first(self.call(method, (callee, *args), kwargs), callee)
+        if (method := borrowed_method(callee, "__call__")) is not None:
+            return functools.partial(stand_ins.call, method)
         return self._object(callee, args, kwargs)
 
-    def _check_waiting(self, function: types.FunctionType, args: Arguments, _kwargs: Keywords) -> None:
+    def _call_from_c(self, callee: Any, *args: Any) -> None:
+        """Nothing can be called instead here."""
+        if self.call(callee, args, {}):
+            self._reads.refuse(causes.of_function(f"a {type(callee).__name__} as a special method"))
+
+    def _check_waiting(self, function: types.FunctionType, args: Arguments, _kwargs: Keywords) -> StandIn:
         """Tracing these could wake another thread, or wait for ever."""
         is_of_queue = function.__globals__.get("__name__") == "queue" or function in _WAITING
         if is_of_queue and args and self._routes.is_old(args[0]):
             self._reads.refuse(causes.of_queue(self._routes.label_of(args[0])))
+        return None
 
-    def _trusted(self, function: types.FunctionType, args: Arguments, kwargs: Keywords) -> None:
+    def _trusted(self, function: types.FunctionType, args: Arguments, kwargs: Keywords) -> StandIn:
         reads, module = self._reads, str(function.__globals__.get("__name__"))
         if module.startswith("numpy"):
             self._check_numpy(function.__name__, args, kwargs)
@@ -96,6 +106,12 @@ class Calls:
             self._routes.entered(function)  # A decorator of PyTorch's holds the user's function.
             for cell in function.__closure__:
                 reads.cell(cell)
+        if module == "re":
+            reads.text(*args)
+        sizes = {
+            at: _value_of for at, arg in enumerate(args) if module.startswith("numpy") and type(arg) in SYMBOLIC_CLASSES
+        }
+        return functools.partial(relays.with_wrapped_arguments, function, sizes) if sizes else None
 
     def _autograd_function(self, kind: Any) -> None:
         for name in ("forward", "setup_context") if kind_of(kind).nature is Nature.CLASS else ():
@@ -176,6 +192,8 @@ class Calls:
         purity = purity_of(module, name, only_constants=not kwargs and is_constant(given))
         if isinstance(purity, str):
             reads.refuse(purity)
+        if not module.startswith(("torch", "_warnings")) and name not in ("str", "repr", "format"):
+            reads.text(*given)
         if purity is Purity.SETTING:
             reads.setting(function, *args)
         elif purity is Purity.FLAG:
@@ -227,6 +245,7 @@ class Calls:
         is_cached = self._routes.is_old(function) and function.cache_parameters()["maxsize"] != 0
         if not is_cached or not all(type(each) in SYMBOLIC_CLASSES or self._reads.is_lasting(each) for each in given):
             return functools.partial(stand_ins.call, function.__wrapped__)
+        self._reads.text(*given)
         return functools.partial(self._ask_cache, function)
 
     def _ask_cache(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -235,9 +254,13 @@ class Calls:
         def ask(cache: Any) -> Any:
             return cache(*args, **kwargs)
 
+        question = args, tuple(kwargs.items()), tuple(map(type, (*args, *kwargs.values())))
+        asked = self._questions.setdefault(id(function), set())
+        asked.add(question)
+        if len(asked) > (function.cache_parameters()["maxsize"] or len(asked)):  # Each call would run it again.
+            self._reads.refuse(causes.of_write(self._routes.label_of(function)))
         with self._outside():
             result = _native.run_untraced(ask, function)
-            question = args, tuple(kwargs.items()), tuple(map(type, (*args, *kwargs.values())))
             _native.run_untraced(self._reads.answer, function, question, ask)
         return result
 
@@ -259,6 +282,10 @@ def _hashed(value: Any) -> Any:
     if type(value) not in SYMBOLIC_CLASSES:
         return value
     hash(value)
+    return _value_of(value)
+
+
+def _value_of(value: Any) -> Any:
     return (int, float, bool)[SYMBOLIC_CLASSES.index(type(value))](value)
 
 

@@ -11,8 +11,9 @@ RANDOM = "the call draws from a random generator of Python's or NumPy's"
 CLOCK = f"the call uses the clock, {_CANNOT}"
 FILES = f"the call uses a file, {_CANNOT}"
 PRINTING = "print() would run only while compiling, not on every call"
+MARKED_TEXT = "the call looks into text that was made from a size; put int() around the size to compile for its value"
 IDENTITY = "the call asks which object an argument is; compare its contents, or pass a string or a member of an enum"
-LOGGING = f"the call writes a log line every time, {_CANNOT}"
+LOGGING = f"the call writes a log line, {_CANNOT}"
 
 
 def of_write(label: str) -> str:

@@ -60,8 +60,11 @@ def _quick_check(tensors: list[Tensor]) -> Callable[..., bool]:
 
 
 class Guards:
-    def __init__(self, guards: list[Guard], forms: dict[int, object], modules: list[int], locks: list[int]) -> None:
+    def __init__(
+        self, guards: list[Guard], forms: dict[int, object], modules: list[int], locks: list[int], catches: bool
+    ) -> None:
         """`forms` are those of the tensors, by the number of their guard. The lists number guards too."""
+        self.catches = catches  # Whether the model's code has an `except` clause, which a program does not.
         self._guards = guards
         self._native = _native.Guards(guards, ABSENT, are_equal)
         self._tensors = list(forms)

@@ -16,7 +16,7 @@ from boxwright import _native
 from boxwright._guards import stand_ins
 from boxwright._guards.bytecode import IS_MONITORED, instructions_of, stack_depths
 from boxwright._guards.calls import Calls
-from boxwright._guards.natures import ABSENT
+from boxwright._guards.natures import ABSENT, Nature, kind_of
 from boxwright._guards.reads import Reads
 from boxwright._guards.roles import SYMBOLIC_CLASSES
 from boxwright._guards.writes import Writes
@@ -36,13 +36,20 @@ class Step(NamedTuple):
 
 class Observer:
     def __init__(
-        self, reads: Reads, writes: Writes, calls: Calls, builtins: Mapping[int, Any], redirections: Mapping[int, Any]
+        self,
+        reads: Reads,
+        writes: Writes,
+        calls: Calls,
+        are_one_tensor: Callable[[Any, Any], bool],
+        builtins: Mapping[int, Any],
+        redirections: Mapping[int, Any],
     ) -> None:
         """`redirections` replace the functions with those ids, and so do `builtins` in the model's own code."""
         self._reads = reads
         self._writes = writes
         self._calls = calls
         self._operations = calls.operations
+        self._are_one_tensor = are_one_tensor
         self._builtins = builtins
         self._redirections = redirections
         self._loaded: set[tuple[object, ...]] = set()  # Only saves time: most reads are made again and again.
@@ -54,11 +61,14 @@ class Observer:
         if swap:
             _native.replace_on_stack(frame, depth, count - swap[0], swap[1])
 
-    def load_attribute(self, _frame: FrameType, name: str, owner: Any) -> None:
+    def load_attribute(self, _frame: FrameType, name: str, owner: Any) -> Swap:
+        if name == "__class__" and type(owner) in SYMBOLIC_CLASSES:
+            return 0, (0, 0.0, False)[SYMBOLIC_CLASSES.index(type(owner))]
         if (id(owner), name) not in self._loaded:
             self._reads.attribute(owner, name)
             if self._reads.routes.is_old(owner):
                 self._loaded.add((id(owner), name))
+        return None
 
     def store_attribute(self, _frame: FrameType, name: str, *operands: Any) -> None:
         self._writes.attribute(operands[-1], name, operands[0] if operands[1:] else ABSENT)
@@ -133,10 +143,18 @@ class Observer:
 
     def compare(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> None:
         self._reads.everything((left, right))
+        self._reads.text(left, right)
         self._reads.comparison(left, right)
 
-    def identify(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> None:
-        self._reads.identities(left, right)
+    def identify(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> Swap:
+        if left is right:
+            return None
+        if kind_of(left).nature is not Nature.TENSOR or kind_of(right).nature is not Nature.TENSOR:
+            self._reads.identities(left, right)
+            return None
+        if self._reads.routes.is_old(left) and self._reads.routes.is_old(right):
+            return None
+        return (0, right) if self._are_one_tensor(left, right) else None
 
     def match_class(self, _frame: FrameType, count: int, subject: Any, kind: Any, names: tuple[str, ...]) -> Swap:
         if type(subject) in SYMBOLIC_CLASSES and (kind is int or kind is float or kind is bool):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ class Journal:
         self._places[id(owner), key].written.append(value)
 
     def edit(self, container: object, label: str, after: tuple[Any, ...]) -> None:
-        """Before a list, a set or a deque gets the items `after`."""
+        """Before a list or a set gets the items `after`."""
         self._edits.append(_Edit(self._effect(causes.of_write(label)), container, items_of(container), after))
 
     def hold_back(self, cause: str | None, give: Callable[[], object], text: str) -> None:
@@ -99,6 +100,9 @@ class Journal:
         for place in reversed(self._places.values()):
             if place.holds_ours():
                 place.put(place.original)
+        self.forget()
+
+    def forget(self) -> None:
         self._places, self._edits, self._messages = {}, [], []
 
     def _effect(self, cause: str) -> Effect:
@@ -106,12 +110,14 @@ class Journal:
 
     def _effects(self) -> Iterator[Effect]:
         yield from (message.effect for message in self._messages if message.effect)
-        first_edits = {id(edit.container): edit for edit in reversed(self._edits)}
-        for edit in reversed(first_edits.values()):
-            if not _are_same(edit.container, edit.before, items_of(edit.container)):
-                yield edit.effect
+        # What is there now may be another thread's doing, so this goes by what the call itself wrote.
+        by_container = collections.defaultdict(list)
+        for edit in self._edits:
+            by_container[id(edit.container)].append(edit)
+        yield from (edits[0].effect for edits in by_container.values() if not _cancel_out(edits))
         for (owner, _), place in self._places.items():
-            if owner not in self._excused and place.holds_ours() and not self._is_alike(place.get(), place.original):
+            last = place.get() if place.written[-1] is ANY_VALUE else place.written[-1]
+            if owner not in self._excused and not self._is_alike(last, place.original):
                 yield place.effect
 
     def _is_alike(self, new: Any, old: Any) -> bool:
@@ -130,9 +136,16 @@ def _is_same(first: Any, second: Any) -> bool:
     return first is second or (is_constant(first) and are_equal(first, second))
 
 
-def _are_same(container: object, first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
-    if kind_of(container).base is set:
-        return set(first) == set(second)
+def _cancel_out(edits: list[_Edit]) -> bool:
+    if kind_of(edits[0].container).base is set:
+        added = collections.Counter(id(item) for edit in edits for item in edit.after)
+        added.subtract(id(item) for edit in edits for item in edit.before)
+        return not any(added.values())
+    is_alone = all(_are_same(earlier.after, later.before) for earlier, later in itertools.pairwise(edits))
+    return is_alone and _are_same(edits[0].before, edits[-1].after)
+
+
+def _are_same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
     return len(first) == len(second) and all(map(_is_same, first, second))
 
 
@@ -152,8 +165,7 @@ def _take_back(edit: _Edit) -> None:
         if places:
             base.__delitem__(container, min(places, key=lambda at: (at < start, abs(at - start))))
     for offset, item in enumerate(removed):
-        if base is not collections.deque or len(container) != container.maxlen:
-            base.insert(container, start + offset, item)
+        base.insert(container, start + offset, item)
 
 
 def _reorder(container: Any, items: tuple[Any, ...]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import builtins
 import collections
 import functools
@@ -20,10 +21,11 @@ import torch
 
 from boxwright._guards import causes, relays, stand_ins
 from boxwright._guards.journal import Journal
+from boxwright._guards.marked_text import as_in_this_call
 from boxwright._guards.natures import ABSENT, GETTERS, Nature, class_attribute, kind_of
 from boxwright._guards.operations import Arguments, Keywords, Operations, StandIn
 from boxwright._guards.reads import Reads, is_defined_in_python
-from boxwright._guards.roles import SETTING_GETTERS
+from boxwright._guards.roles import SETTING_GETTERS, Role, role_of_module
 from boxwright._guards.writes import Writes
 
 Rule = Callable[[Any, Arguments, Keywords], StandIn]  # Takes the callee, which may be a subclass, and its arguments.
@@ -127,8 +129,17 @@ class KnownFunctions:
     def _reading_results(self, callback: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(stand_ins.call_and_read, self._reads.everything, callback)
 
-    def _look_at_classes(self, _function: Any, args: Arguments, _kwargs: Keywords) -> None:
-        self._reads.everything(tuple(args[1:]))
+    def _look_at_classes(self, function: Any, args: Arguments, _kwargs: Keywords) -> None:
+        """An abstract class may adopt others at any time, and a protocol goes by an object's attributes."""
+        kinds = self._reads.everything(tuple(args[1:])).values()
+        if function is type or len(args) != 2:
+            return
+        subject = args[0] if function is issubclass else type(args[0])
+        for kind in [each for each in kinds if issubclass(type(each), abc.ABCMeta)]:
+            if vars(kind).get("_is_protocol") and function is isinstance:
+                self._reads.names(args[0])
+            elif kind_of(subject).nature is Nature.CLASS and role_of_module(str(subject.__module__)) is Role.MODEL:
+                self._reads.setting(issubclass, subject, kind)
 
     def _use_special_method(self, function: Any, args: Arguments, _kwargs: Keywords) -> None:
         if args:
@@ -138,6 +149,7 @@ class KnownFunctions:
         name = "__dict__" if function is vars else args[1] if args[1:] else None
         if not args or not issubclass(type(name), str):
             return
+        self._reads.text(name)
         name = str.__str__(name)
         if function is setattr or function is delattr:
             self._writes.attribute(args[0], name, args[2] if args[2:] else ABSENT)
@@ -155,7 +167,7 @@ class KnownFunctions:
     def _print(self, *args: Any, file: Any = None, flush: bool = False, **options: Any) -> None:
         self._reads.everything(args)
         print(*args, file=(buffer := io.StringIO()), **options)
-        text = buffer.getvalue()
+        text = as_in_this_call(buffer.getvalue())
         self._journal.hold_back(causes.PRINTING, functools.partial(print, text, end="", file=file, flush=flush), text)
 
     def _put_off(self, function: Callable[..., object], *args: Any) -> None:

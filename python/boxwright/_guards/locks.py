@@ -22,6 +22,9 @@ class Locks:
         self._ops_when_taken: dict[int, int] = {}
         self._unreleased: collections.Counter[int] = collections.Counter()  # A `with` block sees to its own.
 
+    def is_any_held(self) -> bool:
+        return bool(self._ops_when_taken)
+
     def use(self, lock: Any, method: str, arguments: tuple[Any, ...]) -> None:
         """An `acquire` that may give up is an obstacle, since its answer depends on other threads."""
         routes = self._reads.routes

@@ -147,6 +147,23 @@ def class_attribute(kind: type, name: str) -> Any:
     return _native.class_attribute(kind, name, ABSENT)
 
 
+def borrowed_method(value: object, name: str) -> Any:
+    """The special method `name`, bound, if a Python class has put something written in C there. Otherwise None.
+
+    `__getattr__ = dict.get` is one, and so is any method of a class that Cython has compiled.
+    """
+    kind = type(value)
+    method = class_attribute(kind, name)
+    if method is ABSENT or method is None or type(method) is types.FunctionType or not kind_of(value).is_mutable:
+        return None
+    if method is class_attribute(kind_of(value).base, name) or kind_of(value).nature in (Nature.TENSOR, Nature.FIXED):
+        return None
+    bind = class_attribute(type(method), "__get__")
+    if type(bind) is types.FunctionType:
+        return None  # That is watched, and so is what it gives.
+    return method if bind is ABSENT else bind(method, value, kind)
+
+
 def _native_base(kind: Any) -> type:
     while kind is not object and not _is_native(kind):
         kind = kind.__base__

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextvars
+import decimal
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -32,14 +33,14 @@ _ONLY_MOVE_ITEMS = names_in(
     "clear copy extend extendleft insert items move_to_end popitem popleft reverse rotate update values",
 )
 _ONLY_STORE = ("append", "appendleft", "insert")
+_BUILDING_TEXT = names_in("__add__ __format__ __mod__ __str__ format format_map join lstrip rstrip strip")
+_LOOKING_UP = names_in("__contains__ __getitem__ count get index pop setdefault")
 _COPYING = ("__reduce__", "__reduce_ex__", "__getstate__", "__copy__")
 _REACHING_FIELD = re.compile(r"\{[^{}:!]*[.\[]")
 
 
 class Operations:
-    def __init__(self, reads: Reads, writes: Writes, locks: Locks, on_call: Callable[[Any], object]) -> None:
-        """`on_call` is told of a function that C is about to call, without arguments."""
-        self._on_call = on_call
+    def __init__(self, reads: Reads, writes: Writes, locks: Locks) -> None:
         self._locks = locks
         self._reads = reads
         self._writes = writes
@@ -51,11 +52,13 @@ class Operations:
         if kind.nature is Nature.FIXED or kind.itself in weakref.ProxyTypes:
             owner = self._reads.stood_for(owner)
         self._routes.special_methods(type(owner))
-        if not is_defined_in_python(owner, name):
+        if not is_defined_in_python(owner, name) and not self._reads.by_borrowed(owner, name, *args):
             self.method(name, owner, args, {})
 
     def operator(self, left: Any, right: Any, name: str) -> None:
         """`name` is that of the special method, such as `__iadd__`."""
+        if type(left) is decimal.Decimal or type(right) is decimal.Decimal:
+            self._reads.setting(_decimal_rounding)
         if kind_of(left).nature in CONTAINERS and kind_of(right).nature in (*CONTAINERS, Nature.CONSTANT):
             self.special(name, left, right)
             return
@@ -69,6 +72,10 @@ class Operations:
     def method(self, name: str, owner: Any, args: Arguments, kwargs: Keywords) -> StandIn:
         reads = self._reads
         nature, base, _, _ = kind_of(owner)
+        if base is str and name not in _BUILDING_TEXT:
+            reads.text(owner, *args)
+        elif name in _LOOKING_UP:
+            reads.text(*args[:1])
         if nature is Nature.TENSOR:
             reads.everything((*args, *kwargs.values()))
         elif name == "__getattribute__" and args:
@@ -77,6 +84,8 @@ class Operations:
             self._writes.attribute(owner, args[0], args[1] if args[1:] else ABSENT, bypasses_class=True)
         elif name in _COPYING:
             reads.whole_state(owner)
+        elif name == "__subclasses__":
+            reads.setting(type.__subclasses__, owner)
         elif name == "__dir__":
             reads.names(owner)
         elif name == "__hash__" and nature is not Nature.SEQUENCE:
@@ -105,10 +114,18 @@ class Operations:
 
     def _item(self, container: Any, key: Any) -> None:
         self._reads.item(container, key)
-        is_defaulting = kind_of(container).base is collections.defaultdict and not dict.__contains__(container, key)
-        if is_defaulting and not is_defined_in_python(container, "__missing__"):
+        nature, base, is_mutable, _ = kind_of(container)
+        if (
+            nature is not Nature.DICT
+            or not (is_mutable or base is collections.defaultdict)
+            or dict.__contains__(container, key)
+        ):
+            return
+        if is_defined_in_python(container, "__missing__") or self._reads.by_borrowed(container, "__missing__", key):
+            return
+        if base is collections.defaultdict:
             self._reads.attribute(container, "default_factory", bypasses_class=True)
-            self._on_call(container.default_factory)
+            self._reads.on_call(container.default_factory)
             self._writes.entry(container, key, ANY_VALUE)
 
     def _of_container(self, name: str, owner: Any, args: Arguments, kwargs: Keywords) -> None:
@@ -169,6 +186,10 @@ class Operations:
                 self._writes.attribute(args[0], owner.__name__, args[1] if args[1:] else ABSENT, bypasses_class=True)
             return
         self._reads.everything((owner, *args, *kwargs.values()))
+
+
+def _decimal_rounding() -> tuple[int, str]:
+    return decimal.getcontext().prec, decimal.getcontext().rounding
 
 
 def _value_unless_unset(variable: contextvars.ContextVar[Any]) -> Any:

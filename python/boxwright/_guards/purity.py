@@ -41,6 +41,7 @@ _OBSTACLES = {
     r"numpy\.(load|save|savez\w*|savetxt|loadtxt|genfromtxt|fromfile|fromregex|memmap|tofile|dump)": causes.FILES,
     r"torch\.(from_file|PyTorchFile\w+)": causes.FILES,
     r"torch\.(_cuda_memory\w+|cudaMemGetInfo)": "the call asks how much memory the GPU has left",
+    r"_?decimal\.\w+context": causes.of_function("the context of decimal"),
     r"builtins\.(input|breakpoint)": "the call reads from the terminal, which compiled code cannot repeat",
 }
 _OBSTACLE = re.compile("|".join(f"(?P<at{at}>{pattern})" for at, pattern in enumerate(_OBSTACLES)))

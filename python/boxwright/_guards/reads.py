@@ -16,10 +16,12 @@ import torch
 
 from boxwright import _native
 from boxwright._guards import causes
+from boxwright._guards.marked_text import is_marked
 from boxwright._guards.natures import (
     ABSENT,
     SCALARS,
     Nature,
+    borrowed_method,
     class_attribute,
     dict_behind,
     is_constant,
@@ -36,6 +38,12 @@ _ARRAY_FORM = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"
 _TENSOR_STATE = ("_version", "is_leaf", "retains_grad")  # The capture's modes see to the rest.
 # The engine replaces this while it runs a model in parts.
 _NOT_GUARDED = "_call_impl"
+# These only look something up, so a guard can do so again.
+_LOOKUPS: dict[str, Callable[[Any], Callable[[Any], Any]]] = {
+    **dict.fromkeys(("__getattr__", "__getattribute__"), operator.attrgetter),
+    "__getitem__": operator.itemgetter,
+    "__contains__": lambda key: lambda container: key in container,
+}
 _PROCESS = object()  # Owns the settings that belong to no object.
 
 
@@ -48,6 +56,7 @@ class Reads:
     def __init__(self, routes: Routes, refuse: Callable[[str], NoReturn]) -> None:
         self.routes = routes
         self.refuse = refuse
+        self.on_call: Callable[..., None]  # Is told of a call that C is about to make, with its arguments.
         self.copies: dict[int, object] = {}  # Of the lists, dicts and other objects among the arguments, by id.
         # Objects that were taken for new ones. Any that outlives the call has come by a way that is not understood.
         self.presumed_new: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -75,6 +84,24 @@ class Reads:
         self.routes.root(_PROCESS, "a setting")
         question = id(ask), *kwargs, *(repr(each) if is_constant(each) else id(each) for each in given)
         self.answer(_PROCESS, question, lambda _: ask(*args, **kwargs), getattr(ask, "__name__", None))
+
+    def text(self, *values: Any) -> None:
+        """For code that depends on what these say, if they are strings."""
+        for value in values:
+            if type(value) is tuple or type(value) is list:
+                self.text(*[each for each in value if type(each) is str])
+            elif is_marked(value):
+                self.refuse(causes.MARKED_TEXT)
+
+    def by_borrowed(self, value: Any, name: str, *args: Any) -> bool:
+        """Whether the special method `name` is borrowed. If so, its call is read."""
+        if (method := borrowed_method(value, name)) is None:
+            return False
+        if name in _LOOKUPS and args and self.routes.is_old(value) and is_constant(args):
+            self.answer(value, (name, repr(args)), _LOOKUPS[name](*args), args[0])
+        else:
+            self.on_call(method, *args)
+        return True
 
     def class_attribute(self, kind: type, name: str) -> Any:
         found = class_attribute(kind, name)
@@ -107,6 +134,12 @@ class Reads:
             if not bypasses_class and is_defined_in_python(owner, "__getattribute__"):
                 return
         found = self.class_attribute(kind, name)
+        if is_mutable and not bypasses_class:
+            is_missing = found is ABSENT and name not in (_native.instance_dict(owner, None) or ())
+            if self.by_borrowed(owner, "__getattribute__", name) or (
+                is_missing and self.by_borrowed(owner, "__getattr__", name)
+            ):
+                return
         if not routes.is_old(owner):
             if is_mutable and kind.__weakrefoffset__:
                 self.presumed_new[id(owner)] = owner
@@ -217,6 +250,8 @@ class Reads:
     def truth(self, value: Any) -> None:
         if kind_of(value).nature is Nature.TENSOR or is_defined_in_python(value, "__bool__"):
             return
+        if self.by_borrowed(value, "__bool__") or self.by_borrowed(value, "__len__"):
+            return
         if class_attribute(type(value), "__bool__") is not ABSENT:
             self.contents(value)
         elif not is_defined_in_python(value, "__len__"):
@@ -256,7 +291,10 @@ class Reads:
     def iteration(self, value: Any) -> None:
         if kind_of(value).nature is Nature.FIXED or type(value) in weakref.ProxyTypes:
             value = self.stood_for(value)
-        if not is_defined_in_python(value, "__iter__"):
+        self.text(value if type(value) is str else None)
+        if class_attribute(type(value), "__iter__") is ABSENT:
+            self.by_borrowed(value, "__getitem__")
+        if not is_defined_in_python(value, "__iter__") and not self.by_borrowed(value, "__iter__"):
             (self.keys if kind_of(value).nature is Nature.DICT else self.contents)(value)
 
     def everything(self, value: Any, *, with_attributes: bool = False) -> dict[int, object]:
@@ -274,6 +312,11 @@ class Reads:
             seen[id(value)] = value
             self.contents(value)
             self.routes.special_methods(value if nature is Nature.CLASS else kind)
+            for name in self.routes.borrowed.get(id(kind), ()):
+                self.by_borrowed(value, name)
+            if issubclass(base, BaseException):
+                self.attribute(value, "args")
+                pending.append(value.args)
             if nature in CONTAINERS:
                 pending += items_of(value)
                 pending += dict.values(value) if nature is Nature.DICT else ()
@@ -359,6 +402,8 @@ class Reads:
                 self.entry(members, name)
                 if nature is Nature.MODULE and name not in members:
                     self.entry(members, "__getattr__")
+                    if "__getattr__" in members and type(members["__getattr__"]) is not types.FunctionType:
+                        self.answer(owner, (".", name), operator.attrgetter(name), name)
         else:
             self.answer(owner, (".", name), operator.attrgetter(name), name)
 

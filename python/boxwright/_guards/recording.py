@@ -28,6 +28,7 @@ class Surroundings(NamedTuple):
     refuse: Callable[[str], NoReturn]  # Raises for an obstacle with this cause.
     locate: Callable[[], str]  # The line of the model that is running.
     count_ops: Callable[[], int]  # How many tensor ops there have been.
+    are_one_tensor: Callable[[Any, Any], bool]  # Whether two tensors would be one object in eager.
     outside: Outside
     unpatched: Unpatched
     builtins: Mapping[Any, Callable[..., Any]]  # What the model's own code calls in the place of each.
@@ -44,14 +45,15 @@ class Recording:
         self._routes = Routes(surroundings.unpatched)
         self._reads = Reads(self._routes, surroundings.refuse)
         self.journal = Journal(surroundings.locate, self._routes.is_old)
-        writes = Writes(self._reads, self.journal)
         locks = Locks(self._reads, self.journal, surroundings.count_ops)
+        writes = Writes(self._reads, self.journal, locks.is_any_held)
         self._calls = Calls(self._reads, writes, self.journal, locks, surroundings.outside)
         tables = (
             {id(key): value for key, value in each.items()}
             for each in (surroundings.builtins, surroundings.redirections)
         )
-        self._tracer = Tracer(Observer(self._reads, writes, self._calls, *tables), self._routes)
+        self._observer = Observer(self._reads, writes, self._calls, surroundings.are_one_tensor, *tables)
+        self._tracer = Tracer(self._observer, self._routes)
         for root, label in roots:
             self._routes.root(root, label)
             self._reads.contents(root)
@@ -87,8 +89,12 @@ class Recording:
             gc.collect(0)
         return list(self._reads.presumed_new.values())
 
+    def close(self) -> None:
+        self.journal.forget()
+        self._routes.forget()
+
     def guards(self) -> Guards:
         """Once the capture's patches and modes are gone."""
         for function, *args in self._calls.flags:
             self._reads.setting(function, *args)
-        return self._routes.guards()
+        return self._routes.guards(self._tracer.catches)

@@ -14,6 +14,7 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -78,7 +79,7 @@ _TRUSTED_PACKAGES = ("numpy", "sympy", "typing_extensions")
 SYMBOLIC_CLASSES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # These are guarded by asking them again. What they read on the way is a cache, or is kept in C++.
 SETTING_GETTERS: list[Any] = [
-    logging.Logger.isEnabledFor,
+    *(logging.Logger.isEnabledFor, np.geterr, np.get_printoptions),
     *((torch.distributed.get_rank, torch.distributed.get_world_size) if torch.distributed.is_available() else ()),
 ]
 _TRUSTED_FUNCTIONS: list[Any] = [
@@ -86,6 +87,7 @@ _TRUSTED_FUNCTIONS: list[Any] = [
     *(member for name, member in vars(torch).items() if name.startswith(("sym_", "_check", "_assert"))),
     *SETTING_GETTERS,
     logging.Logger._log,  # Its line is held back.
+    torch.utils.hooks.RemovableHandle.__init__,  # It numbers its handles.
     collections.namedtuple,  # It looks at its caller's frame.
     # These put back whatever they set.
     *(inspect.unwrap(each.flags) for each in (torch.backends.cudnn, torch.backends.mkldnn)),

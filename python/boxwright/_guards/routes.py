@@ -46,6 +46,12 @@ _SPECIAL_NAMES = tuple(
     sys.intern(f"__{name}__")
     for name in (*_PROTOCOLS, *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")))
 )
+# An instruction or a call shows each use of these.
+_NOT_OF_VALUES = names_in(
+    "__call__ __class__ __class_getitem__ __contains__ __delattr__ __delete__ __delitem__ __dir__ __enter__ __exit__",
+    "__get__ __getattr__ __getattribute__ __getitem__ __getstate__ __init__ __missing__ __new__ __reduce__",
+    "__reduce_ex__ __set__ __setattr__ __setitem__ __torch_dispatch__ __torch_function__",
+)
 _BY_IDENTITY = (Nature.FIXED, Nature.MEMBER, Nature.CLASS, Nature.MODULE, Nature.BUFFER)
 
 
@@ -78,10 +84,16 @@ class Routes:
         self._modules: list[int] = []
         self._locks: set[int] = set()
         self.functions: dict[int, list[types.FunctionType]] = {}  # The old ones, by the id of their code.
+        # By a class's id, the special methods that C may call on a value, and that may be borrowed.
+        self.borrowed: dict[int, list[str]] = {}
         self.memory: set[int] = set()  # The ids of what owns the memory of the old arrays.
 
-    def guards(self) -> Guards:
-        return Guards(self._guards, self._forms, self._modules, list(self._locks))
+    def guards(self, catches: bool) -> Guards:
+        return Guards(self._guards, self._forms, self._modules, list(self._locks), catches)
+
+    def forget(self) -> None:
+        self._guards, self._kept, self._done, self._classes, self.functions = [], [], set(), {}, {}
+        self._numbers.clear()
 
     def is_old(self, value: object) -> bool:
         return id(value) in self._numbers
@@ -152,6 +164,14 @@ class Routes:
         for name, method in zip(_SPECIAL_NAMES, methods, strict=True):
             if method is not ABSENT and kind_of(method).nature not in (Nature.FIXED, Nature.CONSTANT):
                 self.root(method, name)
+        base = kind_of_instances(kind).base
+        self.borrowed[id(kind)] = [
+            name
+            for name, method in zip(_SPECIAL_NAMES, methods, strict=True)
+            if name not in _NOT_OF_VALUES
+            and type(method) is not types.FunctionType
+            and method is not class_attribute(base, name)
+        ]
 
     def entered(self, function: types.FunctionType) -> None:
         """What a function holds is read only if it runs."""

@@ -12,7 +12,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 from boxwright import _native
-from boxwright._guards.bytecode import IS_MONITORED
+from boxwright._guards.bytecode import IS_MONITORED, has_except_clause
 from boxwright._guards.instructions import Observer, Step, plan_of
 from boxwright._guards.roles import Role, role_of_code
 from boxwright._guards.routes import Routes
@@ -31,6 +31,7 @@ class Tracer:
         self._plans: dict[int, dict[int, Step] | None] = {}  # None for code that is never watched.
         self._inner_codes: set[int] = set()  # Of the functions that the code so far can make.
         self._watched: set[int] = set()  # The ids of frames.
+        self.catches = False
         self._sealed: FrameType | None = None
         self._tool: int | None = None
 
@@ -67,6 +68,7 @@ class Tracer:
             self._inner_codes.update(id(each) for each in code.co_consts if type(each) is CodeType)
             if role is Role.MODEL:
                 self._observer.model_code.add(id(code))
+                self.catches |= has_except_clause(code)
             if self._tool is not None:
                 monitoring: Any = sys.monitoring  # type: ignore[attr-defined]
                 monitoring.set_local_events(self._tool, code, monitoring.events.INSTRUCTION)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from boxwright import _native
 from boxwright._guards import causes
 from boxwright._guards.journal import ANY_VALUE, Journal
-from boxwright._guards.natures import ABSENT, Nature, class_attribute, items_of, kind_of
+from boxwright._guards.natures import ABSENT, Nature, are_equal, class_attribute, items_of, kind_of
 from boxwright._guards.reads import CONTAINERS, Reads, is_defined_in_python
 from boxwright._guards.roles import is_watched
 from boxwright._guards.routes import memory_owner, unless_failed
@@ -23,10 +23,11 @@ from boxwright._guards.routes import memory_owner, unless_failed
 class Writes:
     """A write also guards on what it replaces, since storing what is there already is no side effect."""
 
-    def __init__(self, reads: Reads, journal: Journal) -> None:
+    def __init__(self, reads: Reads, journal: Journal, is_locked: Callable[[], bool]) -> None:
         self._reads = reads
         self._routes = reads.routes
         self._journal = journal
+        self._is_locked = is_locked
         self._first_tokens: dict[contextvars.ContextVar[Any], contextvars.Token[Any]] = {}
 
     def attribute(self, owner: Any, name: str, value: Any, *, bypasses_class: bool = False) -> None:
@@ -35,7 +36,8 @@ class Writes:
         owner = reads.stood_for(owner)
         nature, base, _, kind = kind_of(owner)
         self._routes.special_methods(kind)
-        if not bypasses_class and is_defined_in_python(owner, "__delattr__" if value is ABSENT else "__setattr__"):
+        method, *args = ("__delattr__", name) if value is ABSENT else ("__setattr__", name, value)
+        if not bypasses_class and (is_defined_in_python(owner, method) or reads.by_borrowed(owner, method, *args)):
             return
         if nature is Nature.FIXED or (nature is Nature.TENSOR and class_attribute(kind, name) is not ABSENT):
             return  # The capture's modes refuse to set a tensor's own attributes.
@@ -70,6 +72,7 @@ class Writes:
         if original is not value and not self._routes.is_old(value) and type(value) is type(original):
             self._reads.everything(original)  # The two may turn out to be alike.
         label = key if type(key) is str else self._routes.label_of(mapping)
+        self._check_counting(label, original, value)
         keys = items_of(mapping) if value is ABSENT else ()
         put = functools.partial(_put_entry, mapping, key, keys)
         self._journal.assign(mapping, key, label, value, lambda: dict.get(mapping, key, ABSENT), put)
@@ -93,7 +96,9 @@ class Writes:
         if not self._routes.is_old(container):
             return
         nature, base, _, _ = kind_of(container)
-        if not _can_be_tried_twice(method, args, kwargs or {}):
+        # Another thread may be waiting to take what is put there, before it could be taken back.
+        is_shared = base is collections.deque or (self._is_locked() and base is list)
+        if is_shared or not _can_be_tried_twice(method, args, kwargs or {}):
             self.refuse(container)
         self._reads.contents(container)
         before = items_of(container)
@@ -102,7 +107,7 @@ class Writes:
             before_values = {key: dict.get(container, key) for key in before}
             trial = (collections.OrderedDict if base is collections.OrderedDict else dict)(before_values)
         else:
-            trial = base(before, container.maxlen) if base is collections.deque else base(before)
+            trial = base(before)
         with contextlib.suppress(Exception):  # The real one will raise it.
             getattr(trial, method)(*args, **kwargs or {})
 
@@ -154,6 +159,11 @@ class Writes:
         """One of PyTorch's."""
         self._journal.assign(get, None, get.__name__, ANY_VALUE, get, put)
 
+    def _check_counting(self, label: str, before: Any, after: Any) -> None:
+        """A number that is changed under a lock is shared, and another thread would count on from what it finds."""
+        if self._is_locked() and type(before) in (int, float) and not are_equal(before, after):
+            self._reads.refuse(causes.of_write(label))
+
     def _by_descriptor(self, owner: Any, name: str, value: Any, found: Any) -> None:
         is_property = kind_of(found).base is property
         setter = (found.fdel if value is ABSENT else found.fset) if is_property else None
@@ -163,6 +173,7 @@ class Writes:
             self.refuse(owner)
         put = functools.partial(_put, lambda at, _, new: found.__set__(at, new), lambda at, _: found.__delete__(at))
         get = functools.partial(unless_failed, found.__get__, owner)
+        self._check_counting(name, get(), value)
         self._journal.assign(owner, name, name, value, get, functools.partial(put, owner, name))
 
 

@@ -209,6 +209,16 @@ def dictionary(value, rng):
     return Link(holder, DICT_READS, store, bump(functools.partial(inner.__setitem__, "beside")))
 
 
+def borrowed_methods(value, rng):
+    methods = {"__getattr__": dict.get, "__call__": rng.choice([dict.get, dict.__getitem__])}
+    inner = type("Dots", (dict,), methods)(value=value, beside=0)
+    store, noise = (functools.partial(inner.__setitem__, name) for name in ("value", "beside"))
+    if rng.random() < 0.5:
+        return Link(inner, [*ATTRIBUTE_READS, "{}('value')"], store, bump(noise))
+    holder = type("Through", (), dict.fromkeys(("__getattr__", "__getitem__"), inner.get))()
+    return Link(holder, [*ATTRIBUTE_READS, "{}['value']"], store, bump(noise))
+
+
 def keyed_by_object(value, rng):
     key = type("Key", (), {})()
     table = rng.choice([dict, weakref.WeakKeyDictionary])({key: value})
@@ -300,7 +310,7 @@ PLAIN_LINKS = [
     *(plain_object, namespace, slots, python_module, function_attribute, thread_local, torch_module, tensor_attribute),
     *(enum_attribute, class_attribute, shadowed_by_instance, computed, computed, inherited_method, dictionary),
     *(dictionary, keyed_by_object, sequence, sequence, growing_list, immutable, closure, global_variable),
-    *(default_argument, context_variable, weak, memoised, lazily_cached),
+    *(default_argument, context_variable, weak, memoised, lazily_cached, borrowed_methods),
 ]
 
 

@@ -9,10 +9,12 @@ import heapq
 import io
 import itertools
 import logging
+import math
 import os
 import pathlib
 import queue
 import random
+import re
 import threading
 import time
 import types
@@ -35,6 +37,10 @@ class Iterable:
 
     def __iter__(self):
         return self.frames
+
+
+class Dots(dict):
+    __getattr__, __setattr__ = dict.get, dict.__setitem__
 
 
 def filled(line):
@@ -75,6 +81,8 @@ OBSTACLES = [
     ("state of its own", list, lambda _: os.times().elapsed > 0),
     ("changes Python state", types.SimpleNamespace, counting),
     ("changes Python state", threading.local, counting),
+    ("changes Python state", lambda: Dots(count=0), counting),
+    ("changes Python state", lambda: functools.lru_cache(1)(abs), lambda cached: cached(1) + cached(2)),
     ("changes Python state", lambda: type("Counts", (), {}), counting),
     ("changes Python state", lambda: type("Counts", (), {"__slots__": ("count",)})(), counting),
     ("changes Python state", lambda: collections.deque(range(9)), lambda frames: frames.popleft()),
@@ -151,7 +159,7 @@ def test_messages_that_are_given_once(log, capsys):
     def function(x):
         if "first" not in said:
             said.add("first")
-            log.warning("%d axes", x.dim())
+            log.warning(f"shape {tuple(x.shape)}")
             print("printed")
         cached_warning("cached")
         warnings.warn("warned", stacklevel=1)
@@ -162,11 +170,87 @@ def test_messages_that_are_given_once(log, capsys):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
         assert [fast(torch.ones(size)).sum().item() for size in (1, 2, 3)] == [2, 4, 6]
-    assert sorted(line.getMessage() for line in log.lines) == ["1 axes", "cached"]
+    assert sorted(line.getMessage() for line in log.lines) == ["cached", "shape (1,)"]
     assert {line.filename for line in log.lines} == {"test_effects.py"}
     assert capsys.readouterr().out == "printed\n"
     assert [str(each.message) for each in caught] == ["warned"]
     assert compilations(fast) == 1
+
+
+def test_a_filter_that_drops_repeated_lines(log):
+    seen = set()
+    log.addFilter(lambda record: record.msg not in seen and not seen.add(record.msg))
+    check(lambda x: log.warning("once") or x * 2, (torch.ones(1),), (torch.ones(2),))
+    assert len(log.lines) == 1
+
+
+def test_a_hook_that_the_call_adds_and_removes():
+    layer = nn.Linear(2, 2)
+
+    def function(x):
+        with layer.register_forward_hook(lambda _module, _args, result: result * 2):
+            return layer(x)
+
+    check(function, (torch.ones(2),), (torch.rand(2),))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda n: {"size 2": 5}.get(f"size {n}", 0),
+        lambda n: str(n) == "2",
+        lambda n: f"{n}" in ["2"],
+        lambda n: hasattr(math, f"log{n}"),
+        lambda n: len(f"{n}"),
+        lambda n: f"{n}".startswith("2"),
+        lambda n: bool(re.fullmatch("2", f"{n}")),
+    ],
+)
+def test_code_that_looks_into_text_made_from_a_size(read):
+    fast = boxwright.compile(lambda x: x * read(x.shape[0]))
+    with pytest.warns(boxwright.FallbackWarning, match="text that was made from a size"):
+        assert [fast(torch.ones(n))[0].item() for n in (2, 3)] == [read(2), read(3)]
+    check(lambda x: x * read(int(x.shape[0])), (torch.ones(2),), (torch.ones(3),), graphs=2)
+
+
+def test_a_size_has_the_class_of_a_number():
+    by_class = functools.singledispatch(lambda _: 1)
+    by_class.register(int, lambda _: 2)
+    check(lambda x: x * by_class(x.shape[0]) * np.isscalar(x.shape[0]), (torch.ones(2),))
+
+
+def test_an_error_that_the_model_catches():
+    def best(scores):
+        try:
+            return scores[scores > 0.5].max()
+        except RuntimeError:
+            return torch.tensor(0.0)
+
+    fast = boxwright.compile(best)
+    assert fast(torch.ones(2)).item() == 1
+    with pytest.warns(boxwright.FallbackWarning, match="max"):
+        assert fast(torch.zeros(2)).item() == 0
+    assert (fast(torch.ones(3)).item(), compilations(fast)) == (1, 1)
+
+
+@pytest.mark.parametrize("is_locked", [False, True])
+def test_a_count_that_another_thread_collects_is_a_side_effect_all_the_same(is_locked):
+    state, lock = types.SimpleNamespace(count=0, total=0), threading.Lock() if is_locked else contextlib.nullcontext()
+
+    def collect():
+        state.total, state.count = state.total + state.count, 0
+
+    meanwhile = on_another_thread(collect)
+
+    def function(x):
+        with lock:
+            state.count += 1
+        return meanwhile() or x * 2
+
+    with pytest.raises(boxwright.UnsupportedError, match="count"):
+        boxwright.compile(function, strict=True)(torch.ones(1))
+    assert state.count == 0
+    assert not (is_locked and state.total)
 
 
 def test_a_first_call_that_differs_from_the_later_ones():

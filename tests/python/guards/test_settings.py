@@ -1,10 +1,12 @@
 """A setting is guarded wherever it is kept, and what the code does not read compiles nothing again."""
 
+import abc
 import collections
 import configparser
 import contextvars
 import copy
 import dataclasses
+import decimal
 import gc
 import logging
 import os
@@ -145,6 +147,32 @@ def array_in_place(_):
     return lambda x: x * torch.as_tensor(gains) * gains.mean(), lambda: gains.__setitem__(3, 3)
 
 
+def weakly_held(_):
+    held = [Gain()]
+    table = weakref.WeakValueDictionary(gain=held[0])
+    return lambda x: x * (2 + ("gain" in table)), held.clear
+
+
+def protocol(_):
+    subject = Gain()
+    kind = typing.runtime_checkable(type(typing.Protocol)("Sized", (typing.Protocol,), {"size": lambda _: 0}))
+    return lambda x: x * (2 + isinstance(subject, kind)), lambda: setattr(subject, "size", len)
+
+
+def adopted_class(_):
+    kind, subject = abc.ABCMeta("Abstract", (), {}), Gain()
+    return lambda x: x * (2 + isinstance(subject, kind)), lambda: kind.register(Gain)
+
+
+def subclasses(_):
+    base, kept = type("Base", (), {}), []
+    return lambda x: x * (2 + len(base.__subclasses__())), lambda: kept.append(type("Derived", (base,), {}))
+
+
+def decimal_precision(patch):
+    return lambda x: x * float(decimal.Decimal(1) / 3), lambda: patch.setattr(decimal.getcontext(), "prec", 1)
+
+
 def masked_array(_):
     gains = np.ma.array([2.0, 4.0], mask=[False, True])
     return lambda x: x * float(gains.mean()), lambda: gains.mask.fill(False)
@@ -188,7 +216,7 @@ SETTINGS = [
     *(by_name, thread_local, context_variable, config_parser, user_dict, environment, function_attribute),
     *(level_of_a_parent_logger, flag_of_pytorch, working_directory, imported_in_the_call, special_method_added),
     *(new_code, two_objects_become_one, one_object_becomes_two, order_of_a_dict, matched, copied, passed_to_pytorch),
-    masked_array,
+    *(weakly_held, protocol, adopted_class, subclasses, decimal_precision, masked_array),
     *(array_in_place, inside_a_compiled_model, behind_a_decorator, autograd_function),
     *[scripted_attribute] * hasattr(torch.jit, "script"),  # Only older versions of PyTorch have it.
 ]
@@ -256,6 +284,20 @@ def test_code_that_asks_which_object_an_argument_is(ask):
     fast = boxwright.compile(lambda x, options: x * (2 + ask(options, DEFAULT)))
     with pytest.warns(boxwright.FallbackWarning, match="which object"):
         assert [fast(torch.ones(1), each).item() for each in (DEFAULT, type(DEFAULT)())] == [3, 2]
+
+
+def test_code_that_asks_which_tensor_an_argument_is():
+    kept, other = torch.ones(1), torch.ones(1)
+    calls = (kept, kept), (other, other), (kept, other), (other, kept)
+    check(lambda q, k: q * (1 + (q is k) + 2 * (k is kept)), *calls, *calls, graphs=4)
+    with pytest.raises(boxwright.UnsupportedError, match="only for some strides"):
+        boxwright.compile(lambda x: x * (x.contiguous() is x), strict=True)(torch.ones(2, 2))
+
+
+def test_a_file_takes_its_inputs_apart_though_the_example_does_not(tmp_path):
+    x = torch.ones(1)
+    boxwright.export(lambda q, k: q + (q if q is k else k), (x, x), tmp_path / "model.bxw")
+    assert boxwright.load(tmp_path / "model.bxw")(x, x * 2).item() == 3
 
 
 def test_the_number_of_processes(monkeypatch):
