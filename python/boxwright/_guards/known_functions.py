@@ -46,7 +46,7 @@ _ITERATING = (
 _FILLING = (dict, collections.OrderedDict, collections.defaultdict)
 # Each looks into the items of the argument at this position, unless it has a callback, at one of these places.
 _CONSUMING: list[tuple[Any, int, tuple[int | str, ...]]] = [
-    *((each, 0, ()) for each in (sum, any, all, set, frozenset, itertools.chain.from_iterable)),
+    *((each, 0, ()) for each in (sum, any, all, set, frozenset)),
     *((each, 0, ("key",)) for each in (sorted, min, max, list.sort)),
     *((each, 1, (0,)) for each in (map, filter, functools.reduce, itertools.filterfalse, itertools.starmap)),
     *((each, 1, (0,)) for each in (itertools.takewhile, itertools.dropwhile)),
@@ -73,6 +73,8 @@ class KnownFunctions:
             (_HOLDING, lambda *_: None),
             (_ITERATING, self._iterate),
             (_FILLING, self._fill),
+            ([dict.fromkeys, collections.OrderedDict.fromkeys], self._take_keys),
+            ([itertools.chain.from_iterable], self._flatten),
             *(([function], functools.partial(self._consume, at, places)) for function, at, places in _CONSUMING),
             (_SPECIAL, self._use_special_method),
             ((getattr, hasattr, vars, setattr, delattr), self._use_attribute),
@@ -104,6 +106,13 @@ class KnownFunctions:
         for arg in args:
             self._operations.taken_in(arg, as_pairs=True)
         return None
+
+    def _take_keys(self, function: Any, args: Arguments, _kwargs: Keywords) -> StandIn:
+        return self._iterate(function, args[:1], {})
+
+    def _flatten(self, function: Any, _args: Arguments, _kwargs: Keywords) -> StandIn:
+        wrap = functools.partial(stand_ins.read_each, self._reads.iteration)
+        return functools.partial(relays.with_wrapped_arguments, function, {0: wrap})
 
     def _consume(
         self, position: int, places: tuple[int | str, ...], function: Any, args: Arguments, kwargs: Keywords
