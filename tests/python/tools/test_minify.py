@@ -167,14 +167,15 @@ def test_a_hang(tmp_path):
 
 @pytest.mark.parametrize("failure", ["exception", "crash"])
 def test_a_fault_in_the_importer_is_named_but_has_no_script(failure, monkeypatch):
-    def call(importer, name, arguments):
+    def call(importer, name, *others):
         if name == "cumsum" and failure == "crash":
             faults.crash()
         if name == "cumsum":
             raise boxwright.InternalError("cumsum: a planted fault")
-        return super(Importer, importer).call(name, arguments)
+        return super(Importer, importer).call(name, *others)
 
-    monkeypatch.setattr(Importer, "call", call, raising=False)
+    # A capture must not take the planted fault for the model's code.
+    monkeypatch.setattr(Importer, "call", lambda *given: boxwright._native.run_untraced(call, *given), raising=False)
     found = boxwright.minify(*picker())
     assert (found.failure, found.culprit, found.script) == (failure, "capture", "")
     assert ("SIGSEGV" if failure == "crash" else "cumsum: a planted fault\n  at test_minify.py") in str(found)
