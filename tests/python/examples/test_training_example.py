@@ -43,6 +43,7 @@ def test_a_few_steps_from_training_to_the_native_program(example, tmp_path, caps
         """Sampling picks them by their place, so one near tie in their order would change a whole step."""
         built.append(model := build(classes))
         model.rpn._post_nms_top_n["training"] = 10
+        model.roi_heads.score_thresh = 0.001  # After so few steps, hardly any score reaches the usual one.
         vars(model.roi_heads.fg_bg_sampler).update(batch_size_per_image=100, positive_fraction=1.0)
         return model
 
