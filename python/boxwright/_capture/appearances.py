@@ -94,10 +94,10 @@ class Appearances:
             if view and view.source is other and view.step.op in _MAY_RETURN_THEIR_ARGUMENT:
                 cause = f"the result of {view.step.op}() is the tensor itself only for some strides"
                 raise session.fail(UnsupportedError(cause))
-        getters = [_getter_of(first), _getter_of(second)]
-        if not (getters[0] and getters[1]):
+        get_first, get_second = _getter_of(first), _getter_of(second)
+        if not (get_first and get_second):
             return False
-        are_one = functools.partial(_are_one, *getters)
+        are_one = functools.partial(_are_one, get_first, get_second)
         answer = are_one(session.inputs)
         otherwise = "the code asks whether an argument is another tensor, and the answer changed"
         self.assumptions[are_one] = Assumption(lambda inputs: are_one(inputs) == answer, otherwise)

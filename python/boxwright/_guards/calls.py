@@ -108,7 +108,7 @@ class Calls:
                 reads.cell(cell)
         if module == "re":
             reads.text(*args)
-        sizes = {
+        sizes: dict[int | str, Any] = {
             at: _value_of for at, arg in enumerate(args) if module.startswith("numpy") and type(arg) in SYMBOLIC_CLASSES
         }
         return functools.partial(relays.with_wrapped_arguments, function, sizes) if sizes else None

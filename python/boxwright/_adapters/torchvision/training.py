@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.models.detection import fcos, retinanet, roi_heads, rpn, transform
 
+from boxwright._capture.builtin_functions import SYMBOLIC_BUILTINS
 from boxwright._capture.patches import Patch, Redirection
 from boxwright._capture.session import Session
 
@@ -159,7 +160,9 @@ def _score_points(_session: Session, original: Original, head: Any, targets: Tar
     return original(head, padded, *args, **kwargs)
 
 
-def _at_least(_session: Session, original: Original, *args: Any) -> Any:
+def _at_least(_session: Session, _original: Original, *args: Any) -> Any:
     """For `max(1, count)`, where the count is a tensor."""
     least, count, *others = args[0] if len(args) == 1 else args
-    return count.clamp(min=least) if isinstance(count, Tensor) and not others else original(least, count, *others)
+    if isinstance(count, Tensor) and not others:
+        return count.clamp(min=least)
+    return SYMBOLIC_BUILTINS[max](least, count, *others)
