@@ -83,7 +83,11 @@ class Reads:
         self._pin_all(given)
         self.routes.root(_PROCESS, "a setting")
         question = id(ask), *kwargs, *(repr(each) if is_constant(each) else id(each) for each in given)
-        self.answer(_PROCESS, question, lambda _: ask(*args, **kwargs), getattr(ask, "__name__", None))
+        if self.routes.is_first(_PROCESS, question):
+            bound = functools.partial(ask, **kwargs) if kwargs else ask
+            value = unless_failed(lambda _: bound(*args), None)
+            self.routes.read(_PROCESS, Fetch.setting, (bound, args), value, getattr(ask, "__name__", None))
+            self.everything(value)
 
     def text(self, *values: Any) -> None:
         """For code that depends on what these say, if they are strings."""
@@ -170,12 +174,13 @@ class Reads:
         if kind_of(owner).base is _thread._local:
             return self.answer(owner, "__dict__", _dict_of_this_thread)
         members = _native.instance_dict(owner, ABSENT)
-        if self.routes.is_first(owner, "__dict__"):
+        if members is not ABSENT and self.routes.is_first(owner, "__dict__"):
             self.routes.read(owner, Fetch.instance_dict, None, members)
         return members
 
-    def cell(self, cell: object) -> Any:
-        return self.answer(cell, (".", "cell_contents"), _CELL_CONTENTS.__get__)
+    def cell(self, cell: object) -> None:
+        if self.routes.is_first(cell, (".", "cell_contents")):
+            self.routes.read(cell, Fetch.attribute, "cell_contents", unless_failed(_CELL_CONTENTS.__get__, cell))
 
     def entry(self, mapping: Any, key: Any) -> None:
         routes = self.routes
@@ -264,6 +269,8 @@ class Reads:
             if kind_of(container).nature is Nature.SEQUENCE and not is_constant(items):
                 for index, item in enumerate(items):
                     self.routes.read(container, Fetch.item, index, item)
+            elif type(container) is dict and is_constant(items):
+                self.routes.check(container, Check.keys, items)
             else:
                 self.routes.read_items(container, _listing_for(container), items)
 

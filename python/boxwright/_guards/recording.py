@@ -35,10 +35,6 @@ class Surroundings(NamedTuple):
     redirections: Mapping[Any, Callable[..., Any]]  # The same, for all watched code.
 
 
-def _function_modes() -> tuple[object, ...]:
-    return tuple(map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack())))
-
-
 class Recording:
     def __init__(self, surroundings: Surroundings, roots: Iterable[tuple[object, str]]) -> None:
         """`roots` are the objects that the code starts from, each with a name."""
@@ -58,7 +54,9 @@ class Recording:
             self._routes.root(root, label)
             self._reads.contents(root)
         # Such as the one that `torch.set_default_device` leaves.
-        self._reads.setting(_function_modes)
+        self._reads.setting(torch._C._len_torch_function_stack)
+        for place in range(torch._C._len_torch_function_stack()):
+            self._reads.setting(torch._C._get_function_stack_at, place)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._reads.copies = self._reads.everything((args, kwargs), with_attributes=True)

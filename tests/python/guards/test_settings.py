@@ -360,6 +360,17 @@ def test_the_default_device():
         assert fast(torch.ones(2, device="cpu")).is_meta
 
 
+@pytest.mark.parametrize("kind", [list, tuple, collections.deque])
+def test_a_new_value_at_the_address_of_the_old_one(kind):
+    held = [kind([float("1")])]
+    fast = boxwright.compile(lambda x: x * held[0][0], strict=True)
+    for gain in ("1", "1", "2", "2", "1", "3", "2", "1"):
+        held[0] = None
+        held[0] = kind([float(gain)])  # Python reuses the memory that it has just freed.
+        assert [fast(torch.ones(1)).item() for _ in range(2)] == [float(gain)] * 2
+    assert compilations(fast) == 3
+
+
 def test_what_is_not_read_compiles_nothing_again():
     model, log = Gain(), logging.getLogger("unread")
     model.stats = {"frames": 0}

@@ -1,42 +1,14 @@
 // Every call repeats the thousands of reads that its capture made. In Python that would cost a small network a tenth of
 // its time.
-#include <bit>
-#include <cstdint>
+#include <memory>
 #include <unordered_set>
 #include <vector>
 
-#include "bindings.h"
+#include "guard.h"
+#include "guard_shortcut.h"
 
 namespace boxwright::python {
 namespace {
-
-/// How a guard gets its value from that of an earlier guard, its source. Only `attribute` and `call` can run Python.
-enum class Fetch : uint8_t { constant, source, class_attribute, instance_dict, entry, item, attribute, call };
-
-/// What must hold of the value, given `expected`.
-enum class Check : uint8_t {
-  nothing,
-  present,
-  identical,
-  equal,     // A constant of the same type and value.
-  alias,     // It is the value of the guard that `expected` numbers.
-  instance,  // Of exactly this class, and another object than those of the other `instance` guards.
-  length,
-  function,  // Its code and its globals are these two.
-  methods,   // A class whose bases and special methods are these: (mro, names, values).
-  passes,    // The predicate.
-};
-
-struct Guard {
-  Fetch fetch;
-  Check check;
-  int source;
-  Py_ssize_t number;  // An index, a length or an alias.
-  PyObject* operand;
-  PyObject* expected;
-  // What made the check hold last time, which spares making it again: an address, or the version of a class.
-  mutable uintptr_t known = 0;
-};
 
 nb::object or_absent(PyObject* borrowed, nb::handle absent) { return nb::borrow(borrowed ? borrowed : absent.ptr()); }
 
@@ -60,8 +32,6 @@ nb::object instance_dict(nb::handle owner, nb::handle absent) {
   return unless_failed(PyObject_GenericGetDict(owner.ptr(), nullptr), absent);
 }
 
-bool is_sequence(PyObject* value) { return PyList_Check(value) || PyTuple_Check(value); }
-
 /// The length as it is stored, whatever a subclass would say.
 Py_ssize_t length_of(PyObject* container) {
   if (PyDict_Check(container)) return PyDict_GET_SIZE(container);
@@ -84,27 +54,60 @@ class Guards {
   }
 
   /// The values of the guards that `wanted` numbers, or the number of the first guard that fails.
-  nb::object evaluate(const nb::list& wanted) const {
-    std::vector<nb::object> values;
-    values.reserve(guards_.size());
-    bool has_new_instances = false;
-    for (const Guard& guard : guards_) {
-      const nb::object& value = values.emplace_back(fetch(guard, values));
-      if (!holds(guard, value.ptr(), values)) return nb::int_(values.size() - 1);
-      has_new_instances |= guard.check == Check::instance && guard.known != std::bit_cast<uintptr_t>(value.ptr());
+  nb::object evaluate(const nb::list& wanted) {
+    const nb::list kept;  // Made first, since making it could start a collection, which runs Python.
+    if (const std::shared_ptr<const Shortcut> shortcut = shortcut_; shortcut && shortcut->holds()) {
+      if (nb::object found = evaluate_the_rest(*shortcut, wanted, kept); found.is_valid()) return found;
     }
-    if (has_new_instances) {
-      if (const size_t shared = first_shared(values); shared < values.size()) return nb::int_(shared);
+    Values values(guards_.size());
+    auto shortcut = std::make_shared<Shortcut>();
+    for (size_t i = 0; i < guards_.size(); ++i) {
+      const Guard& guard = guards_[i];
+      values[i] = keep(fetch(guard, values), kept);
+      shortcut->add(guard, values[guard.source], values[i]);
+      if (!holds(guard, values[i], values)) return nb::int_(i);
     }
-    nb::list found;
-    for (const nb::handle number : wanted) found.append(values.at(PyLong_AsSize_t(number.ptr())));
-    return found;
+    if (const size_t shared = first_shared(values); shared < values.size()) return nb::int_(shared);
+    addresses_ = values;
+    shortcut_ = std::move(shortcut);
+    return chosen(values, wanted);
   }
 
  private:
-  nb::object fetch(const Guard& guard, const std::vector<nb::object>& values) const {
+  using Values = std::vector<PyObject*>;
+
+  static PyObject* keep(nb::handle value, const nb::list& kept) {
+    if (value && PyList_Append(kept.ptr(), value.ptr()) != 0) throw nb::python_error();
+    return value.ptr();
+  }
+
+  static nb::list chosen(const Values& values, const nb::list& wanted) {
+    const nb::list found;
+    for (const nb::handle number : wanted) keep(values.at(PyLong_AsSize_t(number.ptr())), found);
+    return found;
+  }
+
+  /// Null unless those that the shortcut leaves hold too, with the same objects as last time.
+  nb::object evaluate_the_rest(const Shortcut& shortcut, const nb::list& wanted, const nb::list& kept) const {
+    // Its values are only sure to be alive until Python runs.
+    Values values = shortcut.values();
+    for (const nb::handle number : wanted) keep(values.at(PyLong_AsSize_t(number.ptr())), kept);
+    for (const int i : shortcut.uncovered()) {
+      keep(values[guards_[i].source], kept);
+      if (guards_[i].check == Check::alias) keep(values[guards_[i].number], kept);
+    }
+    for (const int i : shortcut.uncovered()) {
+      const Guard& guard = guards_[i];
+      values[i] = keep(fetch(guard, values), kept);
+      if (!holds(guard, values[i], values)) return {};
+      if (guard.check == Check::instance && (shortcut_.get() != &shortcut || values[i] != addresses_[i])) return {};
+    }
+    return chosen(values, wanted);
+  }
+
+  nb::object fetch(const Guard& guard, const Values& values) const {
     if (guard.fetch == Fetch::constant) return nb::borrow(guard.operand);
-    PyObject* source = values[guard.source].ptr();
+    PyObject* source = values[guard.source];
     switch (guard.fetch) {
       case Fetch::class_attribute:
         return class_attribute(source, guard.operand, absent_);
@@ -113,34 +116,37 @@ class Guards {
       case Fetch::entry:
         return or_absent(PyDict_GetItem(source, guard.operand), absent_);
       case Fetch::item: {
-        const Py_ssize_t given = PyLong_AsSsize_t(guard.operand), size = is_sequence(source) ? Py_SIZE(source) : 0;
-        const Py_ssize_t index = given < 0 ? given + size : given;
-        return or_absent(index >= 0 && index < size ? PySequence_Fast_GET_ITEM(source, index) : nullptr, absent_);
+        PyObject** place = place_of_item(source, guard.operand);
+        return or_absent(place ? *place : nullptr, absent_);
       }
       case Fetch::attribute:
         return unless_failed(PyObject_GetAttr(source, guard.operand), absent_);
       case Fetch::call:
         return unless_failed(PyObject_CallOneArg(guard.operand, source), absent_);
+      case Fetch::setting:
+        return unless_failed(
+            PyObject_CallObject(PyTuple_GET_ITEM(guard.operand, 0), PyTuple_GET_ITEM(guard.operand, 1)), absent_);
       default:
         return nb::borrow(source);
     }
   }
 
-  bool holds(const Guard& guard, PyObject* value, const std::vector<nb::object>& values) const {
+  bool holds(const Guard& guard, PyObject* value, const Values& values) const {
     switch (guard.check) {
       case Check::present:
         return value != absent_.ptr();
       case Check::identical:
         return value == guard.expected;
       case Check::equal:
-        return value == guard.expected ||
-               is_true(PyObject_CallFunctionObjArgs(are_equal_.ptr(), value, guard.expected, nullptr));
+        return are_equal(value, guard.expected);
       case Check::alias:
-        return value == values[guard.number].ptr();
+        return value == values[guard.number];
       case Check::instance:
         return reinterpret_cast<PyObject*>(Py_TYPE(value)) == guard.expected;
       case Check::length:
         return length_of(value) == guard.number;
+      case Check::keys:
+        return are_equal(unless_failed(PySequence_Tuple(value), absent_).ptr(), guard.expected);
       case Check::function:
         return PyFunction_GET_CODE(value) == PyTuple_GET_ITEM(guard.expected, 0) &&
                PyFunction_GET_GLOBALS(value) == PyTuple_GET_ITEM(guard.expected, 1);
@@ -153,39 +159,36 @@ class Guards {
     }
   }
 
+  bool are_equal(PyObject* first, PyObject* second) const {
+    return first == second || is_true(PyObject_CallFunctionObjArgs(are_equal_.ptr(), first, second, nullptr));
+  }
+
   bool is_true(PyObject* result) const { return unless_failed(result, absent_).ptr() == Py_True; }
 
-  /// Python gives a class a new version, or none, whenever it or one of its bases is changed.
   bool has_its_methods(const Guard& guard, PyTypeObject* kind) const {
-    if (guard.known != 0 && kind->tp_version_tag == guard.known && is_versioned(kind)) return true;
     const auto expected = nb::borrow<nb::tuple>(guard.expected);
     const auto names = nb::borrow<nb::tuple>(expected[1]), methods = nb::borrow<nb::tuple>(expected[2]);
     if (kind->tp_mro != PyTuple_GET_ITEM(guard.expected, 0)) return false;
     for (size_t i = 0; i < names.size(); ++i) {
       if (!class_attribute(reinterpret_cast<PyObject*>(kind), names[i], absent_).is(methods[i])) return false;
     }
-    guard.known = is_versioned(kind) ? kind->tp_version_tag : 0;
     return true;
   }
 
-  static bool is_versioned(PyTypeObject* kind) {
-    return PY_VERSION_HEX >= 0x030D0000 || PyType_HasFeature(kind, Py_TPFLAGS_VALID_VERSION_TAG);
-  }
-
   /// The code may have told two objects apart by `is`, or by keeping them in a set.
-  size_t first_shared(const std::vector<nb::object>& values) const {
+  size_t first_shared(const Values& values) const {
     std::unordered_set<PyObject*> seen;
     for (size_t i = 0; i < guards_.size(); ++i) {
-      if (guards_[i].check == Check::instance && !seen.insert(values[i].ptr()).second) return i;
-    }
-    for (size_t i = 0; i < guards_.size(); ++i) {
-      if (guards_[i].check == Check::instance) guards_[i].known = std::bit_cast<uintptr_t>(values[i].ptr());
+      if (guards_[i].check == Check::instance && !seen.insert(values[i]).second) return i;
     }
     return guards_.size();
   }
 
   nb::handle absent_, are_equal_;
   std::vector<Guard> guards_;
+  // Of the last time that all held.
+  std::shared_ptr<const Shortcut> shortcut_;
+  Values addresses_;
 };
 
 }  // namespace
@@ -199,7 +202,8 @@ void bind_guards(nb::module_& module) {
       .value("entry", Fetch::entry)
       .value("item", Fetch::item)
       .value("attribute", Fetch::attribute)
-      .value("call", Fetch::call);
+      .value("call", Fetch::call)
+      .value("setting", Fetch::setting);
   nb::enum_<Check>(module, "Check")
       .value("nothing", Check::nothing)
       .value("present", Check::present)
@@ -208,6 +212,7 @@ void bind_guards(nb::module_& module) {
       .value("alias", Check::alias)
       .value("instance", Check::instance)
       .value("length", Check::length)
+      .value("keys", Check::keys)
       .value("function", Check::function)
       .value("methods", Check::methods)
       .value("passes", Check::passes);
