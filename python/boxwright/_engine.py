@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,17 +17,15 @@ from boxwright._capture.session import current_session
 from boxwright._describe import describe_arguments
 from boxwright._errors import INPUT_EXCEPTIONS, Error, InputError, UnsupportedError, input_error_like
 from boxwright._labels import without_labels
+from boxwright._parts import Parts
 from boxwright._program import Runtime
 from boxwright._programs import NoProgramError, Programs
-from boxwright._reach import Reach
 from boxwright._reports import Reports
 from boxwright._settings import Settings
 from boxwright._structure import flatten, has_values
 from boxwright._submodules import substituted
 from boxwright._tensors import is_compiled_on, is_strided
 from boxwright._variant import ON_TRIAL, RejectedError, UncheckedError, Variant
-
-_IDLE_CALLS = 16  # After which a part that is no submodule of its model is let go.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +53,7 @@ class Engine:
         self._root: object = whole._root if whole else target
         self._programs = Programs(target, self._root, self.runtime, is_part=whole is not None)
         self._numbers = VaryingNumbers(learns=whole is not None)
-        self._parts = _Parts(target)
+        self._parts: Parts[Engine] = Parts(target)
 
     def stats(self) -> Stats:
         runtime = self.runtime
@@ -88,8 +84,11 @@ class Engine:
 
     def _run_wrapper(self, model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a target that only prepares for the backward of `model`, which it must do in every call."""
-        with substituted(lambda module: self._parts.engine_for(module, self) if module is model else None):
+        with substituted(lambda module: self._parts.engine_for(module, self._new_part) if module is model else None):
             return self.target(*args, **kwargs)
+
+    def _new_part(self, module: torch.nn.Module) -> Engine:
+        return Engine(module, self.settings, self)
 
     def _run_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
         try:
@@ -181,53 +180,12 @@ class Engine:
 
         def part_for(module: torch.nn.Module) -> Engine | None:
             if id(module) in modules:
-                return self._parts.engine_for(module, self)
+                return self._parts.engine_for(module, self._new_part)
             self._parts.notice(module)
             return None
 
         with substituted(part_for):
             return self.target(*args, **kwargs), "It runs in PyTorch, and the modules around it are compiled"
-
-
-class _Parts:
-    """The modules that are compiled on their own when their model cannot be, and their engines."""
-
-    def __init__(self, target: Callable[..., Any]) -> None:
-        self._target = target
-        self._engines: dict[int, Engine] = {}
-        self._tree: dict[int, torch.nn.Module] = {}  # The target's own modules in the last call, by id.
-        # Those that it reaches in other ways, such as by a closure. One that is made for a call dies with it.
-        self._others: weakref.WeakValueDictionary[int, torch.nn.Module] | None = None
-        self._idle_calls: collections.Counter[int] = collections.Counter()
-
-    def modules(self, reached: list[torch.nn.Module]) -> dict[int, torch.nn.Module]:
-        """Begins a call, and gives the modules that are older than it, by id."""
-        if self._others is None:
-            self._others = weakref.WeakValueDictionary({id(each): each for each in Reach(self._target).modules})
-        own = module_of(self._target)
-        before, self._tree = self._tree, {id(each): each for each in (own.modules() if own is not None else ())}
-        self._others.update({id(each): each for each in reached})
-        for key in list(self._engines):
-            self._idle_calls[key] += 1
-            if key not in self._tree and (key in before or self._idle_calls[key] > _IDLE_CALLS):
-                self._engines.pop(key, None)
-                self._idle_calls.pop(key, None)
-        del before
-        return dict(self._others) | self._tree
-
-    def notice(self, module: torch.nn.Module) -> None:
-        """If it is still there in the next call, it is compiled then."""
-        if self._others is not None:
-            self._others[id(module)] = module
-
-    def engine_for(self, module: torch.nn.Module, whole: Engine) -> Engine:
-        self._idle_calls[id(module)] = 0
-        return self._engines.get(id(module)) or self._engines.setdefault(
-            id(module), Engine(module, whole.settings, whole)
-        )
-
-    def clear(self) -> None:
-        self._engines = {}
 
 
 def _may_be_bad_input(obstacle: Error) -> bool:

@@ -16,6 +16,7 @@ import torch
 
 from boxwright import _native
 from boxwright._guards import causes, relays, stand_ins
+from boxwright._guards.contents import CONTAINERS
 from boxwright._guards.journal import Journal
 from boxwright._guards.known_functions import KnownFunctions
 from boxwright._guards.locks import Locks
@@ -32,7 +33,7 @@ from boxwright._guards.natures import (
 )
 from boxwright._guards.operations import Arguments, Keywords, Operations, StandIn
 from boxwright._guards.purity import Purity, obstacle_in, purity_of
-from boxwright._guards.reads import CONTAINERS, Reads
+from boxwright._guards.reads import Reads
 from boxwright._guards.roles import SYMBOLIC_CLASSES, is_watched
 from boxwright._guards.routes import bound_object
 from boxwright._guards.writes import Writes

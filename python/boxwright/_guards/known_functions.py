@@ -20,11 +20,12 @@ import numpy as np
 import torch
 
 from boxwright._guards import causes, relays, stand_ins
+from boxwright._guards.contents import is_defined_in_python
 from boxwright._guards.journal import Journal
 from boxwright._guards.marked_text import as_in_this_call
 from boxwright._guards.natures import ABSENT, GETTERS, Nature, class_attribute, kind_of
 from boxwright._guards.operations import Arguments, Keywords, Operations, StandIn
-from boxwright._guards.reads import Reads, is_defined_in_python
+from boxwright._guards.reads import Reads
 from boxwright._guards.roles import SETTING_GETTERS, Role, role_of_module
 from boxwright._guards.writes import Writes
 

@@ -11,10 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from boxwright._guards import causes, stand_ins
+from boxwright._guards.contents import CONTAINERS, is_defined_in_python
 from boxwright._guards.journal import ANY_VALUE
 from boxwright._guards.locks import Locks
 from boxwright._guards.natures import ABSENT, LOCKS, Nature, dict_behind, kind_of, names_in
-from boxwright._guards.reads import CONTAINERS, Reads, is_defined_in_python
+from boxwright._guards.reads import Reads
 from boxwright._guards.writes import Writes
 
 Arguments = Sequence[Any]

@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 
 from boxwright import _native
 from boxwright._guards import causes
+from boxwright._guards.contents import CONTAINERS, is_defined_in_python
 from boxwright._guards.journal import ANY_VALUE, Journal
 from boxwright._guards.natures import ABSENT, Nature, are_equal, class_attribute, items_of, kind_of
-from boxwright._guards.reads import CONTAINERS, Reads, is_defined_in_python
+from boxwright._guards.reads import Reads
 from boxwright._guards.roles import is_watched
 from boxwright._guards.routes import memory_owner, unless_failed
 
