@@ -184,7 +184,6 @@ class Routes:
                     listing = _values_of if type(defaults) is dict else tuple
                     self.read_items(defaults, listing, listing(defaults))
         self.root(function.__globals__, function.__name__)
-        self.root(function.__builtins__, "builtins")  # type: ignore[attr-defined]
         if cells := function.__closure__:
             self.read(function, Fetch.attribute, "__closure__", cells)
             for index, name in enumerate(function.__code__.co_freevars):
