@@ -71,6 +71,9 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """The libraries' millions of objects live to the end, and each full collection would walk them again."""
     gc.freeze()
+    if not torch.cuda.is_available():
+        # Dynamo registers a fake GPU. Autograd would start a thread for it, and then refuse in forked children.
+        torch.ones((), requires_grad=True).backward()
 
 
 def pytest_unconfigure():

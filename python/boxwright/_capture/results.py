@@ -107,7 +107,8 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_strides: b
 
 def _flatten_result(result: Any) -> tuple[list[Any], Outline]:
     values, outline = flatten(result)
-    if any(map(is_marked, constants_in(outline))):
+    # `str` makes the stand-in for a label refuse to be a result.
+    if any(is_marked(str(constant)) for constant in constants_in(outline) if isinstance(constant, str)):
         raise UnsupportedError("the result holds text that was made from a size")
     return values, outline
 

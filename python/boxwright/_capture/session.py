@@ -191,10 +191,10 @@ class Session:
             self._note_device(tensor.device)
             self.appearances.notice(type(tensor))
             dtype = native_dtype(tensor.dtype)
-            handle = self.importer.add_parameter(
-                len(self.parameters), dtype, tensor.shape, gives_contiguous_results(tensor)
-            )
-            self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
+            with torch._C.DisableTorchFunction():  # An adapter calls this under the mode that refuses to give strides.
+                is_plain = gives_contiguous_results(tensor)
+                handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, is_plain)
+                self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
             self.parameters.append(tensor)
             self._lifted[id(tensor)] = handle
         return self._lifted[id(tensor)]

@@ -84,7 +84,16 @@ _VALUES = (
 _WITHOUT_STATE = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.ClassMethodDescriptorType, types.CodeType),
     *(types.WrapperDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType, types.GenericAlias),
-    *(types.UnionType, slice, np.ufunc, type(np.mean), struct.Struct, json.scanner.make_scanner, torch.ScriptFunction),
+    *(
+        types.UnionType,
+        slice,
+        np.ufunc,
+        torch._C.DispatchKeySet,
+        type(np.mean),
+        struct.Struct,
+        json.scanner.make_scanner,
+        torch.ScriptFunction,
+    ),
     *(type(vars(collections.namedtuple("Pair", "a"))["a"]), *GETTERS),
 )
 _UNDERSTOOD = (
@@ -174,6 +183,7 @@ def _is_native(kind: type) -> bool:
     members = vars(kind)
     return (
         bool(kind.__flags__ & _IMMUTABLE)
+        or type(members.get("__init__")).__name__ == "instancemethod"  # pybind11's.
         or (type(new := members.get("__new__")) is types.BuiltinFunctionType and new.__self__ is kind)
         or any(type(member) in _NATIVE_MEMBERS and member.__objclass__ is kind for member in members.values())
     )
