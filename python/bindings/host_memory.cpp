@@ -35,11 +35,16 @@ class Spans {
   std::vector<uint64_t> hashes() const {
     std::optional<nb::gil_scoped_release> unlocked;
     if (total_ >= kWorthTheGil) unlocked.emplace();
-    // Most are a few cache lines long, too short for the processor to see them coming.
+    prefetch();
+    return each(std::hash<std::string_view>());
+  }
+
+  /// Most are a few cache lines long, too short for the processor to see them coming. This reads nothing, so the memory
+  /// may be gone.
+  void prefetch() const {
     for (const std::string_view span : spans_) {
       for (size_t at = 0; at < std::min(span.size(), kPrefetched); at += kCacheLine) __builtin_prefetch(&span[at]);
     }
-    return each(std::hash<std::string_view>());
   }
 
   /// Hashes of a few words of each, from its first to its last.
@@ -111,6 +116,7 @@ void bind_host_memory(nb::module_& module) {
   nb::class_<Spans>(module, "Spans")
       .def(nb::init<const std::vector<std::pair<uintptr_t, size_t>>&>())
       .def("hashes", &Spans::hashes)
+      .def("prefetch", &Spans::prefetch)
       .def("samples", &Spans::samples);
 }
 

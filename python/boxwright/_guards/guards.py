@@ -37,6 +37,7 @@ class State(NamedTuple):
 
 
 _TensorGuards: Any = torch._C._dynamo.guards.TensorGuards
+_HEADER_BYTES = 192
 _FORM = operator.attrgetter("dtype", "device", "shape")
 
 
@@ -59,6 +60,15 @@ def _quick_check(tensors: list[Tensor]) -> Callable[..., bool]:
     return check
 
 
+def _headers_of(tensors: list[Tensor]) -> _native.Spans:
+    """Where PyTorch describes each tensor and its storage. The kernels drive all that out of the cache."""
+    with torch._C.DisableTorchFunction():
+        plain: list[Any] = [tensor for tensor in tensors if is_strided(tensor) and torch._C._has_storage(tensor)]
+        return _native.Spans(
+            [(each._cdata, _HEADER_BYTES) for tensor in plain for each in (tensor, tensor.untyped_storage())]
+        )
+
+
 class Guards:
     def __init__(
         self, guards: list[Guard], forms: dict[int, object], modules: list[int], locks: list[int], catches: bool
@@ -70,19 +80,21 @@ class Guards:
         self._tensors = list(forms)
         self._forms = list(forms.values())
         self._as_last_time: Callable[..., bool] = _never
+        self._headers = _native.Spans([])
         self._modules = modules
         self._locks = locks
         self._training = any(guard.label == "training" and guard.expected is True for guard in guards)
 
     def state(self) -> State | None:
         """None if the code would now read something else."""
+        self._headers.prefetch()
         tensors = self._native.evaluate(self._tensors)
         if isinstance(tensors, int):
             return None
         if not self._as_last_time(*tensors):
             if list(map(form_of, tensors)) != self._forms:
                 return None
-            self._as_last_time = _quick_check(tensors)
+            self._as_last_time, self._headers = _quick_check(tensors), _headers_of(tensors)
         locks = self._native.evaluate(self._locks) if self._locks else []
         return None if isinstance(locks, int) else State(tensors, locks, self._training)
 
