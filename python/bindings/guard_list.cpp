@@ -82,7 +82,7 @@ class Guards {
   }
 
   static nb::list chosen(const Values& values, const nb::list& wanted) {
-    const nb::list found;
+    nb::list found;
     for (const nb::handle number : wanted) keep(values.at(PyLong_AsSize_t(number.ptr())), found);
     return found;
   }

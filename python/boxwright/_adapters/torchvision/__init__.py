@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,8 @@ def patches() -> list[Patch | Redirection]:
         Patch(anchor_utils.AnchorGenerator, "forward", _generate_anchors),
         Patch(_utils.BoxCoder, "decode", _decode),
         Patch(poolers.MultiScaleRoIAlign, "forward", _pool_from_levels),
+        # To be deterministic on a GPU, `roi_align` would go to torch.compile. Our own kernel is deterministic.
+        Patch(sys.modules["torchvision.ops.roi_align"], "is_compile_supported", lambda *_call: False),
         # Whatever name `batched_nms` was imported under, it looks these two up in its own module.
         *(Patch(owner, "batched_nms", _batched_nms) for owner in (box_ops, torchvision.ops)),
         *(Patch(box_ops, name, _batched_nms) for name in ("_batched_nms_vanilla", "_batched_nms_coordinate_trick")),
