@@ -1,4 +1,4 @@
-"""Writes the tables of docs/ops.md from the importer's rules: `./dev python -m tools.op_table`."""
+"""Writes the tables of docs/reference/ops.md from the importer's rules: `./dev python -m tools.op_table`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from boxwright import _native
 from boxwright._capture.ops import ANSWERED_HERE
 from tools.paths import ROOT
 
-PAGE = ROOT / "docs" / "ops.md"
+PAGE = ROOT / "docs" / "reference" / "ops.md"
 
 # Adapters call these in the place of a library's functions. PyTorch has no such ops.
 _OUR_OWN = ("paste_masks", "paste_sampled_masks", "resized_peaks")

@@ -52,7 +52,7 @@ std::string stamp_of_file(const std::filesystem::path& path) {
 }
 
 std::string checksum_of_model(const std::filesystem::path& path) {
-  constexpr std::string_view kHeaderOpening = R"({"__metadata__":{"checksum":")";  // See docs/format.md.
+  constexpr std::string_view kHeaderOpening = R"({"__metadata__":{"checksum":")";  // See docs/reference/format.md.
   std::string digits(8, '\0');
   std::ifstream file(path, std::ios::binary);
   if (!file.seekg(sizeof(uint64_t) + kHeaderOpening.size()).read(digits.data(), std::ssize(digits))) {

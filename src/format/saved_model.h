@@ -1,4 +1,4 @@
-// The .bxw file, which docs/format.md describes.
+// The .bxw file, which docs/reference/format.md describes.
 #pragma once
 
 #include <functional>

@@ -24,7 +24,7 @@ enum class Aliasing {
 struct Rule {
   std::function<Values(Call&)> build;
   Aliasing aliasing = Aliasing::fresh;
-  std::string_view group;  // Its row in docs/ops.md.
+  std::string_view group;  // Its row in docs/reference/ops.md.
 };
 
 class Rules {

@@ -1,4 +1,4 @@
-"""Holds detectors to eager by the contract in docs/numerics.md: only a near tie may lose, add or change a detection.
+"""Holds detectors to eager by docs/reference/numerics.md: only a near tie may lose, add or change a detection.
 
 The models' weights are fitted on the CPU at hand, so no test can know beforehand that its input has no near tie. Where
 results differ, the search of `boxwright.verify` has to find the ties that, tipped in eager, give the compiled result.

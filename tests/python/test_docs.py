@@ -6,7 +6,7 @@ import pytest
 
 from tools.paths import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors_in(page):
@@ -14,7 +14,7 @@ def anchors_in(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -26,7 +26,8 @@ def test_links(page):
 def test_troubleshooting_quotes_real_messages():
     files = [*(ROOT / "python" / "boxwright").rglob("*.py"), *(ROOT / "src").rglob("*.cpp")]
     source = "".join(file.read_text() for file in files)
-    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE)
+    page = (ROOT / "docs" / "how-to" / "troubleshoot.md").read_text()
+    first_cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
     quoted = [message for cell in first_cells for message in re.findall("`(.+?)`", cell)]
     assert len(quoted) > 20
     assert [part for message in quoted for part in message.split("…") if part.strip() not in source] == []

@@ -1,4 +1,4 @@
-"""How a saved model's arguments and results nest. docs/format.md gives the JSON that these are read from."""
+"""How a saved model's arguments and results nest. docs/reference/format.md gives the JSON that these are read from."""
 
 from __future__ import annotations
 

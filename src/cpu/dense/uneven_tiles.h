@@ -1,5 +1,6 @@
 // Keeps a weight's gradient by Winograd as local as the direct one. A tile's rounding error lands on every tap, so a
-// tile that would swamp a tap with what it does not read must be summed directly. docs/numerics.md has the bound.
+// tile that would swamp a tap with what it does not read must be summed directly.
+// docs/reference/numerics.md has the bound.
 #pragma once
 
 #include <array>

@@ -2,7 +2,8 @@
 //
 // The transforms spread a tile's rounding error over all its outputs, and its size follows the *energy* of the whole
 // tile: the sum of the squares of its inputs, each scaled by how much the weights make of its channel. So a tile may
-// supply only those outputs whose own window holds a fair share of that energy. docs/numerics.md has the bound.
+// supply only those outputs whose own window holds a fair share of that energy.
+// docs/reference/numerics.md has the bound.
 #pragma once
 
 #include <bit>

@@ -13,7 +13,7 @@ from tools.paths import ROOT
 
 @torch.no_grad()
 def test_the_example_in_the_docs():
-    page = (ROOT / "docs" / "adapters.md").read_text()
+    page = (ROOT / "docs" / "how-to" / "write-an-adapter.md").read_text()
     model_code, adapter_code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (message,) = re.findall(r"```\n(boxwright: .*?)\n```", page, re.DOTALL)
     example = {"__name__": "example"}

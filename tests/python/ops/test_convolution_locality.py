@@ -29,7 +29,7 @@ def layer_and_input(name):
 
 
 def assert_local(found, x, weight, stride=1):
-    """`found` is the padded convolution, within the bound of docs/numerics.md: exactly, for a window of zeros."""
+    """`found` is the padded convolution, within docs/reference/numerics.md's bound: exactly, for zeros."""
     x, weight, geometry = x.double(), weight.detach().double(), (None, stride, weight.shape[2] // 2)
     scales = (weight.abs() / weight.abs().amax((1, 2, 3), keepdim=True)).amax((0, 2, 3), keepdim=True)
     filters = (weight / scales).nan_to_num().flatten(1).norm(dim=1)

@@ -1,4 +1,4 @@
-"""PyTorch's own samples, for every op that is claimed. A sample may be refused only for a limit in docs/ops.md."""
+"""PyTorch's own samples, for every op that is claimed. Only a limit in docs/reference/ops.md may refuse one."""
 
 import re
 
@@ -117,7 +117,7 @@ def assert_accounted_for(outcome):
     assert not outcome.wrong, f"{len(outcome.wrong)} samples are wrong: {outcome.wrong[:3]}"
     listed = "|".join([COMPLEX, *(re.escape(limit.error) for limit in op_table.LIMITS)])
     unlisted = [cause for cause in outcome.refusals if not re.search(listed, cause)]
-    assert not unlisted, f"docs/ops.md lists no such limit: {unlisted[:3]}"
+    assert not unlisted, f"docs/reference/ops.md lists no such limit: {unlisted[:3]}"
 
 
 def with_dtypes(names):

@@ -72,7 +72,7 @@ def split(path):
 
 
 def forge(path, header, data):
-    """Writes a file with a right checksum, as docs/format.md defines it."""
+    """Writes a file with a right checksum, as docs/reference/format.md defines it."""
     header["__metadata__"]["checksum"] = "00000000"
     text = json.dumps(header, separators=(",", ":")).encode()
     blank = struct.pack("<Q", len(text)) + text + data

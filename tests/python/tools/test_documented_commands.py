@@ -8,7 +8,8 @@ import pytest
 from boxwright._cli.main import main
 from tools.paths import ROOT
 
-EXPLAINING = re.findall(r"^boxwright (explain .*)$", (ROOT / "docs" / "tools.md").read_text(), re.MULTILINE)
+PAGE = ROOT / "docs" / "reference" / "command-line.md"
+EXPLAINING = re.findall(r"^boxwright (explain .*)$", PAGE.read_text(), re.MULTILINE)
 SMALL = ["--set", "min_size=96", "--set", "max_size=128"]
 
 

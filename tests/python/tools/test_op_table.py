@@ -36,7 +36,7 @@ def test_the_page_says_which_core_ops_are_left_out():
 
 def test_the_guide_adds_an_op_that_is_really_missing():
     message, name = re.search(
-        r"(aten\.(\w+)\.default is not supported)", (op_table.PAGE.parent / "adding-an-op.md").read_text()
+        r"(aten\.(\w+)\.default is not supported)", (op_table.PAGE.parents[1] / "internals/adding-an-op.md").read_text()
     ).groups()
     with pytest.raises(boxwright.UnsupportedError, match=message):
         boxwright.compile(getattr(torch, name), strict=True)(torch.ones(2), torch.ones(2))

@@ -74,7 +74,7 @@ class GradientCase {
     }
   }
 
-  /// Against the bound in docs/numerics.md, which follows only the pixels that each tap reads.
+  /// Against the bound in docs/reference/numerics.md, which follows only the pixels that each tap reads.
   void check_locality(Workers& workers, Workers& others) const {
     constexpr double kTolerance = 5e-5;
     const auto norm = [](const float* pixel, int64_t channels) {

@@ -1,4 +1,4 @@
-// Holds every Winograd form to the bound in docs/numerics.md, on sparse and widely ranging inputs.
+// Holds every Winograd form to the bound in docs/reference/numerics.md, on sparse and widely ranging inputs.
 #include "cpu/dense/winograd_locality.h"
 
 #include "cpu/dense/conv_case.h"
