@@ -1,8 +1,9 @@
-/* Boxwright's C API: loads a .bxw file and runs it.
+/** @file
+ * The C API, which loads a `.bxw` file and runs it.
  *
- * A function that can fail returns an error, or NULL if it succeeded. None throws, aborts or prints.
- * Any number of threads may use one model at once. Strings are UTF-8, and live as long as what they came from.
- * The structs here never change: later releases add functions instead.
+ * A function that can fail returns NULL if it succeeded, and otherwise an error that the caller frees. None throws,
+ * aborts or prints. Any number of threads may use one model at once. Strings are UTF-8, and live as long as the model
+ * or the error that they came from. The structs here never change: later releases add functions instead.
  */
 #ifndef BOXWRIGHT_BOXWRIGHT_H
 #define BOXWRIGHT_BOXWRIGHT_H
@@ -10,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/** Marks what the library exports. */
 #define BOXWRIGHT_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -18,21 +20,27 @@ extern "C" {
 
 /* NOLINTBEGIN(modernize-use-using): this is C. */
 
+/** A failure, with a kind and a message. */
 typedef struct boxwright_error boxwright_error;
+/** A loaded model. */
 typedef struct boxwright_model boxwright_model;
+/** The outputs of one run. */
 typedef struct boxwright_results boxwright_results;
 
+/** What went wrong. */
 typedef enum boxwright_error_kind {
-  BOXWRIGHT_ERROR_INPUT = 1,      /* The arguments are wrong, for the function or for the model. */
-  BOXWRIGHT_ERROR_SYSTEM = 2,     /* The system refused, for example to open the file. */
-  BOXWRIGHT_ERROR_MODEL_FILE = 3, /* The file is truncated, altered, of a newer format, or not a model. */
-  BOXWRIGHT_ERROR_MEMORY = 4,
-  BOXWRIGHT_ERROR_INTERNAL = 5 /* A bug in Boxwright. */
+  BOXWRIGHT_ERROR_INPUT = 1,      /**< The arguments are wrong, for the function or for the model. */
+  BOXWRIGHT_ERROR_SYSTEM = 2,     /**< The system refused, for example to open the file. */
+  BOXWRIGHT_ERROR_MODEL_FILE = 3, /**< The file is truncated, altered, of a newer format, or not a model. */
+  BOXWRIGHT_ERROR_MEMORY = 4,     /**< There is not enough memory. */
+  BOXWRIGHT_ERROR_INTERNAL = 5    /**< A bug in Boxwright. */
 } boxwright_error_kind;
 
+/** The type of a tensor's elements: one of the constants from BOXWRIGHT_BOOL to BOXWRIGHT_FLOAT64. */
 typedef int32_t boxwright_dtype;
+/** The values of boxwright_dtype. */
 enum {
-  BOXWRIGHT_BOOL = 0, /* One byte, which is 0 or 1. */
+  BOXWRIGHT_BOOL = 0, /**< One byte, which is 0 or 1. */
   BOXWRIGHT_UINT8 = 1,
   BOXWRIGHT_INT8 = 2,
   BOXWRIGHT_INT16 = 3,
@@ -44,61 +52,75 @@ enum {
   BOXWRIGHT_FLOAT64 = 9
 };
 
-/* Describes one input or output. A size that varies is negative, and two with the same number are always equal. */
+/** Describes one input or output of a model. */
 typedef struct boxwright_port {
-  const char* name;
-  boxwright_dtype dtype;
-  size_t rank;
-  const int64_t* shape;
+  const char* name;      /**< Its place in the Python call, such as "image" or "boxes". */
+  boxwright_dtype dtype; /**< The type of its elements. */
+  size_t rank;           /**< The number of its axes. */
+  const int64_t* shape;  /**< A size that varies is negative, and two with the same number are always equal. */
 } boxwright_port;
 
-/* An array in the CPU's memory. `strides` count elements, and may be NULL for a dense array in row-major order. */
+/** A view of an array in the CPU's memory. */
 typedef struct boxwright_tensor {
-  const void* data;
-  boxwright_dtype dtype;
-  size_t rank;
-  const int64_t* shape;
-  const int64_t* strides;
+  const void* data;       /**< The first element, aligned for its type. */
+  boxwright_dtype dtype;  /**< The type of the elements. */
+  size_t rank;            /**< The number of axes. */
+  const int64_t* shape;   /**< The size of each axis. */
+  const int64_t* strides; /**< The step along each axis, in elements. NULL means dense and row-major. */
 } boxwright_tensor;
 
 /* NOLINTEND(modernize-use-using) */
 
-/* The library's release, such as "0.1.0". */
+/** The library's release, such as "0.1.0". */
 BOXWRIGHT_API const char* boxwright_version(void);
 
+/** Which kind of failure this is. */
 BOXWRIGHT_API boxwright_error_kind boxwright_error_get_kind(const boxwright_error* error);
+/** What went wrong, in words for a person. */
 BOXWRIGHT_API const char* boxwright_error_message(const boxwright_error* error);
-/* Like the other functions that free, it takes NULL too. */
+/** Frees an error, or does nothing with NULL. */
 BOXWRIGHT_API void boxwright_error_free(boxwright_error* error);
 
-/* Checks the file, and compiles it for this CPU. `threads` is as in boxwright_set_threads. The file is not needed
- * afterwards. On failure, `*model` is NULL. */
+/** Checks a file, and compiles it for this CPU. The file is not needed afterwards.
+ * @param path A `.bxw` file.
+ * @param threads How many threads a run uses. Zero asks for one for each CPU that the process may use.
+ * @param model Receives the model, which the caller frees, or NULL on failure.
+ */
 BOXWRIGHT_API boxwright_error* boxwright_load(const char* path, int threads, boxwright_model** model);
+/** Frees a model, or does nothing with NULL. */
 BOXWRIGHT_API void boxwright_model_free(boxwright_model* model);
 
-/* How many threads each later run uses. Zero asks for the CPUs that the process may use. Results do not depend on it.
- */
+/** Sets how many threads each later run uses. Zero means as in boxwright_load(). Results do not depend on it. */
 BOXWRIGHT_API boxwright_error* boxwright_set_threads(boxwright_model* model, int threads);
+/** How many threads a run uses. */
 BOXWRIGHT_API int boxwright_threads(const boxwright_model* model);
 
-/* A detector's inputs and outputs are those of one image. An index out of range gives NULL. */
+/** How many inputs a run takes. A detector's inputs are those of one image. */
 BOXWRIGHT_API size_t boxwright_input_count(const boxwright_model* model);
+/** Describes an input, or gives NULL if `index` is out of range. */
 BOXWRIGHT_API const boxwright_port* boxwright_input(const boxwright_model* model, size_t index);
+/** How many outputs a run gives. A detector's outputs are those of one image. */
 BOXWRIGHT_API size_t boxwright_output_count(const boxwright_model* model);
+/** Describes an output, or gives NULL if `index` is out of range. */
 BOXWRIGHT_API const boxwright_port* boxwright_output(const boxwright_model* model, size_t index);
 
-/* NULL if the file has no name for that label. */
+/** The name of a label, or NULL if the file has none for it. */
 BOXWRIGHT_API const char* boxwright_class_name(const boxwright_model* model, int64_t label);
-/* What the file says of the pixels that the model expects, such as "channel_order". NULL if it says nothing. */
+/** What the file says of the pixels that the model expects, such as "channel_order". NULL if it says nothing. */
 BOXWRIGHT_API const char* boxwright_property(const boxwright_model* model, const char* name);
 
-/* Takes a tensor for each input, in order, and only reads them. On failure, `*results` is NULL and the model still
- * works. */
+/** Runs the model once. After a failure, the model still works.
+ * @param model A loaded model.
+ * @param inputs A tensor for each input, in order. They are only read.
+ * @param input_count The length of `inputs`.
+ * @param results Receives the outputs, which the caller frees, or NULL on failure.
+ */
 BOXWRIGHT_API boxwright_error* boxwright_run(const boxwright_model* model, const boxwright_tensor* inputs,
                                              size_t input_count, boxwright_results** results);
 
-/* The output at `index`, dense, or NULL if there is none. Results may outlive their model. */
+/** The output at `index`, dense, or NULL if there is none. It lives as long as `results`. */
 BOXWRIGHT_API const boxwright_tensor* boxwright_result(const boxwright_results* results, size_t index);
+/** Frees results, or does nothing with NULL. Results may outlive their model. */
 BOXWRIGHT_API void boxwright_results_free(boxwright_results* results);
 
 #ifdef __cplusplus

@@ -1,4 +1,5 @@
-// The C API for C++17 and later, with owning classes and exceptions.
+/// @file
+/// The C API for C++17 and later, with owning classes and exceptions.
 #pragma once
 
 #include <cstdint>
@@ -16,16 +17,20 @@
 namespace boxwright {
 inline namespace v1 {
 
+/// What every function here throws on failure.
 class Error : public std::runtime_error {
  public:
+  /// `what()` gives the message back.
   Error(boxwright_error_kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
 
+  /// Which kind of failure this is.
   boxwright_error_kind kind() const { return kind_; }
 
  private:
   boxwright_error_kind kind_;
 };
 
+/// The dtype of a C++ type, such as BOXWRIGHT_FLOAT32 for `float`.
 template <class T>
 constexpr boxwright_dtype dtype_of() {
   constexpr boxwright_dtype kDType = std::is_same_v<T, bool>      ? BOXWRIGHT_BOOL
@@ -41,17 +46,17 @@ constexpr boxwright_dtype dtype_of() {
   return kDType;
 }
 
-/// Describes one input or output. A size that varies is negative, and two with the same number are always equal.
+/// Describes one input or output of a model.
 struct Port {
-  std::string name;
-  boxwright_dtype dtype;
-  std::vector<int64_t> shape;
+  std::string name;            ///< Its place in the Python call, such as "image" or "boxes".
+  boxwright_dtype dtype;       ///< The type of its elements.
+  std::vector<int64_t> shape;  ///< A size that varies is negative, and two with the same number are always equal.
 };
 
-/// A view of an array. It owns nothing.
+/// A view of an array. It owns nothing, so the array must outlive it.
 class Tensor {
  public:
-  /// Without `strides`, which count elements, it is dense and row-major.
+  /// Views `data`. `strides` count elements; without them, the array is dense and row-major.
   Tensor(const void* data, boxwright_dtype dtype, std::vector<int64_t> shape, std::vector<int64_t> strides = {})
       : data_(data), dtype_(dtype), shape_(std::move(shape)), strides_(std::move(strides)) {
     if (!strides_.empty() && strides_.size() != shape_.size()) {
@@ -59,15 +64,19 @@ class Tensor {
     }
   }
 
+  /// The same, with the dtype of `T`.
   template <class T>
   Tensor(const T* data, std::vector<int64_t> shape, std::vector<int64_t> strides = {})
       : Tensor(data, dtype_of<T>(), std::move(shape), std::move(strides)) {}
 
+  /// The type of the elements.
   boxwright_dtype dtype() const { return dtype_; }
+  /// The size of each axis.
   const std::vector<int64_t>& shape() const { return shape_; }
+  /// The first element, of whatever type.
   const void* bytes() const { return data_; }
 
-  /// Throws unless T is the element type.
+  /// The first element. Throws unless `T` is the elements' type.
   template <class T>
   const T* data() const {
     if (dtype_ != dtype_of<T>()) throw Error(BOXWRIGHT_ERROR_INPUT, "boxwright: the tensor has another dtype");
@@ -86,14 +95,17 @@ class Tensor {
 /// The outputs of one run. It owns the memory that its tensors view, and may outlive the model.
 class Results {
  public:
+  /// The number of outputs.
   size_t size() const { return names_.size(); }
 
+  /// The output at `index`, which is dense. Throws if there is none.
   Tensor operator[](size_t index) const {
     const boxwright_tensor* found = boxwright_result(results_.get(), index);
     if (!found) throw Error(BOXWRIGHT_ERROR_INPUT, "boxwright: there is no output " + std::to_string(index));
     return {found->data, found->dtype, {found->shape, found->shape + found->rank}};
   }
 
+  /// The output of that name, such as "boxes". Throws if there is none.
   Tensor operator[](std::string_view name) const {
     for (size_t index = 0; index < names_.size(); ++index) {
       if (names_[index] == name) return (*this)[index];
@@ -112,7 +124,7 @@ class Results {
 /// A loaded .bxw file. Any number of threads may run it at once.
 class Model {
  public:
-  /// Zero threads asks for the CPUs that the process may use.
+  /// Checks the file, and compiles it for this CPU. Zero `threads` asks for one for each CPU that the process may use.
   explicit Model(const std::string& path, int threads = 0) {
     boxwright_model* loaded = nullptr;
     check(boxwright_load(path.c_str(), threads, &loaded));
@@ -121,17 +133,24 @@ class Model {
     outputs_ = ports(boxwright_output);
   }
 
+  /// What a run takes. A detector's inputs are those of one image.
   const std::vector<Port>& inputs() const { return inputs_; }
+  /// What a run gives.
   const std::vector<Port>& outputs() const { return outputs_; }
 
+  /// How many threads a run uses.
   int threads() const { return boxwright_threads(model_.get()); }
+  /// Sets how many threads each later run uses. Results do not depend on it.
   void set_threads(int threads) { check(boxwright_set_threads(model_.get(), threads)); }
 
+  /// The name of a label, if the file has one.
   std::optional<std::string> class_name(int64_t label) const { return text(boxwright_class_name(model_.get(), label)); }
+  /// What the file says of the pixels that the model expects, such as "channel_order".
   std::optional<std::string> property(const std::string& name) const {
     return text(boxwright_property(model_.get(), name.c_str()));
   }
 
+  /// Runs the model on a tensor for each input, in order. After a failure, the model still works.
   Results run(const std::vector<Tensor>& inputs) const {
     std::vector<boxwright_tensor> plain;
     plain.reserve(inputs.size());

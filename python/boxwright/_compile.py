@@ -26,16 +26,21 @@ def compile(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Returns `model`, an `nn.Module` or a function, in a form that runs on Boxwright's kernels.
-
-    The result is called like `model` and shares its parameters. It compiles on its first call, for every size of input.
+    """Returns `model` in a form that runs on Boxwright's kernels. It compiles on its first call, for every input size.
 
     Args:
-        strict: Raise `UnsupportedError` for anything that would run in PyTorch, instead of warning.
-        mode: "default" (or `None`) picks each layer's algorithm from a cost model, so that results repeat bit for
-            bit. "max-autotune" times the candidates when it first meets a size, and keeps its choices on disk.
-        options: "threads" fixes the number of threads, which otherwise follows `torch.get_num_threads()`.
-            "codegen" is "bytecode" or "native", which compiles the fused loops with the system's C++ compiler.
+        model: An `nn.Module` or a function.
+        strict: Raise `UnsupportedError` if anything would have to run in PyTorch. Otherwise only that part runs in
+            PyTorch, with one `FallbackWarning` for each reason.
+        mode: With `"default"` or `None`, a cost model picks each layer's algorithm, and results repeat bit for bit.
+            `"max-autotune"` times the candidates when it first meets a size, and keeps its choices on disk.
+        options: `"threads"` fixes the number of threads, which otherwise follows `torch.get_num_threads()` within a
+            container's CPU quota. `"codegen"` is `"native"` to compile fused loops with the system's C++ compiler,
+            or `"bytecode"` to rule that out.
+
+    Returns:
+        An object that is called like `model`. Its attributes and methods are the original's, so the two share their
+            parameters. Its one added method, `refresh()`, drops what has been compiled.
     """
     if not callable(model) or isinstance(model, type):
         raise TypeError(f"boxwright: model: expected an nn.Module or a function, got {model!r}")
@@ -46,12 +51,19 @@ def compile(
 
 
 def stats(compiled: object) -> Stats:
-    """How often `compiled`, a result of `compile`, has compiled and fallen back, and how long compiling took."""
+    """Says how often `compiled`, a result of `compile`, has compiled, how long that took, and what ran in PyTorch."""
     return _engine_of(compiled, "stats").stats()
 
 
 def profile(compiled: object, /, *args: Any, **kwargs: Any) -> Profile:
-    """Calls `compiled` twice with these arguments, once to warm up, and says where the second call's time went."""
+    """Calls `compiled` twice with these arguments, once to warm up, and says where the second call's time went.
+
+    Args:
+        compiled: A result of `compile`.
+
+    Raises:
+        UnsupportedError: The whole call runs in PyTorch, so there is no kernel to time.
+    """
     engine = _engine_of(compiled, "profile")
     engine(args, kwargs)
     records: list[Any] = []

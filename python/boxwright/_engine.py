@@ -30,13 +30,21 @@ from boxwright._variant import ON_TRIAL, RejectedError, UncheckedError, Variant
 
 @dataclasses.dataclass(frozen=True)
 class Stats:
-    """What a compiled model has done so far."""
+    """What a compiled model has done so far. `stats` returns it.
+
+    Attributes:
+        compilations: How many programs have been compiled.
+        fallbacks: Each reason for which something ran in PyTorch, once.
+        capture_seconds: The time spent running the model's Python code to record its graphs.
+        compile_seconds: The time spent optimising those graphs and turning them into programs.
+        prepare_seconds: The time spent folding the weights and packing them for the kernels.
+    """
 
     compilations: int
-    fallbacks: list[str]  # Each reason for running in PyTorch, once.
-    capture_seconds: float  # Running the model's Python code, which includes importing its ops.
-    compile_seconds: float  # Passes, fusion and lowering.
-    prepare_seconds: float  # Folding and packing weights.
+    fallbacks: list[str]
+    capture_seconds: float
+    compile_seconds: float
+    prepare_seconds: float
 
 
 class Engine:

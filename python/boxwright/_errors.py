@@ -12,7 +12,7 @@ BUG_ADVICE = (
 
 
 class Error(RuntimeError):
-    """The base of Boxwright's exceptions."""
+    """The base of Boxwright's exceptions. A model that has raised one still works on its next call."""
 
     def __init__(self, cause: str, origin: str = "", arguments: str = "") -> None:
         RuntimeError.__init__(self, cause)
@@ -30,15 +30,18 @@ class Error(RuntimeError):
 
 
 class InputError(Error):
-    """The arguments are wrong for the model. Where eager raises a built-in exception for them, this is one too."""
+    """The arguments are wrong for the model, and PyTorch would refuse them too.
+
+    Where PyTorch or the model's code raises a built-in exception such as `ValueError`, this is one of those as well.
+    """
 
 
 class UnsupportedError(Error):
-    """Under `strict=True`: something would have to run in PyTorch."""
+    """Something would have to run in PyTorch, under `strict=True` or in `export`."""
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """The call's buffers do not fit in the memory that is left."""
+    """The call's buffers do not fit in the memory that is left, in the machine or in the container."""
 
 
 class ModelFileError(Error):
@@ -69,7 +72,7 @@ class FallbackWarning(UserWarning):
 
 
 class RecompileWarning(UserWarning):
-    """A model keeps being compiled again."""
+    """A model has been compiled 16 times. `explain` gives the reason for each."""
 
 
 # What eager code raises for arguments that it cannot take. Every Error is the first of them already.

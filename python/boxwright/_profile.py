@@ -12,22 +12,40 @@ _ROWS_SHOWN = 30
 
 @dataclasses.dataclass(frozen=True)
 class KernelTime:
-    """One step of the program."""
+    """The time of one step of a program: a kernel or a fused loop.
+
+    Attributes:
+        name: The kind of step.
+        module: The module and the source line that it came from.
+        detail: The algorithm and the sizes, where there is a choice.
+        start: When it started, in seconds from the start of the program.
+        seconds: How long it took.
+        flops: Its arithmetic by the op's definition. Zero for all but convolutions and matrix products.
+        executed_flops: The arithmetic that was really done, which is less with Winograd or on sparse pixels.
+    """
 
     name: str
-    module: str  # With the source line.
-    detail: str  # The algorithm and the sizes, where there is a choice.
-    start: float  # In seconds, from the start of the program.
+    module: str
+    detail: str
+    start: float
     seconds: float
-    flops: float  # By the op's definition. Zero for steps other than convolutions and matrix products.
-    executed_flops: float  # The multiply-adds that were really done: fewer with Winograd, or on sparse pixels.
+    flops: float
+    executed_flops: float
 
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    kernels: list[KernelTime]  # In the order that they ran.
-    seconds: float  # The whole call, with the checks in Python.
-    peak_flops: float  # A second, measured on the call's threads.
+    """Where the time of one call went. `profile` returns it, and printing it shows the slowest steps.
+
+    Attributes:
+        kernels: The steps, in the order that they ran.
+        seconds: The whole call, with the checks before it.
+        peak_flops: The most float32 arithmetic that the call's threads can do in a second, measured on the spot.
+    """
+
+    kernels: list[KernelTime]
+    seconds: float
+    peak_flops: float
 
     def __str__(self) -> str:
         return self.table(_ROWS_SHOWN)

@@ -23,13 +23,19 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Tensor:
-    """Pools each box of `input[N, C, H, W]` into `[K, C, *output_size]`, by averaging bilinear samples.
+    """Pools each box of a feature map to one size, by averaging bilinear samples.
 
-    `boxes` is `[K, 5]` (image, x1, y1, x2, y2), or a list with an `[L, 4]` tensor for each image. They are multiplied
-    by `spatial_scale` and, if `aligned`, moved up and left by half a pixel. A bin has `sampling_ratio` samples along
-    each side, or one for each pixel if that is not positive.
+    Args:
+        input: The feature maps, `[N, C, H, W]`. Only this argument gets a gradient, which has the same bits in every
+            run and at any thread count.
+        boxes: `[K, 5]` as (image, x1, y1, x2, y2), or a list with an `[L, 4]` tensor for each image.
+        output_size: The height and width of a pooled box, in bins.
+        spatial_scale: What the boxes are multiplied by to bring them to the map's scale.
+        sampling_ratio: The samples along each side of a bin. If it is not positive, there is one for each pixel.
+        aligned: Move the scaled boxes up and left by half a pixel.
 
-    Only `input` gets a gradient. It has the same bits in every run and at any thread count.
+    Returns:
+        A contiguous tensor, `[K, C, *output_size]`.
     """
     if _quantised.is_quantised(input):
         steps, boxes = _quantised.map_and_boxes(input, boxes)
@@ -50,9 +56,15 @@ def roi_align(
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """The indices of the `[N, 4]` boxes (x1, y1, x2, y2) that survive non-maximum suppression, best first.
+    """Non-maximum suppression: drops each box that overlaps a better one which is kept.
 
-    A box is dropped if its IoU with a better, kept one exceeds `iou_threshold`. Of equal scores, the first is better.
+    Args:
+        boxes: `[N, 4]` as (x1, y1, x2, y2).
+        scores: `[N]`. Of two equal scores, the first counts as better.
+        iou_threshold: The intersection over union above which a box is dropped.
+
+    Returns:
+        The int64 indices of the boxes that are kept, best first.
     """
     if _quantised.is_quantised(boxes):
         boxes, scores = _quantised.candidates("nms", boxes, scores)

@@ -33,13 +33,14 @@ REGISTERED_FUNCTIONS: list[Callable[..., Any]] = []
 def register_adapter(
     replacements: Mapping[tuple[object, str], Callable[..., Any]] | None = None, *, models: Iterable[type] = ()
 ) -> None:
-    """Teaches Boxwright a library, or code of your own, that cannot be compiled as it is written.
+    """Replaces functions that cannot be compiled as they are written. The registration lasts as long as the process.
 
     Args:
-        replacements: For each `(owner, name)`, where the owner is a class or a Python module, the function that is
-            traced in place of `owner.name`. It takes the same arguments, and must give the same results. Eager calls
-            never see it. It goes before Boxwright's own replacement of that function, and before earlier ones.
+        replacements: Maps `(owner, name)` to the function that is compiled in place of `owner.name`. The owner is the
+            class that defines the method, or a Python module. A replacement takes the same arguments, and must give
+            the same results. Eager calls never see it. It wins over a built-in or an earlier replacement.
         models: `nn.Module` classes that `torch.compile(backend="boxwright")` is to pass on whole, untraced by Dynamo.
+            Their subclasses count too. Register them before calling `torch.compile`.
     """
     replacements, models = dict(replacements or {}), list(models)
     for place, replacement in replacements.items():

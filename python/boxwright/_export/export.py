@@ -36,14 +36,15 @@ def export(
     *,
     kwargs: Mapping[str, Any] | None = None,
 ) -> None:
-    """Saves `model`, whole, as one file that `boxwright.load`, the C API and `boxwright-run` can run.
+    """Saves `model`, whole, as one file that `load`, the C API and `boxwright-run` can run.
 
     The file serves every size of input, and for a detector any number of images. It is loaded and run on the example
     before it takes the place of whatever is at `path`.
 
     Args:
-        model: An `nn.Module` in eval mode, or a function.
+        model: An `nn.Module` in eval mode, or a function. It may not write to its arguments or buffers.
         args: Example arguments, such as `([image],)`. Those that are not tensors are fixed in the file.
+        path: The file to write, which by custom ends in `.bxw`.
         class_names: The name of each label, from label 0.
         kwargs: Example arguments by name.
 

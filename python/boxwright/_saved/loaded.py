@@ -15,10 +15,11 @@ from boxwright._settings import checked_threads, on_main_thread
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> LoadedModel:
-    """Checks a file that `boxwright.export` wrote, and compiles it for this CPU. It needs no PyTorch.
+    """Checks a file that `export` wrote, and compiles it for this CPU. It needs no PyTorch.
 
     Args:
-        threads: How many threads a call uses. By default, as many as the process may use CPUs.
+        path: A `.bxw` file.
+        threads: How many threads a call uses. By default, one for each CPU that the process may use.
 
     Raises:
         ModelFileError: The file is truncated, altered, of a newer format, or not a model.
@@ -33,7 +34,10 @@ class _Argument(NamedTuple):
 
 
 class LoadedModel:
-    """Is called like the model that was exported, on NumPy arrays or any DLPack tensors. Threads may share it."""
+    """What `load` returns. It is called like the model that was exported, and threads may share it.
+
+    It takes NumPy arrays, or any other tensors on the CPU that support DLPack.
+    """
 
     __module__ = "boxwright"
 

@@ -25,6 +25,8 @@ class Timing:
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
+    """What `bench` returns. Print it for the table of times."""
+
     contenders: dict[str, Timing]
     left_out: dict[str, str]  # Why each of these peers did not run.
     threads: int
@@ -37,10 +39,11 @@ class Benchmark:
 
     @property
     def speedup(self) -> float | None:
-        """Boxwright's, over eager."""
+        """Eager's time divided by Boxwright's, or `None` if Boxwright failed."""
         return self.contenders[OURS].speedup
 
     def as_dict(self) -> dict[str, Any]:
+        """The times and verdicts, as `boxwright bench --json` prints them."""
         return {"ok": self.ok, "speedup": self.speedup, **dataclasses.asdict(self)}
 
     def __str__(self) -> str:

@@ -18,8 +18,16 @@ from boxwright._tools.graphs.recording import Recorder, examples_of, threads_of
 
 @dataclasses.dataclass(frozen=True)
 class Explanation:
-    graphs: int  # How many were compiled.
-    fallbacks: list[str]  # Each reason for running in PyTorch, with its source line.
+    """What `explain` returns. Print it for the report.
+
+    Attributes:
+        graphs: How many graphs were compiled.
+        fallbacks: Each reason for which something ran in PyTorch, with its source line.
+        recompiles: Why each graph after the first was needed.
+    """
+
+    graphs: int
+    fallbacks: list[str]
     recompiles: list[Recompile]
     programs: list[Program] = dataclasses.field(repr=False)
     _cases: list[Case] = dataclasses.field(repr=False, compare=False)  # One for each program.
@@ -28,10 +36,11 @@ class Explanation:
         return self.text()
 
     def text(self, full: bool = False) -> str:
-        """If `full`, with every kernel, buffer and requirement."""
+        """The report. If `full`, it lists every kernel, buffer and requirement."""
         return text_of(self.graphs, self.fallbacks, self.recompiles, self.programs, full)
 
     def as_dict(self) -> dict[str, Any]:
+        """What `boxwright explain --json` prints."""
         return {
             "graphs": self.graphs,
             "fallbacks": list(self.fallbacks),

@@ -32,15 +32,21 @@ _PLACES = {
 
 @dataclasses.dataclass(frozen=True)
 class Minified:
-    """What `minify` found. All but `graphs` is empty if that is nothing."""
+    """What `minify` returns. Print it for the report. If no fault was found, its attributes are empty.
+
+    Attributes:
+        failure: `"exception"`, `"crash"`, `"hang"` or `"wrong result"`.
+        culprit: A pass's name, `"kernel OP"`, `"lowering"`, `"differentiate"`, `"pipeline"` or `"capture"`.
+        ops: The ops that are left after shrinking.
+        script: The text of a script that repeats the fault.
+    """
 
     graphs: int  # How many of the model's graphs it tried.
-    failure: str | None = None  # "exception", "crash", "hang" or "wrong result".
+    failure: str | None = None
     message: str = ""
-    # A pass's name, "kernel OP", "lowering", "differentiate", "pipeline" or "capture".
     culprit: str | None = None
     in_backward: bool = False
-    ops: list[str] = dataclasses.field(default_factory=list)  # Those that are left.
+    ops: list[str] = dataclasses.field(default_factory=list)
     origins: list[str] = dataclasses.field(default_factory=list)  # The modules and lines that they came from.
     graph: str = ""
     script: str = dataclasses.field(default="", repr=False)
@@ -48,9 +54,11 @@ class Minified:
 
     @property
     def ok(self) -> bool:
+        """Whether no fault was found."""
         return self.failure is None
 
     def as_dict(self) -> dict[str, Any]:
+        """What `boxwright minify --json` prints."""
         return {"ok": self.ok, **{name: value for name, value in vars(self).items() if name != "script"}}
 
     def __str__(self) -> str:

@@ -24,7 +24,7 @@ _CUTS = {
 
 
 class Verification:
-    """`print` it for the report.
+    """What `verify` returns. Print it for the report.
 
     Attributes:
         ok: Whether the compiled model ran, and agrees with eager but for rounding and near ties.
