@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from boxwright._tools.matching import Detections
+from boxwright._agreement.matching import Detections
 
 NAME = "detr"
 CHECKPOINT = "facebook/detr-resnet-50"

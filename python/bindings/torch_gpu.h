@@ -5,7 +5,7 @@
 
 namespace boxwright::python {
 
-/// A call on a GPU, with PyTorch's stream, allocator and libraries. `host` is a boxwright._cuda.host.Host.
+/// A call on a GPU, with PyTorch's stream, allocator and libraries. `host` is a boxwright._engine.cuda.host.Host.
 ///
 /// It holds the GIL but while it waits, since it needs Python for every buffer.
 class TorchCall : public cuda::Call {

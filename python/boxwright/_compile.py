@@ -12,11 +12,14 @@ from typing import Any
 import torch
 
 from boxwright import _native
-from boxwright._engine import Engine, Stats
+from boxwright._engine import Stats
+from boxwright._engine.arguments import check_model
+from boxwright._engine.engine import Engine
+from boxwright._engine.program import PROFILE
 from boxwright._errors import UnsupportedError
 from boxwright._profile import KernelTime, Profile
-from boxwright._program import PROFILE
 from boxwright._settings import Settings, settings_from
+from boxwright._torch.compiler import given_to_torch_compile
 
 
 def compile(
@@ -42,8 +45,7 @@ def compile(
         An object that is called like `model`. Its attributes and methods are the original's, so the two share their
             parameters. Its one added method, `refresh()`, drops what has been compiled.
     """
-    if not callable(model) or isinstance(model, type):
-        raise TypeError(f"boxwright: model: expected an nn.Module or a function, got {model!r}")
+    check_model("boxwright:", model)
     settings = settings_from(strict, mode, options)
     if isinstance(model, _Compiled):
         model = model._boxwright_engine.target
@@ -84,9 +86,7 @@ def original_of(model: Any) -> Any:
     """What `boxwright.compile` or `torch.compile` was given, if `model` is the result of one."""
     if isinstance(model, _Compiled):
         return original_of(model._boxwright_engine.target)
-    if isinstance(model, torch.nn.Module):
-        return model._modules.get("_orig_mod", model)
-    return getattr(model, "_torchdynamo_orig_callable", model)
+    return given_to_torch_compile(model)
 
 
 def _engine_of(compiled: object, caller: str) -> Engine:
@@ -96,6 +96,7 @@ def _engine_of(compiled: object, caller: str) -> Engine:
 
 
 def _wrap(model: Callable[..., Any], settings: Settings) -> CompiledModule | CompiledFunction:
+    """Users' pickles name this function, `_BoundMethods` and `Settings`, so none of them may move."""
     kind = CompiledModule if isinstance(model, torch.nn.Module) else CompiledFunction
     return kind(Engine(model, settings))
 

@@ -1,24 +1,17 @@
-"""The package's locks. A fork waits for both, so that a child inherits no half-made program and no patched library."""
+"""The package's locks. A fork waits for all, so that a child inherits no half-made program and no half-made patch.
+
+Each may be taken under those before it, but not the other way round.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
 
-# Held while a model is looked at or captured, since captures patch libraries for the whole process.
-CAPTURE_LOCK = threading.RLock()
-# Held while weights are folded and packed. It may be taken under the other, but not the other way round.
-WEIGHTS_LOCK = threading.RLock()
+CAPTURE_LOCK = threading.RLock()  # Held while a model is looked at or captured, and so while libraries are patched.
+WEIGHTS_LOCK = threading.RLock()  # Held while weights are folded and packed.
+PATCH_LOCK = threading.RLock()  # Held while a patch is put in place or taken away.
 
-
-def _acquire() -> None:
-    CAPTURE_LOCK.acquire()
-    WEIGHTS_LOCK.acquire()
-
-
-def _release() -> None:
-    WEIGHTS_LOCK.release()
-    CAPTURE_LOCK.release()
-
-
-os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
+# Those that were registered last are acquired first.
+for _lock in (PATCH_LOCK, WEIGHTS_LOCK, CAPTURE_LOCK):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -9,9 +9,8 @@ import contextlib
 import torch
 
 import boxwright
+from boxwright._agreement.matching import compare
 from boxwright._settings import settings_from
-from boxwright._tools.matching import compare
-from boxwright._tools.verification.check import Check
 from boxwright._tools.verification.compiling import Compiler
 from boxwright._tools.verification.report import Verification
 from tools.workload import PHOTOS, photo
@@ -42,7 +41,7 @@ def assert_only_ties_differ(results, model, images, found):
         return
     compiler = _compiler_of(model)
     with torch.inference_mode(False):
-        check = Check(compiler.trial_of(model, ((images,), {}), differentiates=False), compiler, is_part=False)
+        check = compiler.check(compiler.repeatable(model, ((images,), {}), differentiates=False), is_part=False)
         check.eager.reference = None  # The tolerances alone count, without the rule against float64.
         findings = check.of(lambda _: found)
     assert len(findings.detections) == len(results)
@@ -77,7 +76,7 @@ def assert_trains_alike(compare_steps, model, proposer, *calls):
     for args in calls:
         verification = boxwright.verify(model, args)
         assert verification.ok, str(verification)
-        (result,) = compiler.results_inside(compiler.trial_of(model, (args, {}), differentiates=True), [proposer])
+        (result,) = compiler.results_inside(compiler.repeatable(model, (args, {}), differentiates=True), [proposer])
         proposals.append(result[0])
         model(*args)  # For the draws that come before the next call's.
     compare_steps(_proposing(proposer, proposals))

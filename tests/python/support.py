@@ -10,7 +10,7 @@ from torchvision.models import detection, resnet
 from torchvision.ops import FrozenBatchNorm2d, feature_pyramid_network
 
 import boxwright
-from boxwright import _programs
+from boxwright._engine import program_cache
 from tools import workload
 
 DETECTORS = ("maskrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn", "fcos_resnet50_fpn")
@@ -146,13 +146,13 @@ def dynamo_graphs():
 @contextlib.contextmanager
 def counting_programs():
     """Gives a list that holds each program compiled so far, whichever model or graph it is for."""
-    programs, original = [], _programs.Variant
+    programs, original = [], program_cache.CompiledCall
 
     def counted(captured, program, *others):
         programs.append(program)
         return original(captured, program, *others)
 
-    with mock.patch.object(_programs, "Variant", counted):
+    with mock.patch.object(program_cache, "CompiledCall", counted):
         yield programs
 
 

@@ -15,9 +15,9 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from boxwright._tools import matching
+from boxwright._agreement import matching
+from boxwright._agreement.matching import Detections
 from boxwright._tools.bench import onnx_export
-from boxwright._tools.matching import Detections
 from tools import workload
 from tools.bench import classifier
 from tools.paths import CACHE

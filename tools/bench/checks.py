@@ -16,8 +16,8 @@ import torchvision
 from safetensors.torch import load_file, save_file
 
 import boxwright
-from boxwright._program import Program
-from boxwright._programs import _Options
+from boxwright._engine.program import Program
+from boxwright._engine.program_cache import KindOfCall
 from boxwright._tools.bench.table import table
 from tools.bench.case import Case
 
@@ -68,7 +68,7 @@ def medians(model: torch.nn.Module, argument: Any, calls: int) -> list[float]:
     weights: list[float] = []
     whole: list[float] = []
     with (
-        mock.patch.object(_Options, "fitting", _timed(_Options.fitting, guards)),
+        mock.patch.object(KindOfCall, "fitting", _timed(KindOfCall.fitting, guards)),
         mock.patch.object(Program, "_current_weights", _timed(Program._current_weights, weights)),
     ):
         for _ in range(calls):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
+from boxwright._agreement.matching import compare, recall
 from boxwright._tools.bench.worker import ContenderError
-from boxwright._tools.matching import compare, recall
 from tools.bench import loops, soak
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start

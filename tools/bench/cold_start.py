@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from boxwright._tools.matching import Agreement, all_hold, compare
+from boxwright._agreement.matching import Agreement, all_hold, compare
 from tools import workload
 from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, THROUGH_TORCH, Runner, SetUp, compile_through_torch

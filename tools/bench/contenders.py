@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from boxwright._structure import flatten
 from boxwright._tools.bench import peers, worker
 from boxwright._tools.bench.worker import Runner
+from boxwright._torch.trees import flatten
 from tools.bench.case import Case
 
 OURS, THROUGH_TORCH, BASELINE = "boxwright", "torch-compile", "eager"

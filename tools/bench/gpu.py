@@ -15,11 +15,11 @@ import torchvision
 from torch import Tensor
 
 import boxwright
+from boxwright._agreement.matching import compare, recall
 from boxwright._tools.bench import peers
 from boxwright._tools.bench.race import Entry, Schedule, Verdict, race_by_turns
 from boxwright._tools.bench.table import table
 from boxwright._tools.bench.worker import Contender, ContenderError, Runner, Worker, worker_variables
-from boxwright._tools.matching import compare, recall
 from tools import workload
 from tools.bench import roi_align
 from tools.bench.case import Case

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import nn
 
-from boxwright._tools import matching
-from boxwright._tools.matching import Detections
+from boxwright._agreement import matching
+from boxwright._agreement.matching import Detections
 from tools import detr, workload
 from tools.bench.case import Case, Reference
 

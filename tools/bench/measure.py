@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
+from boxwright._agreement.matching import Agreement, Detections, Recall
 from boxwright._tools.bench.race import Entry, Schedule, race_by_turns
 from boxwright._tools.bench.worker import KEEP_THE_HEAP, Worker, worker_variables
-from boxwright._tools.matching import Agreement, Detections, Recall
 from tools.bench.case import Case
 from tools.bench.contenders import Contender
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from boxwright._agreement.matching import Agreement, Recall
 from boxwright._tools.bench.table import table
-from boxwright._tools.matching import Agreement, Recall
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import Deployment

@@ -16,10 +16,10 @@ from rich.table import Column, Table
 from torch import Tensor, nn
 
 import boxwright
+from boxwright._agreement.matching import Agreement, Detections, all_hold, compare
 from boxwright._cli.mistakes import UsageError
 from boxwright._cli.photos import read_photo
 from boxwright._tools import overlay
-from boxwright._tools.matching import Agreement, Detections, all_hold, compare
 from tools import detr, workload
 from tools.demo import inputs
 

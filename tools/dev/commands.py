@@ -22,7 +22,7 @@ usage: ./dev COMMAND [ARGUMENTS]
   python [ARGS]            run Python here, with this checkout's package built
     --detectron2             as the first argument: in the environment that has detectron2
   run MODEL PATHS...       run this checkout's boxwright-run (--help for options)
-  lint [CHECK...]          run clang-format, ruff, mypy and clang-tidy, or those named
+  lint [CHECK...]          run clang-format, ruff, import-linter, mypy and clang-tidy, or those named
   setup system|python      install now the Debian packages, or the Python ones, that the checks would ask for
   format                   reformat all C++ and Python
   neon [GOOGLETEST_ARGS]   build the C++ tests for AArch64 and run them under emulation
@@ -201,6 +201,7 @@ def lint(arguments: list[str]) -> int:
     checks: dict[str, Callable[[], bool]] = {
         "clang-format": lambda: _clang_format_passes("--dry-run", "--Werror"),
         "ruff": ruff,
+        "import-linter": _layers_pass,
         "mypy": lambda: _linter_passes("mypy", f"--cache-dir={WORKSPACE / 'mypy'}"),
         "clang-tidy": _clang_tidy_passes,
     }
@@ -295,6 +296,12 @@ def _clang_tidy_passes() -> bool:
     _environment("dev")
     with build_to_lint().described(EXTENSION, TESTS, KERNEL_BENCHMARKS, RUNNER) as folder:
         return tidy.check(folder, _cpp_files(".cpp"))
+
+
+def _layers_pass() -> bool:
+    environment = _environment("dev", "bench", "test", "lint")
+    command = [str(environment.python.with_name("lint-imports")), "--no-cache"]
+    return subprocess.call(command, cwd=ROOT, env=environment.variables()) == 0
 
 
 def _linter_passes(*command: str) -> bool:

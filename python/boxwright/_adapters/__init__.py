@@ -1,24 +1,31 @@
 """One module for each model library, replacing only those of its functions that branch or loop on data.
 
 Each has `patches()`, which last for a capture, and `models()`, the classes that `torch.compile` passes on whole. It may
-list in `SIZE_KEYS` the dict keys under which its models take numbers that change from call to call, and in
-`LABEL_KEYS` those of strings that do, and that its models do not read.
+also have:
+
+- `SIZE_KEYS`, the dict keys under which its models take numbers that change from call to call;
+- `LABEL_KEYS`, those of strings that change, and that its models do not read;
+- `conventions(model)`, for a saved model, or None if the model is another library's;
+- `unwrapped(value)`, which gives what a class of the library's only wraps, and any other value as it is.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 import pkgutil
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from boxwright._capture.patches import Patch, Redirection, is_overridden
+from boxwright._capture.capture import Adapters
+from boxwright._capture.patches import Redirection, is_overridden
 from boxwright._locks import CAPTURE_LOCK
+from boxwright._torch.patching import Patch
 
 LIBRARIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
 
@@ -27,7 +34,19 @@ _replacements: dict[tuple[object, str], Callable[..., Any]] = {}
 _registered_patches: dict[tuple[int, str], Patch] = {}
 _registered_models: dict[type, None] = {}
 # Any model may run these, so they are guarded as a part of its state. A new one thereby makes it compile again.
-REGISTERED_FUNCTIONS: list[Callable[..., Any]] = []
+_registered_functions: list[Callable[..., Any]] = []
+
+
+@dataclasses.dataclass(frozen=True)
+class Conventions:
+    """What a saved model must know of its library's ways, as it will run without the library."""
+
+    # Of an image's dict: the sizes that may be left out, each with the key and the axis that then give it.
+    optional_sizes: Mapping[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
+    ignored_keys: tuple[str, ...] = ()
+    # The names by which programs know the outputs.
+    output_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    properties: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def register_adapter(
@@ -53,7 +72,7 @@ def register_adapter(
             _registered_patches[id(owner), name] = Patch(owner, name, functools.partial(_call_users, replacement))
         _replacements.update(replacements)
         _registered_models.update(dict.fromkeys(models))
-        REGISTERED_FUNCTIONS[:] = _replacements.values()
+        _registered_functions[:] = _replacements.values()
 
 
 def registered_replacements() -> dict[tuple[object, str], Callable[..., Any]]:
@@ -74,9 +93,7 @@ def _check_replacement(place: Any, replacement: object) -> None:
         raise TypeError(f"{prefix} expected a function for {owner.__name__}.{name}, got {replacement!r}")
 
 
-def _call_users(
-    replacement: Callable[..., Any], _session: object, _original: object, /, *args: Any, **kwargs: Any
-) -> Any:
+def _call_users(replacement: Callable[..., Any], _original: object, /, *args: Any, **kwargs: Any) -> Any:
     return replacement(*args, **kwargs)
 
 
@@ -85,14 +102,25 @@ def _loaded() -> list[types.ModuleType]:
     return [importlib.import_module(f"{__name__}.{name}") for name in LIBRARIES if sys.modules.get(name) is not None]
 
 
-def adapter_patches() -> list[Patch | Redirection]:
+def _patches() -> list[Patch | Redirection]:
     libraries = {adapter.__name__.rpartition(".")[2]: adapter.patches() for adapter in _loaded()}
     ours = [patch for name, patches in libraries.items() for patch in patches if not is_overridden(patch, name)]
     return [*ours, *_registered_patches.values()]
 
 
+ADAPTERS = Adapters(_patches, _registered_functions)
+
+
 def whole_models() -> list[type]:
     return [*(model for adapter in _loaded() for model in adapter.models()), *_registered_models]
+
+
+def subclasses_of(base: type) -> Iterator[type]:
+    """Direct or not."""
+    kinds: list[type] = type.__subclasses__(base)
+    for kind in kinds:
+        yield kind
+        yield from subclasses_of(kind)
 
 
 def size_keys() -> list[str]:
@@ -101,3 +129,16 @@ def size_keys() -> list[str]:
 
 def label_keys() -> list[str]:
     return [key for adapter in _loaded() for key in getattr(adapter, "LABEL_KEYS", ())]
+
+
+def conventions_of(model: object) -> Conventions:
+    adapters = _loaded() if isinstance(model, tuple(whole_models())) else []
+    found = (adapter.conventions(model) for adapter in adapters if hasattr(adapter, "conventions"))
+    return next(filter(None, found), Conventions())
+
+
+def without_library_class(value: Any) -> Any:
+    """What of an object is worth keeping, if its class only wraps that."""
+    for adapter in _loaded():
+        value = adapter.unwrapped(value) if hasattr(adapter, "unwrapped") else value
+    return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,14 +16,17 @@ from detectron2.modeling.meta_arch import panoptic_fpn
 from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.modeling.proposal_generator import proposal_utils
 from detectron2.modeling.roi_heads import fast_rcnn
-from detectron2.structures import BitMasks, Boxes, ImageList, Instances, ROIMasks, keypoints
+from detectron2.structures import BitMasks, Boxes, ImageList, Instances, ROIMasks, RotatedBoxes, keypoints
 from detectron2.utils.events import EventStorage
 from torch import Tensor
 
+from boxwright._adapters import Conventions
 from boxwright._adapters.torchvision import peaks_in_boxes
-from boxwright._capture.patches import Patch, Redirection, refusal
-from boxwright._capture.session import Session
-from boxwright._capture.symbols import presumed
+from boxwright._capture.patches import Redirection, refusal
+from boxwright._capture.session import active_session, record_op
+from boxwright._torch.hooks import has_forward_hooks
+from boxwright._torch.patching import Patch
+from boxwright._torch.symbols import presumed
 
 Original = Callable[..., Any]
 Size = tuple[int, int]
@@ -37,6 +41,25 @@ _LOGGING = "the call logs to detectron2's EventStorage; the layers that do not a
 
 def models() -> list[type]:
     return [modeling.GeneralizedRCNN, modeling.ProposalNetwork, modeling.SemanticSegmentor, DenseDetector]
+
+
+def conventions(model: object) -> Conventions | None:
+    if not any(kind.__module__.startswith("detectron2.") for kind in type(model).__mro__):
+        return None
+    fields = {"pred_boxes": "boxes", "pred_classes": "labels", "pred_masks": "masks", "pred_keypoints": "keypoints"}
+    fields |= {"scores": "scores", "image_size[0]": "image_height", "image_size[1]": "image_width"}
+    return Conventions(
+        optional_sizes={"height": ("image", -2), "width": ("image", -1)},
+        ignored_keys=LABEL_KEYS,
+        output_names={f"instances.{field}": name for field, name in fields.items()},
+        properties={"channel_order": getattr(model, "input_format", None) or "BGR", "full_scale": "255"},
+    )
+
+
+def unwrapped(value: Any) -> Any:
+    if isinstance(value, Instances):
+        return types.SimpleNamespace(image_size=value.image_size, **value.get_fields())
+    return value.tensor if isinstance(value, (Boxes, RotatedBoxes, BitMasks)) else value
 
 
 def patches() -> list[Patch | Redirection]:
@@ -60,7 +83,6 @@ def patches() -> list[Patch | Redirection]:
 
 
 def _batch_images(
-    _session: Session,
     original: Original,
     tensors: Sequence[Tensor],
     size_divisibility: int = 0,
@@ -84,7 +106,7 @@ def _batch_images(
     return ImageList(torch.stack(padded), sizes)
 
 
-def _convolve(_session: Session, original: Original, layer: Any, x: Tensor) -> Any:
+def _convolve(original: Original, layer: Any, x: Tensor) -> Any:
     """The original asks whether its input is empty, which only matters in training."""
     if layer.training:
         return original(layer, x)
@@ -94,12 +116,12 @@ def _convolve(_session: Session, original: Original, layer: Any, x: Tensor) -> A
     return x
 
 
-def _normalise(_session: Session, _original: Original, norm: Any, x: Tensor) -> Tensor:
+def _normalise(_original: Original, norm: Any, x: Tensor) -> Tensor:
     """The original has one formula with gradients and one without, which would take a program each."""
     return F.batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
 
 
-def _hold_boxes(_session: Session, original: Original, boxes: Any, tensor: Any) -> None:
+def _hold_boxes(original: Original, boxes: Any, tensor: Any) -> None:
     """The original asks whether the tensor is empty, to mend its shape."""
     if isinstance(tensor, Tensor) and tensor.dim() == 2 and tensor.shape[1] == 4:
         boxes.tensor = tensor.to(torch.float32)
@@ -113,23 +135,20 @@ def _clipped(corners: Tensor, size: Size) -> Tensor:
     return torch.stack([side.clamp(0, limit) for side, limit in zip(corners.unbind(-1), limits, strict=True)], -1)
 
 
-def _clip_boxes(session: Session, original: Original, boxes: Any, box_size: Size) -> None:
+def _clip_boxes(original: Original, boxes: Any, box_size: Size) -> None:
     """To learn whether the original's assertion holds, the graph so far would have to be compiled and run."""
-    if presumed(session.item(boxes.tensor.isfinite().all())):
+    if presumed(active_session().item(boxes.tensor.isfinite().all())):
         boxes.tensor = _clipped(boxes.tensor, box_size)
     else:
         original(boxes, box_size)
 
 
-def _batched_nms(
-    session: Session, _original: Original, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float
-) -> Tensor:
+def _batched_nms(_original: Original, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     arguments = {"boxes": boxes.float(), "scores": scores, "classes": idxs, "iou_threshold": iou_threshold}
-    return session.call("nms", arguments)[0]
+    return record_op("nms", arguments)[0]
 
 
 def _choose_proposals(
-    _session: Session,
     original: Original,
     proposals: list[Tensor],
     pred_objectness_logits: list[Tensor],
@@ -161,7 +180,6 @@ def _choose_proposals(
 
 
 def _choose_detections(
-    _session: Session,
     _original: Original,
     boxes: Tensor,
     scores: Tensor,
@@ -184,17 +202,17 @@ def _choose_detections(
     return found, (finite.cumsum(0) - 1)[rows[kept]]
 
 
-def _as_rois(_session: Session, _original: Original | None, box_lists: list[Any]) -> Tensor:
+def _as_rois(_original: Original | None, box_lists: list[Any]) -> Tensor:
     """The original repeats each image's number by a count that it has put in a tensor."""
     return torch.cat([F.pad(boxes.tensor, (1, 0), value=image) for image, boxes in enumerate(box_lists)])
 
 
-def _pool_from_levels(session: Session, original: Original, pooler: Any, x: list[Tensor], box_lists: list[Any]) -> Any:
+def _pool_from_levels(original: Original, pooler: Any, x: list[Tensor], box_lists: list[Any]) -> Any:
     """One pass over the boxes, where the original picks out each level's and scatters their results."""
     levels = list(pooler.level_poolers)
     settings = {
         (level.output_size, level.sampling_ratio, level.aligned)
-        if type(level) is layers.ROIAlign and not level._forward_hooks and not level._forward_pre_hooks
+        if type(level) is layers.ROIAlign and not has_forward_hooks(level)
         else None
         for level in levels
     }
@@ -206,7 +224,7 @@ def _pool_from_levels(session: Session, original: Original, pooler: Any, x: list
     pyramid = pooler.min_level, pooler.max_level, pooler.canonical_box_size, pooler.canonical_level
     arguments = {
         "input": x,
-        "rois": _as_rois(session, None, box_lists).to(x[0].dtype),
+        "rois": _as_rois(None, box_lists).to(x[0].dtype),
         "levels": poolers.assign_boxes_to_levels(box_lists, *pyramid),
         "spatial_scale": [level.spatial_scale for level in levels],
         "pooled_height": height,
@@ -214,34 +232,28 @@ def _pool_from_levels(session: Session, original: Original, pooler: Any, x: list
         "sampling_ratio": sampling_ratio,
         "aligned": aligned,
     }
-    return session.call("roi_align", arguments)[0]
+    return record_op("roi_align", arguments)[0]
 
 
-def _pasted(session: Session, masks: Tensor, boxes: Any, size: Size, threshold: float) -> Tensor:
+def _pasted(masks: Tensor, boxes: Any, size: Size, threshold: float) -> Tensor:
     corners = boxes if isinstance(boxes, Tensor) else boxes.tensor
-    return session.call(
-        "paste_sampled_masks", {"masks": masks, "boxes": corners, "size": size, "threshold": threshold}
-    )[0]
+    return record_op("paste_sampled_masks", {"masks": masks, "boxes": corners, "size": size, "threshold": threshold})[0]
 
 
-def _to_bitmasks(
-    session: Session, _original: Original, masks: Any, boxes: Any, height: int, width: int, threshold: float = 0.5
-) -> Any:
-    return BitMasks(_pasted(session, masks.tensor, boxes, (height, width), threshold))
+def _to_bitmasks(_original: Original, masks: Any, boxes: Any, height: int, width: int, threshold: float = 0.5) -> Any:
+    return BitMasks(_pasted(masks.tensor, boxes, (height, width), threshold))
 
 
-def _paste_masks(
-    session: Session, original: Original, masks: Tensor, boxes: Any, image_shape: Size, threshold: float = 0.5
-) -> Any:
+def _paste_masks(original: Original, masks: Tensor, boxes: Any, image_shape: Size, threshold: float = 0.5) -> Any:
     # With no masks the result has another dtype, so that case needs a program of its own. `BitMasks` hides this.
     if not presumed(masks.shape[0] != 0):
         return original(masks, boxes, image_shape, threshold)
-    return _pasted(session, masks, boxes, image_shape, threshold)
+    return _pasted(masks, boxes, image_shape, threshold)
 
 
-def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois: Tensor) -> Tensor:
+def _locate_keypoints(_original: Original, maps: Tensor, rois: Tensor) -> Tensor:
     """Each keypoint's x, y, logit and score. The original resizes the heatmaps box by box."""
     maps = maps.detach()
-    points, logits = peaks_in_boxes(session, maps, rois.detach())
+    points, logits = peaks_in_boxes(maps, rois.detach())
     scores = 1 / (maps - logits[..., None, None]).exp().sum((2, 3))
     return torch.cat([points, logits[..., None], scores[..., None]], 2).to(maps.dtype)

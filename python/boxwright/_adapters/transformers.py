@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from boxwright._capture.patches import Patch
-from boxwright._capture.session import Session
+from boxwright._adapters import subclasses_of
+from boxwright._capture.session import record_op
+from boxwright._torch.patching import Patch
 
 _DETECTOR = re.compile(r"For\w*(Detection|Segmentation)$")
 # Told of a compiler, this module moves its state from a context variable to a global, which other threads would see.
@@ -20,7 +21,7 @@ _OUTPUT_CAPTURING = "transformers.utils.output_capturing"
 def models() -> list[type]:
     """The detection and segmentation models that are loaded. The library imports each only when it is asked for."""
     base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
-    return [kind for kind in dict.fromkeys(_subclasses(base)) if _DETECTOR.search(kind.__name__)] if base else []
+    return [kind for kind in dict.fromkeys(subclasses_of(base)) if _DETECTOR.search(kind.__name__)] if base else []
 
 
 def patches() -> list[Patch]:
@@ -34,25 +35,18 @@ def patches() -> list[Patch]:
     ]
 
 
-def _subclasses(base: type) -> Iterator[type]:
-    kinds: list[type] = base.__subclasses__()
-    for kind in kinds:
-        yield kind
-        yield from _subclasses(kind)
-
-
-def _check(session: Session, original: Callable[..., None], cond: Any, msg: Any, *args: Any, **kwargs: Any) -> None:
+def _check(original: Callable[..., None], cond: Any, msg: Any, *args: Any, **kwargs: Any) -> None:
     """A condition on tensors becomes a requirement of the program, and is not computed while compiling."""
     if not isinstance(cond, torch.Tensor):
         original(cond, msg, *args, **kwargs)
         return
     message = msg if isinstance(msg, str) else "a check in the model's code failed"
-    session.call("_assert_async", {"self": cond.all(), "assert_msg": message})
+    record_op("_assert_async", {"self": cond.all(), "assert_msg": message})
 
 
 _REPLACEMENTS: dict[str, Callable[..., Any]] = {
     # It then neither caches results by their sizes nor asks whether a padding mask is all ones.
-    "is_torchdynamo_compiling": lambda _session, _original: True,
+    "is_torchdynamo_compiling": lambda _original: True,
     "torch_compilable_check": _check,
-    "torch_int": lambda _session, _original, value: torch.sym_int(value),
+    "torch_int": lambda _original, value: torch.sym_int(value),
 }

@@ -11,11 +11,11 @@ import torch
 
 from boxwright._capture.ops import Ops
 from boxwright._capture.session import Session
+from boxwright._torch.autocast import has_autocast_rule, was_called_under_autocast, with_autocast_again
+from boxwright._torch.operators import is_composite
+from boxwright._torch.tensors import HALVES
 
-_Key = torch._C.DispatchKey
 _aten = torch.ops.aten
-_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-_KEYS = {"cpu": _Key.AutocastCPU, "cuda": _Key.AutocastCUDA}
 # Which products of these are cast depends on how PyTorch, not their rule, takes them apart.
 _TAKEN_APART = (_aten.einsum.default, _aten.conv1d.padding, _aten.conv2d.padding, _aten.conv3d.padding)
 _PADDING_OPS = {"reflect": "reflection_pad", "replicate": "replication_pad"}
@@ -36,8 +36,7 @@ def uncached_casts() -> Iterator[None]:
 
 @functools.cache
 def _leaves_casts_to_its_parts(op: Any, kind: str) -> bool:
-    is_composite = op.namespace != "prim" and _has_kernel(op.name(), _Key.CompositeImplicitAutograd)
-    return is_composite and not _has_kernel(op.name(), _KEYS[kind])
+    return is_composite(op) and not has_autocast_rule(op.name(), kind)
 
 
 def _kind_of_device(args: Any) -> str:
@@ -47,21 +46,16 @@ def _kind_of_device(args: Any) -> str:
     return "cuda" if is_on_gpu(args) else "cpu"
 
 
-def _called_under_autocast(kind: str) -> bool:
-    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
-        return torch.is_autocast_enabled(kind)
-
-
 def _runs_in_float32(op: Any, args: tuple[Any, ...], kind: str) -> bool:
     """These have a rule of their own, so the op that autocast would act on is never called."""
     if "upsample" in op.name():
-        return _has_kernel(op.name().removesuffix(".vec"), _KEYS[kind])
+        return has_autocast_rule(op.name().removesuffix(".vec"), kind)
     if op is not _aten.pad.default:
         return op in (_aten.nll_loss_nd.default, _aten.cross_entropy_loss.default)
     amounts, mode = len(args[1]), args[2] if len(args) > 2 else "constant"
     if mode not in _PADDING_OPS or amounts not in (2, 4, 6):
         return False
-    return _has_kernel(f"aten::{_PADDING_OPS[mode]}{amounts // 2}d", _KEYS[kind])
+    return has_autocast_rule(f"aten::{_PADDING_OPS[mode]}{amounts // 2}d", kind)
 
 
 class AutocastOps(Ops):
@@ -75,11 +69,11 @@ class AutocastOps(Ops):
         if self._casts_are_done:
             return super()._record(op, args, kwargs)
         kind = _kind_of_device(args)
-        if _leaves_casts_to_its_parts(op, kind) and _called_under_autocast(kind):
+        if _leaves_casts_to_its_parts(op, kind) and was_called_under_autocast(kind):
             if _runs_in_float32(op, args, kind):
                 args = tuple(map(self._widened, args))
             record = self._decompose if op in _TAKEN_APART else super()._record
-            with torch._C._SetExcludeDispatchKeyGuard(_KEYS[kind], False):
+            with with_autocast_again(kind):
                 return record(op, args, kwargs)
         self._casts_are_done = True
         try:
@@ -88,5 +82,5 @@ class AutocastOps(Ops):
             self._casts_are_done = False
 
     def _widened(self, value: Any) -> Any:
-        is_half = isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+        is_half = isinstance(value, torch.Tensor) and value.dtype in HALVES
         return super()._record(_aten.to.dtype, (value, torch.float32), {}) if is_half else value

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from boxwright._capture.session import Traced
-from boxwright._capture.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, presumed
+from boxwright._torch.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, presumed
 
 
 def _extreme(original: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:

@@ -9,30 +9,32 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._adapters import REGISTERED_FUNCTIONS, adapter_patches
-from boxwright._call import Call
 from boxwright._capture import modes, patches
 from boxwright._capture.builtin_functions import SYMBOLIC_BUILTINS
+from boxwright._capture.call import Call
 from boxwright._capture.importer import Importer
-from boxwright._capture.ops import paused
-from boxwright._capture.origin import Origins
+from boxwright._capture.obstacle import OBSTACLE_ERRORS, Obstacle
+from boxwright._capture.origin import Origins, call_from
 from boxwright._capture.python_numbers import Conversions, operator_patches
 from boxwright._capture.results import Captured, finish
-from boxwright._capture.session import Session, Traced, current_session
-from boxwright._capture.symbols import SYMBOLIC_TYPES
+from boxwright._capture.session import Session, Traced, active_session, current_session, refuse
 from boxwright._errors import Error, UnsupportedError
 from boxwright._guards import causes
+from boxwright._guards.categories import forget_classifications
 from boxwright._guards.guards import Guards
-from boxwright._guards.marked_text import is_marked
-from boxwright._guards.natures import forget_kinds
 from boxwright._guards.recording import Recording, Surroundings
-from boxwright._structure import flatten
+from boxwright._torch.dispatch import without_modes
+from boxwright._torch.modules import plain_module_calls
+from boxwright._torch.patching import Patch, patched
+from boxwright._torch.symbols import SYMBOLIC_TYPES
+from boxwright._torch.trees import flatten
+from boxwright._values.size_text import has_placeholder
 
 # Runs a graph on these parameters and the call's inputs, on this GPU if any, and gives the number in each output.
 Probe = Callable[[_native.Graph, list[Tensor], torch.device | None], Sequence[float]]
@@ -40,7 +42,7 @@ Probe = Callable[[_native.Graph, list[Tensor], torch.device | None], Sequence[fl
 _TRIES = 3  # At finding the state as it was read, when another thread may be changing it.
 
 
-class Manner(NamedTuple):
+class CaptureOptions(NamedTuple):
     optimistic: bool  # Two sizes that depend on data may be presumed equal.
     # Results keep the order of their axes in memory, and the graph is only for inputs as contiguous as the call's.
     keeps_strides: bool
@@ -48,30 +50,40 @@ class Manner(NamedTuple):
     initialises: bool = True  # Writes that a second run neither repeats nor notices are kept.
 
 
-class Capture(NamedTuple):
-    result: Captured | Error
-    guards: Guards  # On what the code read, as far as it got.
-    has_initialised: bool = False  # The model is changed, as it would be by its first eager call.
+class Adapters(NamedTuple):
+    """What is traced in the place of libraries' functions."""
+
+    patches: Callable[[], list[Patch | patches.Redirection]]  # A run may import more of a library.
+    registered: list[Callable[..., Any]]  # The user's replacements, which are guarded as a part of the model's state.
 
 
-def capture(target: Callable[..., Any], call: Call, origins: Origins, probe: Probe, manner: Manner) -> Capture:
-    """Captures `target` called with `call`'s arguments. If that fails, the model is left as it was."""
-    tracer = _Tracer(target, call, origins, probe, manner)
+class Guarded(NamedTuple):
+    """A graph, and the guards under which it does what the model does."""
+
+    captured: Captured
+    guards: Guards
+    has_initialised: bool  # The model is changed, as it would be by its first eager call.
+
+
+def capture(
+    target: Callable[..., Any], call: Call, origins: Origins, probe: Probe, adapters: Adapters, options: CaptureOptions
+) -> Guarded | Obstacle:
+    """Captures `target` called with `call`'s arguments. After an obstacle, the model is as it was before."""
     has_initialised = False
-    try:
+    with contextlib.closing(_Runner(target, call, origins, probe, adapters, options)) as runner:
         for tries in range(_TRIES):
-            run, is_second = _steady_run(tracer, manner.initialises)
+            run, is_second = _steady_run(runner, options.initialises)
             has_initialised |= is_second
             guards = run.recording.guards()
+            if isinstance(run.result, OBSTACLE_ERRORS):
+                return Obstacle(run.result, guards)
             if isinstance(run.result, Error):
-                return Capture(run.result, guards)
-            strangers = [] if tries else run.recording.strangers()
-            tracer.strangers += strangers
-            if not (changed := guards.first_difference()) and not strangers:
-                return Capture(run.result, guards, has_initialised)
-        return Capture(UnsupportedError(causes.of_unsteady(str(changed))), guards)
-    finally:
-        tracer.close()
+                raise run.result
+            survivors = [] if tries else run.recording.survivors()
+            runner.survivors += survivors
+            if not (changed := guards.first_difference()) and not survivors:
+                return Guarded(run.result, guards, has_initialised)
+        return Obstacle(UnsupportedError(causes.of_unsteady(str(changed))), guards)
 
 
 @dataclasses.dataclass
@@ -103,9 +115,9 @@ class _Run:
         return self
 
 
-def _steady_run(tracer: _Tracer, initialises: bool) -> tuple[_Run, bool]:
+def _steady_run(runner: _Runner, initialises: bool) -> tuple[_Run, bool]:
     """A run that changes nothing, and whether it took an earlier one to bring the model to that state."""
-    first = tracer.run()
+    first = runner.run()
     if isinstance(first.result, Error):
         return first.failed(first.result), False
     if not (effect := first.side_effect()):
@@ -115,7 +127,7 @@ def _steady_run(tracer: _Tracer, initialises: bool) -> tuple[_Run, bool]:
 
     # A cache that is filled, a lazy import or a message that is given once shows no second time.
     with first.undoing.pop_all() as first.undoing:
-        second = tracer.run()
+        second = runner.run()
         repeated = second.side_effect()
         is_alike = not repeated and isinstance(second.result, Captured) and _compute_alike(first.result, second.result)
         if is_alike and isinstance(second.accepted().result, Captured):
@@ -127,7 +139,7 @@ def _steady_run(tracer: _Tracer, initialises: bool) -> tuple[_Run, bool]:
 
 
 def _is_symbolic(value: object) -> bool:
-    return issubclass(type(value), (Traced, *SYMBOLIC_TYPES)) or is_marked(value)
+    return issubclass(type(value), (Traced, *SYMBOLIC_TYPES)) or has_placeholder(value)
 
 
 def _compute_alike(first: Captured, second: Captured) -> bool:
@@ -139,22 +151,33 @@ def _compute_alike(first: Captured, second: Captured) -> bool:
     return described(first) == described(second) and all(a is b or torch.equal(a, b) for a, b in pairs)
 
 
-class _Tracer:
-    def __init__(self, target: Callable[..., Any], call: Call, origins: Origins, probe: Probe, manner: Manner) -> None:
+class _Runner:
+    """Runs the model's code on traced tensors, as often as one capture needs."""
+
+    def __init__(
+        self,
+        target: Callable[..., Any],
+        call: Call,
+        origins: Origins,
+        probe: Probe,
+        adapters: Adapters,
+        options: CaptureOptions,
+    ) -> None:
         self._target = target
         self._call = call
         self._origins = origins
         self._probe = probe
-        self._manner = manner
+        self._adapters = adapters
+        self._options = options
         self._keeps_numbers_symbolic = True
         self._recordings: list[Recording] = []
-        self.strangers: list[object] = []  # Objects that outlive the call, to which only trusted code knows the way.
+        self.survivors: list[object] = []  # Objects that outlive the call, to which only trusted code knows the way.
 
     def close(self) -> None:
         """Until the collector ran, the recordings would keep all that they saw alive."""
         for recording in self._recordings:
             recording.close()
-        forget_kinds()
+        forget_classifications()
 
     def run(self) -> _Run:
         conversions = Conversions(self._keeps_numbers_symbolic)
@@ -167,27 +190,26 @@ class _Tracer:
 
     def _run(self, conversions: Conversions) -> _Run:
         origins, seed = self._origins, torch.initial_seed()
-        replaced = [*adapter_patches(), *patches.language_patches(), *operator_patches(), *conversions.patches()]
+        replaced = [*self._adapters.patches(), *patches.language_patches(), *operator_patches(), *conversions.patches()]
         surroundings = Surroundings(
-            _refuse,
+            refuse,
             lambda: origins.of_frame(sys._getframe()),
             lambda: getattr(current_session(), "ops", 0),
             _are_one_tensor,
             _as_in_eager,
-            patches.unpatched,
             SYMBOLIC_BUILTINS | conversions.builtins(),
             {each.function: each for each in replaced if isinstance(each, patches.Redirection)},
         )
-        roots = [(self._target, "the model"), (REGISTERED_FUNCTIONS, "the adapters")]
-        recording = Recording(surroundings, [*roots, *((each, type(each).__name__) for each in self.strangers)])
+        roots = [(self._target, "the model"), (self._adapters.registered, "the adapters")]
+        recording = Recording(surroundings, [*roots, *((each, type(each).__name__) for each in self.survivors)])
         self._recordings.append(recording)
         session = self._session(recording)
         with session.undoing:
             session.undoing.callback(recording.journal.undo)
             result: Captured | Error
             try:
-                with patches.applied(each for each in replaced if isinstance(each, patches.Patch)):
-                    result = _trace(session, self._target, self._call, self._manner.keeps_strides)
+                in_place = [each for each in replaced if isinstance(each, Patch)]
+                result = call_from("", self._trace, (session, in_place), {})
             except Error as error:
                 result = error
             if seed != torch.initial_seed():
@@ -196,58 +218,55 @@ class _Tracer:
 
     def _session(self, recording: Recording) -> Session:
         parameters: list[Tensor] = []
-        probe, manner = self._probe, self._manner
+        probe, options = self._probe, self._options
         held: list[weakref.ref[Session]] = []  # The importer holds what follows, where no cycle would be collected.
 
         def run_so_far(graph: _native.Graph) -> Sequence[float]:
             session = held[0]()
             assert session is not None
-            with paused():
+            with without_modes():
                 return _native.run_untraced(probe, graph, parameters, session.gpu)
 
-        importer = Importer(run_so_far, manner.optimistic, manner.differentiable, self._origins)
+        importer = Importer(run_so_far, options.optimistic, options.differentiable, self._origins)
         session = Session(importer, self._origins, self._call.inputs, parameters, recording)
         held.append(weakref.ref(session))
         return session
 
+    def _trace(self, session: Session, in_place: list[Patch]) -> Captured:
+        traced = session.add_inputs(self._options.keeps_strides)
+        with session, patched(*in_place), plain_module_calls(), modes.recording(session):
+            args, kwargs = self._call.arguments(traced)
+            leaves, outline = flatten((args, kwargs))
+            result = _call_model(session, self._target, args, kwargs)
+            leaves_after, outline_after = flatten((args, kwargs))
+            if outline_after != outline or any(a is not b for a, b in zip(leaves_after, leaves, strict=True)):
+                raise UnsupportedError("the call changes a list, dict or object that it was given")
+            return finish(session, traced, result, self._options.keeps_strides)
 
-def _refuse(cause: str) -> NoReturn:
-    session = current_session()
-    raise session.fail(UnsupportedError(cause)) if session else UnsupportedError(cause)
+
+def _call_model(session: Session, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Raises the capture's first failure, whatever the model's own code has made of it."""
+    try:
+        result = session.recording.call(target, args, kwargs)
+    except Exception as error:
+        if isinstance(error, Error):
+            error._origin = error._origin or session.origins.of_exception(error)
+        elif session.failure is None and not isinstance(error, MemoryError):
+            cause = f"{type(error).__name__} while tracing: {str(error).partition(chr(10))[0]}"
+            raise UnsupportedError(cause, session.origins.of_exception(error)) from error
+        raise session.failure or error from None
+    if session.failure is not None:
+        raise session.failure
+    return result
 
 
 def _are_one_tensor(first: Tensor, second: Tensor) -> bool:
-    session = current_session()
-    assert session is not None
-    return session.appearances.are_one_tensor(session, first, second)
+    session = active_session()
+    return session.tensor_objects.are_one_tensor(session, first, second)
 
 
 @contextlib.contextmanager
 def _as_in_eager() -> Iterator[None]:
-    session = current_session()
-    assert session is not None
-    with session.suspended(), paused(), torch.set_grad_enabled(torch.is_grad_enabled() and session.grad_enabled):
+    session = active_session()
+    with session.suspended(), without_modes(), torch.set_grad_enabled(torch.is_grad_enabled() and session.grad_enabled):
         yield
-
-
-def _trace(session: Session, target: Callable[..., Any], call: Call, keeps_strides: bool) -> Captured:
-    traced = session.add_inputs(keeps_strides)
-    with session, modes.recording(session):
-        args, kwargs = call.arguments(traced)
-        leaves, outline = flatten((args, kwargs))
-        try:
-            result = session.recording.call(target, args, kwargs)
-        except Exception as error:
-            if isinstance(error, Error):
-                error._origin = error._origin or session.origins.of_exception(error)
-            elif session.failure is None and not isinstance(error, MemoryError):
-                cause = f"{type(error).__name__} while tracing: {str(error).partition(chr(10))[0]}"
-                raise UnsupportedError(cause, session.origins.of_exception(error)) from error
-            raise session.failure or error from None
-        if session.failure is not None:
-            raise session.failure
-
-        leaves_after, outline_after = flatten((args, kwargs))
-        if outline_after != outline or any(a is not b for a, b in zip(leaves_after, leaves, strict=True)):
-            raise UnsupportedError("the call changes a list, dict or object that it was given")
-        return finish(session, traced, result, keeps_strides)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from boxwright._errors import InputError
-from boxwright._tensors import check_device
+from boxwright._torch.tensors import check_device
 
 CPU = torch.device("cpu")
 # These take a shape from their other tensors, or copy them from wherever they are.

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from boxwright._capture.session import Session, Traced
-from boxwright._capture.symbols import SYMBOLIC_TYPES
 from boxwright._errors import UnsupportedError
+from boxwright._torch.modules import check_batch_size
+from boxwright._torch.symbols import SYMBOLIC_TYPES
 
 
 class Functions(TorchFunctionMode):
@@ -61,7 +62,7 @@ def _make_tensor(session: Session, function: Any, *args: Any, **options: Any) ->
 
 
 def _contiguous(session: Session, _function: Any, tensor: Tensor, memory_format: Any = torch.contiguous_format) -> Any:
-    if isinstance(tensor, Traced) and session.appearances.is_a_contiguous_parameter(session, tensor, memory_format):
+    if isinstance(tensor, Traced) and session.tensor_objects.is_a_contiguous_parameter(session, tensor, memory_format):
         return tensor
     return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
 
@@ -131,7 +132,7 @@ def _batch_norm(session: Session, function: Any, *args: Any, **kwargs: Any) -> A
     if not isinstance(kwargs.get("momentum"), torch.SymFloat):
         return function(*args, **kwargs)
     if kwargs["training"]:
-        torch.nn.functional._verify_batch_size(args[0].shape)  # type: ignore[attr-defined]
+        check_batch_size(args[0].shape)
     named = dict(zip(("input", "running_mean", "running_var"), args, strict=True), **kwargs)
     return session.call("batch_norm", named)[0]
 

@@ -10,7 +10,7 @@ import torch
 
 from boxwright import _native
 from boxwright._capture.origin import Origins
-from boxwright._tensors import native_dtype
+from boxwright._torch.tensors import native_dtype
 
 
 class Importer(_native.Importer):

@@ -9,10 +9,9 @@ import torch
 
 from boxwright._capture.autocast import AutocastOps, uncached_casts
 from boxwright._capture.functions import Functions
-from boxwright._capture.ops import pushed
 from boxwright._capture.session import Session
-
-_Key = torch._C.DispatchKey
+from boxwright._torch.autograd import without_autograd_kernels
+from boxwright._torch.dispatch import pushed
 
 
 @contextlib.contextmanager
@@ -22,13 +21,10 @@ def recording(session: Session) -> Iterator[None]:
     Gradients are on, so that the model's own `no_grad` blocks show. But autograd's dispatch keys are off, so that
     composite ops such as `reshape` and `conv2d` arrive whole, before PyTorch's C++ branches on their sizes.
     """
-    skipped = torch._C.DispatchKeySet(_Key.ADInplaceOrView)
-    for key in (_Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedTensor):
-        skipped = skipped | torch._C.DispatchKeySet(key)
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch._C._ExcludeDispatchKeyGuard(skipped),
+        without_autograd_kernels(),
         uncached_casts(),
         pushed(AutocastOps(session)),
         Functions(session),

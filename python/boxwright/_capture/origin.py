@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -11,17 +10,8 @@ from typing import Any
 
 import torch
 
-from boxwright._guards.roles import is_standard
-
-_MACHINERY = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
-_CAPTURE = os.path.join(os.path.dirname(__file__), "capture.py"), "_trace"  # It calls the model.
-
-
-@functools.lru_cache(maxsize=1024)
-def is_machinery(path: str) -> bool:
-    """Whether a source file is Python's, PyTorch's or Boxwright's, and so says nothing about the model."""
-    return path.startswith(_MACHINERY) or is_standard(path)
+from boxwright._guards.code_kinds import is_machinery
+from boxwright._torch.modules import module_called_in, module_of
 
 
 def place_of(module: str, path: str, line: int) -> str:
@@ -30,14 +20,8 @@ def place_of(module: str, path: str, line: int) -> str:
 
 
 def call_from(place: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """For code that stands for the user's: what `function` does is put down to `place`."""
+    """For code that stands for the user's: what `function` does is put down to `place`, not to any caller."""
     return function(*args, **kwargs)
-
-
-def module_of(target: object) -> torch.nn.Module | None:
-    """The module that `target` is, or is a method of."""
-    owner = target if isinstance(target, torch.nn.Module) else getattr(target, "__self__", None)
-    return owner if isinstance(owner, torch.nn.Module) else None
 
 
 def _stack_from(frame: FrameType | None) -> Iterator[tuple[FrameType, None]]:
@@ -74,12 +58,12 @@ class Origins:
         module, path, line = "", "", 0
         for frame, number in innermost_first:
             code = frame.f_code
-            if (code.co_filename, code.co_name) == _CAPTURE or (module and path):
+            if module and path:
                 break
             if code is call_from.__code__:
                 return place_of(module, path, line) or str(frame.f_locals["place"])
-            if not module and code is _MODULE_CALL:
-                module = self._names.get(id(frame.f_locals["self"]), "")
+            if not module and (called := module_called_in(frame)) is not None:
+                module = self._names.get(id(called), "")
             elif not path and not is_machinery(code.co_filename):
                 path, line = code.co_filename, number or frame.f_lineno
         return place_of(module, path, line)

@@ -14,9 +14,17 @@ import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
 
 from boxwright._capture.builtin_functions import plain_type
-from boxwright._capture.patches import Patch
-from boxwright._capture.session import Session, Traced, current_session
-from boxwright._capture.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, is_python_number, presumed
+from boxwright._capture.session import Traced, current_session
+from boxwright._torch.patching import Patch
+from boxwright._torch.symbols import (
+    SYMBOLIC_TYPES,
+    as_integer,
+    as_python_number,
+    integer_power,
+    is_python_number,
+    presumed,
+    value_of,
+)
 
 Original = Callable[..., Any]
 
@@ -43,10 +51,10 @@ class Conversions:
         number = self._number(*args) if args else None
         return float(*args) if number is None else torch.sym_float(number)
 
-    def floor(self, _session: Session, _original: None, tensor: Tensor) -> Any:
+    def floor(self, _original: None, tensor: Tensor) -> Any:
         return _rounded(self.to_float(tensor), math.floor)
 
-    def ceil(self, _session: Session, _original: None, tensor: Tensor) -> Any:
+    def ceil(self, _original: None, tensor: Tensor) -> Any:
         return _rounded(self.to_float(tensor), math.ceil)
 
     def _number(self, value: Any, *others: Any) -> Any:
@@ -58,10 +66,7 @@ class Conversions:
         if type(value) not in SYMBOLIC_TYPES:
             return None
         self.made = True
-        if type(value) is SymBool:
-            flag: Any = value.node
-            value = SymInt(flag.sym_ite(flag.wrap(1), flag.wrap(0)))
-        return as_python_number(value)
+        return as_python_number(as_integer(value) if type(value) is SymBool else value)
 
 
 def _rounded(number: Any, rounding: Callable[[Any], Any]) -> Any:
@@ -83,30 +88,25 @@ def operator_patches() -> Iterator[Patch]:
         yield Patch(kind, "__rfloordiv__", _floor_division(swapped=True))
 
 
-def _value_of(number: Any) -> Any:
-    return PLAIN_KINDS[type(number)](number) if type(number) in PLAIN_KINDS else number
-
-
 def _on_the_value(builtin: Original) -> Original:
-    def replacement(_session: Session, original: Original, number: Any, *args: Any) -> Any:
-        return builtin(_value_of(number), *args) if is_python_number(number) else original(number, *args)
+    def replacement(original: Original, number: Any, *args: Any) -> Any:
+        return builtin(value_of(number), *args) if is_python_number(number) else original(number, *args)
 
     return replacement
 
 
-def _power(_session: Session, original: Original, base: Any, exponent: Any) -> Any:
-    """PyTorch refuses a negative base, which is only a trouble for a fractional exponent."""
-    return base.__float_pow__(float(exponent)) if type(exponent) is int else original(base, exponent)
+def _power(original: Original, base: Any, exponent: Any) -> Any:
+    return integer_power(base, exponent) if type(exponent) is int else original(base, exponent)
 
 
 def _floor_division(*, swapped: bool) -> Original:
     """PyTorch takes the floor of the rounded quotient. That is Python's answer only for a whole divisor."""
 
-    def replacement(_session: Session, original: Original, number: Any, other: Any) -> Any:
+    def replacement(original: Original, number: Any, other: Any) -> Any:
         dividend, divisor = (other, number) if swapped else (number, other)
         fractional = isinstance(divisor, SymFloat) or (isinstance(divisor, float) and not divisor.is_integer())
         if fractional and isinstance(dividend, (int, float, *SYMBOLIC_TYPES)):
-            return _value_of(dividend) // _value_of(divisor)
+            return value_of(dividend) // value_of(divisor)
         return original(number, other)
 
     return replacement

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -12,13 +14,14 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._capture import views
-from boxwright._capture.appearances import Appearance, Assumption, attributes_of
 from boxwright._capture.devices import CPU
 from boxwright._capture.session import Session, Traced
-from boxwright._capture.symbols import to_native
+from boxwright._capture.tensor_objects import Assumption, TypeAndAttributes, attributes_of
 from boxwright._errors import UnsupportedError
-from boxwright._guards.marked_text import is_marked
-from boxwright._structure import Outline, constants_in, flatten
+from boxwright._torch.symbols import to_native
+from boxwright._torch.trees import flatten
+from boxwright._values.size_text import has_placeholder
+from boxwright._values.trees import Outline, constants_in
 
 
 class Leaf(NamedTuple):
@@ -32,9 +35,9 @@ class Replay(NamedTuple):
     """Views to take after the program has run, and the type and attributes to give the last."""
 
     base: Leaf
-    steps: Outline  # Of a list of `views.Step`s, and a dict of attributes.
+    ops: Outline  # Of a list of `views.ViewOp`s, and a dict of attributes.
     leaves: list[Leaf]  # Of that outline.
-    appearance: Appearance | None
+    type_and_attributes: TypeAndAttributes | None
 
 
 class Form(NamedTuple):
@@ -65,12 +68,20 @@ class Captured:
     assumptions: list[Assumption]
     attributes_read: list[str]  # Of inputs. Their values are part of the graph.
 
+    def sources_with_gradients(self) -> list[int]:
+        """The numbers of the inputs and then parameters that want a gradient, and that some output gives one."""
+        return places_of(functools.reduce(operator.or_, self.gradient_sources, 0) & self.wanted)
+
+
+def places_of(bits: int) -> list[int]:
+    return [place for place in range(bits.bit_length()) if bits >> place & 1]
+
 
 def finish(session: Session, inputs: list[Traced], result: Any, keeps_strides: bool) -> Captured:
     values, outline = _flatten_result(result)
     session.check_histories(values)
     session.check_arrays()
-    session.appearances.check_arguments(inputs)
+    session.tensor_objects.check_arguments(inputs)
     outputs = _Outputs(session, inputs, _with_their_attributes(values), keeps_strides)
     leaves = list(map(outputs.leaf_for, values))
     sources = [session.sources_of(tensor) if tensor.is_floating_point() else 0 for tensor in outputs.tensors]
@@ -100,15 +111,15 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_strides: b
         result_forms=list(map(_form_of, values)),
         reads_grad_mode=session.reads_grad_mode,
         reads_requires_grad=session.reads_requires_grad,
-        assumptions=list(session.appearances.assumptions.values()),
-        attributes_read=[name for _, name in session.appearances.values_read],
+        assumptions=list(session.tensor_objects.assumptions.values()),
+        attributes_read=[name for _, name in session.tensor_objects.values_read],
     )
 
 
 def _flatten_result(result: Any) -> tuple[list[Any], Outline]:
     values, outline = flatten(result)
     # `str` makes the stand-in for a label refuse to be a result.
-    if any(is_marked(str(constant)) for constant in constants_in(outline) if isinstance(constant, str)):
+    if any(has_placeholder(str(constant)) for constant in constants_in(outline) if isinstance(constant, str)):
         raise UnsupportedError("the result holds text that was made from a size")
     return values, outline
 
@@ -173,9 +184,9 @@ class _Outputs:
         base = self._base_for(chain[-1].source if chain else tensor)
         if is_plain and not chain:
             return base
-        values, steps = _flatten_result(([view.step for view in reversed(chain)], attributes))
-        appearance = None if is_plain else Appearance(tensor._eager_type, tensor._passed_on)
-        self.replays.append(Replay(base, steps, list(map(self.leaf_for, values)), appearance))
+        values, ops = _flatten_result(([view.op for view in reversed(chain)], attributes))
+        type_and_attributes = None if is_plain else TypeAndAttributes(tensor._eager_type, tensor._passed_on)
+        self.replays.append(Replay(base, ops, list(map(self.leaf_for, values)), type_and_attributes))
         return Leaf("view", len(self.replays) - 1)
 
     def _new_leaf(self, value: Any) -> Leaf:

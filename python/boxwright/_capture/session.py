@@ -12,23 +12,32 @@ import threading
 import types
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NoReturn, cast
 
 import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._capture import appearances, devices, views
+from boxwright._capture import devices, tensor_objects, views
 from boxwright._capture.importer import Importer
 from boxwright._capture.origin import Origins
 from boxwright._capture.strides import Strides, gives_contiguous_results
-from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native, to_python
 from boxwright._errors import Error, UnsupportedError
 from boxwright._guards.recording import Recording
-from boxwright._tensors import SUBCLASSES, TORCH_DTYPES, check_device, check_supported, native_dtype, span_of
+from boxwright._torch.autograd import is_grad_enabled, is_in_autograd_function
+from boxwright._torch.dispatch import (
+    NO_DATA,
+    DatalessTensor,
+    new_dataless,
+    without_subclass_functions,
+    without_torch_function,
+)
+from boxwright._torch.memory import span_of
+from boxwright._torch.patching import all_lifted
+from boxwright._torch.symbols import SYMBOLIC_TYPES, to_native, to_python
+from boxwright._torch.tensors import SUBCLASSES, TORCH_DTYPES, check_device, check_supported, native_dtype
 
 _current = threading.local()
-_NO_DATA = "a traced tensor holds no data, and cannot be used on another thread or after the call"
 
 
 def current_session() -> Session | None:
@@ -37,7 +46,25 @@ def current_session() -> Session | None:
     return session
 
 
-class Traced(Tensor):
+def active_session() -> Session:
+    """For code that only runs within a capture, such as an adapter's."""
+    session = current_session()
+    assert session is not None
+    return session
+
+
+def record_op(name: str, arguments: dict[str, Any]) -> list[Tensor]:
+    """For an adapter: adds an op that the importer knows to the graph, and gives its results."""
+    return active_session().call(name, arguments)
+
+
+def refuse(cause: str) -> NoReturn:
+    """Raises for an obstacle. It ends this thread's capture even if the model's own code catches the exception."""
+    session = current_session()
+    raise session.fail(UnsupportedError(cause)) if session else UnsupportedError(cause)
+
+
+class Traced(DatalessTensor):
     """A tensor of a capture. It has a dtype and a symbolic shape, but no data and no meaningful strides."""
 
     handle: _native.Handle
@@ -49,12 +76,6 @@ class Traced(Tensor):
     _argument: int | None = None  # The input that it is.
     _passed_on: Mapping[str, int] = types.MappingProxyType({})  # Attributes, each with the input that has it.
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    @classmethod
-    def __torch_dispatch__(cls, *_call: Any, **_options: Any) -> Any:
-        raise UnsupportedError(_NO_DATA)
-
     @property  # type: ignore[misc]
     def __class__(self) -> type[Tensor]:  # type: ignore[override]
         return self._eager_type
@@ -64,17 +85,17 @@ class Traced(Tensor):
         session = current_session()
         if session and not sys._getframe(1).f_globals.get("__name__", "").startswith("boxwright."):
             raise session.fail(UnsupportedError("the __dict__ of a tensor is not compiled; use getattr()"))
-        return appearances.attributes_of(self)
+        return tensor_objects.attributes_of(self)
 
     def __getattr__(self, name: str) -> Any:
         if (session := current_session()) is None:
             raise AttributeError(name)
-        return session.appearances.attribute(session, self, name)
+        return session.tensor_objects.attribute(session, self, name)
 
     def as_subclass(self, cls: Any) -> Any:
         if (session := current_session()) is None:
-            raise UnsupportedError(_NO_DATA)
-        return appearances.alias_as(session, self, cls)
+            raise UnsupportedError(NO_DATA)
+        return tensor_objects.alias_as(session, self, cls)
 
 
 @functools.cache
@@ -83,8 +104,8 @@ def _traced_type(kind: type) -> type[Traced]:
 
     def torch_function(_cls: type, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         if session := current_session():
-            return appearances.call_on_subclass(session, kind, function, kinds, args, kwargs or {})
-        with torch._C.DisableTorchFunctionSubclass():
+            return tensor_objects.call_on_subclass(session, kind, function, kinds, args, kwargs or {})
+        with without_subclass_functions():
             return function(*args, **(kwargs or {}))
 
     members: dict[str, Any] = {"_eager_type": kind, "__module__": __name__}
@@ -113,8 +134,8 @@ class Session:
         self.ops = 0  # How many have been recorded.
         self.wanted = 0  # The sources whose gradients are recorded, as bits.
         self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
-        self.appearances = appearances.Appearances()
-        self._strides = Strides(importer, len(inputs), self.appearances.assumptions)
+        self.tensor_objects = tensor_objects.TensorObjects()
+        self._strides = Strides(importer, len(inputs), self.tensor_objects.assumptions)
         self._arrays: list[tuple[_native.Handle, _native.Spans, list[int]]] = []  # NumPy's, with their hashes.
         self._lifted: dict[int, _native.Handle] = {}
         # By storage, a bit for each input and then each parameter that a gradient could flow back to.
@@ -132,7 +153,8 @@ class Session:
         """Within this, no patch acts."""
         _current.session = None
         try:
-            yield
+            with all_lifted():
+                yield
         finally:
             _current.session = self
 
@@ -150,7 +172,7 @@ class Session:
             self._add_source(handle, tensor, index)
             argument = self.wrap(handle, tensor.device, kind=type(tensor))
             argument._argument = index
-            if taken := [name for name in vars(tensor) if appearances.is_taken(name, argument)]:
+            if taken := [name for name in vars(tensor) if tensor_objects.is_taken(name, argument)]:
                 raise UnsupportedError(f"a tensor argument with an attribute named '{taken[0]}' is not compiled")
             traced.append(argument)
         return traced
@@ -189,9 +211,9 @@ class Session:
         if id(tensor) not in self._lifted:
             check_supported(tensor)
             self._note_device(tensor.device)
-            self.appearances.notice(type(tensor))
+            self.tensor_objects.notice(type(tensor))
             dtype = native_dtype(tensor.dtype)
-            with torch._C.DisableTorchFunction():  # An adapter calls this under the mode that refuses to give strides.
+            with without_torch_function():  # An adapter calls this under the mode that refuses to give strides.
                 is_plain = gives_contiguous_results(tensor)
                 handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, is_plain)
                 self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
@@ -203,16 +225,9 @@ class Session:
         self, handle: _native.Handle, device: torch.device, *, detached: bool = False, kind: type = Tensor
     ) -> Traced:
         self._note_device(device)
-        self.appearances.notice(kind)
+        self.tensor_objects.notice(kind)
         shape = [to_python(self.importer, size) for size in handle.shape]
-        tensor: Traced = Tensor._make_wrapper_subclass(
-            _traced_type(kind),
-            shape,
-            strides=[0] * len(shape),
-            storage_size=0,
-            dtype=TORCH_DTYPES[handle.dtype],
-            device=device,
-        )
+        tensor: Traced = new_dataless(_traced_type(kind), shape, TORCH_DTYPES[handle.dtype], device)
         tensor.handle, tensor.detached = handle, detached
         self.alive[id(tensor)] = tensor
         return tensor
@@ -226,7 +241,7 @@ class Session:
         tensors: list[Tensor] = []
         try:
             self.importer.locate()
-            self.importer.set_recording(torch._C.is_grad_enabled() or _is_in_autograd_function())
+            self.importer.set_recording(is_grad_enabled() or is_in_autograd_function())
             converted = {key: self._convert(item, tensors) for key, item in arguments.items()}
             in_eager = self._strides.call(name, op, arguments, self.handle_of)
             device = devices.device_of_result(name, arguments, tensors)
@@ -238,9 +253,9 @@ class Session:
             self._strides.add_results(in_eager, handles, device)
         except Error as error:
             raise self.fail(error) from None
-        if torch._C.is_grad_enabled() and name != "detach":
+        if is_grad_enabled() and name != "detach":
             self.check_histories(tensors)
-        if _is_in_autograd_function() and self._any_wanted(tensors):
+        if is_in_autograd_function() and self._any_wanted(tensors):
             raise self.fail(UnsupportedError("the backward of an autograd.Function is not compiled"))
         results = [
             self._result(name, handle, device, [] if position and name in _WITH_STATISTICS else tensors, kind)
@@ -248,11 +263,11 @@ class Session:
         ]
         for position, result in enumerate(results):
             is_new = isinstance(result, Traced) and not any(result is tensor for tensor in tensors)
-            if is_new and (step := views.step_for(name, arguments, result, position)):
+            if is_new and (view_op := views.op_for(name, arguments, result, position)):
                 source = tensors[position if name in _VIEWS_OF_ALL else 0]
                 view = cast("Traced", result)
                 is_apart = self.importer.storage_of(view.handle) != self.importer.storage_of(self.handle_of(source))
-                view.view_of = views.View(source, step._replace(detaches=view.detached), view.handle, is_apart)
+                view.view_of = views.View(source, view_op._replace(detaches=view.detached), view.handle, is_apart)
         return results
 
     def check_histories(self, tensors: Iterable[Tensor]) -> None:
@@ -310,7 +325,7 @@ class Session:
         self, name: str, handle: _native.Handle, device: torch.device, tensors: list[Tensor], kind: type
     ) -> Tensor:
         is_float = TORCH_DTYPES[handle.dtype].is_floating_point
-        recording = is_float and (torch._C.is_grad_enabled() or _is_in_autograd_function())
+        recording = is_float and (is_grad_enabled() or is_in_autograd_function())
         storage = self.importer.storage_of(handle)
         aliases = [t for t in tensors if self.importer.storage_of(self.handle_of(t)) == storage]
         if not aliases:
@@ -366,11 +381,6 @@ _WITH_STATISTICS = (
     *("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training", "native_layer_norm"),
     "_scaled_dot_product_flash_attention_for_cpu",
 )
-
-
-def _is_in_autograd_function() -> bool:
-    """The forward of one runs with both grad modes off."""
-    return not torch._C._is_fwd_grad_enabled() and not torch._C.is_inference_mode_enabled()
 
 
 def _differentiable(name: str, tensors: list[Tensor]) -> Iterable[Tensor]:

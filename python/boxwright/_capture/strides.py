@@ -17,12 +17,16 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from boxwright import _draws, _native
-from boxwright._capture.appearances import Assumption
-from boxwright._capture.symbols import SYMBOLIC_TYPES, to_native
+from boxwright import _native
+from boxwright._capture.tensor_objects import Assumption
 from boxwright._errors import UnsupportedError
 from boxwright._native import Aliasing
-from boxwright._tensors import TORCH_DTYPES
+from boxwright._torch import generators
+from boxwright._torch.autocast import without_autocast
+from boxwright._torch.dispatch import without_modes
+from boxwright._torch.operators import schema_of
+from boxwright._torch.symbols import SYMBOLIC_TYPES, to_native
+from boxwright._torch.tensors import TORCH_DTYPES
 
 _T = TypeVar("_T")
 _Task = Generator[Any, Any, _T]  # Yields the tasks whose results it needs. Models are too deep for recursion.
@@ -202,7 +206,7 @@ class Strides:
 
         for filler in (0, 1):  # An index is safe as 0, and a divisor as 1.
             try:
-                with _draws.undone(), torch.no_grad(), torch._C._DisableAutocast():
+                with generators.undone(), torch.no_grad(), without_autocast():
                     result = _called(node, functools.partial(blank, filler), self._importer)
             except (RuntimeError, IndexError, ValueError):
                 continue
@@ -266,7 +270,7 @@ def gives_contiguous_results(weight: Tensor) -> bool:
 
 
 def _in_eager(question: Callable[[_Node], _T], node: _Node) -> _T:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+    with without_modes():
         return question(node)
 
 
@@ -291,7 +295,7 @@ def _called(node: _Node, tensor_for: Callable[[_Node], Tensor], importer: _nativ
             return tensor_for(value)
         return importer.evaluate(value) if isinstance(value, _native.Expr) else value
 
-    names = [argument.name for argument in node.op._schema.arguments] if node.op else node.arguments
+    names = schema_of(node.op).defaults if node.op else node.arguments
     op = node.op or getattr(torch.ops.aten, node.name)
     results = op(**{name: real(node.arguments[name]) for name in names if name in node.arguments})
     return cast("Tensor", results if isinstance(results, Tensor) else results[node.position])

@@ -6,7 +6,6 @@ the same views of that afterwards, which costs nothing.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
+from boxwright._torch.operators import returns_views
 
 # These take their shape from a second tensor, which is not at hand later. A program's output may also have other
 # strides than eager's, which `view` could refuse.
@@ -36,42 +36,32 @@ _OF_LISTS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-class Step(NamedTuple):
+class ViewOp(NamedTuple):
     """An ATen op that gives a view of its first argument, or may, depending on the strides."""
 
-    op: str
+    name: str
     arguments: dict[str, Any]  # The others.
     position: int | None  # Among several results.
     detaches: bool = False  # It was taken with gradients off.
 
     def __call__(self, source: Tensor) -> Tensor:
-        result = (_OF_LISTS.get(self.op) or getattr(torch.ops.aten, self.op))(source, **self.arguments)
+        result = (_OF_LISTS.get(self.name) or getattr(torch.ops.aten, self.name))(source, **self.arguments)
         view: Tensor = result if self.position is None else result[self.position]
         return view.detach() if self.detaches else view
 
 
 class View(NamedTuple):
     source: Tensor
-    step: Step
+    op: ViewOp
     handle: _native.Handle  # The view's, at the time. An op such as `t_` changes it.
     may_be_a_copy: bool  # The importer keeps it apart from its source.
-
-
-@functools.cache
-def _returns_of(op: str) -> tuple[bool, bool]:
-    """Whether the op may return views, and whether it returns a list."""
-    packet = getattr(torch.ops.aten, op, None)
-    schemas = [getattr(packet, overload)._schema for overload in packet.overloads()] if packet else []
-    results = [result for schema in schemas for result in schema.returns]
-    views = [result for result in results if result.alias_info and not result.alias_info.is_write]
-    return bool(views), any(isinstance(result.type, torch.ListType) for result in views)
 
 
 def is_always_another_tensor(op: str) -> bool:
     """Whether eager gives a new object, without its argument's type and attributes, even if it changes nothing."""
     if op in ("contiguous", "to", "flatten", "broadcast_tensors"):
         return False
-    return op in _BY_SHAPE or op in _UNDECLARED or op == "meshgrid" or _returns_of(op)[0]
+    return op in _BY_SHAPE or op in _UNDECLARED or op == "meshgrid" or returns_views(op)[0]
 
 
 def _only_rearranges(equation: str) -> bool:
@@ -80,24 +70,26 @@ def _only_rearranges(equation: str) -> bool:
     return "," not in given and (set(given) == set(kept) if arrow else len(set(letters)) == len(letters))
 
 
-def step_for(op: str, arguments: dict[str, Any], result: Tensor, position: int) -> Step | None:
+def op_for(op: str, arguments: dict[str, Any], result: Tensor, position: int) -> ViewOp | None:
     """How to get `result` from the op's first tensor again, if eager's may share memory with it."""
     if op in _BY_SHAPE:
         name, key = _BY_SHAPE[op]
-        return Step(name, {key: list(result.shape)}, None)
+        return ViewOp(name, {key: list(result.shape)}, None)
     if op == "meshgrid":
         is_swapped = arguments.get("indexing") == "xy" and position < 2 <= result.dim()
-        return Step(op, {"axis": position ^ is_swapped, "size": list(result.shape)}, None)
+        return ViewOp(op, {"axis": position ^ is_swapped, "size": list(result.shape)}, None)
     if op == "einsum":
-        return Step(op, {"equation": arguments["equation"]}, None) if _only_rearranges(arguments["equation"]) else None
+        return (
+            ViewOp(op, {"equation": arguments["equation"]}, None) if _only_rearranges(arguments["equation"]) else None
+        )
     op = _UNDECLARED.get(op, op)
-    is_view, returns_list = _returns_of(op)
+    is_view, returns_list = returns_views(op)
     (_, source), *others = arguments.items() if is_view else [("", None)]
     if not isinstance(source, Tensor) or source.dtype != result.dtype or arguments.get("copy"):
         return None
     if any(isinstance(value, Tensor) for _, value in others):
         return None
-    return Step(op, dict(others), position if returns_list else None)
+    return ViewOp(op, dict(others), position if returns_list else None)
 
 
 def chain_of(tensor: Tensor, importer: _native.Importer) -> list[View]:
@@ -113,5 +105,5 @@ def chain_of(tensor: Tensor, importer: _native.Importer) -> list[View]:
 
 def last_permutations(chain: list[View]) -> list[View]:
     """Code that permutes a result back expects it to be contiguous then, so these are worth taking afterwards too."""
-    count = next((index for index, view in enumerate(chain) if view.step.op not in _PERMUTATIONS), len(chain))
+    count = next((index for index, view in enumerate(chain) if view.op.name not in _PERMUTATIONS), len(chain))
     return chain[:count]

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from boxwright._cli.mistakes import UsageError, library
+from boxwright._torch.compiler import WRAPPED_MODULE
 
 # Training scripts keep the weights under one of these, beside the optimiser's state.
 _WRAPPING_KEYS = ("model", "state_dict", "model_state_dict")
 # DistributedDataParallel and torch.compile put these before every name.
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "module.")
+_WRAPPER_PREFIXES = ("module.", f"{WRAPPED_MODULE}.", "module.")
 _NAMES_SHOWN = 3
 
 

@@ -13,14 +13,14 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
+from boxwright._adapters import conventions_of
 from boxwright._cli import checkpoints, norms
 from boxwright._cli.mistakes import UsageError, library
-from boxwright._export.conventions import conventions_of
+from boxwright._torch.patching import Patch, patched
 
 _EXAMPLE_SIZE = (480, 640)
 _CLASSES_TRIED = 91
@@ -112,11 +112,8 @@ def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> 
 
     def outline_with(choice: Any) -> Any:
         """The model that published weights are put into, without them or any memory."""
-        with (
-            mock.patch.object(choice, "get_state_dict"),
-            mock.patch.object(nn.Module, "load_state_dict"),
-            torch.device("meta"),
-        ):
+        skipped = (choice, "get_state_dict"), (nn.Module, "load_state_dict")
+        with patched(*(Patch(*place, lambda *_call, **_options: None) for place in skipped)), torch.device("meta"):
             return models.get_model(name, weights=choice)
 
     if not weights:
@@ -130,7 +127,7 @@ def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> 
     same_file = [each for each in published.values() if Path(each.url).name == Path(weights).name]
     if same_file:
         # With its own weights, a builder also sets what no state dict holds, such as the norms' epsilon.
-        with mock.patch.object(same_file[0], "get_state_dict", return_value=state):
+        with patched(Patch(same_file[0], "get_state_dict", lambda *_call, **_options: state)):
             model = build(weights=same_file[0])
         return Found(model, _example_for(model), same_file[0].meta["categories"])
 

@@ -13,16 +13,15 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from boxwright._call import VaryingNumbers
 from boxwright._capture.session import current_session
 from boxwright._dynamo import modes, single_node
 from boxwright._dynamo.layouts import in_layout, layouts_of
 from boxwright._dynamo.nodes import attribute_of, run_node
-from boxwright._engine import Engine
+from boxwright._engine.engine import Engine
+from boxwright._engine.outcomes import NoProgram
 from boxwright._errors import InputError
-from boxwright._programs import NoProgramError
 from boxwright._settings import Settings
-from boxwright._tensors import is_compiled_on
+from boxwright._torch.tensors import is_compiled_on
 
 
 class CompiledGraph:
@@ -49,11 +48,8 @@ class CompiledGraph:
             step = pending.pop()
             if isinstance(step, Node):
                 values[step] = run_node(step, _WithAttributes(values))
-                continue
-            try:
-                step.run(values)
-            except _SplitError as split:
-                pending += self._replace(step, split.around)[::-1]
+            elif (obstacle := step.run(values)) is not None:
+                pending += self._replace(step, obstacle)[::-1]
         for node in self._last_settings:
             run_node(node, values)
         return map_arg(self._output.args[0], _WithAttributes(values).__getitem__)
@@ -106,11 +102,6 @@ class _WithAttributes(dict[Node, Any]):
         return attribute_of(node) if node.op == "get_attr" else self._values[node]
 
 
-class _SplitError(Exception):
-    def __init__(self, around: Node) -> None:
-        self.around = around
-
-
 class _Piece(Engine):
     """Consecutive nodes, as one program."""
 
@@ -132,19 +123,23 @@ class _Piece(Engine):
         held = [attribute_of(node) for node in sources if node.op == "get_attr"]
         held += [attribute_of(node) for node in nodes if node.op == "call_module"]
         held += filter(None, map(single_node.forward_of, nodes))
-        super().__init__(functools.partial(self._interpret, held), graph.whole.settings, graph.whole)
         # Such as the sizes of a tensor that stayed in an earlier graph, where DistributedDataParallel cuts one.
         self._symbols = [node for node in self._arguments if isinstance(_example(node), torch.SymInt)]
         self._arguments = [node for node in self._arguments if node not in self._symbols]
-        self._numbers = VaryingNumbers(learns=True, keys=[node.name for node in self._symbols])
+        varying = [node.name for node in self._symbols]
+        super().__init__(functools.partial(self._interpret, held), graph.whole.settings, graph.whole, varying)
 
-    def run(self, values: dict[Node, Any]) -> None:
+    def run(self, values: dict[Node, Any]) -> Node | None:
+        """Adds its results to `values`, or else gives the node that it must be cut at."""
         args = tuple(values[node].item() if node in self._floats else values[node] for node in self._arguments)
         self._traced.node = None
         results = self(
             args, {node.name: values[node] for node in self._symbols}, [values[node] for node in self._weights]
         )
+        if isinstance(results, Node):
+            return results
         values.update(zip(self._results, results, strict=True))
+        return None
 
     def _interpret(self, _held: list[Any], /, *args: Any, **symbols: Any) -> list[Any]:
         values: dict[Node, Any] = dict(zip([*self._weights, *self._arguments], args, strict=True))
@@ -164,13 +159,13 @@ class _Piece(Engine):
         self._traced.node = None
         return [in_layout(values[node], layout) for node, layout in zip(self._results, self._layouts, strict=True)]
 
-    def _run_without_program(self, failure: NoProgramError, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        node, obstacle = self._traced.node, failure.obstacle
+    def _run_in_pytorch(self, no_program: NoProgram, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        node, error = self._traced.node, no_program.obstacle.error
         elsewhere = any(isinstance(arg, Tensor) and not is_compiled_on(arg) for arg in args)
-        if self.settings.strict or node is None or elsewhere or isinstance(obstacle, InputError):
-            return super()._run_without_program(failure, args, kwargs)
-        self.reports.add(obstacle, "That op runs in PyTorch, and the rest is compiled")
-        raise _SplitError(node)
+        if self.settings.strict or node is None or elsewhere or isinstance(error, InputError):
+            return super()._run_in_pytorch(no_program, args, kwargs)
+        self.reports.add(error, "That op runs in PyTorch, and the rest is compiled")
+        return node
 
 
 def _sizes_among(nodes: list[Node]) -> dict[Node, tuple[Node, int]]:

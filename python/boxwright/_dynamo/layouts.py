@@ -8,13 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from boxwright._torch.memory import storage_identity
+
 Layout = list[int] | None  # The axes, outermost first, unless that is their own order.
 
 
 def layouts_of(results: list[Any], arguments: list[Any]) -> list[Layout]:
     """From Dynamo's examples of them. A result that shares its memory is a view, and gets its strides from that."""
-    sharers = collections.Counter(map(_memory_of, [*results, *arguments]))
-    return [_layout_of(value) if _memory_of(value) and sharers[_memory_of(value)] == 1 else None for value in results]
+    sharers: collections.Counter[int | None] = collections.Counter(
+        filter(None, map(storage_identity, [*results, *arguments]))
+    )
+    return [_layout_of(value) if sharers[storage_identity(value)] == 1 else None for value in results]
 
 
 def in_layout(value: Any, layout: Layout) -> Any:
@@ -23,11 +27,6 @@ def in_layout(value: Any, layout: Layout) -> Any:
         return value
     stored = value.permute(layout).clone(memory_format=torch.contiguous_format)
     return stored.permute([layout.index(axis) for axis in range(len(layout))])
-
-
-def _memory_of(value: object) -> int | None:
-    is_plain = isinstance(value, Tensor) and value.layout == torch.strided and torch._C._has_storage(value)
-    return value.untyped_storage()._cdata if isinstance(value, Tensor) and is_plain else None
 
 
 def _layout_of(example: Tensor) -> Layout:

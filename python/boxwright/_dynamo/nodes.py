@@ -10,8 +10,9 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from boxwright._capture.origin import call_from, is_machinery, place_of
+from boxwright._capture.origin import call_from, place_of
 from boxwright._capture.session import current_session
+from boxwright._guards.code_kinds import is_machinery
 
 
 def run_node(node: Node, values: dict[Node, Any]) -> Any:

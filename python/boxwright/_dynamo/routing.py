@@ -1,9 +1,10 @@
-"""Asks Dynamo whom it is compiling for. The backend's uses of Dynamo's private interface are gathered here."""
+"""Asks Dynamo whom it is compiling for."""
 
 from __future__ import annotations
 
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch._dynamo.eval_frame import skip_code
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from boxwright._settings import Settings, backend_settings_from
+from boxwright._torch.patching import wrap_for_good
 
 active_callback = eval_frame.get_eval_frame_callback  # Built in, so that Dynamo has no frame of it to compile.
 
@@ -59,15 +61,15 @@ def count_compiled_frame() -> None:
 
 def provide_init_hook() -> None:
     """Makes older versions of PyTorch call `_dynamo_backend_init` in each `torch.compile`, as newer ones do."""
-    wrapper: Any = torch._TorchCompileWrapper
-    if hasattr(wrapper, "_dynamo_backend_init"):
-        return
-    original = wrapper.__init__
+    if not hasattr(torch._TorchCompileWrapper, "_dynamo_backend_init"):
+        wrap_for_good(torch._TorchCompileWrapper, "__init__", _calling_init_hook)
 
+
+def _calling_init_hook(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         if isinstance(self.compiler_fn, Backend):
             self.compiler_fn._dynamo_backend_init()  # type: ignore[attr-defined]
 
-    wrapper.__init__ = initialise
+    return initialise

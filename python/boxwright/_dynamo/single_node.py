@@ -20,12 +20,15 @@ from torch import Tensor
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._guards import detect_fake_mode
 
-from boxwright._call import Call
+from boxwright._capture.call import Call
+from boxwright._capture.obstacle import Obstacle
 from boxwright._capture.results import Form
-from boxwright._errors import GuardMissError, UnsupportedError
+from boxwright._engine.capturing import capture_alone
+from boxwright._errors import UnsupportedError
 from boxwright._locks import CAPTURE_LOCK
-from boxwright._programs import capture_alone
-from boxwright._structure import Carried, Constant, Container, Outline, flatten, rebuild
+from boxwright._torch.symbols import require
+from boxwright._torch.trees import flatten
+from boxwright._values.trees import Carried, Constant, Container, Outline, rebuild
 
 # An outline of nested tuples, which Dynamo treats as one constant: ("tensor",), ("size",), ("constant", value), or
 # ("container", class, keys or None, items, names of attributes, attributes). In a result, the class is given by name.
@@ -146,10 +149,11 @@ def _make_plan(original: Callable[..., Any], model_id: int, recipe: Recipe) -> t
     forward = types.MethodType(original, ctypes.cast(model_id, ctypes.py_object).value)
     call = Call(vars(_examples).pop("tensors"), _outline_of(recipe))
     with CAPTURE_LOCK:
-        try:
-            captured = capture_alone(forward, forward, call, optimistic=True)
-        except GuardMissError:
+        captured = capture_alone(forward, forward, call, optimistic=True)
+        if isinstance(captured, Obstacle) and captured.may_follow_from_optimism:
             captured = capture_alone(forward, forward, call, optimistic=False)
+        if isinstance(captured, Obstacle):
+            raise captured.error
         _plans.append(_Plan(forward, call.outline, captured.outline, captured.input_forms, captured.result_forms))
         return len(_plans) - 1, _recipe_of(captured.outline, iter(captured.result_forms))
 
@@ -206,7 +210,7 @@ def _fake_results(plan: _Plan, inputs: tuple[Tensor, ...], shapes: Any) -> tuple
     def size_for(size: int | str) -> Any:
         if isinstance(size, str) and size not in known:
             known[size] = shapes.create_unbacked_symint()
-            torch._check(known[size] >= 0)
+            require(known[size] >= 0)
         return known[size] if isinstance(size, str) else size
 
     forms = [(*_carrier_of(form), form.device) for form in plan.result_forms]

@@ -11,21 +11,21 @@ import dataclasses
 import functools
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from boxwright._adapters import whole_models
+from boxwright._adapters import subclasses_of, whole_models
 from boxwright._dynamo import routing, single_node
-from boxwright._engine import Engine
+from boxwright._engine.engine import Engine
 from boxwright._locks import CAPTURE_LOCK
 from boxwright._settings import Settings
+from boxwright._torch.patching import wrap_for_good
 
 Forward = Callable[..., Any]
 
 _ATTRIBUTE = "_boxwright_engines"
-_wrappers: weakref.WeakSet[Forward] = weakref.WeakSet()
 _all_engines: weakref.WeakSet[_Engines] = weakref.WeakSet()
 
 
@@ -56,19 +56,8 @@ def forget_programs() -> None:
 
 def wrap_known_classes() -> None:
     with CAPTURE_LOCK:
-        for kind in {each: None for model in whole_models() for each in _with_subclasses(model)}:
-            owner = next(base for base in kind.__mro__ if "forward" in vars(base))
-            forward = vars(owner)["forward"]
-            # An inherited forward of PyTorch's own, such as Sequential's, is wrapped for this class alone.
-            if isinstance(forward, types.FunctionType) and forward not in _wrappers:
-                kind.forward = _wrapped(forward)  # type: ignore[attr-defined]
-
-
-def _with_subclasses(kind: type) -> Iterator[type]:
-    yield kind
-    subclasses: list[type] = type.__subclasses__(kind)
-    for subclass in subclasses:
-        yield from _with_subclasses(subclass)
+        for kind in {each: None for model in whole_models() for each in (model, *subclasses_of(model))}:
+            wrap_for_good(kind, "forward", _wrapped)
 
 
 def _wrapped(original: Forward) -> Forward:
@@ -91,9 +80,7 @@ def _wrapped(original: Forward) -> Forward:
 
     code = forward.__code__.replace()
     routing.never_compile(code)
-    wrapper = functools.wraps(original)(types.FunctionType(code, original.__globals__, closure=forward.__closure__))
-    _wrappers.add(wrapper)
-    return wrapper
+    return functools.wraps(original)(types.FunctionType(code, original.__globals__, closure=forward.__closure__))
 
 
 def _way(settings: Settings | None, way: str) -> tuple[Any, ...]:

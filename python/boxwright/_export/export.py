@@ -14,17 +14,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from boxwright import _native
-from boxwright._capture.origin import module_of
+from boxwright._adapters import conventions_of
+from boxwright._capture.obstacle import Obstacle
 from boxwright._compile import original_of
-from boxwright._describe import describe_arguments
-from boxwright._errors import Error, GuardMissError, InputError, ModelFileError, UnsupportedError
-from boxwright._export.conventions import conventions_of
+from boxwright._engine.arguments import check_call, describe_arguments
+from boxwright._errors import Error, InputError, ModelFileError, UnsupportedError
 from boxwright._export.tracing import Trace, Tracer, name_arguments
 from boxwright._saved.loaded import load
-from boxwright._tensors import export as as_capsule
+from boxwright._torch.memory import export as as_capsule
+from boxwright._torch.modules import module_of
+from boxwright._torch.trees import map_nested_tensors
 from boxwright._version import __version__
 
 
@@ -62,26 +63,26 @@ def export_with_properties(
     kwargs: Mapping[str, Any] | None,
     properties: Mapping[str, str],
 ) -> None:
-    _check_arguments(model, args, class_names, kwargs)
+    check_call("export", model, args, kwargs)
+    _check_class_names(class_names)
     model, kwargs = original_of(model), dict(kwargs or {})
     arguments, conventions = name_arguments(model, args, kwargs), conventions_of(model)
     properties = {"producer": f"boxwright {__version__}", **conventions.properties, **properties}
 
-    def attempt(draft: Path, optimistic: bool) -> None:
+    def attempt(draft: Path, optimistic: bool) -> Obstacle | None:
         trace = Tracer(model, conventions, optimistic).trace(arguments)
+        if isinstance(trace, Obstacle):
+            return trace
         _write(draft, model, trace, list(class_names or ()), properties)
-        try:
-            load(draft, threads=torch.get_num_threads())(**tree_map_only(Tensor, Tensor.cpu, trace.example))
-        except ModelFileError as error:
-            raise UnsupportedError(error._cause.rpartition("no valid model: ")[2]) from None
+        return _try_out(draft, trace)
 
     try:
         with _replacing(Path(os.fsdecode(path))) as draft:
-            try:
-                attempt(draft, optimistic=True)
-            except (GuardMissError, InputError):
-                # It may have presumed that two sizes which depend on data are equal.
-                attempt(draft, optimistic=False)
+            obstacle = attempt(draft, optimistic=True)
+            if obstacle and obstacle.may_follow_from_optimism:
+                obstacle = attempt(draft, optimistic=False)
+            if obstacle:
+                raise obstacle.error
     except Error as error:
         if getattr(module_of(model), "training", False):
             error._cause += "; the model is in training mode, so call model.eval() first"
@@ -89,17 +90,20 @@ def export_with_properties(
         raise error.with_traceback(None) from error.__cause__
 
 
-def _check_arguments(model: object, args: object, class_names: Any, kwargs: object) -> None:
-    prefix = "boxwright: export:"
-    if not callable(model) or isinstance(model, type):
-        raise TypeError(f"{prefix} model: expected an nn.Module or a function, got {model!r}")
-    if not isinstance(args, tuple):
-        raise TypeError(f"{prefix} args: expected a tuple of arguments, such as ([image],), got {type(args).__name__}")
-    if kwargs is not None and not isinstance(kwargs, Mapping):
-        raise TypeError(f"{prefix} kwargs: expected a dict, got {type(kwargs).__name__}")
-    is_listing = isinstance(class_names, Sequence) and not isinstance(class_names, str)
-    if class_names is not None and not (is_listing and all(isinstance(name, str) for name in class_names)):
-        raise TypeError(f"{prefix} class_names: expected a list of strings, one for each label from 0")
+def _check_class_names(names: Any) -> None:
+    is_listing = isinstance(names, Sequence) and not isinstance(names, str)
+    if names is not None and not (is_listing and all(isinstance(name, str) for name in names)):
+        raise TypeError("boxwright: export: class_names: expected a list of strings, one for each label from 0")
+
+
+def _try_out(draft: Path, trace: Trace) -> Obstacle | None:
+    try:
+        load(draft, threads=torch.get_num_threads())(**map_nested_tensors(Tensor.cpu, trace.example))
+    except ModelFileError as error:
+        return Obstacle(UnsupportedError(error._cause.rpartition("no valid model: ")[2]))
+    except InputError as error:
+        return Obstacle(error)
+    return None
 
 
 def _write(path: Path, model: object, trace: Trace, class_names: list[str], properties: Mapping[str, str]) -> None:

@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from boxwright._adapters import without_library_class
 from boxwright._errors import UnsupportedError
-from boxwright._export.conventions import without_library_class
 from boxwright._saved.forms import Form
-from boxwright._structure import Outline, rebuild
+from boxwright._values.trees import Outline, rebuild
 
 
 class Slot:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import inspect
@@ -12,15 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwright._adapters import whole_models
-from boxwright._call import Call, VaryingNumbers
+from boxwright._adapters import Conventions, whole_models
+from boxwright._capture.call import Call
+from boxwright._capture.obstacle import Obstacle
 from boxwright._capture.results import Captured
-from boxwright._errors import Error, UnsupportedError
-from boxwright._export.conventions import Conventions
+from boxwright._engine.capturing import capture_alone
+from boxwright._engine.varying_numbers import VaryingNumbers
+from boxwright._errors import UnsupportedError
 from boxwright._export.forms import Describer, Port, Slot, with_slots
-from boxwright._programs import capture_alone
 from boxwright._saved.forms import Form
-from boxwright._structure import flatten, rebuild
+from boxwright._torch.trees import flatten
+from boxwright._values.trees import rebuild
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,16 +61,21 @@ class Tracer:
         self._conventions = conventions
         self._optimistic = optimistic
 
-    def trace(self, arguments: list[Argument]) -> Trace:
+    def trace(self, arguments: list[Argument]) -> Trace | Obstacle:
         if (image := self._first_image(arguments)) is not None:
             alone = [dataclasses.replace(arguments[0], value=[image]), *arguments[1:]]
             is_known = isinstance(self._model, tuple(whole_models())) and isinstance(arguments[0].value, (list, tuple))
             # Only a capture can tell whether other code is a detector.
-            with contextlib.nullcontext() if is_known else contextlib.suppress(Error):
-                call, captured = self._capture(alone)
-                if _is_one_detection_result(with_slots(captured.outline), is_known):
-                    return self._described(alone, call, captured, per_image=True)
-        return self._described(arguments, *self._capture(arguments), per_image=False)
+            call, captured = self._capture(alone)
+            if isinstance(captured, Obstacle):
+                if is_known:
+                    return captured
+            elif _is_one_detection_result(with_slots(captured.outline), is_known):
+                return self._described(alone, call, captured, per_image=True)
+        call, captured = self._capture(arguments)
+        return (
+            captured if isinstance(captured, Obstacle) else self._described(arguments, call, captured, per_image=False)
+        )
 
     def _first_image(self, arguments: list[Argument]) -> Any:
         """If the first argument may be a batch, and no other could have an item for each of its images."""
@@ -87,7 +93,7 @@ class Tracer:
                 image[key] = int(image.get(key, image[source].shape[axis]))
         return image
 
-    def _capture(self, arguments: list[Argument]) -> tuple[Call, Captured]:
+    def _capture(self, arguments: list[Argument]) -> tuple[Call, Captured | Obstacle]:
         model = self._model
 
         def with_results_of_its_own(*args: Any, **kwargs: Any) -> Any:
@@ -106,18 +112,8 @@ class Tracer:
         call = VaryingNumbers(learns=False).lifted(Call(apart, outline), self._conventions.optional_sizes)
         with torch.no_grad():
             captured = capture_alone(with_results_of_its_own, model, call, self._optimistic)
-        if captured.written:
-            raise UnsupportedError(
-                "the call changes an argument, parameter or buffer in place, which a saved model cannot"
-            )
-        if captured.attributes_read:
-            name = captured.attributes_read[0]
-            raise UnsupportedError(
-                f"the call reads the attribute '{name}' of a tensor, which a saved model is not given"
-            )
-        if any(op == "draw" for op, *_ in captured.graph.nodes()):
-            raise UnsupportedError("the call draws random numbers, which a saved model cannot")
-        return call, captured
+        cause = None if isinstance(captured, Obstacle) else _why_not_saved(captured)
+        return call, Obstacle(UnsupportedError(cause)) if cause else captured
 
     def _described(self, arguments: list[Argument], call: Call, captured: Captured, per_image: bool) -> Trace:
         args, kwargs = with_slots(call.outline)
@@ -147,6 +143,16 @@ class Tracer:
             if key in self._conventions.optional_sizes:
                 item["default"] = self._conventions.optional_sizes[key]
         return form | {"ignored": self._conventions.ignored_keys}
+
+
+def _why_not_saved(captured: Captured) -> str | None:
+    if captured.written:
+        return "the call changes an argument, parameter or buffer in place, which a saved model cannot"
+    if names := captured.attributes_read:
+        return f"the call reads the attribute '{names[0]}' of a tensor, which a saved model is not given"
+    if any(op == "draw" for op, *_ in captured.graph.nodes()):
+        return "the call draws random numbers, which a saved model cannot"
+    return None
 
 
 def _is_one_detection_result(result: Any, from_known_detector: bool) -> bool:

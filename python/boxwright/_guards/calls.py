@@ -5,45 +5,44 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import sys
 import threading
 import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from boxwright import _native
-from boxwright._guards import causes, relays, stand_ins
+from boxwright._guards import causes, forwarding, stand_ins
+from boxwright._guards.categories import (
+    GETTERS,
+    MEMOISED,
+    Category,
+    borrowed_method,
+    class_attribute,
+    classify,
+    classify_instances,
+    is_constant,
+)
+from boxwright._guards.code_kinds import is_watched
 from boxwright._guards.contents import CONTAINERS
 from boxwright._guards.journal import Journal
 from boxwright._guards.known_functions import KnownFunctions
 from boxwright._guards.locks import Locks
-from boxwright._guards.natures import (
-    ABSENT,
-    GETTERS,
-    MEMOISED,
-    Nature,
-    borrowed_method,
-    class_attribute,
-    is_constant,
-    kind_of,
-    kind_of_instances,
-)
 from boxwright._guards.operations import Arguments, Keywords, Operations, StandIn
 from boxwright._guards.purity import Purity, obstacle_in, purity_of
 from boxwright._guards.reads import Reads
-from boxwright._guards.roles import SYMBOLIC_CLASSES, is_watched
 from boxwright._guards.routes import bound_object
 from boxwright._guards.writes import Writes
+from boxwright._torch.state import ScriptMethod, getter_for, scripted_attributes
+from boxwright._torch.symbols import SYMBOLIC_TYPES, value_of
+from boxwright._values.absent import ABSENT
 
 Outside = Callable[[], contextlib.AbstractContextManager[object]]
 
 _WRITING_FIRST = ("copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis", "shuffle", "at")
 _CHANGING = ("heap", "_heap", "insort", "_count_elements", "pack_into", "iconcat")
 _WAITING = (threading.Condition.wait, threading.Condition.notify)
-_FILLED_LATER = (*CONTAINERS, Nature.PLAIN, Nature.MODULE)  # By `__init__`, not by `__new__`.
+_FILLED_LATER = (*CONTAINERS, Category.PLAIN, Category.MODULE)  # By `__init__`, not by `__new__`.
 
 
 class Calls:
@@ -110,21 +109,23 @@ class Calls:
         if module == "re":
             reads.text(*args)
         sizes: dict[int | str, Any] = {
-            at: _value_of for at, arg in enumerate(args) if module.startswith("numpy") and type(arg) in SYMBOLIC_CLASSES
+            at: value_of for at, arg in enumerate(args) if module.startswith("numpy") and type(arg) in SYMBOLIC_TYPES
         }
-        return functools.partial(relays.with_wrapped_arguments, function, sizes) if sizes else None
+        return functools.partial(forwarding.with_wrapped_arguments, function, sizes) if sizes else None
 
     def _autograd_function(self, kind: Any) -> None:
-        for name in ("forward", "setup_context") if kind_of(kind).nature is Nature.CLASS else ():
+        for name in ("forward", "setup_context") if classify(kind).category is Category.CLASS else ():
             self._reads.class_attribute(kind, name)
 
     def _method(self, name: str, args: Arguments, kwargs: Keywords) -> StandIn:
         """Of a class that is written in C. The first argument is the object."""
         owner, *others = args
-        nature, base, _, _ = kind_of(owner)
+        category, base, _, _ = classify(owner)
         if name == "__call__":  # A subclass's own has run already, and must not run again.
             inner = self._object(owner, others, kwargs)
-            return functools.partial(relays.without_first, inner) if inner and nature is not Nature.CLASS else None
+            return (
+                functools.partial(forwarding.without_first, inner) if inner and category is not Category.CLASS else None
+            )
         if (
             name == "sort"
             and base is list
@@ -139,8 +140,8 @@ class Calls:
     def _object(self, callee: Any, args: Arguments, kwargs: Keywords) -> StandIn:
         """An instance of a class that is written in C."""
         reads = self._reads
-        nature, base, _, _ = kind_of(callee)
-        if nature is Nature.CLASS:
+        category, base, _, _ = classify(callee)
+        if category is Category.CLASS:
             return self._construct(callee, args, kwargs)
         if base is functools.partial:
             reads.contents(callee.args)
@@ -155,10 +156,10 @@ class Calls:
             return self._getter(callee)
         if base is weakref.ref:
             reads.answer(callee, "referent", weakref.ref.__call__)
-        elif base is torch._C.ScriptMethod:
-            reads.answer(callee, "attributes", _scripted_attributes)
+        elif base is ScriptMethod:
+            reads.answer(callee, "attributes", scripted_attributes)
             reads.everything((*args, *kwargs.values()))
-        elif nature is Nature.FIXED:
+        elif category is Category.FIXED:
             self._native(callee, args, kwargs)
         elif class_attribute(base, "__call__") is not ABSENT:
             reads.everything((callee, *args, *kwargs.values()))
@@ -166,10 +167,10 @@ class Calls:
 
     def _construct(self, kind: Any, args: Arguments, kwargs: Keywords) -> StandIn:
         self._routes.special_methods(kind)
-        nature, base, _, _ = kind_of_instances(kind)
+        category, base, _, _ = classify_instances(kind)
         has_own_new = is_watched(getattr(class_attribute(kind, "__new__"), "__func__", None))
-        has_own_init = is_watched(class_attribute(kind, "__init__")) and nature in _FILLED_LATER and base is not tuple
-        if nature is Nature.FIXED and base is object:
+        has_own_init = is_watched(class_attribute(kind, "__init__")) and category in _FILLED_LATER and base is not tuple
+        if category is Category.FIXED and base is object:
             self._reads.everything((*args, *kwargs.values()))
         elif has_own_new or has_own_init or issubclass(base, BaseException):
             return None
@@ -187,7 +188,7 @@ class Calls:
             self._autograd_function(function.__self__)
         if name == "__new__":
             base = function.__self__
-            if base is tuple or base is frozenset or kind_of_instances(base).nature not in _FILLED_LATER:
+            if base is tuple or base is frozenset or classify_instances(base).category not in _FILLED_LATER:
                 self.call(base, args[1:], kwargs)
             return
         purity = purity_of(module, name, only_constants=not kwargs and is_constant(given))
@@ -223,9 +224,7 @@ class Calls:
             self._writes.opaque(array)
 
     def _set_flag(self, setter: Callable[..., Any], module: str, name: str, args: Arguments) -> None:
-        names = name.replace("set", "get", 1), name.replace("set_", "is_", 1)
-        owners = sys.modules.get(module), torch._C
-        getter = next((getattr(owner, each) for each in names for owner in owners if hasattr(owner, each)), None)
+        getter = getter_for(module, name)
         if getter is None or len(args) != 1:
             self._reads.refuse(causes.of_write(name))
         self.flags.append((getter,))
@@ -244,7 +243,7 @@ class Calls:
         """It is called as eager would call it, and asked again in each call. A cache must not get a traced tensor."""
         given = *args, *kwargs.values()
         is_cached = self._routes.is_old(function) and function.cache_parameters()["maxsize"] != 0
-        if not is_cached or not all(type(each) in SYMBOLIC_CLASSES or self._reads.is_lasting(each) for each in given):
+        if not is_cached or not all(type(each) in SYMBOLIC_TYPES or self._reads.is_lasting(each) for each in given):
             return functools.partial(stand_ins.call, function.__wrapped__)
         self._reads.text(*given)
         return functools.partial(self._ask_cache, function)
@@ -273,23 +272,14 @@ def _with_first(stand_in: StandIn, first: object) -> StandIn:
 def _names_of(function: Any) -> tuple[str, str]:
     """Its module, and its own."""
     owner: Any = getattr(function, "__self__", None)
-    maker = kind_of_instances(owner).base if kind_of(owner).nature is Nature.CLASS else type(function)
+    maker = classify_instances(owner).base if classify(owner).category is Category.CLASS else type(function)
     module = getattr(function, "__module__", None) or maker.__module__
     return str(module), getattr(function, "__name__", maker.__name__)
 
 
 def _hashed(value: Any) -> Any:
     """A size's value, if it has a hash, which ties the program to that value."""
-    if type(value) not in SYMBOLIC_CLASSES:
+    if type(value) not in SYMBOLIC_TYPES:
         return value
     hash(value)
-    return _value_of(value)
-
-
-def _value_of(value: Any) -> Any:
-    return (int, float, bool)[SYMBOLIC_CLASSES.index(type(value))](value)
-
-
-def _scripted_attributes(method: Any) -> list[Any]:
-    attributes = torch._C._jit_debug_module_iterators(method.owner)["named_attributes_r"]  # type: ignore[attr-defined]
-    return [value for _, value in attributes if type(value) is not torch._C.ScriptModule]
+    return value_of(value)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import io
 
-from boxwright._guards.natures import ABSENT, class_attribute, kind_of
+from boxwright._guards.categories import class_attribute, classify
+from boxwright._values.absent import ABSENT
 
 _CANNOT = "which compiled code cannot repeat"
 RANDOM = "the call draws from a random generator of Python's or NumPy's"
 CLOCK = f"the call uses the clock, {_CANNOT}"
 FILES = f"the call uses a file, {_CANNOT}"
 PRINTING = "print() would run only while compiling, not on every call"
-MARKED_TEXT = "the call looks into text that was made from a size; put int() around the size to compile for its value"
+SIZE_TEXT = "the call looks into text that was made from a size; put int() around the size to compile for its value"
 IDENTITY = "the call asks which object an argument is; compare its contents, or pass a string or a member of an enum"
 LOGGING = f"the call writes a log line, {_CANNOT}"
 
@@ -33,7 +34,7 @@ def of_function(name: str) -> str:
 
 
 def of_object(value: object, label: str) -> str:
-    base = kind_of(value).base
+    base = classify(value).base
     if base.__module__.startswith(("_random", "numpy.random")):
         return RANDOM
     if base.__module__ == "_queue":

@@ -15,22 +15,22 @@ import numpy as np
 
 from boxwright import _native
 from boxwright._guards import causes
-from boxwright._guards.marked_text import is_marked
-from boxwright._guards.natures import (
-    ABSENT,
+from boxwright._guards.categories import (
     SCALARS,
-    Nature,
+    Category,
     borrowed_method,
     class_attribute,
+    classify,
     dict_behind,
     is_constant,
     items_of,
-    kind_of,
 )
-from boxwright._guards.roles import is_of_numpy, is_watched
+from boxwright._guards.code_kinds import is_of_numpy, is_watched
 from boxwright._guards.routes import Check, Fetch, Routes, compiled_target, unless_failed
+from boxwright._values.absent import ABSENT
+from boxwright._values.size_text import has_placeholder
 
-CONTAINERS = (Nature.DICT, Nature.SEQUENCE, Nature.COLLECTION)
+CONTAINERS = (Category.DICT, Category.SEQUENCE, Category.COLLECTION)
 # These only look something up, so a guard can do so again.
 _LOOKUPS: dict[str, Callable[[Any], Callable[[Any], Any]]] = {
     **dict.fromkeys(("__getattr__", "__getattribute__"), operator.attrgetter),
@@ -87,8 +87,8 @@ class Contents:
         for value in values:
             if type(value) is tuple or type(value) is list:
                 self.text(*[each for each in value if type(each) is str])
-            elif is_marked(value):
-                self.refuse(causes.MARKED_TEXT)
+            elif has_placeholder(value):
+                self.refuse(causes.SIZE_TEXT)
 
     def by_borrowed(self, value: Any, name: str, *args: Any) -> bool:
         """Whether the special method `name` is borrowed. If so, its call is read."""
@@ -102,7 +102,7 @@ class Contents:
 
     def instance_dict(self, owner: Any) -> Any:
         """ABSENT if it has none."""
-        if kind_of(owner).base is _thread._local:
+        if classify(owner).base is _thread._local:
             return self.answer(owner, "__dict__", _dict_of_this_thread)
         members = _native.instance_dict(owner, ABSENT)
         if members is not ABSENT and self.routes.is_first(owner, "__dict__"):
@@ -121,23 +121,23 @@ class Contents:
 
     def item(self, container: Any, key: Any) -> None:
         """`container[key]`, by the class written in C."""
-        nature, base, _, _ = kind_of(container)
+        category, base, _, _ = classify(container)
         if type(key) not in SCALARS:
             self.everything(key)
-        if nature is Nature.VIEW:
+        if category is Category.VIEW:
             self.item(dict_behind(container), key)
-        elif not self.routes.is_old(container) or nature in (Nature.TENSOR, Nature.FIXED, Nature.CLASS):
+        elif not self.routes.is_old(container) or category in (Category.TENSOR, Category.FIXED, Category.CLASS):
             return
-        elif nature is Nature.DICT:
+        elif category is Category.DICT:
             self.entry(container, key)
-        elif nature is Nature.SEQUENCE and type(key) is int:
+        elif category is Category.SEQUENCE and type(key) is int:
             if not self.routes.is_done(container, "contents") and self.routes.is_first(container, ("[]", key)):
                 found = unless_failed(lambda items: base.__getitem__(items, key), container)
                 self.routes.read(container, Fetch.item, key, found)
-        elif nature is Nature.FOREIGN and is_constant(key):
+        elif category is Category.FOREIGN and is_constant(key):
             self.answer(container, ("[]", repr(key)), operator.itemgetter(key), key)
         elif (
-            nature is Nature.BUFFER
+            category is Category.BUFFER
             and is_constant(key)
             and is_constant(unless_failed(operator.itemgetter(key), container))
         ):
@@ -147,12 +147,12 @@ class Contents:
 
     def membership(self, container: Any, key: Any) -> None:
         routes = self.routes
-        nature, base, _, _ = kind_of(container)
+        category, base, _, _ = classify(container)
         if type(key) not in SCALARS:
             self.everything(key)
-        if nature is Nature.VIEW and (base is types.MappingProxyType or base.__name__.endswith("keys")):
+        if category is Category.VIEW and (base is types.MappingProxyType or base.__name__.endswith("keys")):
             self.membership(dict_behind(container), key)
-        elif nature is not Nature.DICT and base is not set and base is not frozenset:
+        elif category is not Category.DICT and base is not set and base is not frozenset:
             for item in self.everything(container).values():
                 self.comparison(key, item)
         elif not routes.is_old(container) or routes.is_done(container, "contents"):
@@ -160,27 +160,27 @@ class Contents:
         elif type(key) is not str and not self.is_lasting(key):
             self.everything(items_of(container))
             self.keys(container)
-        elif nature is not Nature.DICT:
+        elif category is not Category.DICT:
             self.answer(container, ("in", key), lambda now: base.__contains__(now, key), key)
-        elif kind_of(dict.get(container, key)).nature in (Nature.TENSOR, Nature.PLAIN, Nature.DICT):
+        elif classify(dict.get(container, key)).category in (Category.TENSOR, Category.PLAIN, Category.DICT):
             self.entry(container, key)  # It is nearly always fetched next, and one guard then does for both.
         elif not routes.is_done(container, ("[]", key)) and routes.is_first(container, ("in", key)):
             routes.read_presence(container, key)
 
     def length(self, value: Any) -> None:
-        nature, base, _, kind = kind_of(value)
-        if nature is Nature.VIEW:
+        category, base, _, kind = classify(value)
+        if category is Category.VIEW:
             self.length(dict_behind(value))
         elif not self.routes.is_old(value) or self.routes.is_done(value, "length"):
             return
-        elif nature in CONTAINERS and base is not collections.deque:
+        elif category in CONTAINERS and base is not collections.deque:
             self.routes.is_first(value, "length")
             self.routes.check(value, Check.length, base.__len__(value))
-        elif class_attribute(base, "__len__") is not ABSENT and nature is not Nature.TENSOR:
+        elif class_attribute(base, "__len__") is not ABSENT and category is not Category.TENSOR:
             self.answer(value, "length", len if kind in weakref.ProxyTypes else base.__len__)
 
     def truth(self, value: Any) -> None:
-        if kind_of(value).nature is Nature.TENSOR or is_defined_in_python(value, "__bool__"):
+        if classify(value).category is Category.TENSOR or is_defined_in_python(value, "__bool__"):
             return
         if self.by_borrowed(value, "__bool__") or self.by_borrowed(value, "__len__"):
             return
@@ -193,7 +193,7 @@ class Contents:
         """The items of any other container."""
         self.length(container)
         if self.routes.is_first(container, "keys") and (items := items_of(container)):
-            if kind_of(container).nature is Nature.SEQUENCE and not is_constant(items):
+            if classify(container).category is Category.SEQUENCE and not is_constant(items):
                 for index, item in enumerate(items):
                     self.routes.read(container, Fetch.item, index, item)
             elif type(container) is dict and is_constant(items):
@@ -204,32 +204,32 @@ class Contents:
     def contents(self, value: Any) -> None:
         """What iterating over it gives, and for a dict its values too."""
         routes = self.routes
-        nature, _, _, kind = kind_of(value)
-        if nature is Nature.VIEW:
+        category, _, _, kind = classify(value)
+        if category is Category.VIEW:
             (self.keys if kind.__name__.endswith("keys") else self.contents)(dict_behind(value))
         elif not routes.is_old(value):
             return
-        elif nature is Nature.FOREIGN or kind in weakref.ProxyTypes:
+        elif category is Category.FOREIGN or kind in weakref.ProxyTypes:
             self.refuse(causes.of_object(value, routes.label_of(value)))
         elif not routes.is_first(value, "contents"):
             return
-        elif nature is Nature.BUFFER:
+        elif category is Category.BUFFER:
             self._buffer(value)
-        elif nature in CONTAINERS:
+        elif category in CONTAINERS:
             self.keys(value)
-            for key in items_of(value) if nature is Nature.DICT else ():
+            for key in items_of(value) if category is Category.DICT else ():
                 self._pin_all(key)
                 if routes.is_first(value, ("[]", key)):
                     routes.read(value, Fetch.entry, key, dict.get(value, key, ABSENT), key)
 
     def iteration(self, value: Any) -> None:
-        if kind_of(value).nature is Nature.FIXED or type(value) in weakref.ProxyTypes:
+        if classify(value).category is Category.FIXED or type(value) in weakref.ProxyTypes:
             value = self.stood_for(value)
         self.text(value if type(value) is str else None)
         if class_attribute(type(value), "__iter__") is ABSENT:
             self.by_borrowed(value, "__getitem__")
         if not is_defined_in_python(value, "__iter__") and not self.by_borrowed(value, "__iter__"):
-            (self.keys if kind_of(value).nature is Nature.DICT else self.contents)(value)
+            (self.keys if classify(value).category is Category.DICT else self.contents)(value)
 
     def everything(self, value: Any, *, with_attributes: bool = False) -> dict[int, object]:
         """All that C code could read of `value` unseen, without calling Python. Gives the objects, by id."""
@@ -240,24 +240,29 @@ class Contents:
             if type(value) is tuple and not self.routes.is_old(value):
                 pending += value
                 continue
-            nature, base, is_mutable, kind = kind_of(value)
-            if nature is Nature.CONSTANT or nature is Nature.TENSOR or nature is Nature.FIXED or id(value) in seen:
+            category, base, is_mutable, kind = classify(value)
+            if (
+                category is Category.CONSTANT
+                or category is Category.TENSOR
+                or category is Category.FIXED
+                or id(value) in seen
+            ):
                 continue
             seen[id(value)] = value
             self.contents(value)
-            self.routes.special_methods(value if nature is Nature.CLASS else kind)
+            self.routes.special_methods(value if category is Category.CLASS else kind)
             for name in self.routes.borrowed.get(id(kind), ()):
                 self.by_borrowed(value, name)
             if issubclass(base, BaseException):
                 self.answer(value, (".", "args"), vars(BaseException)["args"].__get__)
                 pending.append(value.args)
-            if nature in CONTAINERS:
+            if category in CONTAINERS:
                 pending += items_of(value)
-                pending += dict.values(value) if nature is Nature.DICT else ()
-            elif nature is Nature.VIEW:
+                pending += dict.values(value) if category is Category.DICT else ()
+            elif category is Category.VIEW:
                 pending += items_of(dict_behind(value)) if kind.__name__.endswith("keys") else [dict_behind(value)]
             is_read_unseen = base is types.SimpleNamespace or (is_mutable and is_of_numpy(kind))
-            if is_read_unseen or (with_attributes and nature in (Nature.PLAIN, *CONTAINERS)):
+            if is_read_unseen or (with_attributes and category in (Category.PLAIN, *CONTAINERS)):
                 pending.append(self.instance_dict(value))
         return seen
 
@@ -282,7 +287,7 @@ class Contents:
             return self.is_lasting(key())
         if id(key) in self.copies and class_attribute(type(key), "__hash__") is object.__hash__:
             self.refuse(causes.IDENTITY)
-        is_fixed = kind_of(key).nature in (Nature.CLASS, Nature.MODULE, Nature.MEMBER)
+        is_fixed = classify(key).category in (Category.CLASS, Category.MODULE, Category.MEMBER)
         if not (is_fixed or self.routes.is_old(key)) or class_attribute(type(key), "__hash__") is None:
             return False
         self.routes.pin(key)
@@ -293,14 +298,14 @@ class Contents:
             (self._pin_all if type(part) is tuple else self.routes.pin)(part)
 
     def _buffer(self, buffer: Any) -> None:
-        if kind_of(buffer).base is np.ndarray and buffer.dtype.hasobject:
+        if classify(buffer).base is np.ndarray and buffer.dtype.hasobject:
             self.answer(buffer, "objects", np.ndarray.tolist)
         else:
             self.routes.check(buffer, Check.passes, functools.partial(_has_image, _image_of(buffer)))
 
 
 def _listing_for(container: Any) -> Callable[[Any], tuple[Any, ...]]:
-    base = kind_of(container).base
+    base = classify(container).base
     return tuple if type(container) is base else lambda now: tuple(base.__iter__(now))
 
 

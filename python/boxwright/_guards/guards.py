@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._guards.natures import ABSENT, are_equal
-from boxwright._tensors import is_strided
+from boxwright._guards.categories import are_equal
+from boxwright._torch.memory import headers_of, likeness_test
+from boxwright._torch.tensors import is_strided
+from boxwright._values.absent import ABSENT
 
 
 class Guard(NamedTuple):
@@ -36,8 +38,6 @@ class State(NamedTuple):
     training: bool  # Whether the code found any module in train mode.
 
 
-_TensorGuards: Any = torch._C._dynamo.guards.TensorGuards
-_HEADER_BYTES = 192
 _FORM = operator.attrgetter("dtype", "device", "shape")
 
 
@@ -52,21 +52,9 @@ def _never(*_tensors: Tensor) -> bool:
     return False
 
 
-def _quick_check(tensors: list[Tensor]) -> Callable[..., bool]:
-    """PyTorch's own test that tensors are still like these. It is stricter than their forms, and far quicker."""
-    if not all(map(is_strided, tensors)):
-        return _never
-    check: Callable[..., bool] = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-    return check
-
-
-def _headers_of(tensors: list[Tensor]) -> _native.Spans:
-    """Where PyTorch describes each tensor and its storage. The kernels drive all that out of the cache."""
-    with torch._C.DisableTorchFunction():
-        plain: list[Any] = [tensor for tensor in tensors if is_strided(tensor) and torch._C._has_storage(tensor)]
-        return _native.Spans(
-            [(each._cdata, _HEADER_BYTES) for tensor in plain for each in (tensor, tensor.untyped_storage())]
-        )
+def _quick_test(tensors: list[Tensor]) -> Callable[..., bool]:
+    """That tensors are still like these. It is stricter than their forms, and far quicker."""
+    return likeness_test(tensors) if all(map(is_strided, tensors)) else _never
 
 
 class Guards:
@@ -87,14 +75,14 @@ class Guards:
 
     def state(self) -> State | None:
         """None if the code would now read something else."""
-        self._headers.prefetch()
+        self._headers.prefetch()  # The kernels have driven them out of the cache.
         tensors = self._native.evaluate(self._tensors)
         if isinstance(tensors, int):
             return None
         if not self._as_last_time(*tensors):
             if list(map(form_of, tensors)) != self._forms:
                 return None
-            self._as_last_time, self._headers = _quick_check(tensors), _headers_of(tensors)
+            self._as_last_time, self._headers = _quick_test(tensors), headers_of(tensors)
         locks = self._native.evaluate(self._locks) if self._locks else []
         return None if isinstance(locks, int) else State(tensors, locks, self._training)
 

@@ -16,16 +16,18 @@ from boxwright import _native
 from boxwright._guards import stand_ins
 from boxwright._guards.bytecode import IS_MONITORED, instructions_of, stack_depths
 from boxwright._guards.calls import Calls
-from boxwright._guards.natures import ABSENT, Nature, kind_of
+from boxwright._guards.categories import Category, classify
 from boxwright._guards.reads import Reads
-from boxwright._guards.roles import SYMBOLIC_CLASSES
 from boxwright._guards.writes import Writes
+from boxwright._torch.sources import is_private_cache
+from boxwright._torch.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, value_of
+from boxwright._values.absent import ABSENT
 
 _VERSION = sys.version_info[:2]
 Swap = tuple[int, Any] | None  # The position of an operand, and what is to take its place.
 
 
-class Step(NamedTuple):
+class Hook(NamedTuple):
     """Before an instruction, `handler(observer, frame, detail, *operands)` is called."""
 
     handler: Callable[..., Swap]
@@ -55,15 +57,15 @@ class Observer:
         self._loaded: set[tuple[object, ...]] = set()  # Only saves time: most reads are made again and again.
         self.model_code: set[int] = set()
 
-    def step(self, frame: FrameType, step: Step) -> None:
-        handler, count, detail, depth = step
+    def before_instruction(self, frame: FrameType, hook: Hook) -> None:
+        handler, count, detail, depth = hook
         swap = handler(self, frame, detail, *_native.top_of_stack(frame, depth, count, ABSENT))
         if swap:
             _native.replace_on_stack(frame, depth, count - swap[0], swap[1])
 
     def load_attribute(self, _frame: FrameType, name: str, owner: Any) -> Swap:
-        if name == "__class__" and type(owner) in SYMBOLIC_CLASSES:
-            return 0, (0, 0.0, False)[SYMBOLIC_CLASSES.index(type(owner))]
+        if name == "__class__" and type(owner) in SYMBOLIC_TYPES:
+            return 0, PLAIN_KINDS[type(owner)]()
         if (id(owner), name) not in self._loaded:
             self._reads.attribute(owner, name)
             if self._reads.routes.is_old(owner):
@@ -88,7 +90,7 @@ class Observer:
             self._loaded.add((id(namespace), name, None))
 
     def store_global(self, frame: FrameType, name: str, value: Any = ABSENT) -> None:
-        if name == "_cache" and frame.f_globals.get("__name__") == "torch.nn.utils.parametrize":
+        if is_private_cache(frame.f_globals.get("__name__"), name):
             self._writes.drop(frame.f_globals[name])
         self._writes.entry(frame.f_globals, name, value)
 
@@ -149,7 +151,7 @@ class Observer:
     def identify(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> Swap:
         if left is right:
             return None
-        if kind_of(left).nature is not Nature.TENSOR or kind_of(right).nature is not Nature.TENSOR:
+        if classify(left).category is not Category.TENSOR or classify(right).category is not Category.TENSOR:
             self._reads.identities(left, right)
             return None
         if self._reads.routes.is_old(left) and self._reads.routes.is_old(right):
@@ -157,8 +159,8 @@ class Observer:
         return (0, right) if self._are_one_tensor(left, right) else None
 
     def match_class(self, _frame: FrameType, count: int, subject: Any, kind: Any, names: tuple[str, ...]) -> Swap:
-        if type(subject) in SYMBOLIC_CLASSES and (kind is int or kind is float or kind is bool):
-            return 0, (int, float, bool)[SYMBOLIC_CLASSES.index(type(subject))](subject)
+        if type(subject) in SYMBOLIC_TYPES and (kind is int or kind is float or kind is bool):
+            return 0, value_of(subject)
         by_position = self._reads.class_attribute(kind, "__match_args__") if count else ABSENT
         for name in (*(() if by_position is ABSENT else by_position[:count]), *names):
             self._reads.attribute(subject, name)
@@ -196,7 +198,7 @@ class Observer:
             return redirection
         stand_in = self._calls.call(callee, args, kwargs)
         symbolic = self._builtins.get(id(callee)) if id(frame.f_code) in self.model_code else None
-        if stand_in and symbolic:  # It relays the call, with its arguments wrapped.
+        if stand_in and symbolic:  # It forwards the call, with its arguments wrapped.
             return functools.partial(stand_in.func, symbolic, *stand_in.args[1:])  # type: ignore[attr-defined]
         return stand_in or symbolic
 
@@ -220,29 +222,29 @@ _HARMLESS = re.compile(
     """,
     re.VERBOSE,
 )
-_SIMPLE: dict[str, Step] = {
-    name: step
-    for names, step in (
-        ("BINARY_SUBSCR", Step(Observer.special, 2, "__getitem__")),
-        ("DELETE_SUBSCR", Step(Observer.special, 2, "__delitem__")),
-        ("GET_LEN", Step(Observer.special, 1, "__len__")),
-        ("STORE_SUBSCR", Step(Observer.store_item, 3)),
-        ("STORE_SLICE", Step(Observer.store_item, 4)),
-        ("BINARY_SLICE", Step(Observer.load_slice, 3)),
-        ("CONTAINS_OP", Step(Observer.contains, 2)),
-        ("UNARY_NOT TO_BOOL JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP", Step(Observer.truth, 1)),
-        ("GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND", Step(Observer.iterate, 1)),
-        ("DICT_UPDATE DICT_MERGE", Step(Observer.take_contents, 1)),
-        ("SETUP_WITH BEFORE_WITH LOAD_SPECIAL", Step(Observer.special, 1, "__enter__")),
-        ("MATCH_KEYS COPY_DICT_WITHOUT_KEYS", Step(Observer.take_contents, 2)),
-        ("UNARY_NEGATIVE UNARY_POSITIVE UNARY_INVERT SET_UPDATE SET_ADD", Step(Observer.read_whole, 1)),
+_SIMPLE: dict[str, Hook] = {
+    name: hook
+    for names, hook in (
+        ("BINARY_SUBSCR", Hook(Observer.special, 2, "__getitem__")),
+        ("DELETE_SUBSCR", Hook(Observer.special, 2, "__delitem__")),
+        ("GET_LEN", Hook(Observer.special, 1, "__len__")),
+        ("STORE_SUBSCR", Hook(Observer.store_item, 3)),
+        ("STORE_SLICE", Hook(Observer.store_item, 4)),
+        ("BINARY_SLICE", Hook(Observer.load_slice, 3)),
+        ("CONTAINS_OP", Hook(Observer.contains, 2)),
+        ("UNARY_NOT TO_BOOL JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP", Hook(Observer.truth, 1)),
+        ("GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND", Hook(Observer.iterate, 1)),
+        ("DICT_UPDATE DICT_MERGE", Hook(Observer.take_contents, 1)),
+        ("SETUP_WITH BEFORE_WITH LOAD_SPECIAL", Hook(Observer.special, 1, "__enter__")),
+        ("MATCH_KEYS COPY_DICT_WITHOUT_KEYS", Hook(Observer.take_contents, 2)),
+        ("UNARY_NEGATIVE UNARY_POSITIVE UNARY_INVERT SET_UPDATE SET_ADD", Hook(Observer.read_whole, 1)),
         (
             "FORMAT_SIMPLE CONVERT_VALUE CHECK_EXC_MATCH CHECK_EG_MATCH JUMP_IF_NOT_EXC_MATCH",
-            Step(Observer.read_whole, 1),
+            Hook(Observer.read_whole, 1),
         ),
-        ("FORMAT_WITH_SPEC", Step(Observer.read_whole, 2)),
-        ("COMPARE_OP", Step(Observer.compare, 2)),
-        ("IS_OP", Step(Observer.identify, 2)),
+        ("FORMAT_WITH_SPEC", Hook(Observer.read_whole, 2)),
+        ("COMPARE_OP", Hook(Observer.compare, 2)),
+        ("IS_OP", Hook(Observer.identify, 2)),
     )
     for name in names.split()
 }
@@ -265,38 +267,38 @@ _FLAG_BITS = {"LOAD_GLOBAL": int(_VERSION >= (3, 11)), "LOAD_ATTR": int(_VERSION
 _UNARY_PLUS, _IMPORT_STAR = 5, 2  # Of CALL_INTRINSIC_1.
 
 
-def _step_for(code: CodeType, name: str, arg: int, keywords: tuple[str, ...]) -> Step | None:
+def _hook_for(code: CodeType, name: str, arg: int, keywords: tuple[str, ...]) -> Hook | None:
     if name in _SIMPLE:
         return _SIMPLE[name]
     if name in _BY_NAME:
-        return Step(*_BY_NAME[name], code.co_names[arg >> _FLAG_BITS.get(name, 0)])
+        return Hook(*_BY_NAME[name], code.co_names[arg >> _FLAG_BITS.get(name, 0)])
     if name.endswith("DEREF"):
         index = arg + (code.co_nlocals if _VERSION < (3, 11) else 0)
         if index < len(_slot_names(code)) - len(code.co_freevars):
             return None  # The frame's own.
-        return Step(Observer.load_cell if "LOAD" in name else Observer.store_cell, int("STORE" in name), index)
+        return Hook(Observer.load_cell if "LOAD" in name else Observer.store_cell, int("STORE" in name), index)
     if name == "CALL_FUNCTION_EX":
-        return Step(Observer.call_unpacked, 2 + (_VERSION >= (3, 13)) + (_VERSION >= (3, 14) or arg & 1))
+        return Hook(Observer.call_unpacked, 2 + (_VERSION >= (3, 13)) + (_VERSION >= (3, 14) or arg & 1))
     if name in ("CALL", "CALL_METHOD", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW"):
         has_names = name.endswith("KW")
-        return Step(Observer.call, arg + has_names + (1 if "FUNCTION" in name else 2), None if has_names else keywords)
+        return Hook(Observer.call, arg + has_names + (1 if "FUNCTION" in name else 2), None if has_names else keywords)
     if name == "BINARY_OP":
         name = dis._nb_ops[arg][0].replace("NB_INPLACE", "INPLACE").replace("NB", "BINARY", 1)  # type: ignore[attr-defined]
-        return _step_for(code, name, 0, ())
+        return _hook_for(code, name, 0, ())
     if name.startswith(("BINARY_", "INPLACE_")):
         way, _, operator = name.partition("_")
-        return Step(Observer.operator, 2, f"__{'i' * (way == 'INPLACE')}{_OPERATORS.get(operator, operator.lower())}__")
+        return Hook(Observer.operator, 2, f"__{'i' * (way == 'INPLACE')}{_OPERATORS.get(operator, operator.lower())}__")
     if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")):
-        return Step(Observer.truth, 1)
+        return Hook(Observer.truth, 1)
     if name == "FORMAT_VALUE":
-        return Step(Observer.read_whole, 2 if arg & 4 else 1)
+        return Hook(Observer.read_whole, 2 if arg & 4 else 1)
     if name == "MATCH_CLASS":
-        return Step(Observer.match_class, 3, arg)
+        return Hook(Observer.match_class, 3, arg)
     if name == "MAP_ADD" or (name == "CALL_INTRINSIC_1" and arg != _IMPORT_STAR):
-        return Step(Observer.read_whole, 1) if name != "MAP_ADD" and arg == _UNARY_PLUS else None
+        return Hook(Observer.read_whole, 1) if name != "MAP_ADD" and arg == _UNARY_PLUS else None
     if name == "RETURN_VALUE" and code.co_name == "__iter__":
-        return Step(Observer.take_contents, 1)  # C will advance it.
-    return None if _is_harmless(name) else Step(Observer.unknown, 0, name)
+        return Hook(Observer.take_contents, 1)  # C will advance it.
+    return None if _is_harmless(name) else Hook(Observer.unknown, 0, name)
 
 
 @functools.cache
@@ -304,19 +306,19 @@ def _is_harmless(name: str) -> bool:
     return _HARMLESS.fullmatch(name) is not None
 
 
-_plans: weakref.WeakKeyDictionary[CodeType, dict[int, Step]] = weakref.WeakKeyDictionary()
+_hooks_by_code: weakref.WeakKeyDictionary[CodeType, dict[int, Hook]] = weakref.WeakKeyDictionary()
 
 
-def plan_of(code: CodeType) -> dict[int, Step]:
-    """The steps of those instructions that have one, by offset."""
-    if (plan := _plans.get(code)) is not None:
-        return plan
+def hooks_of(code: CodeType) -> dict[int, Hook]:
+    """The hooks of those instructions that have one, by offset."""
+    if (hooks := _hooks_by_code.get(code)) is not None:
+        return hooks
     instructions = instructions_of(code)
     depths = stack_depths(code, instructions) if IS_MONITORED else {}
-    plan, keywords = {}, ()
+    hooks, keywords = {}, ()
     for offset, name, arg in instructions:
-        if step := _step_for(code, name, arg, keywords):
-            plan[offset] = Step(*step[:3], depths.get(offset, 0))
+        if hook := _hook_for(code, name, arg, keywords):
+            hooks[offset] = Hook(*hook[:3], depths.get(offset, 0))
         keywords = code.co_consts[arg] if name == "KW_NAMES" else () if name == "CALL" else keywords
-    _plans[code] = plan
-    return plan
+    _hooks_by_code[code] = hooks
+    return hooks

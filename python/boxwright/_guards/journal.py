@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from boxwright._guards import causes
-from boxwright._guards.natures import are_equal, is_constant, items_of, kind_of
+from boxwright._guards.categories import are_equal, classify, is_constant, items_of
 
 ANY_VALUE = object()  # Stands for a value that is not known before the write.
 
@@ -137,7 +137,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def _cancel_out(edits: list[_Edit]) -> bool:
-    if kind_of(edits[0].container).base is set:
+    if classify(edits[0].container).base is set:
         added = collections.Counter(id(item) for edit in edits for item in edit.after)
         added.subtract(id(item) for edit in edits for item in edit.before)
         return not any(added.values())
@@ -151,7 +151,7 @@ def _are_same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
 
 def _take_back(edit: _Edit) -> None:
     """Others may have added or removed items since, so only the difference is undone."""
-    container, base = edit.container, kind_of(edit.container).base
+    container, base = edit.container, classify(edit.container).base
     if base is set:
         set.difference_update(container, set(edit.after).difference(edit.before))
         set.update(container, set(edit.before).difference(edit.after))
@@ -171,7 +171,7 @@ def _take_back(edit: _Edit) -> None:
 def _reorder(container: Any, items: tuple[Any, ...]) -> None:
     if sorted(map(id, items)) == sorted(map(id, items_of(container)[: len(items)])):
         for index, item in enumerate(items):
-            kind_of(container).base.__setitem__(container, index, item)
+            classify(container).base.__setitem__(container, index, item)
 
 
 def _difference(before: tuple[Any, ...], after: tuple[Any, ...]) -> tuple[int, tuple[Any, ...], tuple[Any, ...]]:

@@ -19,15 +19,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from boxwright._guards import causes, relays, stand_ins
+from boxwright._guards import causes, forwarding, stand_ins
+from boxwright._guards.categories import GETTERS, Category, class_attribute, classify
+from boxwright._guards.code_kinds import SETTING_GETTERS, CodeKind, kind_of_module
 from boxwright._guards.contents import is_defined_in_python
 from boxwright._guards.journal import Journal
-from boxwright._guards.marked_text import as_in_this_call
-from boxwright._guards.natures import ABSENT, GETTERS, Nature, class_attribute, kind_of
 from boxwright._guards.operations import Arguments, Keywords, Operations, StandIn
 from boxwright._guards.reads import Reads
-from boxwright._guards.roles import SETTING_GETTERS, Role, role_of_module
 from boxwright._guards.writes import Writes
+from boxwright._values.absent import ABSENT
+from boxwright._values.size_text import as_in_this_call
 
 Rule = Callable[[Any, Arguments, Keywords], StandIn]  # Takes the callee, which may be a subclass, and its arguments.
 
@@ -95,7 +96,7 @@ class KnownFunctions:
 
     def _iterate(self, function: Any, args: Arguments, kwargs: Keywords) -> StandIn:
         if function is iter and len(args) == 2:
-            return functools.partial(relays.with_wrapped_arguments, iter, {0: self._reading_results})
+            return functools.partial(forwarding.with_wrapped_arguments, iter, {0: self._reading_results})
         for arg in (*args, *kwargs.values()):
             self._reads.iteration(arg)
         return None
@@ -103,7 +104,7 @@ class KnownFunctions:
     def _fill(self, function: Any, args: Arguments, _kwargs: Keywords) -> StandIn:
         if args and class_attribute(type(args[-1]), "__next__") is not ABSENT:
             wrap = functools.partial(stand_ins.read_each, self._reads.iteration)
-            return functools.partial(relays.with_wrapped_arguments, function, {len(args) - 1: wrap})
+            return functools.partial(forwarding.with_wrapped_arguments, function, {len(args) - 1: wrap})
         for arg in args:
             self._operations.taken_in(arg, as_pairs=True)
         return None
@@ -113,7 +114,7 @@ class KnownFunctions:
 
     def _flatten(self, function: Any, _args: Arguments, _kwargs: Keywords) -> StandIn:
         wrap = functools.partial(stand_ins.read_each, self._reads.iteration)
-        return functools.partial(relays.with_wrapped_arguments, function, {0: wrap})
+        return functools.partial(forwarding.with_wrapped_arguments, function, {0: wrap})
 
     def _consume(
         self, position: int, places: tuple[int | str, ...], function: Any, args: Arguments, kwargs: Keywords
@@ -130,11 +131,11 @@ class KnownFunctions:
                 continue
             if only_passes_items:
                 self._reads.iteration(arg)
-            elif is_iterated and (kind_of(arg).nature is Nature.FOREIGN or is_defined_in_python(arg, "__iter__")):
+            elif is_iterated and (classify(arg).category is Category.FOREIGN or is_defined_in_python(arg, "__iter__")):
                 wrappers[place] = functools.partial(stand_ins.read_each, self._reads.everything)
             else:
                 self._reads.everything(arg)
-        return functools.partial(relays.with_wrapped_arguments, function, wrappers) if wrappers else None
+        return functools.partial(forwarding.with_wrapped_arguments, function, wrappers) if wrappers else None
 
     def _reading_results(self, callback: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(stand_ins.call_and_read, self._reads.everything, callback)
@@ -148,7 +149,10 @@ class KnownFunctions:
         for kind in [each for each in kinds if issubclass(type(each), abc.ABCMeta)]:
             if vars(kind).get("_is_protocol") and function is isinstance:
                 self._reads.names(args[0])
-            elif kind_of(subject).nature is Nature.CLASS and role_of_module(str(subject.__module__)) is Role.MODEL:
+            elif (
+                classify(subject).category is Category.CLASS
+                and kind_of_module(str(subject.__module__)) is CodeKind.MODEL
+            ):
                 self._reads.setting(issubclass, subject, kind)
 
     def _use_special_method(self, function: Any, args: Arguments, _kwargs: Keywords) -> None:
@@ -171,7 +175,7 @@ class KnownFunctions:
 
     def _share_memory(self, _function: Any, args: Arguments, _kwargs: Keywords) -> None:
         """The tensor becomes a parameter, and so writes to the array cost no new program."""
-        for name in ("shape", "dtype", "strides") if args and kind_of(args[0]).base is np.ndarray else ():
+        for name in ("shape", "dtype", "strides") if args and classify(args[0]).base is np.ndarray else ():
             self._reads.attribute(args[0], name)
 
     def _print(self, *args: Any, file: Any = None, flush: bool = False, **options: Any) -> None:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from boxwright._guards import causes, stand_ins
+from boxwright._guards.categories import LOCKS, Category, classify, dict_behind, names_in
 from boxwright._guards.contents import CONTAINERS, is_defined_in_python
 from boxwright._guards.journal import ANY_VALUE
 from boxwright._guards.locks import Locks
-from boxwright._guards.natures import ABSENT, LOCKS, Nature, dict_behind, kind_of, names_in
 from boxwright._guards.reads import Reads
 from boxwright._guards.writes import Writes
+from boxwright._values.absent import ABSENT
 
 Arguments = Sequence[Any]
 Keywords = Mapping[str, Any]
@@ -49,8 +50,8 @@ class Operations:
 
     def special(self, name: str, owner: Any, *args: Any) -> None:
         """What an instruction does by the special method `name`."""
-        kind = kind_of(owner)
-        if kind.nature is Nature.FIXED or kind.itself in weakref.ProxyTypes:
+        kind = classify(owner)
+        if kind.category is Category.FIXED or kind.itself in weakref.ProxyTypes:
             owner = self._reads.stood_for(owner)
         self._routes.special_methods(type(owner))
         if not is_defined_in_python(owner, name) and not self._reads.by_borrowed(owner, name, *args):
@@ -60,24 +61,24 @@ class Operations:
         """`name` is that of the special method, such as `__iadd__`."""
         if type(left) is decimal.Decimal or type(right) is decimal.Decimal:
             self._reads.setting(_decimal_rounding)
-        if kind_of(left).nature in CONTAINERS and kind_of(right).nature in (*CONTAINERS, Nature.CONSTANT):
+        if classify(left).category in CONTAINERS and classify(right).category in (*CONTAINERS, Category.CONSTANT):
             self.special(name, left, right)
             return
         if name.startswith("__i") and not is_defined_in_python(left, name):
-            if kind_of(left).nature in CONTAINERS:
+            if classify(left).category in CONTAINERS:
                 self._writes.edit(left, name, (right,))
-            elif kind_of(left).nature in (Nature.BUFFER, Nature.FOREIGN):
+            elif classify(left).category in (Category.BUFFER, Category.FOREIGN):
                 self._writes.opaque(left)
         self._reads.everything((left, right))
 
     def method(self, name: str, owner: Any, args: Arguments, kwargs: Keywords) -> StandIn:
         reads = self._reads
-        nature, base, _, _ = kind_of(owner)
+        category, base, _, _ = classify(owner)
         if base is str and name not in _BUILDING_TEXT:
             reads.text(owner, *args)
         elif name in _LOOKING_UP:
             reads.text(*args[:1])
-        if nature is Nature.TENSOR:
+        if category is Category.TENSOR:
             reads.everything((*args, *kwargs.values()))
         elif name == "__getattribute__" and args:
             reads.attribute(owner, args[0], bypasses_class=True)
@@ -89,7 +90,7 @@ class Operations:
             reads.setting(type.__subclasses__, owner)
         elif name == "__dir__":
             reads.names(owner)
-        elif name == "__hash__" and nature is not Nature.SEQUENCE:
+        elif name == "__hash__" and category is not Category.SEQUENCE:
             self._routes.pin(owner)
         elif name == "__getitem__" and args:
             self._item(owner, args[0])
@@ -99,7 +100,7 @@ class Operations:
             reads.membership(owner, args[0])
         elif name == "__len__":
             reads.length(owner)
-        elif nature in CONTAINERS or nature is Nature.VIEW:
+        elif category in CONTAINERS or category is Category.VIEW:
             self._of_container(name, owner, args, kwargs)
         elif base is contextvars.ContextVar:
             return self._of_variable(name, owner)
@@ -115,9 +116,9 @@ class Operations:
 
     def _item(self, container: Any, key: Any) -> None:
         self._reads.item(container, key)
-        nature, base, is_mutable, _ = kind_of(container)
+        category, base, is_mutable, _ = classify(container)
         if (
-            nature is not Nature.DICT
+            category is not Category.DICT
             or not (is_mutable or base is collections.defaultdict)
             or dict.__contains__(container, key)
         ):
@@ -131,9 +132,9 @@ class Operations:
 
     def _of_container(self, name: str, owner: Any, args: Arguments, kwargs: Keywords) -> None:
         reads, writes = self._reads, self._writes
-        if kind_of(owner).nature is Nature.VIEW and name in ("get", "keys", "values", "items", "copy"):
+        if classify(owner).category is Category.VIEW and name in ("get", "keys", "values", "items", "copy"):
             owner = dict_behind(owner)
-        is_dict = kind_of(owner).nature is Nature.DICT
+        is_dict = classify(owner).category is Category.DICT
         if is_dict and args and name in ("get", "pop", "setdefault"):
             reads.item(owner, args[0])
             if name == "pop":
@@ -158,8 +159,8 @@ class Operations:
 
     def taken_in(self, source: Any, as_pairs: bool = False) -> None:
         """As a container reads what it is filled from."""
-        nature = kind_of(source).nature
-        if nature is Nature.DICT or nature is Nature.VIEW:
+        category = classify(source).category
+        if category is Category.DICT or category is Category.VIEW:
             self._reads.contents(source)
         elif as_pairs:
             self._reads.everything(source)
@@ -175,8 +176,8 @@ class Operations:
         return self._writes.set_variable if name == "set" else None
 
     def _of_anything(self, name: str, owner: Any, args: Arguments, kwargs: Keywords) -> None:
-        nature, base, _, _ = kind_of(owner)
-        if nature is Nature.BUFFER and (name in _ARRAY_EDITS or re.fullmatch(r"__i(?!nt|ndex|nvert|ter)\w+", name)):
+        category, base, _, _ = classify(owner)
+        if category is Category.BUFFER and (name in _ARRAY_EDITS or re.fullmatch(r"__i(?!nt|ndex|nvert|ter)\w+", name)):
             self._writes.opaque(owner)
         if base.__module__ == "_random" and name == "seed" and (not args or args[0] is None):
             self._reads.refuse(causes.RANDOM)

@@ -6,7 +6,8 @@ import enum
 import re
 
 from boxwright._guards import causes
-from boxwright._guards.natures import names_in
+from boxwright._guards.categories import names_in
+from boxwright._torch import state
 
 
 class Purity(enum.Enum):
@@ -39,14 +40,12 @@ _OBSTACLES = {
     r"posix\.(urandom|getrandom)|numpy\.(seed|get_state|set_state|ranf|sample|[gs]et_bit_generator)": causes.RANDOM,
     r"_?io\.\w+|posix\.(\w*stat|\w*open|read\w*|write\w*|\w*dir|access)": causes.FILES,
     r"numpy\.(load|save|savez\w*|savetxt|loadtxt|genfromtxt|fromfile|fromregex|memmap|tofile|dump)": causes.FILES,
-    r"torch\.(from_file|PyTorchFile\w+)": causes.FILES,
-    r"torch\.(_cuda_memory\w+|cudaMemGetInfo)": "the call asks how much memory the GPU has left",
+    state.USES_FILE: causes.FILES,
+    state.READS_GPU_MEMORY: "the call asks how much memory the GPU has left",
     r"_?decimal\.\w+context": causes.of_function("the context of decimal"),
     r"builtins\.(input|breakpoint)": "the call reads from the terminal, which compiled code cannot repeat",
 }
 _OBSTACLE = re.compile("|".join(f"(?P<at{at}>{pattern})" for at, pattern in enumerate(_OBSTACLES)))
-_FLAG = re.compile(r"_?(\w+_)?(get|is|are)(_|[A-Z])\w*|_is_tracing")
-_SETS_FLAG = re.compile(r"_?(\w+_)?set(_|[A-Z])\w*")
 
 
 def purity_of(module: str, name: str, only_constants: bool) -> Purity | str:
@@ -59,9 +58,9 @@ def purity_of(module: str, name: str, only_constants: bool) -> Purity | str:
     if cause := obstacle_in(package, name):
         return cause
     if package == "torch" and only_constants:
-        if _FLAG.fullmatch(name):
+        if state.READS_FLAG.fullmatch(name):
             return Purity.FLAG
-        if _SETS_FLAG.fullmatch(name):
+        if state.SETS_FLAG.fullmatch(name):
             return Purity.SETS_FLAG
     return Purity.PURE if package in _PURE_PACKAGES else causes.of_function(f"{module}.{name}()")
 

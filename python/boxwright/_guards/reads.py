@@ -11,23 +11,18 @@ from typing import Any
 import torch
 
 from boxwright import _native
+from boxwright._guards.categories import Category, class_attribute, classify, classify_instances, dict_behind
+from boxwright._guards.code_kinds import is_watched
 from boxwright._guards.contents import Contents, is_defined_in_python
-from boxwright._guards.natures import (
-    ABSENT,
-    Nature,
-    class_attribute,
-    dict_behind,
-    kind_of,
-    kind_of_instances,
-)
-from boxwright._guards.roles import is_watched
 from boxwright._guards.routes import Fetch, unless_failed
+from boxwright._torch.modules import CALL_METHOD
+from boxwright._torch.state import TENSOR_STATE, TensorBase
+from boxwright._values.absent import ABSENT
 
 _CELL_CONTENTS: Any = vars(types.CellType)["cell_contents"]
 _ARRAY_FORM = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides")
-_TENSOR_STATE = ("_version", "is_leaf", "retains_grad")  # The capture's modes see to the rest.
-# The engine replaces this while it runs a model in parts.
-_NOT_GUARDED = "_call_impl"
+# The engine patches this while it runs a model in parts.
+_NOT_GUARDED = CALL_METHOD
 
 
 class Reads(Contents):
@@ -36,18 +31,18 @@ class Reads(Contents):
     def attribute(self, owner: Any, name: str, *, bypasses_class: bool = False) -> None:
         """With `bypasses_class`, as `object.__getattribute__` reads it."""
         routes = self.routes
-        nature, base, is_mutable, kind = kind_of(owner)
-        if nature is Nature.FIXED or kind in weakref.ProxyTypes:
+        category, base, is_mutable, kind = classify(owner)
+        if category is Category.FIXED or kind in weakref.ProxyTypes:
             if (inner := self.stood_for(owner)) is not owner and inner is not ABSENT:
                 self.attribute(inner, name)
             return
-        if nature is Nature.TENSOR:
+        if category is Category.TENSOR:
             self._tensor_attribute(owner, name)
             return
         if base is super:
             self.inherited(owner.__thisclass__, owner.__self__, name)
             return
-        if nature is Nature.CLASS or nature is Nature.MODULE:
+        if category is Category.CLASS or category is Category.MODULE:
             routes.root(owner, name)
         if is_mutable:
             routes.special_methods(kind)
@@ -68,7 +63,7 @@ class Reads(Contents):
 
     def inherited(self, after: type, owner: Any, name: str) -> None:
         """As `super(after, owner)` reads it."""
-        is_class = kind_of(owner).nature is Nature.CLASS and after in owner.__mro__
+        is_class = classify(owner).category is Category.CLASS and after in owner.__mro__
         bases = (owner if is_class else type(owner)).__mro__
         for base in bases[bases.index(after) + 1 :] if after in bases else ():
             members = self.class_dict(base)
@@ -81,7 +76,7 @@ class Reads(Contents):
 
     def class_attribute(self, kind: type, name: str) -> Any:
         found = class_attribute(kind, name)
-        if kind_of_instances(kind).is_mutable:
+        if classify_instances(kind).is_mutable:
             self.routes.root(kind, kind.__name__)
             if name == _NOT_GUARDED:
                 self.routes.root(getattr(found, "__wrapped__", found), name)
@@ -91,7 +86,7 @@ class Reads(Contents):
 
     def class_dict(self, kind: type) -> Any:
         members = dict_behind(type.__dict__["__dict__"].__get__(kind))
-        if kind_of_instances(kind).is_mutable:
+        if classify_instances(kind).is_mutable:
             self.routes.root(members, kind.__name__)
         return members
 
@@ -110,7 +105,7 @@ class Reads(Contents):
 
     def names(self, value: Any) -> None:
         """As `dir` reads them."""
-        is_class = kind_of(value).nature is Nature.CLASS
+        is_class = classify(value).category is Category.CLASS
         for members in map(self.class_dict, (value if is_class else type(value)).__mro__):
             self.keys(members)
         if not is_class and (members := self.instance_dict(value)) is not ABSENT:
@@ -123,25 +118,25 @@ class Reads(Contents):
             return False
         if class_attribute(descriptor, "__set__") is ABSENT and class_attribute(descriptor, "__delete__") is ABSENT:
             return False
-        nature = kind_of(owner).nature
-        if is_defined_in_python(found, "__get__") or (kind_of(found).base is property and is_watched(found.fget)):
+        category = classify(owner).category
+        if is_defined_in_python(found, "__get__") or (classify(found).base is property and is_watched(found.fget)):
             return True
         if name == "__dict__":
-            (self.class_dict if nature is Nature.CLASS else self.instance_dict)(owner)
-        elif nature is Nature.BUFFER and name not in _ARRAY_FORM:
+            (self.class_dict if category is Category.CLASS else self.instance_dict)(owner)
+        elif category is Category.BUFFER and name not in _ARRAY_FORM:
             self.contents(owner)
         elif name != "__class__":
             self.answer(owner, (".", name), found.__get__, name)
         return True
 
     def _stored_attribute(self, owner: Any, name: str) -> None:
-        nature, base, _, _ = kind_of(owner)
-        if nature is Nature.CLASS:
+        category, base, _, _ = classify(owner)
+        if category is Category.CLASS:
             self.class_attribute(owner, name)
-        elif nature is Nature.MODULE or base is _thread._local or _native.has_plain_attributes(base):
+        elif category is Category.MODULE or base is _thread._local or _native.has_plain_attributes(base):
             if (members := self.instance_dict(owner)) is not ABSENT:
                 self.entry(members, name)
-                if nature is Nature.MODULE and name not in members:
+                if category is Category.MODULE and name not in members:
                     self.entry(members, "__getattr__")
                     if "__getattr__" in members and type(members["__getattr__"]) is not types.FunctionType:
                         self.answer(owner, (".", name), operator.attrgetter(name), name)
@@ -150,8 +145,8 @@ class Reads(Contents):
 
     def _tensor_attribute(self, tensor: Any, name: str) -> None:
         found = class_attribute(type(tensor), name)
-        if found is not ABSENT and found is class_attribute(torch._C.TensorBase, name):
-            if name in _TENSOR_STATE:
+        if found is not ABSENT and found is class_attribute(TensorBase, name):
+            if name in TENSOR_STATE:
                 self.answer(tensor, (".", name), found.__get__, name)
         elif is_watched(found) or found is not class_attribute(torch.Tensor, name) or found is ABSENT:
             self.class_attribute(type(tensor), name)

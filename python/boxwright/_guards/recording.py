@@ -7,19 +7,18 @@ import gc
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
-import torch
-
 from boxwright._guards import stand_ins
 from boxwright._guards.calls import Calls, Outside
+from boxwright._guards.categories import Category, classify
+from boxwright._guards.frame_tracer import FrameTracer
 from boxwright._guards.guards import Guards
 from boxwright._guards.instructions import Observer
 from boxwright._guards.journal import Journal
 from boxwright._guards.locks import Locks
-from boxwright._guards.natures import Nature, kind_of
 from boxwright._guards.reads import Reads
-from boxwright._guards.routes import Routes, Unpatched
-from boxwright._guards.tracing import Tracer
+from boxwright._guards.routes import Routes
 from boxwright._guards.writes import Writes
+from boxwright._torch.state import questions_about_modes
 
 
 class Surroundings(NamedTuple):
@@ -30,7 +29,6 @@ class Surroundings(NamedTuple):
     count_ops: Callable[[], int]  # How many tensor ops there have been.
     are_one_tensor: Callable[[Any, Any], bool]  # Whether two tensors would be one object in eager.
     outside: Outside
-    unpatched: Unpatched
     builtins: Mapping[Any, Callable[..., Any]]  # What the model's own code calls in the place of each.
     redirections: Mapping[Any, Callable[..., Any]]  # The same, for all watched code.
 
@@ -38,7 +36,7 @@ class Surroundings(NamedTuple):
 class Recording:
     def __init__(self, surroundings: Surroundings, roots: Iterable[tuple[object, str]]) -> None:
         """`roots` are the objects that the code starts from, each with a name."""
-        self._routes = Routes(surroundings.unpatched)
+        self._routes = Routes()
         self._reads = Reads(self._routes, surroundings.refuse)
         self.journal = Journal(surroundings.locate, self._routes.is_old)
         locks = Locks(self._reads, self.journal, surroundings.count_ops)
@@ -49,14 +47,12 @@ class Recording:
             for each in (surroundings.builtins, surroundings.redirections)
         )
         self._observer = Observer(self._reads, writes, self._calls, surroundings.are_one_tensor, *tables)
-        self._tracer = Tracer(self._observer, self._routes)
+        self._tracer = FrameTracer(self._observer, self._routes)
         for root, label in roots:
             self._routes.root(root, label)
             self._reads.contents(root)
-        # Such as the one that `torch.set_default_device` leaves.
-        self._reads.setting(torch._C._len_torch_function_stack)
-        for place in range(torch._C._len_torch_function_stack()):
-            self._reads.setting(torch._C._get_function_stack_at, place)
+        for question in questions_about_modes():
+            self._reads.setting(*question)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._reads.copies = self._reads.everything((args, kwargs), with_attributes=True)
@@ -74,14 +70,14 @@ class Recording:
             value = pending.pop()
             if is_wanted(value):
                 return True
-            is_lasting = self._routes.is_old(value) or kind_of(value).nature in (Nature.CLASS, Nature.MODULE)
+            is_lasting = self._routes.is_old(value) or classify(value).category in (Category.CLASS, Category.MODULE)
             if not is_lasting and id(value) not in seen:
                 seen[id(value)] = value
-                is_function = kind_of(value).nature is Nature.FUNCTION  # Its globals lead everywhere.
+                is_function = classify(value).category is Category.FUNCTION  # Its globals lead everywhere.
                 pending += (value.__closure__, value.__defaults__) if is_function else gc.get_referents(value)
         return False
 
-    def strangers(self) -> list[object]:
+    def survivors(self) -> list[object]:
         """The objects that were taken for the call's own, but are still alive after it."""
         if self._reads.presumed_new:
             gc.collect(0)

@@ -15,24 +15,24 @@ from typing import Any
 import torch
 
 from boxwright import _native
-from boxwright._guards.guards import Guard, Guards, form_of
-from boxwright._guards.natures import (
-    ABSENT,
+from boxwright._guards.categories import (
     MEMOISED,
     PARTS,
     SCALARS,
-    Nature,
+    Category,
     class_attribute,
+    classify,
+    classify_instances,
     is_constant,
-    kind_of,
-    kind_of_instances,
     mapping_behind,
     names_in,
 )
+from boxwright._guards.guards import Guard, Guards, form_of
+from boxwright._torch.dispatch import without_torch_function
+from boxwright._torch.patching import behind_dispatcher
+from boxwright._values.absent import ABSENT
 
 Fetch, Check = _native.Fetch, _native.Check
-# Given what a place holds during a capture: what it holds otherwise, and any functions that run in its stead.
-Unpatched = Callable[[Any], tuple[Any, ...] | None]
 
 _OPERATORS = names_in("add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or")
 _PROTOCOLS = names_in(
@@ -52,7 +52,7 @@ _NOT_OF_VALUES = names_in(
     "__get__ __getattr__ __getattribute__ __getitem__ __getstate__ __init__ __missing__ __new__ __reduce__",
     "__reduce_ex__ __set__ __setattr__ __setitem__ __torch_dispatch__ __torch_function__",
 )
-_BY_IDENTITY = (Nature.FIXED, Nature.MEMBER, Nature.CLASS, Nature.MODULE, Nature.BUFFER)
+_BY_IDENTITY = (Category.FIXED, Category.MEMBER, Category.CLASS, Category.MODULE, Category.BUFFER)
 
 
 def bound_object(builtin: types.BuiltinFunctionType) -> Any:
@@ -61,7 +61,9 @@ def bound_object(builtin: types.BuiltinFunctionType) -> Any:
     member = class_attribute(type(owner), builtin.__name__)
     is_method = member is not ABSENT and type(owner) is not types.ModuleType and owner is not None
     return (
-        owner if is_method and (kind_of(owner).nature is not Nature.CLASS or builtin.__name__ != "__new__") else ABSENT
+        owner
+        if is_method and (classify(owner).category is not Category.CLASS or builtin.__name__ != "__new__")
+        else ABSENT
     )
 
 
@@ -73,8 +75,7 @@ def unless_failed(function: Callable[[Any], Any], value: object) -> Any:
 
 
 class Routes:
-    def __init__(self, unpatched: Unpatched) -> None:
-        self._unpatched = unpatched
+    def __init__(self) -> None:
         self._guards: list[Guard] = []
         self._numbers: dict[int, int] = {}  # Of each old object's guard, by its id.
         self._kept: list[object] = []  # Keeps those ids from being reused.
@@ -156,15 +157,18 @@ class Routes:
         if id(kind) in self._classes:
             return
         self._classes[id(kind)] = kind
-        if not kind_of_instances(kind).is_mutable or kind_of_instances(kind).nature in (Nature.FIXED, Nature.TENSOR):
+        if not classify_instances(kind).is_mutable or classify_instances(kind).category in (
+            Category.FIXED,
+            Category.TENSOR,
+        ):
             return
         self.root(kind, kind.__name__)
         methods = tuple([self._without_patch(class_attribute(kind, name)) for name in _SPECIAL_NAMES])
         self.check(kind, Check.methods, (kind.__mro__, _SPECIAL_NAMES, methods))
         for name, method in zip(_SPECIAL_NAMES, methods, strict=True):
-            if method is not ABSENT and kind_of(method).nature not in (Nature.FIXED, Nature.CONSTANT):
+            if method is not ABSENT and classify(method).category not in (Category.FIXED, Category.CONSTANT):
                 self.root(method, name)
-        base = kind_of_instances(kind).base
+        base = classify_instances(kind).base
         self.borrowed[id(kind)] = [
             name
             for name, method in zip(_SPECIAL_NAMES, methods, strict=True)
@@ -190,11 +194,11 @@ class Routes:
                 self.read(cells, Fetch.item, index, cells[index], name)
 
     def _without_patch(self, value: object) -> object:
-        while patched := self._unpatched(value):
-            value, *others = patched
-            for function in others:
-                self.root(function, "an adapter")
-        return value
+        """The guards are checked when no patch is in place."""
+        hidden, replacement = behind_dispatcher(value)
+        if replacement is not None:
+            self.root(replacement, "an adapter")
+        return value if hidden is value else self._without_patch(hidden)
 
     def _add(self, fetch: _native.Fetch, source: int, operand: object, value: Any, label: str) -> None:
         guards = self._guards
@@ -208,11 +212,11 @@ class Routes:
             guards.append(Guard(fetch, source, operand, Check.alias, self._numbers[id(value)], label))
             return
 
-        kind = kind_of(value)
+        kind = classify(value)
         is_bound = type(value) is types.BuiltinFunctionType and bound_object(value) is not ABSENT
         self._numbers[id(value)] = len(guards)
         self._kept.append(value)
-        if kind.nature in _BY_IDENTITY and not is_bound:
+        if kind.category in _BY_IDENTITY and not is_bound:
             guards.append(Guard(fetch, source, operand, Check.identical, value, label))
         else:
             guards.append(Guard(fetch, source, operand, Check.instance, kind.itself, label))
@@ -220,19 +224,19 @@ class Routes:
 
     def _follow(self, value: Any, parts: tuple[str, ...]) -> None:
         """Reads what Python may get from `value` without an instruction."""
-        nature, base, _, itself = kind_of(value)
+        category, base, _, itself = classify(value)
         number = self._numbers[id(value)]
-        if nature is Nature.TENSOR:
-            with torch._C.DisableTorchFunction():
+        if category is Category.TENSOR:
+            with without_torch_function():
                 self._forms[number] = form_of(value)
-        elif nature is Nature.FUNCTION:
+        elif category is Category.FUNCTION:
             self.check(value, Check.function, (value.__code__, value.__globals__))
             self.functions.setdefault(id(value.__code__), []).append(value)
-        elif nature is Nature.BUFFER:
+        elif category is Category.BUFFER:
             self.memory.add(id(memory_owner(value)))
-        elif nature is Nature.VIEW:
+        elif category is Category.VIEW:
             self.read(value, Fetch.call, mapping_behind, mapping_behind(value))
-        elif nature is Nature.WRAPPER:
+        elif category is Category.WRAPPER:
             parts = next(names for wrapper, names in PARTS.items() if issubclass(base, wrapper))
         elif base is MEMOISED:
             parts = ("__wrapped__",)

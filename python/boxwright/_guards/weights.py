@@ -8,22 +8,21 @@ cannot be sealed, such as one in shared memory or one that NumPy has a view of, 
 from __future__ import annotations
 
 import collections
-import operator
 import weakref
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, UntypedStorage
 
 from boxwright import _native
 from boxwright._errors import UnsupportedError
-from boxwright._guards import marks
 from boxwright._guards.mapped_files import File, FileWatch, Span, files_behind
-from boxwright._tensors import export, native_dtype, span_of, version_of
+from boxwright._torch import copy_on_write
+from boxwright._torch.dispatch import without_torch_function
+from boxwright._torch.memory import WHEREABOUTS, counted_writes, export, span_of, storage_address, version_of
+from boxwright._torch.tensors import native_dtype
 
 _SEALED_FROM = 16384  # Bytes. Up to here a hash costs little more than a look at a seal.
 _LONGEST_WAIT = 256  # Calls between attempts to seal what could not be.
-_VERSION = operator.attrgetter("_version")
 
 # The hash of each sealed span, and the evidence that it still holds. Every program of every model shares these.
 _hashes: weakref.WeakKeyDictionary[UntypedStorage, dict[Span, tuple[object, int]]] = weakref.WeakKeyDictionary()
@@ -39,7 +38,7 @@ class WeightWatch:
         self._epoch = epoch
         self._has_failed = False
         self._ids = list(map(id, tensors))
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             self._storages = [tensor.untyped_storage() for tensor in tensors]
             self._places = _places_of(tensors)
             self._strides = {place: each.stride() for place, each in enumerate(tensors) if not each.is_contiguous()}
@@ -49,7 +48,7 @@ class WeightWatch:
         self._states = dict(zip(self._ids, zip(self.versions, *self._places, strict=True), strict=True))
 
     def holds_for(self, tensors: list[Tensor], epoch: int) -> bool:
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             if self._has_failed or epoch != self._epoch or not self._are_in_place(tensors):
                 return False
             known = self._contents
@@ -65,7 +64,7 @@ class WeightWatch:
 
     def held_throughout(self, tensors: list[Tensor]) -> bool:
         """Stricter: a tensor that was written, and then written back, does not pass."""
-        with torch._C.DisableTorchFunction():
+        with without_torch_function():
             return self._are_in_place(tensors) and self._contents.is_intact(tensors)
 
     def _are_in_place(self, tensors: list[Tensor]) -> bool:
@@ -91,7 +90,7 @@ def lend(tensor: Tensor) -> object:
 
 
 def _places_of(tensors: list[Tensor]) -> list[list[object]]:
-    return [list(map(aspect, tensors)) for aspect in marks.WHEREABOUTS]
+    return [list(map(aspect, tensors)) for aspect in WHEREABOUTS]
 
 
 class _Contents:
@@ -104,10 +103,10 @@ class _Contents:
         large = [place for place, (_, size) in spans.items() if size > _SEALED_FROM]
         _mark(tensors, large, searches=self._calls == 1)
 
-        self._era = marks.era()
-        seals = {place: seal for place in large if (seal := marks.token_of(tensors[place])) is not None}
+        self._era = copy_on_write.era()
+        seals = {place: seal for place in large if (seal := copy_on_write.token_of(tensors[place])) is not None}
         self._marked = list(seals)
-        foreign = [place for place in large if not marks.takes_marks(tensors[place])]
+        foreign = [place for place in large if not copy_on_write.takes_marks(tensors[place])]
         behind = zip(foreign, files_behind([spans[place] for place in foreign]), strict=True)
         files: dict[int, File] = {place: file for place, file in behind if file}
         self._files = FileWatch([spans[place] for place in files], files.values())
@@ -133,9 +132,9 @@ class _Contents:
     def is_intact(self, tensors: list[Tensor]) -> bool:
         at = tensors.__getitem__
         return (
-            all(map(marks.is_marked, map(at, self._marked)))
-            and marks.era() is self._era
-            and list(map(_VERSION, map(at, self._counted))) == self._versions
+            all(map(copy_on_write.is_marked, map(at, self._marked)))
+            and copy_on_write.era() is self._era
+            and list(map(counted_writes, map(at, self._counted))) == self._versions
             and self._files.is_intact()
             and self._sealed.samples() == self._samples
             and self._others.hashes() == self._hashes
@@ -149,20 +148,20 @@ class _Contents:
 
 def _checked_span(tensor: Tensor) -> Span:
     address, size = span = span_of(tensor)
-    if size and address + size > marks.storage_address(tensor) + tensor.untyped_storage().nbytes():
+    if size and address + size > storage_address(tensor) + tensor.untyped_storage().nbytes():
         raise UnsupportedError("a weight's storage has been freed, or made too small for it")
     return span
 
 
 def _mark(tensors: list[Tensor], places: Sequence[int], searches: bool) -> None:
     """It `searches` for harmless aliases only once a call has shown that the weights stay as they are."""
-    unmarked = [tensors[place] for place in places if marks.token_of(tensors[place]) is None]
-    storages = {tensor.untyped_storage() for tensor in unmarked if marks.takes_marks(tensor)}
+    unmarked = [tensors[place] for place in places if copy_on_write.token_of(tensors[place]) is None]
+    storages = {tensor.untyped_storage() for tensor in unmarked if copy_on_write.takes_marks(tensor)}
     holders: dict[UntypedStorage, dict[int, Tensor]] = collections.defaultdict(dict)
-    for tensor in (*tensors, *(marks.aliases_in_dicts(storages, tensors) if searches and storages else ())):
+    for tensor in (*tensors, *(copy_on_write.aliases_in_dicts(storages, tensors) if searches and storages else ())):
         holders[tensor.untyped_storage()][id(tensor)] = tensor
     for storage in storages:
-        marks.mark(holders[storage].values())
+        copy_on_write.mark(holders[storage].values())
 
 
 def _sealed_hash(tensor: Tensor, span: Span, evidence: object) -> int:

@@ -13,12 +13,13 @@ from typing import Any, NoReturn
 
 from boxwright import _native
 from boxwright._guards import causes
+from boxwright._guards.categories import Category, are_equal, class_attribute, classify, items_of
+from boxwright._guards.code_kinds import is_watched
 from boxwright._guards.contents import CONTAINERS, is_defined_in_python
 from boxwright._guards.journal import ANY_VALUE, Journal
-from boxwright._guards.natures import ABSENT, Nature, are_equal, class_attribute, items_of, kind_of
 from boxwright._guards.reads import Reads
-from boxwright._guards.roles import is_watched
 from boxwright._guards.routes import memory_owner, unless_failed
+from boxwright._values.absent import ABSENT
 
 
 class Writes:
@@ -35,12 +36,12 @@ class Writes:
         """`value` is ABSENT to delete it."""
         reads = self._reads
         owner = reads.stood_for(owner)
-        nature, base, _, kind = kind_of(owner)
+        category, base, _, kind = classify(owner)
         self._routes.special_methods(kind)
         method, *args = ("__delattr__", name) if value is ABSENT else ("__setattr__", name, value)
         if not bypasses_class and (is_defined_in_python(owner, method) or reads.by_borrowed(owner, method, *args)):
             return
-        if nature is Nature.FIXED or (nature is Nature.TENSOR and class_attribute(kind, name) is not ABSENT):
+        if category is Category.FIXED or (category is Category.TENSOR and class_attribute(kind, name) is not ABSENT):
             return  # The capture's modes refuse to set a tensor's own attributes.
         reads.attribute(owner, name, bypasses_class=True)
         if not self._routes.is_old(owner):
@@ -49,11 +50,11 @@ class Writes:
         found = class_attribute(kind, name)
         if class_attribute(type(found), "__set__") is not ABSENT:
             self._by_descriptor(owner, name, value, found)
-        elif nature is Nature.CLASS:
+        elif category is Category.CLASS:
             members = reads.class_dict(owner)
             put = functools.partial(_put, type.__setattr__, type.__delattr__, owner, name)
             self._journal.assign(members, name, name, value, lambda: members.get(name, ABSENT), put)
-        elif nature is Nature.MODULE or base is _thread._local or _native.has_plain_attributes(base):
+        elif category is Category.MODULE or base is _thread._local or _native.has_plain_attributes(base):
             self.entry(reads.instance_dict(owner), name, value)
         else:
             self.refuse(owner)
@@ -80,11 +81,11 @@ class Writes:
 
     def item(self, container: Any, key: Any, value: Any) -> None:
         """`container[key] = value`, by the class written in C."""
-        nature = kind_of(container).nature
+        category = classify(container).category
         self._reads.everything(key)
-        if nature is Nature.DICT:
+        if category is Category.DICT:
             self.entry(container, key, value)
-        elif nature in CONTAINERS:
+        elif category in CONTAINERS:
             if type(key) is slice:
                 self._reads.iteration(value)
             self.edit(container, *(("__delitem__", (key,)) if value is ABSENT else ("__setitem__", (key, value))))
@@ -96,7 +97,7 @@ class Writes:
         """Any change to a container. It is tried on a copy, as what follows the real one may be another thread's."""
         if not self._routes.is_old(container):
             return
-        nature, base, _, _ = kind_of(container)
+        category, base, _, _ = classify(container)
         # Another thread may be waiting to take what is put there, before it could be taken back.
         is_shared = base is collections.deque or (self._is_locked() and base is list)
         if is_shared or not _can_be_tried_twice(method, args, kwargs or {}):
@@ -104,7 +105,7 @@ class Writes:
         self._reads.contents(container)
         before = items_of(container)
         trial: Any
-        if nature is Nature.DICT:
+        if category is Category.DICT:
             before_values = {key: dict.get(container, key) for key in before}
             trial = (collections.OrderedDict if base is collections.OrderedDict else dict)(before_values)
         else:
@@ -112,7 +113,7 @@ class Writes:
         with contextlib.suppress(Exception):  # The real one will raise it.
             getattr(trial, method)(*args, **kwargs or {})
 
-        if nature is not Nature.DICT:
+        if category is not Category.DICT:
             self._journal.edit(container, self._routes.label_of(container), tuple(trial))
             return
         if method == "move_to_end" and tuple(trial) != before:
@@ -129,16 +130,16 @@ class Writes:
 
     def opaque(self, value: Any) -> None:
         """A write that could not be undone, so it must not happen to anything old."""
-        nature = kind_of(value).nature
-        if nature is Nature.BUFFER and id(memory_owner(value)) in self._routes.memory:
+        category = classify(value).category
+        if category is Category.BUFFER and id(memory_owner(value)) in self._routes.memory:
             label = self._routes.label_of(value) if self._routes.is_old(value) else "an array"
             self._reads.refuse(causes.of_write(label))
-        if nature not in (Nature.TENSOR, Nature.FIXED) and self._routes.is_old(value):
+        if category not in (Category.TENSOR, Category.FIXED) and self._routes.is_old(value):
             self.refuse(value)
 
     def refuse(self, owner: object) -> NoReturn:
         label = self._routes.label_of(owner)
-        is_foreign = kind_of(owner).nature is Nature.FOREIGN
+        is_foreign = classify(owner).category is Category.FOREIGN
         self._reads.refuse(causes.of_object(owner, label) if is_foreign else causes.of_write(label))
 
     def set_variable(self, variable: contextvars.ContextVar[Any], value: Any) -> contextvars.Token[Any]:
@@ -166,11 +167,11 @@ class Writes:
             self._reads.refuse(causes.of_write(label))
 
     def _by_descriptor(self, owner: Any, name: str, value: Any, found: Any) -> None:
-        is_property = kind_of(found).base is property
+        is_property = classify(found).base is property
         setter = (found.fdel if value is ABSENT else found.fset) if is_property else None
         if is_watched(setter) or is_defined_in_python(found, "__set__"):
             return
-        if kind_of(owner).nature in (Nature.FOREIGN, Nature.BUFFER) or name in ("__class__", "__dict__"):
+        if classify(owner).category in (Category.FOREIGN, Category.BUFFER) or name in ("__class__", "__dict__"):
             self.refuse(owner)
         put = functools.partial(_put, lambda at, _, new: found.__set__(at, new), lambda at, _: found.__delete__(at))
         get = functools.partial(unless_failed, found.__get__, owner)
@@ -187,7 +188,7 @@ def _put(store: Callable[..., object], delete: Callable[..., object], owner: obj
 
 def _put_entry(mapping: Any, key: Any, keys: tuple[Any, ...], value: Any) -> None:
     """`keys` are the dict's from before `key` was deleted, if it was, and give it its place again."""
-    base = kind_of(mapping).base
+    base = classify(mapping).base
     was_absent = not dict.__contains__(mapping, key)
     _put(base.__setitem__, base.__delitem__, mapping, key, value)
     earlier = {*keys[: keys.index(key) + 1]} if was_absent and key in keys else None
@@ -203,4 +204,4 @@ def _can_be_tried_twice(method: str, args: Sequence[Any], kwargs: Mapping[str, A
         return kwargs.get("key") is None
     is_slice = method == "__setitem__" and type(args[0]) is slice
     iterables = args[1:] if is_slice else args if "extend" in method or "update" in method or "__i" in method else ()
-    return all(kind_of(each).nature in (*CONTAINERS, Nature.VIEW, Nature.CONSTANT) for each in iterables)
+    return all(classify(each).category in (*CONTAINERS, Category.VIEW, Category.CONSTANT) for each in iterables)

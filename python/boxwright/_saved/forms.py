@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from boxwright._errors import InputError
-from boxwright._saved.arrays import as_input, is_array
+from boxwright._values.arrays import as_input, is_array
 
 Form = dict[str, Any]
 

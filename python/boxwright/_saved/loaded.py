@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from boxwright import _native
 from boxwright._errors import Error, GuardMissError, InputError, ModelFileError, UnsupportedError
-from boxwright._saved import arrays
 from boxwright._saved.forms import Inputs, Taker, maker_for, taker_for
 from boxwright._settings import checked_threads, on_main_thread
+from boxwright._values import arrays
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> LoadedModel:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from boxwright._tools.matching import Detections
+from boxwright._agreement.matching import Detections
 
 _MASK_OPACITY = 0.4
 _GOLDEN_RATIO = 0.618

@@ -107,8 +107,8 @@ def test_a_cache_that_cannot_be_written(cache):
 
 @pytest.mark.parametrize("code", [errno.EROFS, errno.ENOSPC], ids=["read-only", "full"])
 def test_a_cache_that_takes_no_more_is_still_read_and_stays_whole(cache, code, capsys, recwarn):
-    def write_half(path, text):
-        path.write_bytes(text[: len(text) // 2].encode())
+    def write_half(path, data):
+        path.write_text(data[: len(data) // 2].decode())
         raise error
 
     model, error = network(), OSError(code, os.strerror(code))
@@ -119,7 +119,7 @@ def test_a_cache_that_takes_no_more_is_still_read_and_stays_whole(cache, code, c
     fault = (
         mock.patch("os.mkdir", side_effect=error)
         if code == errno.EROFS
-        else mock.patch.object(Path, "write_text", write_half)
+        else mock.patch.object(Path, "write_bytes", write_half)
     )
     with fault:
         for x in (known, *others, *others):

@@ -12,7 +12,7 @@ from support import check
 
 @pytest.fixture(autouse=True)
 def _file_names_are_labels():
-    with mock.patch("boxwright._engine.label_keys", return_value=["file_name"]):
+    with mock.patch("boxwright._engine.engine.label_keys", return_value=["file_name"]):
         yield
 
 

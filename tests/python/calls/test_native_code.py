@@ -12,7 +12,7 @@ from torch import nn
 
 import boxwright
 from agreement import assert_agree
-from boxwright._codegen.cache import contents_of, stored
+from boxwright._engine.disk_cache import contents_of, stored
 from loop_cases import CASES, floats
 from support import assert_same, compilations, narrow_detector
 from tools.fuzz.comparison import compare

@@ -12,7 +12,7 @@ import torch
 from torchvision.models import resnet
 
 from agreement import assert_agree, assert_detected
-from boxwright._tools.matching import recall
+from boxwright._agreement.matching import recall
 from half_kernels import WithHalfKernels
 from support import (
     assert_same,

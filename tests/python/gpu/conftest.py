@@ -8,7 +8,7 @@ import pytest
 import torch
 from on_gpu import tf32
 
-from boxwright._cuda import first_call
+from boxwright._engine.cuda import first_call
 
 IS_EMULATED = "BOXWRIGHT_TEST_DEVICE" in os.environ
 

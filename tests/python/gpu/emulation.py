@@ -17,8 +17,8 @@ import torch
 import torchvision  # noqa: F401  Its ops are replaced too.
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from boxwright._codegen import nvrtc
-from boxwright._guards import roles
+from boxwright._engine.cuda import nvrtc
+from boxwright._guards import code_kinds
 
 LIBRARY = Path(os.environ["BOXWRIGHT_TEST_DEVICE"])
 DEVICE_CODE = Path(__file__).parents[2] / "device" / "device_code.h"
@@ -173,8 +173,8 @@ def _compile(source):
 
 def install():
     # This file stands for PyTorch's C++, into which a capture does not look.
-    role_in = roles._role_in
-    roles._role_in = lambda path, module: roles.Role.SEALED if path == __file__ else role_in(path, module)
+    kind_in = code_kinds._kind_in
+    code_kinds._kind_in = lambda path, module: code_kinds.CodeKind.SEALED if path == __file__ else kind_in(path, module)
 
     compiler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(lambda source: _compile(source.decode()))
     ctypes.c_void_p.in_dll(library, "test_device_compiler").value = ctypes.cast(compiler, ctypes.c_void_p).value

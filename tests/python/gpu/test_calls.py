@@ -10,8 +10,8 @@ from on_gpu import WAYS, check, counting, network, tf32, to_gpu
 from torch import nn
 
 import boxwright
-from boxwright._cuda import libraries
-from boxwright._cuda.host import host_for
+from boxwright._engine.cuda import libraries
+from boxwright._engine.cuda.host import host_for
 from support import assert_same, compilations, small_network
 
 

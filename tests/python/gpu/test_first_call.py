@@ -13,7 +13,8 @@ from on_gpu import WAYS, network, tf32, to_gpu
 from torch import nn
 
 import boxwright
-from boxwright._cuda import libraries, precision
+from boxwright._engine.cuda import libraries
+from boxwright._torch import precision
 
 pytestmark = pytest.mark.first_call
 MODES = pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])

@@ -14,8 +14,8 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 import boxwright
 from agreement import assert_agree, assert_detected, assert_trains_alike
+from boxwright._agreement.matching import Recall, recall
 from boxwright._cli.targets import made_up_targets
-from boxwright._tools.matching import Recall, recall
 from support import (
     assert_same,
     built_once,

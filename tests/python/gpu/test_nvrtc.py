@@ -14,8 +14,8 @@ from on_gpu import to_gpu
 from test_models import FCOS, MASK_RCNN, narrow, step
 
 import boxwright
-from boxwright._codegen import nvrtc
-from boxwright._cuda.host import host_for
+from boxwright._engine.cuda import nvrtc
+from boxwright._engine.cuda.host import host_for
 from loop_cases import CASES
 from support import small_detector
 from tools.workload import photo

@@ -31,8 +31,8 @@ def codes_in(code):
 def test_every_instruction_has_a_meaning():
     code = (lambda: dis).__code__
     names = [name for name, number in dis.opmap.items() if number < 256 and not name.startswith(NEVER_RUN)]
-    steps = {name: instructions._step_for(code, name, 0, ()) for name in names}
-    unknown = {name for name, step in steps.items() if step and step.handler is instructions.Observer.unknown}
+    hooks = {name: instructions._hook_for(code, name, 0, ()) for name in names}
+    unknown = {name for name, hook in hooks.items() if hook and hook.handler is instructions.Observer.unknown}
     assert unknown == UNKNOWN & set(names)
 
 
@@ -46,7 +46,7 @@ def test_decoding_agrees_with_dis(module):
         if bytecode.IS_MONITORED:
             depths = bytecode.stack_depths(code, ours)
             assert all(0 <= depth <= code.co_stacksize for depth in depths.values())
-            assert all(step.operands <= depths.get(offset, 99) for offset, step in instructions.plan_of(code).items())
+            assert all(hook.operands <= depths.get(offset, 99) for offset, hook in instructions.hooks_of(code).items())
 
 
 def test_a_function_with_many_names_and_constants():

@@ -5,7 +5,7 @@ import torch
 
 import boxwright
 from agreement import is_exact
-from boxwright._tools.matching import SCORE_TOLERANCE, compare
+from boxwright._agreement.matching import SCORE_TOLERANCE, compare
 from support import assert_same, compilations
 from tools import detr, workload
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import boxwright
-from boxwright._tools.matching import Recall, recall
+from boxwright._agreement.matching import Recall, recall
 from half_kernels import HALVES, WithHalfKernels
 from support import assert_same, compilations, compiled_detector, narrow_detector, steps_of, through_dynamo
 from tools.workload import PHOTOS, build, normalise_layers, photo

@@ -40,7 +40,7 @@ class Outcome:
 @contextlib.contextmanager
 def noting_ops():
     """Gives a set that collects the name of each ATen op that a capture meets. `add_` counts for `add` too."""
-    names, schema_of, call = set(), ops._schema_of, Session.call
+    names, schema_of, call = set(), ops.schema_of, Session.call
 
     def dispatched(op):
         _native.run_untraced(names.add, schema_of(op).name)  # Or the capture would take this for a side effect.
@@ -50,7 +50,7 @@ def noting_ops():
         _native.run_untraced(names.update, (name, name.removesuffix("_")))
         return call(session, name, *others)
 
-    with mock.patch.object(ops, "_schema_of", dispatched), mock.patch.object(Session, "call", called):
+    with mock.patch.object(ops, "schema_of", dispatched), mock.patch.object(Session, "call", called):
         yield names
 
 

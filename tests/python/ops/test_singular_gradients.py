@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from gradients import check_gradients
 
 import boxwright
-from boxwright._capture import ties
+from boxwright._torch import clamps
 from support import assert_same
 
 aten = torch.ops.aten
@@ -170,7 +170,7 @@ def test_samples_on_pixels_and_borders(mode, padding, dtype):
 
 
 def test_clamp_as_older_versions_of_pytorch_differentiate_it(monkeypatch):
-    monkeypatch.setattr(ties, "first_takes_ties", lambda _name: True)
+    monkeypatch.setattr(clamps, "first_takes_ties", lambda _name: True)
     columns = torch.cartesian_prod(*[torch.arange(3.0)] * 3).unbind(1)
     x, low, high = operands = [column.clone().requires_grad_() for column in columns]
     fast = boxwright.compile(lambda x, low, high: (x.clamp(low, high), x.clamp(0, 1), x.clamp_min(low)), strict=True)

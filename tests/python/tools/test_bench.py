@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import stand_in_contenders as stand_ins
 
+from boxwright._agreement.matching import Agreement, Recall, compare
 from boxwright._tools.bench.worker import ContenderError, Worker
-from boxwright._tools.matching import Agreement, Recall, compare
 from tools.bench.case import Case
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import Contender

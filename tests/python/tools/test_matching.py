@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from boxwright._tools.matching import Agreement, all_hold, compare, recall
+from boxwright._agreement.matching import Agreement, all_hold, compare, recall
 
 
 def detections(count):

@@ -11,7 +11,7 @@ from detectron2.modeling.roi_heads import fast_rcnn
 from detectron2.structures import Boxes, ImageList, ROIMasks
 
 import boxwright
-from boxwright._tools.matching import from_instances
+from boxwright._agreement.matching import from_instances
 from support import check, counting_programs, through_dynamo
 
 

@@ -9,8 +9,8 @@ from zoo import NARROW, assert_agrees, detector, narrow_detector, picture
 
 import boxwright
 from agreement import is_exact
+from boxwright._agreement.matching import compare, from_instances
 from boxwright._cli.main import main
-from boxwright._tools.matching import compare, from_instances
 from saving import records_in, run_program
 from support import assert_same
 from tools.workload import DETECTRON2_CONFIGS, photo

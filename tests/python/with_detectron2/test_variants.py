@@ -14,7 +14,7 @@ from zoo import assert_agrees, detector, narrow_detector, picture
 
 import boxwright
 from agreement import assert_agree
-from boxwright._tools.matching import Recall, compare_instances, from_instances, recall
+from boxwright._agreement.matching import Recall, compare_instances, from_instances, recall
 from half_kernels import WithHalfKernels
 from support import assert_same, compilations, counting_programs, dynamo_graphs, ops_run_by_pytorch, through_dynamo
 

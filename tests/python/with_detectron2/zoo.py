@@ -1,7 +1,7 @@
 """detectron2's models with fewer boxes than usual, and their comparison with eager."""
 
 from agreement import assert_only_ties_differ
-from boxwright._tools.matching import compare_instances, run_as_reference
+from boxwright._agreement.matching import compare_instances, run_as_reference
 from support import built_once
 from tools import workload
 from tools.workload import PHOTOS, detectron2_input

@@ -19,10 +19,11 @@ from torchvision.tv_tensors._torch_function_helpers import _FORCE_TORCHFUNCTION_
 
 from boxwright import _native
 from boxwright._adapters.torchvision import training
-from boxwright._capture.ops import paused
-from boxwright._capture.patches import Patch, Redirection
-from boxwright._capture.session import Session
-from boxwright._tensors import Subclass, add_subclass
+from boxwright._capture.patches import Redirection
+from boxwright._capture.session import active_session, record_op
+from boxwright._torch.dispatch import without_modes
+from boxwright._torch.patching import Patch
+from boxwright._torch.tensors import Subclass, add_subclass, widened
 
 Original = Callable[..., Any]
 
@@ -40,8 +41,8 @@ def models() -> list[type]:
 def patches() -> list[Patch | Redirection]:
     return [
         # The padded size goes through int() and float(), which only take and give plain numbers.
-        Patch(transform, "int", lambda _session, _original, value: torch.sym_int(value)),
-        Patch(transform, "float", lambda _session, _original, value: torch.sym_float(value)),
+        Patch(transform, "int", lambda _original, value: torch.sym_int(value)),
+        Patch(transform, "float", lambda _original, value: torch.sym_float(value)),
         Patch(anchor_utils.AnchorGenerator, "forward", _generate_anchors),
         Patch(_utils.BoxCoder, "decode", _decode),
         Patch(poolers.MultiScaleRoIAlign, "forward", _pool_from_levels),
@@ -57,12 +58,12 @@ def patches() -> list[Patch | Redirection]:
     ]
 
 
-def _generate_anchors(_session: Session, original: Original, generator: Any, *args: Any, **kwargs: Any) -> Any:
+def _generate_anchors(original: Original, generator: Any, *args: Any, **kwargs: Any) -> Any:
     """The generator stores its anchors again on every call, in the features' dtype."""
     return original(copy.copy(generator), *args, **kwargs)
 
 
-def _decode(_session: Session, _original: Original, coder: Any, rel_codes: Tensor, boxes: list[Tensor]) -> Tensor:
+def _decode(_original: Original, coder: Any, rel_codes: Tensor, boxes: list[Tensor]) -> Tensor:
     """The original skips its reshapes when there are no boxes, as it cannot infer a size from an empty tensor."""
     references = torch.cat(boxes)
     count = references.shape[0]
@@ -70,27 +71,25 @@ def _decode(_session: Session, _original: Original, coder: Any, rel_codes: Tenso
     return decoded.reshape(count, -1, 4)
 
 
-def _batched_nms(
-    session: Session, _original: Original, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float
-) -> Tensor:
-    return session.call("nms", {"boxes": boxes, "scores": scores, "classes": idxs, "iou_threshold": iou_threshold})[0]
+def _batched_nms(_original: Original, boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    return record_op("nms", {"boxes": boxes, "scores": scores, "classes": idxs, "iou_threshold": iou_threshold})[0]
 
 
-def _fix_scales(session: Session, pooler: Any, maps: list[Tensor], image_shapes: list[tuple[int, int]]) -> None:
+def _fix_scales(pooler: Any, maps: list[Tensor], image_shapes: list[tuple[int, int]]) -> None:
     """The first call fixes them for good, from its own sizes, whether it is eager or compiled."""
     if pooler.scales is not None and pooler.map_levels is not None:
         return
+    session = active_session()
     shapes = [[session.hint(size) for size in level.shape] for level in maps]
     sizes = [tuple(session.hint(size) for size in shape) for shape in image_shapes]
     session.undoing.callback(vars(pooler).update, scales=pooler.scales, map_levels=pooler.map_levels)
-    with paused():
+    with without_modes():
         examples = [torch.empty(shape, device="meta") for shape in shapes]
         found = poolers._setup_scales(examples, sizes, pooler.canonical_scale, pooler.canonical_level)
     pooler.scales, pooler.map_levels = found
 
 
 def _pool_from_levels(
-    session: Session,
     _original: Original,
     pooler: Any,
     x: dict[str, Tensor],
@@ -98,7 +97,7 @@ def _pool_from_levels(
     image_shapes: list[tuple[int, int]],
 ) -> Tensor:
     maps = poolers._filter_input(x, pooler.featmap_names)
-    _native.run_untraced(_fix_scales, session, pooler, maps, image_shapes)
+    _native.run_untraced(_fix_scales, pooler, maps, image_shapes)
     scales, mapper = pooler.scales, pooler.map_levels
     arguments = {
         "input": maps,
@@ -109,42 +108,37 @@ def _pool_from_levels(
         "pooled_width": pooler.output_size[1],
         "sampling_ratio": pooler.sampling_ratio,
     }
-    return session.call("roi_align", arguments)[0]
-
-
-def _widened(boxes: Tensor) -> Tensor:
-    """A half type cannot tell neighbouring pixels of a photo apart."""
-    return boxes.float() if boxes.dtype in (torch.float16, torch.bfloat16) else boxes
+    return record_op("roi_align", arguments)[0]
 
 
 def _paste_masks(
-    session: Session, _original: Original, masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1
+    _original: Original, masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1
 ) -> Tensor:
     padded, scale = roi_heads.expand_masks(masks, padding=padding)
     # On a GPU, autocast resizes in float32.
     padded = padded.to(torch.nn.functional.interpolate(padded.new_zeros(1, 1, 1, 1), 1, mode="bilinear").dtype)
-    corners = roi_heads.expand_boxes(_widened(boxes), scale).to(torch.int64)
-    return session.call("paste_masks", {"masks": padded[:, 0], "boxes": corners, "size": img_shape})[0][:, None]
+    corners = roi_heads.expand_boxes(widened(boxes), scale).to(torch.int64)  # A half type cannot tell pixels apart.
+    return record_op("paste_masks", {"masks": padded[:, 0], "boxes": corners, "size": img_shape})[0][:, None]
 
 
-def peaks_in_boxes(session: Session, maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+def peaks_in_boxes(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
     """Where in the image each heatmap has its maximum once it is resized to its box, and that maximum."""
-    rois = _widened(rois)
+    rois = widened(rois)
     corners = rois[:, None, :2]
     extents = (rois[:, None, 2:] - corners).clamp(min=1)
     pixels = extents.ceil()
-    scores, positions = session.call("resized_peaks", {"maps": maps, "sizes": pixels[:, 0].flip(1)})
+    scores, positions = record_op("resized_peaks", {"maps": maps, "sizes": pixels[:, 0].flip(1)})
     width = pixels[..., 0].long()
     peaks = torch.stack([positions % width, positions // width], 2)
     return (peaks.float() + 0.5) * (extents / pixels) + corners, scores
 
 
-def _locate_keypoints(session: Session, _original: Original, maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
-    points, scores = peaks_in_boxes(session, maps, rois)
+def _locate_keypoints(_original: Original, maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+    points, scores = peaks_in_boxes(maps, rois)
     return torch.cat([points, torch.ones_like(points[..., :1])], 2).float(), scores.float()
 
 
-def _bound_masks(_session: Session, original: Original, masks: Tensor) -> Any:
+def _bound_masks(original: Original, masks: Tensor) -> Any:
     """An empty mask gives zeros. Older versions of the original loop over the masks, and raise for that one."""
     if masks.dim() != 3 or masks.shape[1] * masks.shape[2] == 0:
         return original(masks)

@@ -17,8 +17,9 @@ from torch import Tensor
 from torchvision.models.detection import fcos, retinanet, roi_heads, rpn, transform
 
 from boxwright._capture.builtin_functions import SYMBOLIC_BUILTINS
-from boxwright._capture.patches import Patch, Redirection
-from boxwright._capture.session import Session
+from boxwright._capture.patches import Redirection
+from boxwright._capture.session import active_session
+from boxwright._torch.patching import Patch
 
 Original = Callable[..., Any]
 Targets = list[dict[str, Tensor]]
@@ -58,24 +59,23 @@ def _with_attributes(module: torch.nn.Module, **attributes: Any) -> torch.nn.Mod
     return shadow
 
 
-def _choose_size(session: Session, _original: Original, _transform: Any, k: Sequence[int]) -> Any:
+def _choose_size(_original: Original, _transform: Any, k: Sequence[int]) -> Any:
     """Indexing a list would tie the program to the size that was drawn."""
     place = torch.empty(1).uniform_(0.0, float(len(k))).long()
     if len(set(k)) == 1:
         return k[0]
     dtype = torch.int64 if all(isinstance(size, int) for size in k) else torch.float64
-    return session.item(torch.tensor(k, dtype=dtype)[place])
+    return active_session().item(torch.tensor(k, dtype=dtype)[place])
 
 
 def _assign_to_anchors(
-    _session: Session, original: Original, network: Any, anchors: list[Tensor], targets: Targets
+    original: Original, network: Any, anchors: list[Tensor], targets: Targets
 ) -> tuple[list[Tensor], list[Tensor]]:
     labels, matched_boxes = original(network, anchors, _with_a_box(targets))
     return _unless_empty(labels, [target["boxes"] for target in targets], 0), matched_boxes
 
 
 def _assign_to_proposals(
-    _session: Session,
     original: Original,
     heads: Any,
     proposals: list[Tensor],
@@ -93,9 +93,7 @@ def _assign_to_proposals(
     return matches, _unless_empty(labels, gt_boxes, 0)
 
 
-def _select_samples(
-    _session: Session, original: Original, heads: Any, proposals: list[Tensor], targets: Targets
-) -> Any:
+def _select_samples(original: Original, heads: Any, proposals: list[Tensor], targets: Targets) -> Any:
     """The made-up box is only there to be looked up. It is neither proposed nor matched."""
     heads.check_targets(targets)
     boxes = [target["boxes"].to(proposals[0].dtype) for target in targets]
@@ -108,7 +106,6 @@ def _select_samples(
 
 
 def _mask_loss(
-    _session: Session,
     _original: Original,
     mask_logits: Tensor,
     proposals: list[Tensor],
@@ -126,7 +123,6 @@ def _mask_loss(
 
 
 def _keypoint_loss(
-    _session: Session,
     original: Original,
     keypoint_logits: Tensor,
     proposals: list[Tensor],
@@ -144,9 +140,7 @@ def _keypoint_loss(
     return F.cross_entropy(logits, pixels[rows], reduction="sum") / torch.sym_max(rows.shape[0], 1)
 
 
-def _match_then_score(
-    _session: Session, original: Original, model: Any, targets: Targets, *args: Any, **kwargs: Any
-) -> Any:
+def _match_then_score(original: Original, model: Any, targets: Targets, *args: Any, **kwargs: Any) -> Any:
     def compute_loss(_targets: Targets, outputs: Any, anchors: list[Tensor], matches: list[Tensor]) -> Any:
         matches = _unless_empty(matches, [target["boxes"] for target in targets], -1)
         return model.head.compute_loss(targets, outputs, anchors, matches)
@@ -155,12 +149,12 @@ def _match_then_score(
     return original(shadow, _with_a_box(targets), *args, **kwargs)
 
 
-def _score_points(_session: Session, original: Original, head: Any, targets: Targets, *args: Any, **kwargs: Any) -> Any:
+def _score_points(original: Original, head: Any, targets: Targets, *args: Any, **kwargs: Any) -> Any:
     padded = [{key: _padded(each[key], each["labels"].shape[0]) for key in ("boxes", "labels")} for each in targets]
     return original(head, padded, *args, **kwargs)
 
 
-def _at_least(_session: Session, _original: Original, *args: Any) -> Any:
+def _at_least(_original: Original, *args: Any) -> Any:
     """For `max(1, count)`, where the count is a tensor."""
     least, count, *others = args[0] if len(args) == 1 else args
     if isinstance(count, Tensor) and not others:

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from boxwright._tools import matching
-from boxwright._tools.verification.leaves import Leaves, Table, leaves_of
+from boxwright._agreement import matching
+from boxwright._agreement.named_results import Leaves, Table, leaves_of
 
 # Relative L2 errors. In training, rounding can reorder a detector's proposals, and so change which are sampled.
 _CLOSE = 1e-3

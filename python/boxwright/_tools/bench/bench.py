@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from boxwright._compile import original_of
+from boxwright._engine.arguments import check_call
 from boxwright._errors import InputError
 from boxwright._settings import checked_threads
-from boxwright._tools.arguments import check_call
 from boxwright._tools.bench.agreement import Comparison, compare_results
 from boxwright._tools.bench.benchmark import Benchmark, Timing
 from boxwright._tools.bench.contenders import BASELINE, CONTENDERS, OURS, PEERS, Subject, reason_to_leave_out

@@ -15,13 +15,13 @@ from torch import Tensor
 
 import boxwright
 from boxwright._adapters import registered_replacements
-from boxwright._capture.origin import module_of
-from boxwright._reach import Reach
-from boxwright._structure import flatten
+from boxwright._agreement.named_results import leaves_of
+from boxwright._guards.reachable import Reachable
 from boxwright._tools.bench import onnx_export, peers
 from boxwright._tools.bench.agreement import Step
 from boxwright._tools.bench.worker import Contender, Runner, pickled
-from boxwright._tools.verification.leaves import leaves_of
+from boxwright._torch.modules import module_of
+from boxwright._torch.trees import flatten
 
 OURS, BASELINE = "boxwright", "eager"
 
@@ -103,7 +103,7 @@ def _exported(runtime: peers.OnnxRuntime, subject: Subject, threads: int) -> Run
     model, args, kwargs = subject.load()
     file, outline = subject.folder / "model.onnx", subject.folder / "outline.pickle"
     if not outline.exists():
-        for weight in Reach(model).tensors:  # The exporter refuses those of a closure otherwise.
+        for weight in Reachable(model).tensors:  # The exporter refuses those of a closure otherwise.
             weight.requires_grad_(False)
         outline.write_bytes(pickled(onnx_export.export(model, args, kwargs, file)))
     inputs, result = flatten((args, kwargs))[0], pickle.loads(outline.read_bytes())

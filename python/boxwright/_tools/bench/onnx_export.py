@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
-from boxwright._structure import Outline, flatten, rebuild
+from boxwright._torch.patching import Patch, patched
+from boxwright._torch.trees import flatten
+from boxwright._values.trees import Outline, rebuild
 
 _OPSET = 17
 
@@ -43,7 +43,7 @@ def export(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     """
     tensors, arguments = flatten((args, kwargs))
     flattened = _Flattened(model, arguments)
-    with torch.no_grad(), _without_slow_spots(model):
+    with torch.no_grad(), patched(*_slow_spots(model)):
         outputs = {f"output{index}": output.dim() for index, output in enumerate(flattened(*tensors))}
         torch.onnx.export(
             flattened,
@@ -76,18 +76,15 @@ def paste_masks(results: Sequence[dict[str, Tensor]], images: Sequence[Tensor]) 
             found["masks"] = paste_masks_in_image(found["masks"], found["boxes"], image.shape[1:])
 
 
-@contextlib.contextmanager
-def _without_slow_spots(model: object) -> Iterator[None]:
-    with contextlib.ExitStack() as patches:
-        if "torchvision" in sys.modules:
-            patches.enter_context(mock.patch("torchvision.ops.poolers._onnx_merge_levels", _merge_levels))
-        if leaves_masks_unpasted(model):
-            pasting = "torchvision.models.detection.transform.paste_masks_in_image"
-            patches.enter_context(mock.patch(pasting, lambda masks, _boxes, _size: masks))
-        yield
+def _slow_spots(model: object) -> Iterator[Patch]:
+    if poolers := sys.modules.get("torchvision.ops.poolers"):
+        yield Patch(poolers, "_onnx_merge_levels", _merge_levels)
+    if leaves_masks_unpasted(model):
+        transform = sys.modules["torchvision.models.detection.transform"]
+        yield Patch(transform, "paste_masks_in_image", lambda _original, masks, _boxes, _size: masks)
 
 
-def _merge_levels(levels: Tensor, pooled: list[Tensor]) -> Tensor:
+def _merge_levels(_original: object, levels: Tensor, pooled: list[Tensor]) -> Tensor:
     """Put each pyramid level's pooled RoIs back in box order, by rows. The stock export scatters every element."""
     boxes = torch.cat([torch.where(levels == level)[0] for level in range(len(pooled))])
     rows = torch.zeros_like(boxes).scatter(0, boxes, torch.arange(boxes.size(0)))

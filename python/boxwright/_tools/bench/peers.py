@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwright._structure import Outline, rebuild
 from boxwright._tools.bench.onnx_export import input_name, paste_masks
+from boxwright._torch.compiler import configure_inductor
+from boxwright._values.trees import Outline, rebuild
 
 # Loads an ONNX file, for these inputs by name and this many threads. Its result runs the file, and lists the outputs.
 OnnxRuntime = Callable[[Path, Mapping[str, Any], int], Callable[[], Sequence[Any]]]
@@ -23,9 +24,8 @@ OnnxRuntime = Callable[[Path, Mapping[str, Any], int], Callable[[], Sequence[Any
 
 def inductor(model: Any, trains: bool = False, mode: str | None = None) -> Any:
     # Freezing has to be on while Dynamo traces as well, which the `options` of torch.compile do not reach.
-    torch._inductor.config.freezing = not trains
-    # Past this limit a function runs eagerly, and a detector calls some once per pyramid level.
-    torch._dynamo.config.recompile_limit = 64
+    # Past the limit a function runs eagerly, and a detector calls some once per pyramid level.
+    configure_inductor(freezing=not trains, recompile_limit=64)
     # In torch 2.16, freezing fails on a convolution that reads the padded batch, so the one copy into it stays eager.
     if not trains and hasattr(getattr(model, "transform", None), "batch_images"):
         model.transform.batch_images = torch.compiler.disable(model.transform.batch_images)

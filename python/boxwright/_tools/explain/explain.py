@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from boxwright import _native
+from boxwright._engine.recompiles import Recompile
 from boxwright._errors import GuardMissError
-from boxwright._history import Recompile
 from boxwright._tools.explain.programs import Program, program_of
 from boxwright._tools.explain.text import text_of
 from boxwright._tools.graphs import running

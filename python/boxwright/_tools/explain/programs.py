@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 
 from boxwright import _native
-from boxwright._cuda.host import host_for
+from boxwright._engine.cuda.host import host_for
 from boxwright._tools.graphs.case import Case
 from boxwright._tools.graphs.running import Run, run_whole
 

@@ -6,7 +6,7 @@ import collections
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from boxwright._history import Recompile
+from boxwright._engine.recompiles import Recompile
 from boxwright._tools.explain.programs import Half, Program
 from boxwright._tools.wording import counted, in_units
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._tensors import TORCH_DTYPES
+from boxwright._torch.tensors import TORCH_DTYPES
 
 Value = tuple[int, int]  # A node's id, and a place among its results.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,17 +11,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from boxwright import _draws, _native
+from boxwright import _native
 from boxwright._capture.results import Captured
 from boxwright._compile import original_of
-from boxwright._engine import Engine
+from boxwright._engine.arguments import check_call
+from boxwright._engine.engine import Engine
 from boxwright._errors import FallbackWarning, RecompileWarning, UnsupportedError
-from boxwright._reach import Reach
+from boxwright._guards.reachable import Reachable
 from boxwright._settings import Settings
-from boxwright._structure import flatten
-from boxwright._tensors import is_strided
-from boxwright._tools.arguments import check_call
 from boxwright._tools.graphs.case import Case, parsed
+from boxwright._torch import generators
+from boxwright._torch.tensors import is_strided
+from boxwright._torch.trees import flatten
 
 
 class Example(NamedTuple):
@@ -54,7 +54,7 @@ class Recorder:
         given = _tensors_in(example)
         learns = (isinstance(target, nn.Module) and target.training) or any(each.requires_grad for each in given)
         with (
-            _left_as_found([*given, *Reach(target).tensors]),
+            _left_as_found([*given, *Reachable(target).tensors]),
             torch.set_grad_enabled(torch.is_grad_enabled() and learns),
             warnings.catch_warnings(record=True) as caught,
         ):
@@ -75,8 +75,7 @@ def _hand_over(
     parameters = [each.detach().cpu() for each in parameters]
     if captured is None:
         return watch(parsed(str(graph), inputs, parameters), True)  # The importer only lends this graph.
-    bits = functools.reduce(operator.or_, captured.gradient_sources, 0) & captured.wanted
-    wanted = [source for source in range(bits.bit_length()) if bits >> source & 1]
+    wanted = captured.sources_with_gradients()
     written = [len(inputs) + place for kind, place in captured.written if kind == "parameter"]
     return watch(Case(graph, inputs, parameters, wanted, written, gpu=captured.gpu), False)
 
@@ -95,7 +94,7 @@ def _left_as_found(tensors: list[Tensor]) -> Iterator[None]:
     # Batch norm's own kernel does not count its writes, so versions would not tell.
     copies = [(each, each.clone()) for each in held if not isinstance(each, nn.Parameter) and not each.is_meta]
     try:
-        with _draws.undone():
+        with generators.undone():
             yield
     finally:
         for tensor, copy in copies:

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from boxwright import _native
-from boxwright._cuda.host import Host
+from boxwright._engine.cuda.host import Host
 from boxwright._profile import KernelTime
-from boxwright._tensors import export
 from boxwright._tools.graphs.case import Case, fill_at_random, seeds_for
+from boxwright._torch.memory import export
 
 
 class Run(NamedTuple):

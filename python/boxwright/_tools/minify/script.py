@@ -15,6 +15,7 @@ from boxwright import _native
 from boxwright._tools.graphs.case import Case, noise, parsed
 from boxwright._tools.minify.shrinking import LARGEST_LITERAL
 from boxwright._tools.minify.stages import Trials, failure_of
+from boxwright._torch import build
 from boxwright._version import __version__
 
 __all__ = ["noise", "reproduce", "script_for", "unpacked"]
@@ -48,7 +49,7 @@ def script_for(stage: str, case: Case, trials: Trials, summary: str) -> str:
         summary="\n# ".join(summary.splitlines()),
         version=__version__,
         backend=f"cpu {_native.active_isa()}",
-        torch=torch.__version__,
+        torch=build.VERSION,
         graph=str(case.graph).replace("'", "\\27"),
         inputs="".join(inputs) + "\n" * bool(inputs),
         parameters="".join(parameters) + "\n" * bool(parameters),

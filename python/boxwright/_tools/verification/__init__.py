@@ -1,5 +1,4 @@
 """`boxwright.verify`.
 
-`verify` takes the arguments, `check` judges one call, `ties` explains a difference by rounding if it can, and
-`locating` finds the module behind one that remains.
+`verify` takes the arguments, `boxwright._agreement` judges the call, and `locating` finds the module that differs.
 """

@@ -12,25 +12,25 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from boxwright._agreement.decisions import CallPath
+from boxwright._agreement.findings import Fault, Findings
+from boxwright._agreement.repeatable_call import Function, RepeatableCall, copy_of
+from boxwright._agreement.watching import Watcher
 from boxwright._errors import UnsupportedError
-from boxwright._tools.verification.check import Check
-from boxwright._tools.verification.compiling import Compiler, tapped
-from boxwright._tools.verification.cuts import Path
-from boxwright._tools.verification.findings import Fault, Findings
-from boxwright._tools.verification.replacing import Arguments
-from boxwright._tools.verification.trials import Function, Trial, copy_of
-from boxwright._tools.verification.watching import Proceed, Watcher
+from boxwright._tools.verification.compiling import Compiler, kept
+from boxwright._torch.hooks import tapped
+from boxwright._torch.modules import Arguments, Proceed
 
 
 class _Recorder(Watcher):
     """Keeps the arguments of the outermost calls that can be made again."""
 
-    def __init__(self, trial: Trial, compiler: Compiler) -> None:
-        super().__init__(trial.model, compiler.origins)
-        self.arguments: dict[Path, Arguments] = {}
-        trial.eager(self.watching(), backward=False)
+    def __init__(self, call: RepeatableCall, compiler: Compiler) -> None:
+        super().__init__(call.model, compiler.origins)
+        self.arguments: dict[CallPath, Arguments] = {}
+        call.eager(self.watching(), backward=False)
 
-    def call_module(self, path: Path, arguments: Arguments, proceed: Proceed) -> Any:
+    def call_module(self, path: CallPath, arguments: Arguments, proceed: Proceed) -> Any:
         if not any(path[:length] in self.arguments for length in range(len(path))):
             with contextlib.suppress(UnsupportedError):
                 self.arguments[path] = copy_of(arguments)
@@ -42,17 +42,17 @@ class Locator:
         self._compiler = compiler
         self._strict = strict
 
-    def fault_in(self, trial: Trial, findings: Findings) -> Fault:
-        """`trial` is known to fail, with these findings."""
-        recorder = _Recorder(trial, self._compiler)
-        for _, part in self._parts(recorder, trial):
+    def fault_in(self, call: RepeatableCall, findings: Findings) -> Fault:
+        """`call` is known to fail, with these findings."""
+        recorder = _Recorder(call, self._compiler)
+        for _, part in self._parts(recorder, call):
             if (failure := self._failure_of(part, self._compiler.compile(part.model, self._strict))) is not None:
                 return self.fault_in(part, failure)
 
-        name, symptom = self._compiler.name_of(trial.model), _symptom_in(findings)
+        name, symptom = self._compiler.name_of(call.model), _symptom_in(findings)
         if not recorder.calls:
             return Fault(name, f"Compiled alone, on eager's inputs, {symptom}.")
-        inner = None if findings.error or findings.results_agree else self._diverging_in_place(trial, recorder, ())
+        inner = None if findings.error or findings.results_agree else self._diverging_in_place(call, recorder, ())
         if inner is None:
             where = "in its own code, or in a pass across them"
             return Fault(name, f"Compiled, {symptom}. The modules that it calls pass alone, so the fault is {where}.")
@@ -62,11 +62,11 @@ class Locator:
             f"It passes alone, but its result is wrong {together}, so the fault is in fusion or a pass across modules.",
         )
 
-    def fault_between_cuts(self, trial: Trial) -> Fault | None:
+    def fault_between_cuts(self, call: RepeatableCall) -> Fault | None:
         """Checks the largest parts that select nothing. In a half type, these say more than the detections can."""
-        recorder = _Recorder(trial, self._compiler)
+        recorder = _Recorder(call, self._compiler)
         selecting = recorder.selecting_paths()
-        for path, part in self._parts(recorder, trial):
+        for path, part in self._parts(recorder, call):
             if any(each[: len(path)] == path for each in selecting):
                 if fault := self.fault_between_cuts(part):
                     return fault
@@ -74,38 +74,38 @@ class Locator:
                 return self.fault_in(part, failure)
         return None
 
-    def _parts(self, recorder: _Recorder, trial: Trial) -> Iterator[tuple[Path, Trial]]:
+    def _parts(self, recorder: _Recorder, call: RepeatableCall) -> Iterator[tuple[CallPath, RepeatableCall]]:
         """Their arguments are let go of one by one, as they are large."""
         for path in list(recorder.arguments):
-            yield path, self._compiler.trial_of(path[-1].module, recorder.arguments.pop(path), trial.differentiates)
+            yield path, self._compiler.repeatable(path[-1].module, recorder.arguments.pop(path), call.differentiates)
 
-    def _failure_of(self, trial: Trial, compiled: Function) -> Findings | None:
+    def _failure_of(self, call: RepeatableCall, compiled: Function) -> Findings | None:
         try:
-            check = Check(trial, self._compiler, is_part=True)
+            check = self._compiler.check(call, is_part=True)
         except Exception:  # It cannot run without its caller.
             return None
         findings = check.of(compiled)
         return None if findings.ok else findings
 
-    def _diverging_in_place(self, trial: Trial, recorder: _Recorder, outer: Path) -> Path | None:
+    def _diverging_in_place(self, call: RepeatableCall, recorder: _Recorder, outer: CallPath) -> CallPath | None:
         """The innermost call in `outer` that is the first to give a wrong result from right arguments."""
         for path in recorder.calls:
-            if path[:-1] == outer and self._is_wrong_in_place(trial, recorder.returned, path, inputs=False):
-                if self._is_wrong_in_place(trial, recorder.calls, path, inputs=True):
+            if path[:-1] == outer and self._is_wrong_in_place(call, recorder.returned, path, inputs=False):
+                if self._is_wrong_in_place(call, recorder.calls, path, inputs=True):
                     return None
-                return self._diverging_in_place(trial, recorder, path) or path
+                return self._diverging_in_place(call, recorder, path) or path
         return None
 
-    def _is_wrong_in_place(self, trial: Trial, calls: list[Path], path: Path, inputs: bool) -> bool:
+    def _is_wrong_in_place(self, call: RepeatableCall, calls: list[CallPath], path: CallPath, inputs: bool) -> bool:
         module = path[-1].module
         number = [each for each in calls if each[-1].module is module].index(path)
-        eager = tapped(trial.model, [module], inputs)
+        eager = tapped(call.model, [module], kept, inputs)
         compiled = self._compiler.compile(eager, strict=True)
 
         def tap_of(function: Function) -> Function:
             return lambda *args, **kwargs: function(*args, **kwargs)[1][number]
 
-        failure = self._failure_of(self._compiler.trial_of(tap_of(eager), trial.arguments, False), tap_of(compiled))
+        failure = self._failure_of(self._compiler.repeatable(tap_of(eager), call.arguments, False), tap_of(compiled))
         if failure is None:
             return False
         return any(not each.ok and each.name.startswith("output") for each in failure.tensors) or any(

@@ -8,10 +8,10 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from boxwright._export.conventions import conventions_of
+from boxwright._adapters import conventions_of
+from boxwright._agreement.findings import DetectionCheck
+from boxwright._agreement.named_results import Leaves, Table, leaves_of
 from boxwright._tools import overlay
-from boxwright._tools.verification.findings import DetectionCheck
-from boxwright._tools.verification.leaves import Leaves, Table, leaves_of
 
 _TITLE_HEIGHT = 24
 _LEAST_SIDE = 320

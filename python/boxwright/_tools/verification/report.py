@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from boxwright._tools.verification.findings import CutMargin, DetectionCheck, Fault, Findings, TensorCheck, Unmatched
+from boxwright._agreement.findings import CutMargin, DetectionCheck, Fault, Findings, TensorCheck, Unmatched
 from boxwright._tools.wording import counted
 
 _MOST_LINES = 10  # Of one list. The JSON has them all.

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from boxwright._capture.origin import module_of
-from boxwright._saved.arrays import images_in
+from boxwright._agreement.findings import Fault
+from boxwright._agreement.repeatable_call import Function
 from boxwright._saved.loaded import LoadedModel
-from boxwright._tools.verification.findings import Fault
-from boxwright._tools.verification.trials import Function
+from boxwright._torch.modules import module_of
+from boxwright._values.arrays import images_in
 
 
 def called_like(saved: LoadedModel, model: Function) -> Function:

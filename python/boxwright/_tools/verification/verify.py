@@ -4,32 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from boxwright._capture.origin import module_of
+from boxwright._agreement.findings import Fault
+from boxwright._agreement.named_results import leaves_of
+from boxwright._agreement.repeatable_call import Function, RepeatableCall
 from boxwright._compile import compile, original_of
-from boxwright._describe import describe_arguments
-from boxwright._engine import Engine
+from boxwright._engine.arguments import check_call, describe_arguments
+from boxwright._engine.engine import Engine
+from boxwright._engine.program import PROFILE
 from boxwright._errors import input_error_like
 from boxwright._locks import CAPTURE_LOCK
-from boxwright._program import PROFILE
 from boxwright._saved.loaded import LoadedModel, load
 from boxwright._settings import Settings
-from boxwright._tools.arguments import check_call
 from boxwright._tools.verification import saved_models
-from boxwright._tools.verification.check import Check
 from boxwright._tools.verification.compiling import Compiler
-from boxwright._tools.verification.findings import Fault
-from boxwright._tools.verification.leaves import leaves_of
 from boxwright._tools.verification.locating import Locator
-from boxwright._tools.verification.replacing import Arguments, replaced
 from boxwright._tools.verification.report import Verification
-from boxwright._tools.verification.trials import Function, Trial
+from boxwright._torch.compiler import count_graph_breaks, is_compiled_in_place
+from boxwright._torch.modules import Arguments, module_of
+from boxwright._torch.patching import Patch, patched
 
 
 def verify(
@@ -57,7 +55,7 @@ def verify(
     original, arguments = original_of(model), (args, dict(kwargs or {}))
     if saved is not None and not isinstance(saved, LoadedModel):
         saved = load(saved, threads=torch.get_num_threads())
-    is_compiled = original is not model or getattr(model, "_compiled_call_impl", None) is not None
+    is_compiled = original is not model or is_compiled_in_place(model)
     compiled = saved or (model if is_compiled else compile(model))
     with CAPTURE_LOCK, torch.inference_mode(False):
         return _verify(original, arguments, compiled)
@@ -76,9 +74,9 @@ def _verify(model: Function, arguments: Arguments, compiled: Function) -> Verifi
     saved = compiled if isinstance(compiled, LoadedModel) else None
     compiler = Compiler(model, _settings_of(compiled))
     differentiates = saved is None and _wants_gradients(model, compiler, arguments)
-    trial = compiler.trial_of(saved_models.called_like(saved, model) if saved else model, arguments, differentiates)
+    call = compiler.repeatable(saved_models.called_like(saved, model) if saved else model, arguments, differentiates)
     try:
-        check = Check(trial, compiler, is_part=False)
+        check = compiler.check(call, is_part=False)
     except Exception as error:
         cause = f"verify: the model raises in eager: {type(error).__name__}: {error}"
         failure = input_error_like(error, cause, compiler.origins.of_exception(error))
@@ -90,10 +88,10 @@ def _verify(model: Function, arguments: Arguments, compiled: Function) -> Verifi
     locator = Locator(compiler, strict=findings.error is not None)
     fault = None
     if not findings.ok:
-        fault = _fault_of_file(saved, model, trial, compiler) if saved else None
-        fault = fault or locator.fault_in(trial, findings)
+        fault = _fault_of_file(saved, model, call, compiler) if saved else None
+        fault = fault or locator.fault_in(call, findings)
     elif check.bounds.is_half and check.eager.watcher.selecting_paths() and not saved:
-        fault = locator.fault_between_cuts(trial)
+        fault = locator.fault_between_cuts(call)
 
     results = check.eager.outcome.results, check.found.results
 
@@ -118,11 +116,11 @@ def _wants_gradients(model: Function, compiler: Compiler, arguments: Arguments) 
     return is_training or any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in given)
 
 
-def _fault_of_file(saved: LoadedModel, model: Function, trial: Trial, compiler: Compiler) -> Fault | None:
+def _fault_of_file(saved: LoadedModel, model: Function, call: RepeatableCall, compiler: Compiler) -> Fault | None:
     """None if the model is wrong when it is compiled here too."""
     if fault := saved_models.first_other_weight(saved, model):
         return fault
-    if not Check(trial, compiler, is_part=True).of(saved_models.called_like(saved, compile(model))).ok:
+    if not compiler.check(call, is_part=True).of(saved_models.called_like(saved, compile(model))).ok:
         return None
     causes = "from other code or settings, such as a threshold or train mode, or for other arguments"
     return Fault("", f"Compiled here, the model passes. The file may have been exported {causes}.")
@@ -144,13 +142,13 @@ class _Usage:
                 engines.append(engine)
                 return original(engine, *arguments)
 
-            breaks, token = _graph_breaks(), PROFILE.set(steps)
+            breaks, token = count_graph_breaks(), PROFILE.set(steps)
             try:
-                with replaced(Engine, "__call__", note):
+                with patched(Patch(Engine, "__call__", note)):
                     return compiled(*args, **kwargs)
             finally:
                 PROFILE.reset(token)
-                self._conclude(engines, bool(steps), _graph_breaks() > breaks)
+                self._conclude(engines, bool(steps), count_graph_breaks() > breaks)
 
         return call
 
@@ -161,8 +159,3 @@ class _Usage:
             self.fallbacks.append("torch.compile handed nothing to Boxwright; is its backend 'boxwright'?")
         elif has_broken or len({id(engine.reports) for engine in engines}) > 1:
             self.fallbacks.append("torch.compile broke its graph; fullgraph=True or TORCH_LOGS=graph_breaks says where")
-
-
-def _graph_breaks() -> int:
-    utilities = sys.modules.get("torch._dynamo.utils")
-    return sum(utilities.counters["graph_break"].values()) if utilities else 0

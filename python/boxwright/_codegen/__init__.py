@@ -1,1 +1,0 @@
-"""Runs the compilers of generated code, and keeps what they make."""

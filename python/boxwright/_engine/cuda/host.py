@@ -1,0 +1,71 @@
+"""What a program on a GPU asks of PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack
+
+from boxwright import _native
+from boxwright._engine.cuda import nvrtc
+from boxwright._engine.cuda.libraries import FUNCTIONS
+from boxwright._errors import OutOfMemoryError
+from boxwright._torch.autocast import without_autocast
+from boxwright._torch.dispatch import without_torch_function
+from boxwright._torch.tensors import TORCH_DTYPES
+
+AROUND_LIBRARIES: contextvars.ContextVar[Callable[[], contextlib.AbstractContextManager[None]]] = (
+    contextvars.ContextVar("around_libraries", default=contextlib.nullcontext)
+)
+
+
+class GpuOutOfMemoryError(OutOfMemoryError, torch.OutOfMemoryError):
+    """Code that was written to recover from PyTorch's catches this too."""
+
+
+class Host:
+    """The extension calls these methods. Tensors come to them as capsules."""
+
+    def __init__(self, device: torch.device) -> None:
+        torch.cuda.init()
+        self.device = device
+        self.target = _native.gpu_target(device.index, nvrtc.image_for)
+
+    def stream(self) -> int:
+        return int(torch.cuda.current_stream(self.device).cuda_stream)
+
+    def allocate(self, dtype: _native.DType, shape: Sequence[int]) -> Tensor:
+        return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
+
+    def resident(self, capsule: Any) -> Tensor:
+        return from_dlpack(capsule).to(self.device).contiguous()
+
+    def compute(self, function: str, a: Any, b: Any, settings: Sequence[int], shape: Sequence[int]) -> Tensor:
+        with AROUND_LIBRARIES.get()():
+            return FUNCTIONS[function](from_dlpack(a), from_dlpack(b), settings, shape).contiguous()
+
+    @staticmethod
+    def result(given: tuple[Tensor, Sequence[int]]) -> Tensor:
+        """To autograd it must not be a view, or the caller could not write to it."""
+        owner, shape = given
+        return owner.view(shape).detach()
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Around each use. A program has had its casts, and the caller's modes are not for its buffers."""
+        try:
+            with torch.cuda.device(self.device), without_autocast(), without_torch_function():
+                yield
+        except torch.OutOfMemoryError as error:
+            raise GpuOutOfMemoryError(str(error)) from None
+
+
+@functools.cache
+def host_for(device: torch.device) -> Host:
+    return Host(device)
