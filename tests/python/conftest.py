@@ -11,13 +11,11 @@ pytest.register_assert_rewrite("agreement", "support")
 TESTS = Path(__file__).parent
 # What runs beside detectron2's tests, on its PyTorch, which is the oldest that is supported.
 QUICK_CORE = (
-    "calls/test_interface.py",
-    "calls/test_gradients.py",
-    "calls/test_training.py",
-    "calls/test_tensor_types.py",
-    "calls/test_weights.py",
-    "calls/test_labels.py",
-    "calls/test_python_numbers.py",
+    "engine/test_interface.py",
+    "engine/test_gradients.py",
+    "engine/test_training.py",
+    "engine/test_unread_strings.py",
+    "capture",
     "dynamo/test_graphs.py",
     "dynamo/test_tensors_as_numbers.py",
     "dynamo/test_whole_models.py",

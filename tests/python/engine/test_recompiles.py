@@ -65,7 +65,7 @@ def test_a_failed_guard_gives_its_line_and_the_call():
     fast(torch.ones(2))
     fast(torch.ones(9))
     (recompile,) = recompiles(fast)
-    assert recompile.origin == f"test_history.py:{Gate.forward.__code__.co_firstlineno + 1}"
+    assert recompile.origin == f"test_recompiles.py:{Gate.forward.__code__.co_firstlineno + 1}"
     assert recompile.arguments == "x: float32[9]"
 
 
