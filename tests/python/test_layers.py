@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import re
+import typing
 
 import pytest
 import torch
@@ -21,17 +22,18 @@ def is_private(name):
 
 
 def names_private_to_pytorch():
-    """The installed version is asked. The names of ATen's ops, such as `_softmax`, do not count."""
+    """The installed version is asked."""
     module, tensor = torch.nn.Conv2d(1, 1, 1), torch.zeros(1)
     compiled = torch.compile(module, backend="eager"), torch.compile(lambda: None, backend="eager")
     owners = torch, torch._C, tensor, tensor.untyped_storage(), module, torch.ops.aten.add.Tensor, *compiled
     names = {name for owner in (*owners, torch.SymInt) for name in (*dir(owner), *getattr(owner, "_modules", ()))}
-    ops = {name.partition("::")[2].partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
-    return {name for name in names if is_private(name) and not {name, f"{name}_"} & ops}
+    return set(filter(is_private, names)) - set(dir(typing.SupportsInt))  # Some of PyTorch's classes are generic.
 
 
 PRIVATE = names_private_to_pytorch()
-OURS = {*DEPTHS, "_native"}  # Such as `_dynamo`, in the path of a module of Boxwright's.
+OPS = {name.partition("::")[2].partition(".")[0].rstrip("_") for name in torch._C._dispatch_get_all_op_names()}
+# A string may name an ATen op, such as `_softmax`, or a layer of Boxwright's, such as `_export`.
+PRIVATE_IN_STRINGS = PRIVATE - OPS - set(DEPTHS) | {"_version"}
 
 
 def dotted_name(node, imported):
@@ -46,6 +48,10 @@ def imports_in(tree):
         for each in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
             path = f"{node.module}.{each.name}" if isinstance(node, ast.ImportFrom) else each.name
             yield each.asname or each.name, path
+
+
+def strings_in(tree):
+    return [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
 def is_inside_pytorch(path):
@@ -66,17 +72,13 @@ def insides_of_pytorch_in(source):
                 found.append(path)
         elif isinstance(node, ast.FunctionDef) and node.name == "__torch_dispatch__":
             found.append(node.name)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and " " not in node.value:
-            names = {*node.value.split(".")}
-            if is_inside_pytorch(node.value) or names & PRIVATE - OURS or names == {"_version"}:
-                found.append(node.value)
-    return found
+    words = [text for text in strings_in(tree) if " " not in text]
+    return found + [word for word in words if is_inside_pytorch(word) or PRIVATE_IN_STRINGS & {*word.split(".")}]
 
 
 def layers_named_in(source):
     """In strings, as `importlib` and `sys.modules` take them."""
-    strings = [node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)]
-    matches = [re.fullmatch(r"boxwright\.(\w+)[\w.]*", each) for each in strings if isinstance(each, str)]
+    matches = [re.fullmatch(r"boxwright\.(\w+)[\w.]*", each) for each in strings_in(ast.parse(source))]
     return {match[1] for match in matches if match and match[1] in DEPTHS}
 
 

@@ -300,7 +300,7 @@ def _clang_tidy_passes() -> bool:
 
 def _layers_pass() -> bool:
     environment = _environment("dev", "bench", "test", "lint")
-    command = [str(environment.python.with_name("lint-imports")), "--no-cache"]
+    command = [str(environment.python.with_name("lint-imports")), "--no-cache", "--no-logo"]
     return subprocess.call(command, cwd=ROOT, env=environment.variables()) == 0
 
 

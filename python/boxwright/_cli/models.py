@@ -112,8 +112,8 @@ def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> 
 
     def outline_with(choice: Any) -> Any:
         """The model that published weights are put into, without them or any memory."""
-        skipped = (choice, "get_state_dict"), (nn.Module, "load_state_dict")
-        with patched(*(Patch(*place, lambda *_call, **_options: None) for place in skipped)), torch.device("meta"):
+        skipped = _answering(choice, "get_state_dict", None), _answering(nn.Module, "load_state_dict", None)
+        with patched(*skipped), torch.device("meta"):
             return models.get_model(name, weights=choice)
 
     if not weights:
@@ -127,7 +127,7 @@ def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> 
     same_file = [each for each in published.values() if Path(each.url).name == Path(weights).name]
     if same_file:
         # With its own weights, a builder also sets what no state dict holds, such as the norms' epsilon.
-        with patched(Patch(same_file[0], "get_state_dict", lambda *_call, **_options: state)):
+        with patched(_answering(same_file[0], "get_state_dict", state)):
             model = build(weights=same_file[0])
         return Found(model, _example_for(model), same_file[0].meta["categories"])
 
@@ -138,6 +138,10 @@ def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> 
     if options.norm_eps is None:
         norms.check_epsilon(model, state, weights, map(outline_with, models.get_model_weights(name)))
     return Found(model, _example_for(model))
+
+
+def _answering(owner: object, method: str, answer: object) -> Patch:
+    return Patch(owner, method, lambda *_call, **_options: answer)
 
 
 def _check_builder_settings(name: str, settings: dict[str, Any], models: Any) -> None:

@@ -25,7 +25,8 @@ class Constant:
 
     @classmethod
     def of(cls, value: Any) -> Constant:
-        return cls(value, (type(value), repr(value) if isinstance(value, (float, complex)) else value))
+        identity: Any = type(value), repr(value) if isinstance(value, (float, complex)) else value
+        return cls(value, identity)
 
 
 class Container(NamedTuple):
