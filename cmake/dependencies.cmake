@@ -1,72 +1,41 @@
-# Each dependency is an installed copy if there is one, and otherwise a pinned tag fetched with git.
-option(BOXWRIGHT_FETCH "Fetch the dependencies that are not installed" ON)
+# What Boxwright is built from. licenses/ has the notices that must go with the programs.
+include(${CMAKE_CURRENT_LIST_DIR}/fetching.cmake)
 
 find_package(Threads REQUIRED)
 
-# Sets `result` to a checkout of `repository` at `tag`, or stops with the name of the package to install.
-# FetchContent would retry a dead network for minutes, and end with an error that names no remedy.
-function(boxwright_fetch result repository tag debian_package)
-  get_filename_component(name ${repository} NAME)
-  set(checkout ${PROJECT_BINARY_DIR}/fetched/${name}-${tag})
-  set(${result} ${checkout} PARENT_SCOPE)
-  if(EXISTS ${checkout})
-    return()
-  endif()
-
-  find_package(Git QUIET)
-  if(NOT BOXWRIGHT_FETCH)
-    set(reason "BOXWRIGHT_FETCH is off")
-  elseif(NOT GIT_FOUND)
-    set(reason "git is not installed")
-  else()
-    message(STATUS "Fetching ${name} ${tag}")
-    set(url https://github.com/${repository}.git)
-    set(ENV{GIT_TERMINAL_PROMPT} 0)
-    # The short probe finds a network that drops packets, without limiting a slow download.
-    execute_process(COMMAND ${GIT_EXECUTABLE} ls-remote --exit-code ${url} ${tag} TIMEOUT 15
-                    RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE reason)
-    if(status STREQUAL "0")
-      file(REMOVE_RECURSE ${checkout}.partial)
-      execute_process(COMMAND ${GIT_EXECUTABLE} clone --quiet --depth 1 --branch ${tag} ${url} ${checkout}.partial
-                      TIMEOUT 600 RESULT_VARIABLE status ERROR_VARIABLE reason)
-    endif()
-    if(status STREQUAL "0")
-      file(RENAME ${checkout}.partial ${checkout})
-      return()
-    endif()
-    string(STRIP "${reason}" reason)
-    if(NOT reason)
-      set(reason ${status})
-    endif()
-  endif()
-  message(FATAL_ERROR "boxwright: ${name} is not installed, and could not be fetched (${reason}).\n"
-                      "On Debian or Ubuntu: sudo apt-get install ${debian_package}")
-endfunction()
-
-# Makes the target boxwright_<name> for a library of which only the headers are used.
-# An installed copy counts if it has HEADER.
-function(boxwright_header_library name)
-  cmake_parse_arguments(LIBRARY "" "HEADER;REPOSITORY;TAG;INCLUDE;DEBIAN" "" ${ARGN})
-  string(TOUPPER BOXWRIGHT_${name}_INCLUDE installed)
-  find_path(${installed} ${LIBRARY_HEADER})
-  set(include ${${installed}})
-  if(NOT include)
-    boxwright_fetch(checkout ${LIBRARY_REPOSITORY} ${LIBRARY_TAG} ${LIBRARY_DEBIAN})
-    set(include ${checkout}/${LIBRARY_INCLUDE})
-  endif()
-  add_library(boxwright_${name} INTERFACE)
-  target_include_directories(boxwright_${name} SYSTEM INTERFACE ${include})
-endfunction()
-
 # src/cpu/simd/isa.cpp detects the CPU, so a built wheel does not need Highway's library.
 # Asking for this header passes over Ubuntu 22.04's Highway, which is too old.
-boxwright_header_library(highway HEADER hwy/ops/emu128-inl.h REPOSITORY google/highway TAG 1.0.3 INCLUDE .
+boxwright_header_library(highway HEADER hwy/ops/emu128-inl.h REPOSITORY google/highway REVISION 1.0.3 INCLUDE .
                          DEBIAN libhwy-dev)
 # This turns off Highway's own dispatch on Arm, which would compile NEON code for the optional crypto extension.
 target_compile_definitions(boxwright_highway INTERFACE TOOLCHAIN_MISS_SYS_AUXV_H)
 
-boxwright_header_library(json HEADER nlohmann/json.hpp REPOSITORY nlohmann/json TAG v3.11.2 INCLUDE include
+boxwright_header_library(json HEADER nlohmann/json.hpp REPOSITORY nlohmann/json REVISION v3.11.2 INCLUDE include
                          DEBIAN nlohmann-json3-dev)
+boxwright_static_library(z HEADER zlib.h REPOSITORY madler/zlib REVISION v1.3.1 DEBIAN zlib1g-dev)
+
+# For captions. Debian has no static HarfBuzz, which would do the work of both libraries.
+if(BOXWRIGHT_APPS OR BOXWRIGHT_PYTHON)
+  boxwright_header_library(stb HEADER stb_truetype.h REPOSITORY nothings/stb INCLUDE .
+                           REVISION 8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55 DEBIAN libstb-dev)
+  boxwright_static_library(utf8proc HEADER utf8proc.h REPOSITORY JuliaStrings/utf8proc REVISION v2.8.0
+                           DEBIAN libutf8proc-dev)
+  set(noto https://raw.githubusercontent.com/notofonts/noto-fonts/ffebf8c1ee449e544955a7e813c54f9b73848eac)
+  boxwright_data_file(BOXWRIGHT_FONT NotoSans-Regular.ttf FOLDER share/fonts/truetype/noto DEBIAN fonts-noto-core
+                      URL ${noto}/hinted/ttf/NotoSans/NotoSans-Regular.ttf
+                      SHA256 b85c38ecea8a7cfb39c24e395a4007474fa5a4fc864f6ee33309eb4948d232d5)
+endif()
+
+if(BOXWRIGHT_APPS)
+  boxwright_header_library(cli11 HEADER CLI/CLI.hpp REPOSITORY CLIUtils/CLI11 REVISION v2.1.2 INCLUDE include
+                           DEBIAN libcli11-dev)
+  boxwright_header_library(fp16 HEADER fp16/fp16.h REPOSITORY Maratyszcza/FP16 INCLUDE include
+                           REVISION 4dfe081cf6bcd15db339cf2680b9281b8451eeb3 DEBIAN libfp16-dev)
+  boxwright_static_library(png16 HEADER png.h REPOSITORY pnggroup/libpng REVISION v1.6.50 DEBIAN libpng-dev USES z
+                           OPTIONS -DPNG_SHARED=OFF -DPNG_TESTS=OFF -DPNG_TOOLS=OFF)
+  boxwright_static_library(jpeg HEADER jpeglib.h REPOSITORY libjpeg-turbo/libjpeg-turbo REVISION 2.1.5.1
+                           DEBIAN libjpeg-dev OPTIONS -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF)
+endif()
 
 if(BOXWRIGHT_TESTS)
   set(BOXWRIGHT_GOOGLETEST_SOURCE "" CACHE PATH "Build GoogleTest from this folder, as a cross build must")

@@ -1,6 +1,8 @@
 // Tensors of any dtype, element by element.
 #pragma once
 
+#include <fp16/fp16.h>
+
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -22,18 +24,9 @@ struct BFloat16 {
 };
 
 struct Float16 {
-  static Float16 nearest(float value) {
-    int exponent = 0;
-    const auto digits = static_cast<int>(std::nearbyint(std::frexp(value, &exponent) * 2048));
-    return {static_cast<uint16_t>(value == 0 ? 0 : (exponent + 13) * 1024 + digits)};
-  }
+  static Float16 nearest(float value) { return {fp16_ieee_from_fp32_value(value)}; }
 
-  operator float() const {
-    // The exponent's bias differs by 112 from float's, and multiplying mends subnormal numbers too.
-    const uint32_t moved = (bits & 0x8000U) << 16 | (bits & 0x7fffU) << 13;
-    return (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(moved | 0x7f800000)
-                                     : std::bit_cast<float>(moved) * 0x1p112f;
-  }
+  operator float() const { return fp16_ieee_to_fp32_value(bits); }
 
   uint16_t bits;
 };

@@ -1,9 +1,9 @@
 #include "names.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <cctype>
-#include <clocale>
-#include <cwctype>
 
 namespace run {
 namespace {
@@ -42,13 +42,12 @@ std::string as_ending(const fs::path& path) {
 }
 
 std::string lower_case(std::string_view text) {
-  static const locale_t kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   std::string lower(text);
   for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (!kUnicode || is_ascii(lower)) return lower;
+  if (is_ascii(lower)) return lower;
   try {
     std::u32string letters = fs::path(lower).u32string();
-    for (char32_t& letter : letters) letter = towlower_l(letter, kUnicode);
+    for (char32_t& letter : letters) letter = utf8proc_tolower(letter);
     return fs::path(letters);
   } catch (const fs::filesystem_error&) {
     return lower;  // A file's name need not be UTF-8.

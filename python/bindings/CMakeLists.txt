@@ -12,7 +12,7 @@ boxwright_merge(sources bindings ${CMAKE_CURRENT_SOURCE_DIR})
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(_native PRIVATE boxwright_api boxwright_cuda)
+target_link_libraries(_native PRIVATE boxwright_api boxwright_captions boxwright_cuda)
 target_link_options(_native PRIVATE LINKER:--wrap=PyGILState_Release,--wrap=__cxa_atexit)  # See interpreter_exit.cpp.
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION boxwright)

@@ -7,6 +7,7 @@ namespace boxwright::python {
 namespace nb = nanobind;
 
 void bind_backends(nb::module_& module);
+void bind_captions(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_execution(nb::module_& module);
 void bind_fault_hooks(nb::module_& module);

@@ -44,6 +44,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   boxwright::python::bind_backends(module);
+  boxwright::python::bind_captions(module);
   boxwright::python::bind_capture(module);
   boxwright::python::bind_execution(module);
   boxwright::python::bind_fault_hooks(module);

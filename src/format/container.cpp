@@ -1,12 +1,15 @@
 #include "format/container.h"
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
+#include <cstdio>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "format/checksum.h"
 #include "ir/checked.h"
 #include "ir/error.h"
 
@@ -14,6 +17,8 @@ namespace boxwright::format {
 namespace {
 
 using Json = nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little, "model files are little-endian");
 
 // Every header starts so, which puts the checksum's digits in a known place. They count as zeros in the sum.
 constexpr std::string_view kOpening = R"({"__metadata__":{"checksum":")";
@@ -50,11 +55,22 @@ std::string length_field(size_t length) {
   return {reinterpret_cast<const char*>(&wide), sizeof(wide)};
 }
 
-std::string hexadecimal(uint32_t value) {
-  std::string digits(kBlankChecksum);
-  for (auto at = digits.rbegin(); at != digits.rend(); ++at, value >>= 4) *at = "0123456789abcdef"[value & 15];
-  return digits;
-}
+class Checksum {
+ public:
+  void add(std::string_view bytes) {
+    // A null pointer, which an empty tensor may have, would make zlib start again.
+    if (!bytes.empty()) sum_ = crc32_z(sum_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  }
+
+  std::string digits() const {
+    std::string text(kBlankChecksum);
+    std::snprintf(text.data(), text.size() + 1, "%08x", sum_);
+    return text;
+  }
+
+ private:
+  uint32_t sum_ = 0;
+};
 
 /// The members of an object, without its braces.
 std::string members_of(const Json& object) {
@@ -140,10 +156,10 @@ void write_container(const std::string& path, const Metadata& metadata, const st
   }
 
   const File file(path, File::Access::write);
-  uint32_t sum = 0;
+  Checksum sum;
   int64_t written = 0;
   const auto append = [&](std::string_view bytes) {
-    sum = crc32(bytes, sum);
+    sum.add(bytes);
     file.write(written, bytes);
     written += std::ssize(bytes);
   };
@@ -152,7 +168,7 @@ void write_container(const std::string& path, const Metadata& metadata, const st
   for (const Weight& tensor : ordered) {
     append({static_cast<const char*>(tensor.data), static_cast<size_t>(bytes_of(tensor.dtype, tensor.shape))});
   }
-  file.write(kLengthBytes + std::ssize(kOpening), hexadecimal(sum));
+  file.write(kLengthBytes + std::ssize(kOpening), sum.digits());
   file.sync();
 }
 
@@ -215,14 +231,16 @@ void Container::check_layout() const {
 void Container::check_sum(std::string header) const {
   const std::string stated = header.substr(kOpening.size(), kBlankChecksum.size());
   header.replace(kOpening.size(), stated.size(), kBlankChecksum);
-  uint32_t sum = crc32(header, crc32(length_field(header.size())));
+  Checksum sum;
+  sum.add(length_field(header.size()));
+  sum.add(header);
   std::string chunk;
   for (int64_t offset = data_start_; offset < file_.size(); offset += kChunkBytes) {
     chunk.resize(std::min(kChunkBytes, file_.size() - offset));
     file_.read(offset, chunk);
-    sum = crc32(chunk, sum);
+    sum.add(chunk);
   }
-  if (hexadecimal(sum) != stated) altered("its checksum does not match its contents");
+  if (sum.digits() != stated) altered("its checksum does not match its contents");
 }
 
 void Container::read(const Entry& entry, void* into) const {

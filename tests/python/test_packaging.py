@@ -77,6 +77,8 @@ def wheel(repository, tmp_path_factory):
 def test_a_built_wheel_installs_and_needs_no_library(wheel, python, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         folders = {Path(name).parts[0] for name in archive.namelist()}
+        notices = {Path(name).name for name in archive.namelist() if ".dist-info/licenses/" in name}
+    assert notices == {"LICENSE", *os.listdir(ROOT / "licenses")}
     assert {folder for folder in folders if not folder.endswith((".dist-info", ".data"))} == {"boxwright"}
 
     run(python, "-m", "pip", "install", "--no-index", wheel, cwd=tmp_path)

@@ -27,10 +27,13 @@ EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_k
 RUNNER, LIBRARY = "boxwright-run", "boxwright"
 FUZZER, TEST_DEVICE = "boxwright_fuzzer", "boxwright_test_device"
 
+CORE_LIBRARIES = ("libhwy-dev", "nlohmann-json3-dev", "zlib1g-dev")
+CAPTION_LIBRARIES = ("fonts-noto-core", "libstb-dev", "libutf8proc-dev")
+
 # The CMake option that adds each target, and the libraries that it brings in.
 _PARTS = {
-    EXTENSION: ("BOXWRIGHT_PYTHON", ()),
-    RUNNER: ("BOXWRIGHT_APPS", ("libcli11-dev", "libjpeg-dev", "libpng-dev")),
+    EXTENSION: ("BOXWRIGHT_PYTHON", CAPTION_LIBRARIES),
+    RUNNER: ("BOXWRIGHT_APPS", (*CAPTION_LIBRARIES, "libcli11-dev", "libfp16-dev", "libjpeg-dev", "libpng-dev")),
     TESTS: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
     FUZZER: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
     KERNEL_BENCHMARKS: ("BOXWRIGHT_BENCHMARKS", ("libbenchmark-dev",)),
@@ -92,7 +95,7 @@ class Build:
     def _configure(self, settings: dict[str, str], libraries: list[str]) -> None:
         # None of these is essential: CMake fetches a library that is absent, or names its package.
         if self._installs:
-            system.install(*system.missing("ccache", "libhwy-dev", "nlohmann-json3-dev", *libraries))
+            system.install(*system.missing("ccache", *CORE_LIBRARIES, *libraries))
         _create_workspace()
         is_checked = output_of(self._compiler, "-dumpversion").strip() == _CHECKED_GCC
         if not (self.folder / "CMakeCache.txt").exists():
@@ -187,6 +190,9 @@ def extension_build(environment: Detectron2Environment) -> Build:
 def neon_build(will_run: bool) -> Build:
     """Code that will not run is optimised only where it is vectorised, which is where the two CPUs differ."""
     settings = {"CMAKE_TOOLCHAIN_FILE": str(SOURCE / "cmake" / "aarch64-linux-gnu.cmake"), "BOXWRIGHT_IMPORTER": "OFF"}
+    # The host's zlib is of no use here. If Debian's does not download, CMake fetches the source.
+    if zlib := system.unpacked("zlib1g-dev", "arm64"):
+        settings["BOXWRIGHT_z_LIBRARY"] = str(zlib / "usr" / "lib" / "aarch64-linux-gnu" / "libz.a")
     if not will_run:
         settings |= {"BOXWRIGHT_MERGE": "all", "BOXWRIGHT_MERGED_FLAGS": "-O0"}
     return Build("neon" if will_run else "neon-unoptimised", "aarch64-linux-gnu-g++", settings)

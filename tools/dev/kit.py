@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 
 from tools.dev import system
-from tools.dev.build import EXTENSION, WORKSPACE, Build
+from tools.dev.build import CAPTION_LIBRARIES, CORE_LIBRARIES, EXTENSION, WORKSPACE, Build
 from tools.dev.environment import Environment
 from tools.dev.system import output_of, run_step, say
 from tools.paths import ROOT
@@ -18,14 +19,26 @@ FOLDER = ROOT / "gpu-kit"
 
 # None of these depends on the version of Python. The last two are pytest's needs on the oldest.
 _WHEELS = ("cmake", "ninja", "nanobind>=3.1,<4", "pytest", "rich", "cloudpickle", "exceptiongroup", "tomli")
-_HEADERS = {"libhwy-dev": "hwy", "nlohmann-json3-dev": "nlohmann"}
+# What the extension is built from, under /usr. The kit is laid out alike, so that CMake can search it.
+_LIBRARY_FOLDER = f"lib/{platform.machine()}-linux-gnu"
+_SYSTEM_FILES = (
+    *("include/hwy", "include/nlohmann", "include/stb/stb_truetype.h"),
+    *("include/zlib.h", "include/zconf.h", f"{_LIBRARY_FOLDER}/libz.a"),
+    *("include/utf8proc.h", f"{_LIBRARY_FOLDER}/libutf8proc.a"),
+    "share/fonts/truetype/noto/NotoSans-Regular.ttf",
+)
 
 
 def pack(environment: Environment) -> None:
-    system.require(*system.missing(*_HEADERS))
+    system.require(*system.missing(*CORE_LIBRARIES, *CAPTION_LIBRARIES))
     shutil.rmtree(FOLDER, ignore_errors=True)
-    for name in _HEADERS.values():
-        shutil.copytree(Path("/usr/include") / name, FOLDER / "include" / name)
+    for name in _SYSTEM_FILES:
+        source, copy = Path("/usr", name), FOLDER / name.replace(_LIBRARY_FOLDER, "lib")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, copy)
+        else:
+            shutil.copy(source, copy)
     pip = environment.python, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--python-version=3.10"
     run_step(*pip, "--dest", FOLDER / "wheels", *_WHEELS)
     listing = "from tools.workload import PHOTOS, photo_file; print(*map(photo_file, PHOTOS), sep=chr(10))"
@@ -50,8 +63,7 @@ def unpacked_and_built() -> dict[str, str]:
     settings = {
         "Python_EXECUTABLE": sys.executable,
         "nanobind_ROOT": packages / "nanobind" / "cmake",
-        "BOXWRIGHT_HIGHWAY_INCLUDE": FOLDER / "include",
-        "BOXWRIGHT_JSON_INCLUDE": FOLDER / "include",
+        "CMAKE_PREFIX_PATH": FOLDER,
         "BOXWRIGHT_FETCH": "OFF",
     }
     compiler = os.environ.get("CXX", "c++")

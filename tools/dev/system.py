@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ _EVIDENCE = {
     "clang-format": "clang-format",
     "clang-tidy": "clang-tidy",
     "cmake": "cmake",
+    "fonts-noto-core": "/usr/share/fonts/truetype/noto/NotoSans-Regular.ttf",
     "g++": "c++",
     "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++",
     "git": "git",
@@ -30,15 +32,19 @@ _EVIDENCE = {
     "libboost-context-dev": "/usr/lib/*/libboost_context.so",
     "libclang-rt-dev": "/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*.a",
     "libcli11-dev": "/usr/include/CLI/CLI.hpp",
+    "libfp16-dev": "/usr/include/fp16.h",
     "libgtest-dev": "/usr/include/gtest/gtest.h",
     "libhwy-dev": "/usr/include/hwy/highway.h",
     "libjpeg-dev": "/usr/include/jpeglib.h",
     "libpng-dev": "/usr/include/png.h",
+    "libstb-dev": "/usr/include/stb/stb_truetype.h",
+    "libutf8proc-dev": "/usr/include/utf8proc.h",
     "llvm": "llvm-symbolizer",
     "ninja-build": "ninja",
     "nlohmann-json3-dev": "/usr/include/nlohmann/json.hpp",
     "pkg-config": "pkg-config",
     "qemu-user": "qemu-aarch64",
+    "zlib1g-dev": "/usr/include/zlib.h",
 }
 PACKAGES = tuple(_EVIDENCE)
 
@@ -107,6 +113,37 @@ def require(*packages: str) -> None:
     """Install Debian packages, or stop with the command that would."""
     if not install(*packages):
         raise DevError(f"this needs a system package; install it with: sudo apt-get install {' '.join(packages)}")
+
+
+def unpacked(package: str, architecture: str) -> Path | None:
+    """A folder with the files of another architecture's package, or None if it does not download.
+
+    Installing it would add that architecture to the system, so apt is given package lists of its own.
+    """
+    folder = CACHE / "debian" / f"{package}-{architecture}"
+    with locked(folder.name), tempfile.TemporaryDirectory() as scratch:
+        if folder.exists():
+            return folder
+        if not shutil.which("apt-get"):
+            return None
+        say(f"downloading {package} for {architecture}")
+        Path(scratch).chmod(0o755)  # Run by root, apt downloads as another user, to whom it gives the folder below.
+        (downloads := Path(scratch, "lists", "partial")).mkdir(parents=True)
+        settings = {
+            "APT::Architecture": architecture,
+            "APT::Architectures": architecture,
+            "Dir::State::Lists": f"{scratch}/lists",
+            "Dir::State::status": os.devnull,
+            "Dir::Cache": scratch,
+        }
+        apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
+        for step in (["update"], ["download", package]):
+            subprocess.run([*apt, *step], stdin=subprocess.DEVNULL, stdout=sys.stderr, cwd=downloads)
+        for archive in downloads.glob("*.deb"):
+            folder.parent.mkdir(exist_ok=True)
+            run_step("dpkg-deb", "--extract", archive, partial := folder.with_suffix(".partial"))
+            return partial.rename(folder)
+    return None
 
 
 def _may_use_sudo() -> bool:

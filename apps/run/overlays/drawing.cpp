@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "captions/captions.h"
 #include "elements.h"
-#include "overlays/font.h"
 
 namespace run {
 namespace {
 
 using Colour = std::array<uint8_t, 3>;
-
-constexpr Colour kInk{0, 0, 0};
 
 /// Bright hues a golden angle apart, so that near labels differ.
 Colour colour_of(int64_t label) {
@@ -64,21 +62,16 @@ class Canvas {
     }
   }
 
-  /// On a plate that stands on the line `bottom`, moved to stay in the image.
+  /// In black, on a plate that stands on the line `bottom`, moved to stay in the image.
   void write(const std::string& text, int64_t bottom, int64_t left, Colour plate) {
-    const int64_t height = (kGlyphRows + 2) * pen_;
-    const int64_t width = (std::ssize(text) * (kGlyphColumns + 1) + 1) * pen_;
+    constexpr int kPensToTheEm = 7;
+    const auto [height, width, ink] = boxwright::captions::render(text, kPensToTheEm * pen_, image_.width);
     const int64_t top = std::max<int64_t>(bottom - height, 0);
-    left = std::max<int64_t>(std::min(left, image_.width - width), 0);
-    fill(top, left, height, width, plate);
-    for (const char character : text) {
-      for (int dot = 0; dot < kGlyphRows * kGlyphColumns; ++dot) {
-        const int row = dot / kGlyphColumns;
-        const int column = dot % kGlyphColumns;
-        if (glyph_has(character, row, column))
-          fill(top + (row + 1) * pen_, left + (column + 1) * pen_, pen_, pen_, kInk);
+    left = std::min(left, image_.width - width);
+    for (int64_t y = 0; y < std::min<int64_t>(height, image_.height - top); ++y) {
+      for (int64_t x = 0; x < width; ++x) {
+        for (int i = 0; i < 3; ++i) image_.at(top + y, left + x)[i] = plate[i] * (255 - ink[y * width + x]) / 255;
       }
-      left += (kGlyphColumns + 1) * pen_;
     }
   }
 

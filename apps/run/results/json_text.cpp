@@ -1,5 +1,7 @@
 #include "results/json_text.h"
 
+#include <utf8proc.h>
+
 #include <array>
 #include <charconv>
 
@@ -7,20 +9,6 @@
 
 namespace run {
 namespace {
-
-/// The length of the well-formed character of two to four bytes that `text` begins with, or zero.
-size_t multibyte_length(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  const size_t length = std::countl_one(lead);
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (const unsigned char byte : text.substr(1, length - 1)) {
-    if (byte >> 6 != 2) return 0;
-    code = code << 6 | (byte & 63);
-  }
-  constexpr std::array<uint32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
-  return code >= kSmallest[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
-}
 
 template <class T>
 std::string text_of(T value) {
@@ -45,14 +33,15 @@ std::string json_string(std::string_view text) {
   std::string out = "\"";
   while (!text.empty()) {
     const auto byte = static_cast<uint8_t>(text[0]);
-    const size_t length = byte >= ' ' && byte < 0x80 ? 1 : multibyte_length(text);
+    int32_t character = 0;
+    const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &character);
     if (byte == '"' || byte == '\\') out += '\\';
-    if (length > 0) {
+    if (length > 0 && character >= ' ') {
       out += text.substr(0, length);
     } else {
       out += std::string(byte < ' ' ? "\\u00" : "\\udc") + kDigits[byte / 16] + kDigits[byte % 16];
     }
-    text.remove_prefix(std::max<size_t>(length, 1));
+    text.remove_prefix(std::max<ptrdiff_t>(length, 1));
   }
   return out + '"';
 }

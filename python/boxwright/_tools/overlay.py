@@ -6,9 +6,10 @@ import colorsys
 from collections.abc import Sequence
 from itertools import pairwise
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from torch import Tensor
 
+from boxwright import _native
 from boxwright._agreement.matching import Detections
 
 _MASK_OPACITY = 0.4
@@ -28,7 +29,7 @@ def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | Non
         canvas.paste(_colour(row), mask=_picture(inside * _MASK_OPACITY))
 
     pen = ImageDraw.Draw(canvas)
-    font = ImageFont.load_default(max(11, max(canvas.size) // 60))
+    text_size = max(14, max(canvas.size) // 60)
     stroke = max(2, max(canvas.size) // 400)
     for row in rows:
         left, top, right, bottom = detections["boxes"][row].tolist()
@@ -39,12 +40,17 @@ def draw(photo: Tensor, detections: Detections, class_names: Sequence[str] | Non
             )
         label = int(detections["labels"][row])
         name = class_names[label] if class_names and 0 <= label < len(class_names) else f"#{label}"
-        caption = f"{name} {detections['scores'][row]:.2f}"
-        _, _, width, height = pen.textbbox((0, 0), caption, font)
-        x, y = max(0, min(left, canvas.width - width - 4)), max(0, top - height - 2)
-        pen.rectangle((x, y, x + width + 4, y + height + 2), fill=_colour(row))
-        pen.text((x + 2, y), caption, fill="black", font=font)
+        caption = lettering(f"{name} {detections['scores'][row]:.2f}", text_size, canvas.width)
+        x, y = int(max(0, min(left, canvas.width - caption.width))), int(max(0, top - caption.height))
+        pen.rectangle((x, y, x + caption.width - 1, y + caption.height - 1), fill=_colour(row))
+        pen.bitmap((x, y), caption, fill="black")
     return canvas
+
+
+def lettering(text: str, size: int, max_width: int) -> Image.Image:
+    """A mask of the text, as boxwright-run writes it. Pillow's own font has few letters beyond English."""
+    width, height, ink = _native.render_caption(text.encode(errors="replace").decode(), size, max_width)
+    return Image.frombytes("L", (width, height), ink)
 
 
 def _picture(levels: Tensor) -> Image.Image:

@@ -6,7 +6,6 @@
 #include <thread>
 
 #include "boxwright/boxwright.h"
-#include "format/checksum.h"
 #include "format/saved_model.h"
 #include "ir/text.h"
 
@@ -61,11 +60,6 @@ class CApi : public ::testing::Test {
   const int64_t two = 2;
   int64_t count = 5;
 };
-
-TEST(Checksum, IsThatOfZlib) {
-  EXPECT_EQ(format::crc32("123456789"), 0xcbf43926);
-  EXPECT_EQ(format::crc32(" jumps over the lazy dog", format::crc32("The quick brown fox")), 0x414fa339);
-}
 
 TEST_F(CApi, DescribesTheModel) {
   EXPECT_EQ(boxwright_input_count(model), 2);

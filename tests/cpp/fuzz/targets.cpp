@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -11,7 +12,6 @@
 #include <random>
 
 #include "api/loaded_model.h"
-#include "format/checksum.h"
 #include "format/container.h"
 #include "ir/error.h"
 #include "ir/text.h"
@@ -39,6 +39,10 @@ class MemoryFile {
   int descriptor_ = memfd_create("model", MFD_CLOEXEC);
 };
 
+uint32_t checksum_of(std::string_view bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
 std::string sealed(std::string_view input) {
   const uint64_t length = std::min(input.find('\0'), input.size());
   std::string file(reinterpret_cast<const char*>(&length), kLengthBytes);
@@ -46,7 +50,7 @@ std::string sealed(std::string_view input) {
   std::array<char, 9> digits{};
   const size_t at = kLengthBytes + kOpening.size();
   if (file.size() < at + 8) return file;
-  std::snprintf(digits.data(), digits.size(), "%08x", format::crc32(file.replace(at, 8, "00000000")));
+  std::snprintf(digits.data(), digits.size(), "%08x", checksum_of(file.replace(at, 8, "00000000")));
   return file.replace(at, 8, digits.data());
 }
 
@@ -115,7 +119,7 @@ std::string try_file(std::string_view input) {
   const MemoryFile file;
   format::File(file.path(), format::File::Access::write).write(0, input.starts_with('{') ? sealed(input) : input);
   try {
-    return load_and_run(file.path(), format::crc32(input));
+    return load_and_run(file.path(), checksum_of(input));
   } catch (const OutOfTime&) {
     return "out of time";
   }

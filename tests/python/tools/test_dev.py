@@ -1,3 +1,4 @@
+import hashlib
 import os
 import subprocess
 
@@ -40,10 +41,10 @@ def test_a_clang_tidy_verdict_depends_on_all_that_it_read(tmp_path):
         assert fingerprint(change, **{change: "changed"}) != original
 
 
-def configure_with_no_library_installed(folder):
-    """Run cmake/dependencies.cmake with `folder`/remote standing in for GitHub."""
+def configure_with_no_library_installed(folder, script="dependencies", then=""):
+    """Run a script from cmake/ with `folder`/remote standing in for GitHub."""
     (folder / "CMakeLists.txt").write_text(
-        f"cmake_minimum_required(VERSION 3.22)\nproject(user CXX)\ninclude({ROOT}/cmake/dependencies.cmake)\n"
+        f"cmake_minimum_required(VERSION 3.22)\nproject(user CXX)\ninclude({ROOT}/cmake/{script}.cmake)\n{then}\n"
     )
     redirect = {
         "GIT_CONFIG_COUNT": "1",
@@ -61,17 +62,49 @@ def test_a_library_that_cannot_be_fetched_is_named_by_its_package(tmp_path):
     assert "sudo apt-get install libhwy-dev" in result.stderr
 
 
-def test_a_library_that_is_not_installed_is_fetched_at_its_tag(tmp_path):
-    tags = {"google/highway": "1.0.3", "nlohmann/json": "v3.11.2"}
-    for repository, tag in tags.items():
-        remote = tmp_path / "remote" / f"{repository}.git"
-        remote.mkdir(parents=True)
-        (remote / "header.h").write_text(tag)
-        for step in (["init"], ["add", "."], ["commit", "-m", "Release"], ["tag", tag]):
-            identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-            subprocess.run(["git", *identity, *step], cwd=remote, check=True, capture_output=True)
+def publish(folder, repository, tag):
+    """Makes a repository whose header holds `tag` at that tag, and has changed since. Gives the tag's commit."""
+    remote = folder / "remote" / f"{repository}.git"
+    remote.mkdir(parents=True)
 
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        return subprocess.run(["git", *identity, *arguments], cwd=remote, check=True, capture_output=True, text=True)
+
+    (remote / "header.h").write_text(tag)
+    for step in (["init"], ["add", "."], ["commit", "-m", "Release"], ["tag", tag]):
+        git(*step)
+    (remote / "header.h").write_text("later")
+    git("commit", "-am", "Go on")
+    return git("rev-parse", tag).stdout.strip()
+
+
+def test_a_library_that_is_not_installed_is_fetched_at_its_tag(tmp_path):
+    tags = {"google/highway": "1.0.3", "nlohmann/json": "v3.11.2", "madler/zlib": "v1.3.1"}
+    for repository, tag in tags.items():
+        publish(tmp_path, repository, tag)
     result = configure_with_no_library_installed(tmp_path)
     assert result.returncode == 0, result.stderr
     fetched = {header.read_text() for header in (tmp_path / "build" / "fetched").glob("*/header.h")}
     assert fetched == set(tags.values())
+
+
+def test_a_library_without_releases_is_fetched_at_a_commit(tmp_path):
+    commit = publish(tmp_path, "someone/headers", "wanted")
+    result = configure_with_no_library_installed(
+        tmp_path, "fetching", f"boxwright_fetch(at someone/headers {commit} -)"
+    )
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / "build" / "fetched" / f"headers-{commit}" / "header.h").read_text() == "wanted"
+
+
+@pytest.mark.parametrize("published", [b"glyphs", b"other glyphs", None])
+def test_a_data_file_is_fetched_only_with_its_checksum(published, tmp_path):
+    if published:
+        (tmp_path / "published").write_bytes(published)
+    source = f"URL {tmp_path.as_uri()}/published SHA256 {hashlib.sha256(b'glyphs').hexdigest()}"
+    call = f"boxwright_data_file(FONT font.ttf FOLDER fonts {source} DEBIAN fonts-some)"
+    result = configure_with_no_library_installed(tmp_path, "fetching", call)
+    is_right = published == b"glyphs"
+    assert (result.returncode == 0) == (tmp_path / "build" / "fetched" / "font.ttf").exists() == is_right
+    assert ("sudo apt-get install fonts-some" in result.stderr) != is_right

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from boxwright._adapters import conventions_of
@@ -77,7 +77,7 @@ def _panel(
     panel = Image.new("RGB", (max(drawn.width, _LEAST_SIDE), drawn.height + _TITLE_HEIGHT), "white")
     panel.paste(drawn, (0, _TITLE_HEIGHT))
     caption = f"{title}: {len(table)} detections, {check.matched} matched"
-    ImageDraw.Draw(panel).text((4, 3), caption, fill="black", font=ImageFont.load_default(16))
+    ImageDraw.Draw(panel).bitmap((2, 2), overlay.lettering(caption, 16, panel.width), fill="black")
     return panel
 
 
