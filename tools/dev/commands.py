@@ -23,6 +23,7 @@ usage: ./dev COMMAND [ARGUMENTS]
     --detectron2             as the first argument: in the environment that has detectron2
   run MODEL PATHS...       run this checkout's boxwright-run (--help for options)
   lint [CHECK...]          run clang-format, ruff, import-linter, mypy and clang-tidy, or those named
+  docs                     build the manual into site/, and fail on a dead link
   setup system|python      install now the Debian packages, or the Python ones, that the checks would ask for
   format                   reformat all C++ and Python
   neon [GOOGLETEST_ARGS]   build the C++ tests for AArch64 and run them under emulation
@@ -217,6 +218,15 @@ def lint(arguments: list[str]) -> int:
     return 1 if failed else 0
 
 
+def docs(arguments: list[str]) -> int:
+    if arguments:
+        raise DevError("docs takes no arguments")
+    system.require(*missing_python_packages(), *system.missing("doxygen"))
+    environment = Environment()
+    environment.provide("docs")
+    return subprocess.call([str(environment.python), "-m", "mkdocs", "build"], cwd=ROOT, env=environment.variables())
+
+
 def setup(arguments: list[str]) -> int:
     parts = {"system": downloads.system_packages, "python": downloads.python_packages}
     if len(arguments) != 1 or arguments[0] not in parts:
@@ -341,6 +351,7 @@ def main() -> NoReturn:
         "python": python,
         "run": run,
         "lint": lint,
+        "docs": docs,
         "setup": setup,
         "format": format_all,
         "neon": neon,

@@ -22,7 +22,7 @@ def python_packages() -> None:
     with ThreadPoolExecutor() as pool:
         conda = pool.submit(Detectron2Environment().provide) if Detectron2Environment.installer() else None
         environment = Environment()
-        environment.provide("dev", "bench", "test", "test-device", "lint")
+        environment.provide("dev", "bench", "test", "test-device", "lint", "docs")
         try:
             run_step(environment.python, "-c", _DETR_WEIGHTS, env=environment.variables())
         except DevError:

@@ -23,6 +23,7 @@ _EVIDENCE = {
     "clang-format": "clang-format",
     "clang-tidy": "clang-tidy",
     "cmake": "cmake",
+    "doxygen": "doxygen",
     "fonts-noto-core": "/usr/share/fonts/truetype/noto/NotoSans-Regular.ttf",
     "g++": "c++",
     "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++",

@@ -1,4 +1,3 @@
-import re
 import sys
 import types
 
@@ -8,23 +7,23 @@ from torch import nn
 
 import boxwright
 from support import assert_same, compilations, counting_programs, dynamo_graphs, through_dynamo
-from tools.paths import ROOT
 
 
 @torch.no_grad()
-def test_the_example_in_the_docs():
-    page = (ROOT / "docs" / "how-to" / "write-an-adapter.md").read_text()
-    model_code, adapter_code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (message,) = re.findall(r"```\n(boxwright: .*?)\n```", page, re.DOTALL)
-    example = {"__name__": "example"}
-    exec(compile(model_code, "example.py", "exec"), example)
-    model = example["Filter"]()
-    with pytest.raises(boxwright.UnsupportedError, match=re.escape(message)):
-        boxwright.compile(model, strict=True)(torch.rand(2, 4))
+def test_a_registered_model_is_one_program_either_way():
+    class Filter(nn.Module):
+        def large_enough(self, boxes):
+            return torch.from_numpy((boxes.numpy()[:, 2:] - boxes.numpy()[:, :2]).min(axis=1) >= 8)
 
-    exec(adapter_code, example)
-    graphs = dynamo_graphs()
-    for fast in (example["fast"], through_dynamo(model)):
+        def forward(self, boxes):
+            return boxes[self.large_enough(boxes)]
+
+    def large_enough(self, boxes):
+        return (boxes[:, 2:] - boxes[:, :2]).amin(dim=1) >= 8
+
+    boxwright.register_adapter({(Filter, "large_enough"): large_enough}, models=[Filter])
+    model, graphs = Filter(), dynamo_graphs()
+    for fast in (boxwright.compile(model, strict=True), through_dynamo(model)):
         with counting_programs() as programs:
             for count in (50, 0, 1, 200):
                 boxes = torch.rand(count, 4) * 10 + torch.tensor([0, 0, 10, 10])

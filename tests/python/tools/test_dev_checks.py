@@ -55,7 +55,7 @@ if index == count - 1: {ending}
     assert sorted(shards) == [f"shard {index}" for index in range(parallel_test_count())]
 
 
-@pytest.mark.parametrize("failing", ["nothing", "setup python", "neon --compile-only", "lint", "test"])
+@pytest.mark.parametrize("failing", ["nothing", "setup python", "neon --compile-only", "lint", "docs", "test"])
 def test_ci_fails_with_any_stage_and_gives_the_times(failing, tmp_path):
     (tmp_path / ".ci").mkdir()
     (tmp_path / ".ci" / "run").write_text((ROOT / ".ci" / "run").read_text())
