@@ -11,8 +11,8 @@ import torch
 import boxwright
 from boxwright._agreement.matching import compare
 from boxwright._settings import settings_from
-from boxwright._tools.verification.compiling import Compiler
 from boxwright._tools.verification.report import Verification
+from boxwright._tools.verification.submodule_compiler import SubmoduleCompiler
 from tools.workload import PHOTOS, photo
 
 
@@ -90,4 +90,4 @@ def _proposing(proposer, proposals):
 
 
 def _compiler_of(model):
-    return Compiler(model, settings_from(False, None, None))
+    return SubmoduleCompiler(model, settings_from(False, None, None))

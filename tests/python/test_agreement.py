@@ -10,7 +10,7 @@ import torch
 import boxwright
 import faults
 from agreement import assert_agree, assert_trains_alike, photo_without_ties
-from boxwright._cli.targets import made_up_targets
+from boxwright._cli.ground_truth import made_up_targets
 from saving import tiny_mask_rcnn
 from support import assert_same
 from tools.workload import photo

@@ -12,12 +12,11 @@ import torch
 
 from boxwright._agreement.matching import compare, recall
 from boxwright._tools.bench.worker import ContenderError
-from tools.bench import loops, soak
+from tools.bench import fused_loops, soak
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import deployment
-from tools.bench.example import measure_example
 from tools.bench.measure import Judge, Settings, footprint, race
 from tools.bench.options import parse
 from tools.bench.plan import Race, includes_roi_align, plan, training_cases
@@ -26,6 +25,7 @@ from tools.bench.results import Machine, Result, cpu_has_bfloat16
 from tools.bench.roi_align import measure_roi_align
 from tools.bench.scaling import measure_scaling
 from tools.bench.training import measure_training
+from tools.bench.training_example import measure_example
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -34,9 +34,9 @@ def main(arguments: Sequence[str]) -> int:
     if options.example:
         return measure_example(options.threads, options.output)
     if options.checks:
-        from tools.bench import checks  # detectron2's environment lacks what it imports.
+        from tools.bench import guard_overhead  # detectron2's environment lacks what it imports.
 
-        return checks.main(options)
+        return guard_overhead.main(options)
     if options.soak:
         return soak.main(options)
     races = plan(options, cpu_has_bfloat16() and not options.avx2)
@@ -77,9 +77,9 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _race_loops(settings: Settings, folder: Path) -> int:
-    timings = loops.measure_loops(settings)
-    (folder / "loops.md").write_text(loops.as_markdown(timings))
-    print(loops.as_markdown(timings))
+    timings = fused_loops.measure_loops(settings)
+    (folder / "loops.md").write_text(fused_loops.as_markdown(timings))
+    print(fused_loops.as_markdown(timings))
     return 0 if all(each.agrees for each in timings) else 1
 
 

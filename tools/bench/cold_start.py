@@ -14,8 +14,8 @@ import torch
 
 from boxwright._agreement.matching import Agreement, all_hold, compare
 from tools import workload
-from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, THROUGH_TORCH, Runner, SetUp, compile_through_torch
+from tools.bench.detector_case import DetectorCase
 from tools.bench.measure import Settings, as_tensors, start_worker
 
 # torchvision imports Dynamo for its own ends, and the matcher imports Boxwright, so by the time that there is a model,
@@ -43,7 +43,7 @@ class ColdStart:
         return all_hold(self.agreements)
 
 
-def _each_photo_once(case: Case, wrap: Callable[[Any], Any]) -> Runner:
+def _each_photo_once(case: DetectorCase, wrap: Callable[[Any], Any]) -> Runner:
     model = case.load_model()
     wrapped: list[Any] = []
     photos = [dataclasses.replace(case, photo=photo) for photo in workload.PHOTOS]
@@ -59,15 +59,15 @@ def _each_photo_once(case: Case, wrap: Callable[[Any], Any]) -> Runner:
     return Runner(detect)
 
 
-def _ours(case: Case, threads: int) -> Runner:
+def _ours(case: DetectorCase, threads: int) -> Runner:
     return _each_photo_once(case, lambda model: compile_through_torch(model, threads))
 
 
-def _eager(case: Case, _threads: int) -> Runner:
+def _eager(case: DetectorCase, _threads: int) -> Runner:
     return _each_photo_once(case, lambda model: model)
 
 
-def cold_start(case: Case, settings: Settings, ours: SetUp = _ours, eager: SetUp = _eager) -> ColdStart:
+def cold_start(case: DetectorCase, settings: Settings, ours: SetUp = _ours, eager: SetUp = _eager) -> ColdStart:
     """The two take turns photo by photo. Raises ContenderError if either fails."""
     seconds: dict[str, list[float]] = {THROUGH_TORCH: [], BASELINE: []}
     agreements = []
@@ -80,7 +80,7 @@ def cold_start(case: Case, settings: Settings, ours: SetUp = _ours, eager: SetUp
         for _ in workload.PHOTOS:
             found = {}
             for name, worker in workers.items():
-                elapsed, arrays = worker.ask("seconds_and_detections")
+                elapsed, arrays = worker.ask("seconds_and_result")
                 seconds[name].append(elapsed)
                 found[name] = as_tensors(arrays)
             agreements.append(compare(found[BASELINE], found[THROUGH_TORCH]))

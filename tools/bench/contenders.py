@@ -14,13 +14,13 @@ import torch
 from boxwright._tools.bench import peers, worker
 from boxwright._tools.bench.worker import Runner
 from boxwright._torch.trees import flatten
-from tools.bench.case import Case
+from tools.bench.detector_case import DetectorCase
 
 OURS, THROUGH_TORCH, BASELINE = "boxwright", "torch-compile", "eager"
 LOADED = "loaded"
 OURS_BFLOAT16, OPENVINO_BFLOAT16 = "boxwright-bfloat16", "openvino-bfloat16"
 
-SetUp = Callable[[Case, int], Runner]
+SetUp = Callable[[DetectorCase, int], Runner]
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ def compile_through_torch(model: Any, threads: int) -> Any:
     return torch.compile(model, backend="boxwright", options={"strict": True, "threads": threads})
 
 
-def _detect_with(model: Callable[..., Any], case: Case) -> Callable[[], Mapping[str, Any]]:
+def _detect_with(model: Callable[..., Any], case: DetectorCase) -> Callable[[], Mapping[str, Any]]:
     return torch.inference_mode()(case.detector(model))
 
 
-def _eager(case: Case, _threads: int) -> Runner:
+def _eager(case: DetectorCase, _threads: int) -> Runner:
     return Runner(_detect_with(case.load_model(), case))
 
 
-def _boxwright(case: Case, threads: int) -> Runner:
+def _boxwright(case: DetectorCase, threads: int) -> Runner:
     import boxwright
 
     fast = boxwright.compile(case.load_model(), strict=True, options={"threads": threads})
@@ -60,16 +60,16 @@ def _boxwright(case: Case, threads: int) -> Runner:
     return Runner(_detect_with(fast, case), compile_report)
 
 
-def _boxwright_bfloat16(case: Case, threads: int) -> Runner:
+def _boxwright_bfloat16(case: DetectorCase, threads: int) -> Runner:
     runner = _boxwright(case, threads)
-    return Runner(torch.autocast("cpu", torch.bfloat16)(runner.detect), runner.compile_report)
+    return Runner(torch.autocast("cpu", torch.bfloat16)(runner.call), runner.compile_report)
 
 
-def _through_torch(case: Case, threads: int) -> Runner:
+def _through_torch(case: DetectorCase, threads: int) -> Runner:
     return Runner(_detect_with(compile_through_torch(case.load_model(), threads), case))
 
 
-def _loaded(case: Case, threads: int) -> Runner:
+def _loaded(case: DetectorCase, threads: int) -> Runner:
     import boxwright
 
     with tempfile.TemporaryDirectory() as folder:
@@ -79,11 +79,11 @@ def _loaded(case: Case, threads: int) -> Runner:
     return Runner(lambda: model(images)[0])
 
 
-def _inductor(case: Case, _threads: int) -> Runner:
+def _inductor(case: DetectorCase, _threads: int) -> Runner:
     return Runner(torch.no_grad()(case.detector(peers.inductor(case.load_model()))))
 
 
-def _exported(runtime: peers.OnnxRuntime, case: Case, threads: int) -> Runner:
+def _exported(runtime: peers.OnnxRuntime, case: DetectorCase, threads: int) -> Runner:
     _, result = flatten([case.reference().detections])
     call = peers.call_exported(runtime, case.onnx_file(), [case.image()], result, threads, pastes_masks=True)
     return Runner(lambda: call()[0])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwright._tools.bench.worker import ContenderError
+from boxwright._tools.bench.worker import ContenderError, default_malloc_variables
 from tools import workload
-from tools.bench.case import Case
+from tools.bench.detector_case import DetectorCase
 from tools.bench.measure import Settings
 
 
@@ -37,9 +36,8 @@ class Deployment:
         return max(self.resident_bytes[:half]), max(self.resident_bytes[half:])
 
 
-def deployment(case: Case, settings: Settings, soak_images: int) -> Deployment:
+def deployment(case: DetectorCase, settings: Settings, soak_images: int) -> Deployment:
     """With default malloc settings. Raises ContenderError if the process fails."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
     with tempfile.TemporaryDirectory() as folder:
         model, photos = Path(folder, "model.bxw"), Path(folder, "photos.npz")
         case.export(model)
@@ -47,7 +45,7 @@ def deployment(case: Case, settings: Settings, soak_images: int) -> Deployment:
         np.savez(photos, first=case.image().numpy(), **others)  # type: ignore[arg-type]
         script = Path(__file__).with_name("without_torch.py")
         command = [sys.executable, *map(str, (script, model, photos, settings.threads, soak_images))]
-        result = subprocess.run(command, env=variables, capture_output=True, text=True)
+        result = subprocess.run(command, env=default_malloc_variables(), capture_output=True, text=True)
     if result.returncode != 0:
         raise ContenderError(f"exit status {result.returncode}: {result.stderr.strip()[-300:]}")
     return Deployment(**json.loads(result.stdout))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,14 @@ from torch import Tensor
 import boxwright
 from boxwright._agreement.matching import compare, recall
 from boxwright._tools.bench import peers
+from boxwright._tools.bench.markdown import table
 from boxwright._tools.bench.race import Entry, Schedule, Verdict, race_by_turns
-from boxwright._tools.bench.table import table
+from boxwright._tools.bench.result_check import Comparison
 from boxwright._tools.bench.worker import Contender, ContenderError, Runner, Worker, worker_variables
 from tools import workload
 from tools.bench import roi_align
-from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, OURS
+from tools.bench.detector_case import DetectorCase
 from tools.bench.report import targets_table
 from tools.bench.targets import Target
 
@@ -37,14 +37,6 @@ _TIMEOUT_SECONDS = 3600
 Start = Callable[[str], Worker]
 
 
-@dataclass(frozen=True)
-class _Closeness:
-    is_close: bool
-
-    def holds(self) -> bool:
-        return self.is_close
-
-
 def _waiting(call: Callable[[], Any]) -> Runner:
     def call_and_wait() -> Any:
         result = call()
@@ -54,7 +46,7 @@ def _waiting(call: Callable[[], Any]) -> Runner:
     return Runner(call_and_wait)
 
 
-def _detector(way: str, uses_tf32: bool, case: Case, _threads: int) -> Runner:
+def _detector(way: str, uses_tf32: bool, case: DetectorCase, _threads: int) -> Runner:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = uses_tf32
     model: Any = case.load_model().cuda()
     if way == OURS:
@@ -89,7 +81,7 @@ def _race(
 
 
 def race_detector(
-    case: Case, rivals: Sequence[str], uses_tf32: bool, start: Start, schedule: Schedule
+    case: DetectorCase, rivals: Sequence[str], uses_tf32: bool, start: Start, schedule: Schedule
 ) -> dict[str, Entry]:
     """TF32 rounds as a half type does, so it is judged as one."""
     set_ups = {way: partial(_detector, way, uses_tf32) for way in (BASELINE, OURS, *rivals)}
@@ -98,9 +90,11 @@ def race_detector(
 
 def race_roi_align(problem: roi_align.Problem, start: Start, schedule: Schedule) -> dict[str, Entry]:
     set_ups = {way: partial(_pooler, way) for way in (BASELINE, OURS)}
-    return _race(
-        problem, set_ups, lambda expected, found: _Closeness(roi_align.agrees(found, expected)), start, schedule
-    )
+
+    def judge(expected: Mapping[str, Tensor], found: Mapping[str, Tensor]) -> Comparison:
+        return Comparison(None if roi_align.agrees(found, expected) else "the relative error is too large")
+
+    return _race(problem, set_ups, judge, start, schedule)
 
 
 def targets_of(detector: Mapping[str, Entry], pooling: Mapping[str, Entry]) -> list[Target]:
@@ -141,7 +135,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> int:
     """Returns 1 if Boxwright failed or disagreed with eager. A rival's failure is only reported."""
     options = _parse(arguments)
-    case, problem = Case(options.model), roi_align.LARGE
+    case, problem = DetectorCase(options.model), roi_align.LARGE
     if not torch.cuda.is_available():
         print(*(f"SKIPPED {name}: there is no NVIDIA GPU" for name in (case.model, problem.title)), sep="\n")
         return 0

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from boxwright._agreement.matching import Agreement, Detections, Recall
-from boxwright._tools.bench.race import Entry, Schedule, race_by_turns
+from boxwright._tools.bench.race import Entry, Schedule, race_by_turns, time_by_turns
 from boxwright._tools.bench.worker import KEEP_THE_HEAP, Worker, worker_variables
-from tools.bench.case import Case
 from tools.bench.contenders import Contender
+from tools.bench.detector_case import DetectorCase
 
 _FOOTPRINT_CALLS = 3
 
@@ -44,7 +46,7 @@ class Footprint:
 
 
 def race(
-    case: Case,
+    case: DetectorCase,
     contenders: Mapping[str, Contender],
     judges: Mapping[str, Judge],
     settings: Settings,
@@ -62,11 +64,10 @@ def race(
 
 
 def by_turns(
-    case: Case, contenders: Mapping[str, Contender], settings: Settings
+    case: DetectorCase, contenders: Mapping[str, Contender], settings: Settings
 ) -> tuple[dict[str, Detections], dict[str, list[float]]]:
     """Each contender's first result, and the times of its later calls. Raises ContenderError if one fails."""
     results = {}
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
     with ExitStack() as cleanup:
         workers = {
             name: cleanup.enter_context(closing(start_worker(case, name, contender, settings)))
@@ -74,14 +75,11 @@ def by_turns(
         }
         for name, worker in workers.items():
             worker.ask("set_up", contenders[name], case, settings.threads)
-            results[name] = as_tensors(worker.ask("seconds_and_detections")[1])
-        for round_index in range(settings.rounds):
-            for name in list(workers)[:: -1 if round_index % 2 else 1]:
-                seconds[name].append(workers[name].ask("seconds_per_call"))
-    return results, seconds
+            results[name] = as_tensors(worker.ask("seconds_and_result")[1])
+        return results, time_by_turns(workers, settings.rounds)
 
 
-def footprint(case: Case, name: str, contender: Contender, settings: Settings) -> Footprint:
+def footprint(case: DetectorCase, name: str, contender: Contender, settings: Settings) -> Footprint:
     """Run the contender alone in a new process. Raises ContenderError if it fails."""
     with closing(start_alone(case, name, contender, settings)) as worker:
         worker.ask("set_up", contender, case, settings.threads)
@@ -93,12 +91,12 @@ def footprint(case: Case, name: str, contender: Contender, settings: Settings) -
     return Footprint(first_call, later_call, stages, max(starting_peak, running_peak), running_peak)
 
 
-def start_worker(case: Case, name: str, contender: Contender, settings: Settings) -> Worker:
+def start_worker(case: DetectorCase, name: str, contender: Contender, settings: Settings) -> Worker:
     """A process that keeps its heap, in which the contender is yet to be set up."""
     return Worker(_variables(contender, settings) | KEEP_THE_HEAP, _log(case, name, settings), settings.timeout)
 
 
-def start_alone(case: Case, name: str, contender: Contender, settings: Settings) -> Worker:
+def start_alone(case: DetectorCase, name: str, contender: Contender, settings: Settings) -> Worker:
     """As `start_worker`, with default malloc settings."""
     return Worker(_variables(contender, settings), _log(case, f"{name}-alone", settings), settings.timeout)
 
@@ -108,7 +106,14 @@ def as_tensors(arrays: Mapping[str, Any]) -> Detections:
     return {name: tensor.float() if tensor.dtype == torch.bfloat16 else tensor for name, tensor in tensors.items()}
 
 
-def _log(case: Case, name: str, settings: Settings) -> Path:
+def relative_error(found: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
+    """In the L2 norm, of all the tensors as one vector."""
+    pairs = [(ours.double(), theirs.double()) for ours, theirs in zip(found, expected, strict=True)]
+    error = math.hypot(*(float((ours - theirs).norm()) for ours, theirs in pairs))
+    return error / math.hypot(*(float(theirs.norm()) for _, theirs in pairs))
+
+
+def _log(case: DetectorCase, name: str, settings: Settings) -> Path:
     return settings.log_folder / f"{case.model}-{Path(case.photo).stem}-{name}.log"
 
 

@@ -11,7 +11,7 @@ import torch
 from tools import detr, workload
 from tools.bench import classifier
 from tools.bench.contenders import CONTENDERS
-from tools.bench.libraries import DETECTRON2_MODELS
+from tools.bench.library_cases import DETECTRON2_MODELS
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:

@@ -6,9 +6,9 @@ import argparse
 from dataclasses import dataclass
 
 from tools import detr, workload
-from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, LOADED, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
-from tools.bench.libraries import DETECTRON2_MODELS, case_type
+from tools.bench.detector_case import DetectorCase
+from tools.bench.library_cases import DETECTRON2_MODELS, case_type
 
 # The targets for torch.compile, saved models and bfloat16 are set on the first.
 _HEADLINE_MODELS = ("maskrcnn_resnet50_fpn", "fcos_resnet50_fpn", "retinanet_resnet50_fpn")
@@ -18,7 +18,7 @@ _BFLOAT16 = [OURS_BFLOAT16, OPENVINO_BFLOAT16]
 
 @dataclass(frozen=True)
 class Race:
-    case: Case
+    case: DetectorCase
     contenders: list[str]
     has_footprints: bool
     has_cold_start: bool
@@ -37,15 +37,23 @@ def includes_roi_align(options: argparse.Namespace) -> bool:
     return bool(options.roi_align) or (_is_whole(options) and not options.detectron2)
 
 
-def training_cases(options: argparse.Namespace) -> list[Case]:
+def flagship_case(options: argparse.Namespace) -> DetectorCase:
+    return _case(_FLAGSHIP, options.photos[0], options)
+
+
+def _case(model: str, photo: str, options: argparse.Namespace) -> DetectorCase:
+    size = tuple(options.size) if options.size else None
+    return case_type(model)(model, photo, options.detections, options.score_threshold, size)
+
+
+def training_cases(options: argparse.Namespace) -> list[DetectorCase]:
     if not options.training and (options.detectron2 or not _is_whole(options)):
         return []
-    return [Case(model, options.photos[0], options.detections) for model in options.models or [_FLAGSHIP]]
+    return [DetectorCase(model, options.photos[0], options.detections) for model in options.models or [_FLAGSHIP]]
 
 
 def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
     is_whole = _is_whole(options)
-    size = tuple(options.size) if options.size else None
     races = []
     for model in _models(options, is_whole):
         is_thorough = not (options.quick or options.detectron2 or options.soak_saved) and (
@@ -54,13 +62,12 @@ def plan(options: argparse.Namespace, has_bfloat16: bool) -> list[Race]:
         names = options.contenders or _default_contenders(model, options, is_thorough)
         if options.dtype == "bfloat16" or (is_whole and has_bfloat16 and model == _FLAGSHIP):
             names = list(dict.fromkeys([*names, *_BFLOAT16]))
-        kind = case_type(model)
-        names = [name for name in names if kind.can_be_exported or not CONTENDERS[name].needs_export]
+        names = [name for name in names if case_type(model).can_be_exported or not CONTENDERS[name].needs_export]
         has_footprints = is_thorough and not options.speed_only
         has_cold_start = model == _FLAGSHIP and THROUGH_TORCH in names and not options.speed_only
         is_deployed = LOADED in names and (options.soak_saved or (model == _FLAGSHIP and not options.speed_only))
         for photo in options.photos:
-            case = kind(model, photo, options.detections, options.score_threshold, size)
+            case = _case(model, photo, options)
             is_first = photo == options.photos[0]
             soak_images = options.soak_saved if is_deployed and is_first else None
             races.append(Race(case, names, has_footprints, has_cold_start and is_first, soak_images))

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from boxwright._agreement.matching import Agreement, Recall
-from boxwright._tools.bench.table import table
+from boxwright._tools.bench.markdown import table
+from boxwright._tools.bench.result_check import describe
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import Deployment
@@ -126,13 +127,9 @@ def _verdict(entry: Entry) -> str:
             f"{'agree' if entry.agrees else 'FAILED the check'}: {agreement.missed} of float32's {agreement.expected} "
             f"missed, where eager at this precision misses {agreement.missed_by_eager}"
         )
-    matched = f"{agreement.matched}/{max(agreement.expected, agreement.found)} matched"
     if entry.agrees:
-        return f"agree, {matched}"
-    return (
-        f"FAILED the check: {matched}, {agreement.masks_off} masks off, boxes within {agreement.box_error:.2g} px, "
-        f"scores within {agreement.score_error:.2g}{'' if agreement.in_order else ', out of order'}"
-    )
+        return f"agree, {agreement.matched}/{max(agreement.expected, agreement.found)} matched"
+    return f"FAILED the check: {describe(agreement)}"
 
 
 def _footprint_sections(result: Result) -> list[str]:

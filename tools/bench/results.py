@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from tools.bench.case import Case
+from boxwright._version import __version__
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import Deployment
+from tools.bench.detector_case import DetectorCase
 from tools.bench.measure import Entry, Footprint
-from tools.paths import ROOT
 
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
@@ -41,7 +41,7 @@ class Machine:
 class Result:
     """All that was measured of a case. A measurement that failed is replaced by the reason."""
 
-    case: Case
+    case: DetectorCase
     network_input: str
     entries: dict[str, Entry]
     footprints: dict[str, Footprint | str] = field(default_factory=dict)
@@ -65,8 +65,7 @@ class Result:
 
 def _version(distribution: str) -> str:
     if distribution == OURS:
-        # ./dev runs the package from the checkout, where it has no installed metadata.
-        return str(re.findall(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[0])
+        return __version__  # The metadata that ./dev gives the checkout has none.
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:

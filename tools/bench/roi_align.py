@@ -19,12 +19,12 @@ import torchvision
 from torch import Tensor
 
 from boxwright._tools.bench.worker import ContenderError
-from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS, THROUGH_TORCH, Contender, Runner, compile_through_torch
-from tools.bench.measure import Settings, as_tensors, by_turns, start_alone
+from tools.bench.detector_case import DetectorCase
+from tools.bench.measure import Settings, as_tensors, by_turns, relative_error, start_alone
 
 _TITLES = {OURS: "boxwright.ops", BASELINE: "torchvision", THROUGH_TORCH: "tensor ops, fused"}
-_CASE = Case("roi_align", photo="random")  # It only names the logs.
+_CASE = DetectorCase("roi_align", photo="random")  # It only names the logs.
 _BINS, _SCALE = 7, 0.25
 _RELATIVE_ERROR = 1e-4
 _CALLS = 2  # An arena has its lasting size in the second.
@@ -106,7 +106,7 @@ def _pooler(way: str, threads: int) -> Callable[[Tensor, Tensor, int], Tensor]:
     return pool_with(importlib.import_module("boxwright.ops") if way == OURS else torchvision.ops)
 
 
-def _set_up(way: str, problem: Problem, _case: Case, threads: int) -> Runner:
+def _set_up(way: str, problem: Problem, _case: DetectorCase, threads: int) -> Runner:
     """Imports and compiling are done on tiny sizes, which leave no buffers behind that could hide the real call's.
 
     They do start the threads, whose stacks and registers have the same size for any problem.
@@ -129,7 +129,7 @@ def _race(problem: Problem, settings: Settings) -> dict[str, float]:
 
 
 def agrees(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> bool:
-    return all((found[name] - value).norm() <= _RELATIVE_ERROR * value.norm() for name, value in expected.items())
+    return all(relative_error([found[name]], [value]) <= _RELATIVE_ERROR for name, value in expected.items())
 
 
 def _alone(way: str, problem: Problem, expected: Mapping[str, Tensor], settings: Settings) -> Figures:
@@ -144,7 +144,7 @@ def _alone(way: str, problem: Problem, expected: Mapping[str, Tensor], settings:
             resident = worker.ask("take_peak_bytes")
             seconds = [worker.ask("seconds_per_call") for _ in range(_CALLS)]
             extra = worker.ask("take_peak_bytes") - resident
-        last, found = worker.ask("seconds_and_detections")
+        last, found = worker.ask("seconds_and_result")
     return Figures(problem, way, min([*seconds, last]), extra_bytes=extra, agrees=agrees(as_tensors(found), expected))
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from tools.bench.case import Case
+from tools.bench.detector_case import DetectorCase
 
 _BATCH = 8
 _PIXELS = 10
 
 
 @torch.inference_mode()
-def measure_scaling(case: Case, threads: int, rounds: int) -> dict[str, float]:
+def measure_scaling(case: DetectorCase, threads: int, rounds: int) -> dict[str, float]:
     """The time of each variation over the ordinary call's, for each image or pixel where it has more."""
     import boxwright
 

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import torch
 
 from tools import workload
-from tools.bench.case import Case
+from tools.bench.detector_case import DetectorCase
+from tools.bench.plan import flagship_case
 from tools.bench.targets import SOAK_GROWTH, Target
 from tools.bench.without_torch import bytes_in
 
@@ -51,14 +52,12 @@ class Soak:
 
 
 def main(options: argparse.Namespace) -> int:
-    size = tuple(options.size) if options.size else None
-    case = Case("maskrcnn_resnet50_fpn", options.photos[0], options.detections, options.score_threshold, size)
-    result = soak(case, options.threads)
+    result = soak(flagship_case(options), options.threads)
     print(result)
     return int(result.target.verdict != "met")
 
 
-def soak(case: Case, threads: int, calls: int = 1000) -> Soak:
+def soak(case: DetectorCase, threads: int, calls: int = 1000) -> Soak:
     """In a new process, so that no memory which was freed earlier can take up growth."""
     case.load_model()  # Fits the weights, if they are not on disk yet.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -66,7 +65,7 @@ def soak(case: Case, threads: int, calls: int = 1000) -> Soak:
 
 
 @torch.inference_mode()
-def _measure(case: Case, threads: int, calls: int) -> Soak:
+def _measure(case: DetectorCase, threads: int, calls: int) -> Soak:
     import boxwright
 
     torch.set_num_threads(threads)

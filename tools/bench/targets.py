@@ -10,7 +10,7 @@ from tools.bench import classifier
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, LOADED, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
 from tools.bench.deployment import Deployment
-from tools.bench.libraries import DETECTRON2_MODELS
+from tools.bench.library_cases import DETECTRON2_MODELS
 from tools.bench.results import Result
 from tools.bench.roi_align import Figures
 from tools.bench.training import MOST_LAYER_ERROR, MOST_MODEL_ERROR, REPEATED_STEPS, Training

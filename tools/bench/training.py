@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -16,11 +15,11 @@ import torch
 from torch import Tensor, nn
 
 import boxwright
-from boxwright._cli.targets import made_up_targets
+from boxwright._cli.ground_truth import made_up_targets
 from tools import workload
-from tools.bench.case import Case
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS, THROUGH_TORCH, Contender, Runner, compile_through_torch
-from tools.bench.measure import Settings, by_turns, footprint, start_alone
+from tools.bench.detector_case import DetectorCase
+from tools.bench.measure import Settings, by_turns, footprint, relative_error, start_alone
 
 IMAGE_SIZE = (800, 1216)
 REPEATED_STEPS = 20
@@ -63,19 +62,13 @@ class Training:
         return whole and layers and not self.differing_weights
 
 
-def relative_error(found: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
-    pairs = [(ours.double(), theirs.double()) for ours, theirs in zip(found, expected, strict=True)]
-    error = math.hypot(*(float((ours - theirs).norm()) for ours, theirs in pairs))
-    return error / math.hypot(*(float(theirs.norm()) for _, theirs in pairs))
-
-
 def _digest(weight: Tensor) -> str:
     if not weight.isfinite().all():
         raise ArithmeticError("training has diverged")
     return hashlib.sha256(weight.detach().numpy().tobytes()).hexdigest()
 
 
-def _set_up(way: str, size: tuple[int, int], repeats: int, case: Case, threads: int) -> Runner:
+def _set_up(way: str, size: tuple[int, int], repeats: int, case: DetectorCase, threads: int) -> Runner:
     """A call is one step of SGD, and gives the gradients. With `repeats`, it is that many, and digests the weights."""
     model = case.load_model().train()
     call: Callable[..., Any] = model
@@ -103,10 +96,10 @@ def _contender(way: str, size: tuple[int, int], repeats: int = 0) -> Contender:
     return dataclasses.replace(CONTENDERS[way], set_up=partial(_set_up, way, size, repeats))
 
 
-def _digests_and_peak(case: Case, contender: Contender, settings: Settings) -> tuple[Mapping[str, Any], int]:
+def _digests_and_peak(case: DetectorCase, contender: Contender, settings: Settings) -> tuple[Mapping[str, Any], int]:
     with closing(start_alone(case, "deterministic", contender, settings)) as worker:
         worker.ask("set_up", contender, case, settings.threads)
-        return worker.ask("seconds_and_detections")[1], worker.ask("take_peak_bytes")
+        return worker.ask("seconds_and_result")[1], worker.ask("take_peak_bytes")
 
 
 def _layer_error(make: Callable[[], nn.Module], shape: tuple[int, ...]) -> float:
@@ -118,7 +111,7 @@ def _layer_error(make: Callable[[], nn.Module], shape: tuple[int, ...]) -> float
 
 
 def measure_training(
-    case: Case, settings: Settings, announce: Callable[[str], Any], size: tuple[int, int] = IMAGE_SIZE
+    case: DetectorCase, settings: Settings, announce: Callable[[str], Any], size: tuple[int, int] = IMAGE_SIZE
 ) -> Training:
     """Raises ContenderError if a contender fails. The gradients are those of each one's first step."""
     case.load_model()  # Fits the weights, if they are not on disk yet.

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import get_model, get_model_weights
 
-from boxwright._cli.mistakes import UsageError
+from boxwright._cli.usage_error import UsageError
 from tools import workload
 
 _SILENCE_SECONDS = 5

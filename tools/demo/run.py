@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 import boxwright
 from boxwright._agreement.matching import Agreement, Detections, all_hold, compare
-from boxwright._cli.mistakes import UsageError
 from boxwright._cli.photos import read_photo
+from boxwright._cli.usage_error import UsageError
 from boxwright._tools import overlay
 from tools import detr, workload
 from tools.demo import inputs

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tools.fuzz.fields import Fields, share_memory
+from tools.fuzz.operands import Operands, share_memory
 from tools.fuzz.program import Call, Program, names_in, new_namespace
 from tools.fuzz.statements import KINDS, Kind
 from tools.fuzz.tensors import LAYOUTS
@@ -139,7 +139,7 @@ class _Generator:
         if not exact:
             return
         calls, dtypes = list(self._variables.values()), [*self._floats, *_INTEGERS]
-        fields = Fields(
+        fields = Operands(
             choose, calls, exact if kind.decides else self._names, exact, dtypes, self._add_weight, kind.writes
         )
         target = fields.subject if kind.writes else f"v{len(self._statements)}"

@@ -1,4 +1,4 @@
-"""What random programs are made of. `Fields` says what goes between the braces.
+"""What random programs are made of. `Operands` says what goes between the braces.
 
 A statement that eager refuses for the chosen operands is simply dropped, so none needs to say what it takes.
 """

@@ -15,7 +15,7 @@ from boxwright._agreement.findings import TensorCheck
 # The RMS of a difference, as a share of the tensor's own.
 _CLOSE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _FOR_ONE_ELEMENT = 10
-_HUGE = 1e30  # Such a value stands for infinity in a mask, and must not set the scale for the others.
+HUGE = 1e30  # Such a value stands for infinity in a mask, and must not set the scale for the others.
 _MOST_ROW_PAIRS_TIMES_WIDTH = 1 << 30
 
 
@@ -70,7 +70,7 @@ class Bounds:
         if not eager.is_floating_point():
             return TensorCheck(name, not wrong, f"{wrong} of {eager.numel()} elements differ" if wrong else "equal")
 
-        is_ordinary = (eager.abs() < _HUGE) & found.isfinite()
+        is_ordinary = (eager.abs() < HUGE) & found.isfinite()
         exact = reference() if wrong or shows_errors else None
         exact = exact if isinstance(exact, Tensor) and exact.shape == eager.shape else None
         ours, theirs = found[is_ordinary], eager[is_ordinary]
@@ -100,7 +100,7 @@ class Bounds:
     def _outliers(self, expected: Tensor, found: Tensor) -> Tensor:
         if not expected.is_floating_point() or not found.is_floating_point():
             return (expected != found).nonzero()[:, 0]
-        is_ordinary = expected.abs() < _HUGE
+        is_ordinary = expected.abs() < HUGE
         scale = rms_between([(expected[is_ordinary], 0)])
         outliers = (~self._are_near(found, expected, scale)).nonzero()[:, 0]
         if (

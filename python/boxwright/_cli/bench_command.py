@@ -6,11 +6,11 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from boxwright._cli.mistakes import UsageError
 from boxwright._cli.options import declare_tool, positive_number, report
+from boxwright._cli.usage_error import UsageError
 
 if TYPE_CHECKING:
-    from boxwright._cli.subjects import Subject
+    from boxwright._cli.workload import Workload
 
 HELP = "time a model in eager, in Boxwright and in the other runtimes that are installed"
 
@@ -30,12 +30,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=positive_number, default=1800, metavar="SECONDS", help="for each step (default: %(default)s)")
 
 
-def _run(subject: Subject, options: argparse.Namespace) -> int:
+def _run(workload: Workload, options: argparse.Namespace) -> int:
     from boxwright._tools.bench.bench import bench
 
     settings = {name: getattr(options, name) for name in ("peers", "rounds", "threads", "timeout")}
     try:
-        result = bench(subject.model, subject.args, **settings, progress=lambda step: print(step, file=sys.stderr))
+        result = bench(workload.model, workload.args, **settings, progress=lambda step: print(step, file=sys.stderr))
     except (TypeError, ValueError) as error:
         if not str(error).startswith("boxwright: "):
             raise

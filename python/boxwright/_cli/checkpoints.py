@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boxwright._cli.mistakes import UsageError, library
+from boxwright._cli.usage_error import UsageError, library
 from boxwright._torch.compiler import WRAPPED_MODULE
 
 # Training scripts keep the weights under one of these, beside the optimiser's state.

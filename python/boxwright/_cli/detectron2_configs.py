@@ -14,7 +14,7 @@ from detectron2.modeling import build_model
 from omegaconf import OmegaConf  # type: ignore[import-not-found, unused-ignore]
 
 from boxwright._cli.checkpoints import check_fit
-from boxwright._cli.mistakes import UsageError
+from boxwright._cli.usage_error import UsageError
 
 
 class _Configured(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from boxwright._cli.mistakes import UsageError
 from boxwright._cli.options import declare_tool, report
+from boxwright._cli.usage_error import UsageError
 
 if TYPE_CHECKING:
-    from boxwright._cli.subjects import Subject
+    from boxwright._cli.workload import Workload
 
 HELP = "show what a model is compiled into, and what is not"
 
@@ -35,12 +35,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--backward", action="store_true", help="with --ir and --train: of backward")
 
 
-def _run(subject: Subject, options: argparse.Namespace) -> int:
+def _run(workload: Workload, options: argparse.Namespace) -> int:
     from boxwright._tools.explain.explain import explain
 
     if options.ir is None and (options.graph or options.backward):
         raise UsageError("--graph and --backward go with --ir")
-    found = explain(subject.model, *subject.calls)
+    found = explain(workload.model, *workload.calls)
     passed = not found.fallbacks and (options.max_graphs is None or found.graphs <= options.max_graphs)
     if options.ir is None:
         return report(options, found.text(options.full), found.as_dict(), passed)

@@ -6,8 +6,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from boxwright._cli.mistakes import UsageError, library
 from boxwright._cli.options import PASSED, declare_model
+from boxwright._cli.usage_error import UsageError, library
 
 HELP = "save a model as a .bxw file"
 
@@ -23,13 +23,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def _run(options: argparse.Namespace) -> int:
     library("torch", "exporting")
-    from boxwright._cli.models import find_model
+    from boxwright._cli.models import build_model
     from boxwright._export.export import export_with_properties
 
     class_names = options.class_names and _read_names(options.class_names)
     if options.weights and Path(options.weights).resolve() == options.output.resolve():
         raise UsageError(f"--output would replace the checkpoint {options.weights}")
-    found = find_model(options)
+    found = build_model(options)
     names = class_names or found.class_names
     export_with_properties(found.model, found.args, options.output, names, None, found.properties)
     print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)", file=sys.stderr)

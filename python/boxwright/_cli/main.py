@@ -7,8 +7,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from boxwright._cli.mistakes import UsageError
 from boxwright._cli.options import FAILED, INTERRUPTED, MISUSED
+from boxwright._cli.usage_error import UsageError
 from boxwright._errors import Error
 from boxwright._version import __version__
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from boxwright._cli.mistakes import UsageError
 from boxwright._cli.options import declare_tool, positive_number, report
+from boxwright._cli.usage_error import UsageError
 
 if TYPE_CHECKING:
-    from boxwright._cli.subjects import Subject
+    from boxwright._cli.workload import Workload
 
 HELP = "shrink a bug of Boxwright's to a script that repeats it"
 
@@ -31,11 +31,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _run(subject: Subject, options: argparse.Namespace) -> int:
+def _run(workload: Workload, options: argparse.Namespace) -> int:
     from boxwright._tools.minify.minify import minify
 
     try:
-        found = minify(subject.model, *subject.calls, path=options.output, timeout=options.timeout)
+        found = minify(workload.model, *workload.calls, path=options.output, timeout=options.timeout)
     except OSError as error:
         raise UsageError(str(error)) from None
     return report(options, str(found), found.as_dict(), found.ok)

@@ -18,8 +18,8 @@ import torch
 from torch import Tensor, nn
 
 from boxwright._adapters import conventions_of
-from boxwright._cli import checkpoints, norms
-from boxwright._cli.mistakes import UsageError, library
+from boxwright._cli import checkpoints, norm_epsilon
+from boxwright._cli.usage_error import UsageError, library
 from boxwright._torch.patching import Patch, patched
 
 _EXAMPLE_SIZE = (480, 640)
@@ -27,14 +27,14 @@ _CLASSES_TRIED = 91
 
 
 @dataclasses.dataclass(frozen=True)
-class Found:
+class BuiltModel:
     model: Callable[..., Any]
     args: tuple[Any, ...]
     class_names: list[str] | None = None
     properties: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
-def find_model(options: argparse.Namespace) -> Found:
+def build_model(options: argparse.Namespace) -> BuiltModel:
     """`options` are those of `declare_model`."""
     name, weights, settings = options.model, options.weights, dict(map(_setting, options.settings))
     if name.endswith((".yaml", ".yml", ".py")):
@@ -44,7 +44,7 @@ def find_model(options: argparse.Namespace) -> Found:
     else:
         found = _from_torchvision(options, settings)
     if options.norm_eps is not None:
-        norms.set_epsilon(found.model, options.norm_eps)
+        norm_epsilon.set_epsilon(found.model, options.norm_eps)
     return found
 
 
@@ -66,7 +66,7 @@ def _example_for(model: object) -> tuple[Any, ...]:
     return ([image.to(weight.dtype) if weight.is_floating_point() else image],)
 
 
-def _from_function(name: str, weights: str | None, settings: dict[str, Any]) -> Found:
+def _from_function(name: str, weights: str | None, settings: dict[str, Any]) -> BuiltModel:
     source, _, function_name = name.rpartition(":")
     sys.path.insert(0, os.path.abspath(os.path.dirname(source)))
     try:
@@ -91,10 +91,10 @@ def _from_function(name: str, weights: str | None, settings: dict[str, Any]) -> 
         model.eval()
         if weights:
             checkpoints.load_state(model, checkpoints.read_state(weights), weights)
-    return Found(model, _example_for(model) if args is None else args)
+    return BuiltModel(model, _example_for(model) if args is None else args)
 
 
-def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> Found:
+def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> BuiltModel:
     name, weights = options.model, options.weights
     models = library("torchvision", f"the model '{name}'").models
     if name not in (names := models.list_models(models.detection)):
@@ -118,10 +118,10 @@ def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> 
 
     if not weights:
         model = build(weights=None)
-        return Found(model, _example_for(model))
+        return BuiltModel(model, _example_for(model))
     if weights in published and not os.path.exists(weights):
         model = build(weights=published[weights])
-        return Found(model, _example_for(model), published[weights].meta["categories"])
+        return BuiltModel(model, _example_for(model), published[weights].meta["categories"])
 
     state = checkpoints.read_state(weights)
     same_file = [each for each in published.values() if Path(each.url).name == Path(weights).name]
@@ -129,15 +129,15 @@ def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> 
         # With its own weights, a builder also sets what no state dict holds, such as the norms' epsilon.
         with patched(_answering(same_file[0], "get_state_dict", state)):
             model = build(weights=same_file[0])
-        return Found(model, _example_for(model), same_file[0].meta["categories"])
+        return BuiltModel(model, _example_for(model), same_file[0].meta["categories"])
 
     model = build(weights=None, num_classes=_CLASSES_TRIED)
     if "num_classes" not in settings and (count := _classes_in(state, model)) != _CLASSES_TRIED:
         model = build(weights=None, num_classes=count)
     checkpoints.load_state(model, state, weights)
     if options.norm_eps is None:
-        norms.check_epsilon(model, state, weights, map(outline_with, models.get_model_weights(name)))
-    return Found(model, _example_for(model))
+        norm_epsilon.check_epsilon(model, state, weights, map(outline_with, models.get_model_weights(name)))
+    return BuiltModel(model, _example_for(model))
 
 
 def _answering(owner: object, method: str, answer: object) -> Patch:
@@ -163,9 +163,9 @@ def _classes_in(state: dict[str, Tensor], model: nn.Module) -> int:
     return _CLASSES_TRIED
 
 
-def _from_detectron2(name: str, weights: str | None, settings: dict[str, Any]) -> Found:
+def _from_detectron2(name: str, weights: str | None, settings: dict[str, Any]) -> BuiltModel:
     library("detectron2", f"the config {name}")
     from boxwright._cli import detectron2_configs
 
     model, class_names, properties = detectron2_configs.build(name, weights, settings)
-    return Found(model, _example_for(model), class_names, properties)
+    return BuiltModel(model, _example_for(model), class_names, properties)

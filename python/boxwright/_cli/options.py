@@ -11,11 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from boxwright._cli.mistakes import UsageError, library
+from boxwright._cli.usage_error import UsageError, library
 from boxwright._errors import InputError
 
 if TYPE_CHECKING:
-    from boxwright._cli.subjects import Subject
+    from boxwright._cli.workload import Workload
 
 PASSED, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
@@ -36,7 +36,7 @@ def declare_model(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(needs_weights=True)
 
 
-def declare_tool(parser: argparse.ArgumentParser, run: Callable[[Subject, argparse.Namespace], int]) -> None:
+def declare_tool(parser: argparse.ArgumentParser, run: Callable[[Workload, argparse.Namespace], int]) -> None:
     """Gives a tool its model, its inputs and `--json`. `run` returns the exit status."""
     declare_model(parser)
     inputs = parser.add_argument_group(
@@ -52,17 +52,17 @@ def declare_tool(parser: argparse.ArgumentParser, run: Callable[[Subject, argpar
     inputs.add_argument("--train", action="store_true", help="train mode; a detector gets made-up targets")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
-    def run_on_subject(options: argparse.Namespace) -> int:
+    def run_on_workload(options: argparse.Namespace) -> int:
         library("torch", parser.prog)
-        from boxwright._cli.subjects import subject_of
+        from boxwright._cli.workload import workload_of
 
-        subject = subject_of(options)
+        workload = workload_of(options)
         try:
-            return run(subject, options)
+            return run(workload, options)
         except InputError as error:
             raise UsageError(str(error).removeprefix("boxwright: ")) from None
 
-    parser.set_defaults(run=run_on_subject)
+    parser.set_defaults(run=run_on_workload)
 
 
 def report(options: argparse.Namespace, text: str, data: Any, passed: bool = True) -> int:

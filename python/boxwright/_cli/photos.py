@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from boxwright._cli.mistakes import UsageError
+from boxwright._cli.usage_error import UsageError
 
 
 def read_photo(path: Path) -> Tensor:

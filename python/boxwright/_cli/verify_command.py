@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import boxwright
-from boxwright._cli.mistakes import UsageError, library
 from boxwright._cli.options import declare_tool, report
+from boxwright._cli.usage_error import UsageError, library
 
 if TYPE_CHECKING:
-    from boxwright._cli.subjects import Subject
+    from boxwright._cli.workload import Workload
 
 HELP = "check that the compiled model agrees with eager PyTorch"
 
@@ -26,7 +26,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--draw", type=Path, metavar="FILE", help="save a picture of both results, side by side")
 
 
-def _run(subject: Subject, options: argparse.Namespace) -> int:
+def _run(workload: Workload, options: argparse.Namespace) -> int:
     if options.saved and options.train:
         raise UsageError("a saved model cannot train, so --saved cannot go with --train")
     if options.draw:
@@ -36,11 +36,11 @@ def _run(subject: Subject, options: argparse.Namespace) -> int:
     except (OSError, boxwright.ModelFileError) as error:
         raise UsageError(str(error).removeprefix("boxwright: ")) from None
 
-    result = boxwright.verify(boxwright.compile(subject.model, strict=options.strict), subject.args, saved=saved)
+    result = boxwright.verify(boxwright.compile(workload.model, strict=options.strict), workload.args, saved=saved)
     status = report(options, str(result), result.as_dict(), result.ok)
     if options.draw:
         try:
-            result.draw(options.draw, subject.class_names)
+            result.draw(options.draw, workload.class_names)
         except (OSError, ValueError) as error:
             if not result.ok:  # The finding matters more.
                 print(error, file=sys.stderr)

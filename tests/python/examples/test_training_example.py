@@ -10,7 +10,7 @@ from PIL import Image
 import boxwright
 from saving import installed
 from support import assert_same
-from tools.bench.example import example_targets
+from tools.bench.training_example import example_targets
 from tools.paths import ROOT
 
 

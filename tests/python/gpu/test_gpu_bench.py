@@ -12,7 +12,7 @@ from agreement import photo_without_ties
 from boxwright._tools.bench.race import Schedule
 from boxwright._tools.bench.worker import Session
 from tools.bench import gpu
-from tools.bench.case import Case, Reference
+from tools.bench.detector_case import DetectorCase, Reference
 from tools.bench.roi_align import Problem
 
 
@@ -22,7 +22,7 @@ def image():
     return photo_without_ties(narrow(MASK_RCNN), compiled(narrow(MASK_RCNN)))
 
 
-class Narrow(Case):
+class Narrow(DetectorCase):
     def image(self):
         return image()
 

@@ -15,7 +15,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 import boxwright
 from agreement import assert_agree, assert_detected, assert_trains_alike
 from boxwright._agreement.matching import Recall, recall
-from boxwright._cli.targets import made_up_targets
+from boxwright._cli.ground_truth import made_up_targets
 from support import (
     assert_same,
     built_once,

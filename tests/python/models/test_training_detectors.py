@@ -12,7 +12,7 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
 import boxwright
 from agreement import assert_agree, assert_trains_alike
-from boxwright._cli.targets import made_up_targets
+from boxwright._cli.ground_truth import made_up_targets
 from support import (
     DETECTORS,
     assert_same,
@@ -23,7 +23,7 @@ from support import (
     small_detector,
     through_dynamo,
 )
-from tools.bench.training import relative_error
+from tools.bench.measure import relative_error
 from tools.workload import TORCHVISION_DETECTORS, build, photo
 
 MASK_RCNN = DETECTORS[0]

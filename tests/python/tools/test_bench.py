@@ -10,10 +10,10 @@ import stand_in_contenders as stand_ins
 
 from boxwright._agreement.matching import Agreement, Recall, compare
 from boxwright._tools.bench.worker import ContenderError, Worker
-from tools.bench.case import Case
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import Contender
 from tools.bench.deployment import Deployment
+from tools.bench.detector_case import DetectorCase
 from tools.bench.measure import Entry, Settings, footprint, race
 from tools.bench.options import parse
 from tools.bench.plan import plan
@@ -22,7 +22,7 @@ from tools.bench.results import Machine, Result
 from tools.bench.scaling import measure_scaling
 from tools.bench.targets import least_speed_up
 
-CASE = Case("no_model")
+CASE = DetectorCase("no_model")
 MASK_RCNN = "maskrcnn_resnet50_fpn"
 
 
@@ -51,7 +51,7 @@ def test_a_race_outlives_its_failing_contenders(settings):
 def test_no_thread_of_a_worker_runs_between_its_turns(settings, tmp_path):
     ticks = tmp_path / "ticks"
     with closing(Worker(os.environ, tmp_path / "log", settings.timeout)) as worker:
-        worker.ask("set_up", contender(stand_ins.ticking), Case(str(ticks)), 1)
+        worker.ask("set_up", contender(stand_ins.ticking), DetectorCase(str(ticks)), 1)
         worker.ask("seconds_per_call")
         time.sleep(0.2)
         after_its_turn = ticks.stat().st_size
@@ -131,7 +131,7 @@ def report_on_targets(has_bfloat16=True, **changes):
         "openvino-bfloat16": Entry([0.4], Recall(30, 4, 3)),
     }
     cold = ColdStart(2.0, [4.0, 1, 1, 1, 1], [2.5] * 5, [agrees] * 5)
-    result = Result(Case(MASK_RCNN), "800x1216", entries | changes, cold_start=cold)
+    result = Result(DetectorCase(MASK_RCNN), "800x1216", entries | changes, cold_start=cold)
     return Report(Machine("Some CPU", 2, True, has_bfloat16, {}), Settings(2, 1, False, 1, Path()), [result])
 
 
@@ -200,7 +200,7 @@ def test_a_peer_that_escapes_the_avx2_limit_is_not_the_one_to_beat():
 @pytest.mark.full
 def test_scaling_gives_a_ratio_for_each_variation(tmp_path, monkeypatch):
     monkeypatch.setenv("BOXWRIGHT_CACHE_DIR", str(tmp_path))
-    ratios = measure_scaling(Case("fcos_resnet50_fpn", size=(64, 96)), threads=2, rounds=1)
+    ratios = measure_scaling(DetectorCase("fcos_resnet50_fpn", size=(64, 96)), threads=2, rounds=1)
     assert list(ratios) == ["one thread", "max-autotune", "each image of 8", "each pixel of 10x"]
     assert min(ratios.values()) > 0
 

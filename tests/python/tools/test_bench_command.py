@@ -10,7 +10,7 @@ from torch import nn
 import boxwright
 from boxwright._cli.main import main
 from boxwright._tools.bench import contenders
-from boxwright._tools.bench.agreement import Step, compare_results
+from boxwright._tools.bench.result_check import TrainingResult, compare_results
 
 
 def network():
@@ -69,7 +69,10 @@ def test_detections_are_compared_as_sets_and_gradients_count():
     assert compare_results([table], [{key: column.flip(0) for key, column in table.items()}]).holds()
     assert not compare_results([table], [table | {"boxes": table["boxes"] + 1}]).holds()
     loss = {"loss": torch.ones(())}
-    assert "gradients" in compare_results(Step(loss, [torch.ones(3)]), Step(loss, [torch.zeros(3)])).difference
+    assert (
+        "gradients"
+        in compare_results(TrainingResult(loss, [torch.ones(3)]), TrainingResult(loss, [torch.zeros(3)])).difference
+    )
 
 
 @pytest.mark.parametrize(

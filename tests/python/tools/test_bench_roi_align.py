@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from boxwright._tools.bench.fresh_pages import most_extra_bytes
+from boxwright._tools.bench.page_faults import most_extra_bytes
 from tools.bench.measure import Settings
 from tools.bench.options import parse
 from tools.bench.plan import includes_roi_align, plan

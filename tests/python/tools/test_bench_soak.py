@@ -1,6 +1,6 @@
 import pytest
 
-from tools.bench.case import Case
+from tools.bench.detector_case import DetectorCase
 from tools.bench.soak import Soak, soak
 
 
@@ -18,6 +18,6 @@ def test_growth_in_the_second_half_is_a_miss(resident, verdict):
 
 @pytest.mark.full
 def test_the_network_sees_many_sizes_and_is_compiled_once():
-    result = soak(Case("maskrcnn_resnet50_fpn", detections=10, size=(96, 2304)), threads=2, calls=8)
+    result = soak(DetectorCase("maskrcnn_resnet50_fpn", detections=10, size=(96, 2304)), threads=2, calls=8)
     assert (len(result.resident_bytes), result.compilations) == (8, 1)
     assert result.network_sizes > 4

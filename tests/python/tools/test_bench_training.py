@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.bench.case import Case
+from tools.bench.detector_case import DetectorCase
 from tools.bench.measure import Settings
 from tools.bench.options import parse
 from tools.bench.plan import plan, training_cases
@@ -48,4 +48,4 @@ def test_each_target_can_be_missed(change, missed, agrees):
 @pytest.mark.full
 def test_a_small_run(tmp_path):
     settings = Settings(threads=2, rounds=1, avx2=False, timeout=1800, log_folder=tmp_path)
-    assert measure_training(Case("fcos_resnet50_fpn", size=(128, 160)), settings, print, (128, 160)).agrees
+    assert measure_training(DetectorCase("fcos_resnet50_fpn", size=(128, 160)), settings, print, (128, 160)).agrees

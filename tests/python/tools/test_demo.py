@@ -9,8 +9,8 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from boxwright._cli.mistakes import UsageError
 from boxwright._cli.photos import read_photo
+from boxwright._cli.usage_error import UsageError
 from boxwright._tools import overlay
 from tools import workload
 from tools.demo import inputs, run

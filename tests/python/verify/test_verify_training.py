@@ -9,7 +9,7 @@ from torch import nn
 
 import boxwright
 import faults
-from boxwright._cli.targets import made_up_targets
+from boxwright._cli.ground_truth import made_up_targets
 from saving import tiny_mask_rcnn
 from support import DETECTORS, assert_same, small_detector
 from tools.workload import photo

@@ -8,7 +8,7 @@ from zoo import assert_detected, narrow_detector, picture
 
 import boxwright
 from agreement import assert_trains_alike, is_exact
-from boxwright._cli.targets import made_up_targets
+from boxwright._cli.ground_truth import made_up_targets
 from support import assert_same, compilations
 
 

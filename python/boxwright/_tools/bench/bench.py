@@ -13,10 +13,10 @@ from boxwright._compile import original_of
 from boxwright._engine.arguments import check_call
 from boxwright._errors import InputError
 from boxwright._settings import checked_threads
-from boxwright._tools.bench.agreement import Comparison, compare_results
-from boxwright._tools.bench.benchmark import Benchmark, Timing
-from boxwright._tools.bench.contenders import BASELINE, CONTENDERS, OURS, PEERS, Subject, reason_to_leave_out
+from boxwright._tools.bench.contenders import BASELINE, CONTENDERS, OURS, PEERS, PickledCall, reason_to_leave_out
 from boxwright._tools.bench.race import Entry, Schedule, race_by_turns
+from boxwright._tools.bench.report import Benchmark, Timing
+from boxwright._tools.bench.result_check import Comparison, compare_results
 from boxwright._tools.bench.worker import KEEP_THE_HEAP, ContenderError, Worker, worker_variables
 
 _WARM_UP_CALLS = 2
@@ -61,12 +61,12 @@ def bench(
         return compare_results(results[BASELINE], found)
 
     with tempfile.TemporaryDirectory(prefix="boxwright-bench-") as folder:
-        subject = Subject.saved(original_of(model), args, dict(kwargs or {}), Path(folder))
-        reasons = {peer: reason_to_leave_out(peer, subject.trains) for peer in (PEERS if peers is None else peers)}
+        saved_call = PickledCall.saved(original_of(model), args, dict(kwargs or {}), Path(folder))
+        reasons = {peer: reason_to_leave_out(peer, saved_call.trains) for peer in (PEERS if peers is None else peers)}
         names = [BASELINE, OURS, *(peer for peer, reason in reasons.items() if reason is None)]
         try:
             entries = race_by_turns(
-                subject,
+                saved_call,
                 {name: CONTENDERS[name] for name in names},
                 lambda name: Worker(variables, Path(folder, f"{name}.log"), timeout),
                 judge,
@@ -78,7 +78,7 @@ def bench(
             raise InputError(f"bench: the model fails in eager, in a process of its own: {error}") from None
 
     timings = {name: _timing(entry, entries[BASELINE].median) for name, entry in entries.items()}
-    return Benchmark(timings, {peer: reason for peer, reason in reasons.items() if reason}, threads, subject.trains)
+    return Benchmark(timings, {peer: reason for peer, reason in reasons.items() if reason}, threads, saved_call.trains)
 
 
 def _timing(entry: Entry, eager_seconds: float) -> Timing:

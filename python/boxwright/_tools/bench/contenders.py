@@ -1,4 +1,4 @@
-"""A user's model as each contender runs it. All but `Subject.saved` runs in a worker, on that worker's own copy."""
+"""A user's model as each contender runs it. All but `PickledCall.saved` runs in a worker, on that worker's own copy."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from boxwright._adapters import registered_replacements
 from boxwright._agreement.named_results import leaves_of
 from boxwright._guards.reachable import Reachable
 from boxwright._tools.bench import onnx_export, peers
-from boxwright._tools.bench.agreement import Step
+from boxwright._tools.bench.result_check import TrainingResult
 from boxwright._tools.bench.worker import Contender, Runner, pickled
 from boxwright._torch.modules import module_of
 from boxwright._torch.trees import flatten
@@ -27,14 +27,16 @@ OURS, BASELINE = "boxwright", "eager"
 
 
 @dataclass(frozen=True)
-class Subject:
+class PickledCall:
     """The model and its arguments, in a folder that the workers share."""
 
     folder: Path
     trains: bool
 
     @classmethod
-    def saved(cls, model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], folder: Path) -> Subject:
+    def saved(
+        cls, model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], folder: Path
+    ) -> PickledCall:
         try:
             contents = pickled((model, args, kwargs, registered_replacements(), torch.get_default_dtype()))
         except (pickle.PickleError, AttributeError, TypeError, RuntimeError) as error:
@@ -42,12 +44,12 @@ class Subject:
             raise TypeError(
                 f"boxwright: bench: each contender gets a copy of the model and its arguments, but: {error}{advice}"
             ) from None
-        (folder / "subject.pickle").write_bytes(contents)
+        (folder / "call.pickle").write_bytes(contents)
         module = module_of(model)
         return cls(folder, module is not None and module.training and any(p.requires_grad for p in module.parameters()))
 
     def load(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
-        model, args, kwargs, replacements, dtype = pickle.loads((self.folder / "subject.pickle").read_bytes())
+        model, args, kwargs, replacements, dtype = pickle.loads((self.folder / "call.pickle").read_bytes())
         boxwright.register_adapter(replacements)
         torch.set_default_dtype(dtype)
         torch.manual_seed(0)  # So that a model which samples draws the same numbers for each contender.
@@ -67,7 +69,7 @@ class Subject:
             losses = [leaf.sum() for leaf in leaves.values() if isinstance(leaf, Tensor) and leaf.requires_grad]
             torch.autograd.backward(losses)
             results = {name: leaf.detach() for name, leaf in leaves.items() if isinstance(leaf, Tensor)}
-            return Step(results, [weight.grad for weight in module.parameters() if weight.grad is not None])
+            return TrainingResult(results, [weight.grad for weight in module.parameters() if weight.grad is not None])
 
         return step
 
@@ -76,11 +78,11 @@ def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def _eager(subject: Subject, _threads: int) -> Runner:
-    return Runner(subject.caller(lambda model: model))
+def _eager(saved_call: PickledCall, _threads: int) -> Runner:
+    return Runner(saved_call.caller(lambda model: model))
 
 
-def _boxwright(subject: Subject, _threads: int) -> Runner:
+def _boxwright(saved_call: PickledCall, _threads: int) -> Runner:
     compiled = []
 
     def compile_model(model: Any) -> Any:
@@ -91,17 +93,17 @@ def _boxwright(subject: Subject, _threads: int) -> Runner:
         reasons = boxwright.stats(compiled[0]).fallbacks
         return [f"runs in PyTorch: {' '.join(reason.removeprefix('boxwright: ').split())}" for reason in reasons]
 
-    return Runner(subject.caller(compile_model), remarks=fallbacks)
+    return Runner(saved_call.caller(compile_model), remarks=fallbacks)
 
 
-def _inductor(subject: Subject, _threads: int) -> Runner:
-    return Runner(subject.caller(functools.partial(peers.inductor, trains=subject.trains)))
+def _inductor(saved_call: PickledCall, _threads: int) -> Runner:
+    return Runner(saved_call.caller(functools.partial(peers.inductor, trains=saved_call.trains)))
 
 
-def _exported(runtime: peers.OnnxRuntime, subject: Subject, threads: int) -> Runner:
+def _exported(runtime: peers.OnnxRuntime, saved_call: PickledCall, threads: int) -> Runner:
     """The first to come here exports, which counts towards nobody's first call."""
-    model, args, kwargs = subject.load()
-    file, outline = subject.folder / "model.onnx", subject.folder / "outline.pickle"
+    model, args, kwargs = saved_call.load()
+    file, outline = saved_call.folder / "model.onnx", saved_call.folder / "outline.pickle"
     if not outline.exists():
         for weight in Reachable(model).tensors:  # The exporter refuses those of a closure otherwise.
             weight.requires_grad_(False)

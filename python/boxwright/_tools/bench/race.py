@@ -78,13 +78,26 @@ def race_by_turns(
                 worker = running[name]
                 worker.ask("set_up", contender, case, schedule.threads)
                 warm_ups = [worker.ask("seconds_per_call") for _ in range(schedule.warm_up_calls)]
-                seconds, found = worker.ask("seconds_and_detections")
+                seconds, found = worker.ask("seconds_and_result")
                 entries[name] = Entry([], judge(name, found), None, [*warm_ups, seconds][0], worker.ask("remarks"))
 
         for round_index in range(schedule.rounds):
             announce(f"round {round_index + 1} of {schedule.rounds}")
-            # Reversed every other round, so that nobody always follows the same contender.
-            for name in list(running)[:: -1 if round_index % 2 else 1]:
+            for name in _turn_order(running, round_index):
                 with dropping_out_on_failure(name):
                     entries[name].seconds.append(running[name].ask("seconds_per_call", schedule.turn_seconds))
     return entries
+
+
+def time_by_turns(workers: Mapping[str, Worker], rounds: int, turn_seconds: float = 0.0) -> dict[str, list[float]]:
+    """Only the timing of a race, for workers that are set up. Raises ContenderError if one fails."""
+    seconds: dict[str, list[float]] = {name: [] for name in workers}
+    for round_index in range(rounds):
+        for name in _turn_order(workers, round_index):
+            seconds[name].append(workers[name].ask("seconds_per_call", turn_seconds))
+    return seconds
+
+
+def _turn_order(workers: Mapping[str, Worker], round_index: int) -> list[str]:
+    """Reversed every other round, so that nobody always follows the same contender."""
+    return list(workers)[:: -1 if round_index % 2 else 1]

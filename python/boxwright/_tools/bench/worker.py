@@ -26,7 +26,7 @@ from typing import Any
 
 import torch
 
-from boxwright._tools.bench.fresh_pages import most_extra_bytes
+from boxwright._tools.bench.page_faults import most_extra_bytes
 
 # By default glibc returns large blocks to the kernel, and faulting them in again can take a third of eager's time.
 KEEP_THE_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
@@ -44,9 +44,9 @@ class ContenderError(Exception):
 
 @dataclass(frozen=True)
 class Runner:
-    """`detect` is the call to time. `compile_report` breaks down the first, and `remarks` qualify the figures."""
+    """`call` is what is timed. `compile_report` breaks down the first, and `remarks` qualify the figures."""
 
-    detect: Callable[[], Any]
+    call: Callable[[], Any]
     compile_report: Callable[[], dict[str, float]] = dict
     remarks: Callable[[], list[str]] = list
 
@@ -70,10 +70,12 @@ def pickled(value: object) -> bytes:
     return contents
 
 
+def default_malloc_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+
+
 def worker_variables(threads: int) -> dict[str, str]:
-    """With default malloc settings."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
-    return variables | {"OMP_NUM_THREADS": str(threads), "ORT_DISABLE_TELEMETRY": "1"}
+    return default_malloc_variables() | {"OMP_NUM_THREADS": str(threads), "ORT_DISABLE_TELEMETRY": "1"}
 
 
 class Session:
@@ -83,9 +85,9 @@ class Session:
         torch.set_num_threads(threads)
         self._runner = contender.set_up(case, threads)
 
-    def seconds_and_detections(self) -> tuple[float, Any]:
+    def seconds_and_result(self) -> tuple[float, Any]:
         start = time.perf_counter()
-        found = self._runner.detect()
+        found = self._runner.call()
         return time.perf_counter() - start, found
 
     def seconds_per_call(self, duration: float = 0.0) -> float:
@@ -94,7 +96,7 @@ class Session:
         end = time.perf_counter() + duration
         while not samples or time.perf_counter() < end:
             start = time.perf_counter()
-            self._runner.detect()
+            self._runner.call()
             samples.append(time.perf_counter() - start)
         return statistics.median(samples)
 
@@ -111,7 +113,7 @@ class Session:
         return int(kilobytes) * 1024
 
     def most_extra_bytes(self, calls: int) -> int:
-        return most_extra_bytes(self._runner.detect, calls)
+        return most_extra_bytes(self._runner.call, calls)
 
 
 class Worker:

@@ -1,4 +1,4 @@
 """`boxwright.verify`.
 
-`verify` takes the arguments, `boxwright._agreement` judges the call, and `locating` finds the module that differs.
+`verify` takes the arguments, `boxwright._agreement` judges the call, and `fault_locator` finds the module that differs.
 """

@@ -22,9 +22,9 @@ from boxwright._locks import CAPTURE_LOCK
 from boxwright._saved.loaded import LoadedModel, load
 from boxwright._settings import Settings
 from boxwright._tools.verification import saved_models
-from boxwright._tools.verification.compiling import Compiler
-from boxwright._tools.verification.locating import Locator
+from boxwright._tools.verification.fault_locator import FaultLocator
 from boxwright._tools.verification.report import Verification
+from boxwright._tools.verification.submodule_compiler import SubmoduleCompiler
 from boxwright._torch.compiler import count_graph_breaks, is_compiled_in_place
 from boxwright._torch.modules import Arguments, module_of
 from boxwright._torch.patching import Patch, patched
@@ -72,7 +72,7 @@ def _check_arguments(model: object, args: object, kwargs: object) -> None:
 
 def _verify(model: Function, arguments: Arguments, compiled: Function) -> Verification:
     saved = compiled if isinstance(compiled, LoadedModel) else None
-    compiler = Compiler(model, _settings_of(compiled))
+    compiler = SubmoduleCompiler(model, _settings_of(compiled))
     differentiates = saved is None and _wants_gradients(model, compiler, arguments)
     call = compiler.repeatable(saved_models.called_like(saved, model) if saved else model, arguments, differentiates)
     try:
@@ -85,7 +85,7 @@ def _verify(model: Function, arguments: Arguments, compiled: Function) -> Verifi
 
     usage = _Usage()
     findings = check.of(compiled if saved else usage.watching(compiled))
-    locator = Locator(compiler, strict=findings.error is not None)
+    locator = FaultLocator(compiler, strict=findings.error is not None)
     fault = None
     if not findings.ok:
         fault = _fault_of_file(saved, model, call, compiler) if saved else None
@@ -96,7 +96,7 @@ def _verify(model: Function, arguments: Arguments, compiled: Function) -> Verifi
     results = check.eager.outcome.results, check.found.results
 
     def drawing(class_names: Sequence[str] | None) -> Any:
-        from boxwright._tools.verification.picture import side_by_side
+        from boxwright._tools.verification.side_by_side import side_by_side
 
         names = class_names or (saved.class_names if saved else None)
         return side_by_side(model, arguments, results, findings.detections, names)
@@ -109,14 +109,16 @@ def _settings_of(compiled: object) -> Settings:
     return dataclasses.replace(engine.settings, strict=False) if engine else Settings(False, False, None)
 
 
-def _wants_gradients(model: Function, compiler: Compiler, arguments: Arguments) -> bool:
+def _wants_gradients(model: Function, compiler: SubmoduleCompiler, arguments: Arguments) -> bool:
     own = module_of(model)
     is_training = any(module.training for module in (compiler.modules if own is None else [own]))
     given = leaves_of(arguments, "").values()
     return is_training or any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in given)
 
 
-def _fault_of_file(saved: LoadedModel, model: Function, call: RepeatableCall, compiler: Compiler) -> Fault | None:
+def _fault_of_file(
+    saved: LoadedModel, model: Function, call: RepeatableCall, compiler: SubmoduleCompiler
+) -> Fault | None:
     """None if the model is wrong when it is compiled here too."""
     if fault := saved_models.first_other_weight(saved, model):
         return fault

@@ -31,10 +31,10 @@ class Reference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Case:
+class DetectorCase:
     """A detector on one photo. `size` is the model's min_size and max_size, where they are not its defaults.
 
-    This class serves torchvision's models, and `libraries.py` has those for the others.
+    This class serves torchvision's models, and `library_cases.py` has those for the others.
     """
 
     can_be_exported: ClassVar[bool] = True

@@ -26,7 +26,7 @@ def share_memory(first: Tensor, second: Tensor) -> bool:
     return bool(first.untyped_storage()._cdata == second.untyped_storage()._cdata)
 
 
-class Fields:
+class Operands:
     """Each method fills the field of its name, in source. A field that occurs twice is the same both times."""
 
     def __init__(

@@ -19,7 +19,7 @@ from boxwright._torch.hooks import tapped
 from boxwright._torch.patching import Patch, patched
 
 
-class Compiler(ModelNames):
+class SubmoduleCompiler(ModelNames):
     def __init__(self, model: Function, settings: Settings) -> None:
         super().__init__(model)
         self._whole = Engine(model, settings)

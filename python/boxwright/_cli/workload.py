@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boxwright._cli.mistakes import UsageError, library
-from boxwright._cli.models import Found, find_model
-from boxwright._cli.targets import made_up_targets
+from boxwright._cli.ground_truth import made_up_targets
+from boxwright._cli.models import BuiltModel, build_model
+from boxwright._cli.usage_error import UsageError, library
 
 _Shapes = list[tuple[int, ...]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Subject:
+class Workload:
     model: Callable[..., Any]
     # The arguments of one call for each input on the command line.
     calls: list[tuple[Any, ...]]
@@ -32,12 +32,12 @@ class Subject:
         return self.calls[0] if len(self.calls) == 1 else self._as_one_call()
 
 
-def subject_of(options: argparse.Namespace) -> Subject:
+def workload_of(options: argparse.Namespace) -> Workload:
     generator = torch.Generator().manual_seed(0)
     # A bad photo is reported before the model is built, which is slow.
     inputs = [_read(each, generator) for each in options.inputs]
     try:
-        found = find_model(options)
+        found = build_model(options)
     except OSError as error:
         raise UsageError(str(error)) from None
     if options.train:
@@ -61,7 +61,7 @@ def subject_of(options: argparse.Namespace) -> Subject:
         return tuple(torch.randn(tuple(shape), generator=generator).to(_dtype_of(found)) for shape in given[0])
 
     calls = [call_of([each]) for each in inputs] or [finished(found.args)]
-    return Subject(found.model, calls, found.class_names, lambda: call_of(inputs))
+    return Workload(found.model, calls, found.class_names, lambda: call_of(inputs))
 
 
 def _read(given: Path | tuple[int, int] | _Shapes, generator: torch.Generator) -> Tensor | _Shapes:
@@ -73,12 +73,12 @@ def _read(given: Path | tuple[int, int] | _Shapes, generator: torch.Generator) -
     return torch.rand(3, *given, generator=generator) if isinstance(given, tuple) else given
 
 
-def _dtype_of(found: Found) -> torch.dtype:
+def _dtype_of(found: BuiltModel) -> torch.dtype:
     weights = found.model.parameters() if isinstance(found.model, nn.Module) else ()
     return next((each.dtype for each in weights if each.is_floating_point()), torch.float32)
 
 
-def _in_form(images: list[Tensor], found: Found) -> Any:
+def _in_form(images: list[Tensor], found: BuiltModel) -> Any:
     """The images as the first of the model's example arguments holds its own."""
     example = found.args[0] if found.args else None
     first = example[0] if isinstance(example, (list, tuple)) and example else None
@@ -94,7 +94,7 @@ def _in_form(images: list[Tensor], found: Found) -> Any:
     return torch.stack(images)
 
 
-def _for_detectron2(image: Tensor, found: Found) -> dict[str, Any]:
+def _for_detectron2(image: Tensor, found: BuiltModel) -> dict[str, Any]:
     """Its models leave the resizing and the order of channels to their caller."""
     height, width = image.shape[1:]
     if "shorter_side" in found.properties:

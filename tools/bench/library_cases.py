@@ -11,7 +11,7 @@ from torch import nn
 from boxwright._agreement import matching
 from boxwright._agreement.matching import Detections
 from tools import detr, workload
-from tools.bench.case import Case, Reference
+from tools.bench.detector_case import DetectorCase, Reference
 
 _DETECTRON2_CONFIGS = {f"detectron2_{name}": config for name, config in workload.DETECTRON2_CONFIGS.items()}
 _DETECTRON2_SIZE = (800, 1333)
@@ -19,13 +19,13 @@ _DETECTRON2_SIZE = (800, 1333)
 DETECTRON2_MODELS = tuple(_DETECTRON2_CONFIGS)
 
 
-def case_type(model: str) -> type[Case]:
+def case_type(model: str) -> type[DetectorCase]:
     if model == detr.NAME:
         return DetrCase
-    return Detectron2Case if model in DETECTRON2_MODELS else Case
+    return Detectron2Case if model in DETECTRON2_MODELS else DetectorCase
 
 
-class DetrCase(Case):
+class DetrCase(DetectorCase):
     """The weights are trained, so nothing is fitted. Without a score threshold, all 100 queries are checked."""
 
     can_be_exported = False
@@ -45,7 +45,7 @@ class DetrCase(Case):
 _loaded_detr = functools.lru_cache(maxsize=1)(detr.load)
 
 
-class Detectron2Case(Case):
+class Detectron2Case(DetectorCase):
     can_be_exported = False
 
     def load_model(self) -> nn.Module:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from boxwright._cli.mistakes import UsageError
+from boxwright._cli.usage_error import UsageError
 
 # The share by which all the norms together may scale a feature, and the choice still be taken as unimportant.
 _NEGLIGIBLE = 1e-3

@@ -1,7 +1,7 @@
 import torch
 
 from support import small_network
-from tools.bench.checks import _loaded_in_each_way, medians
+from tools.bench.guard_overhead import _loaded_in_each_way, medians
 
 
 def test_both_checks_are_timed_inside_the_call_for_each_way_of_loading():

@@ -16,16 +16,17 @@ import torch.nn.functional as F
 from torch import Tensor, rand, randint, randn
 
 import boxwright
-from boxwright._tools.bench.table import table
+from boxwright._tools.bench.markdown import table
+from boxwright._tools.bench.race import time_by_turns
 from boxwright._tools.bench.worker import Runner
-from tools.bench.case import Case
 from tools.bench.contenders import CONTENDERS, OURS
-from tools.bench.measure import Settings, start_worker
+from tools.bench.detector_case import DetectorCase
+from tools.bench.measure import Settings, relative_error, start_worker
 from tools.bench.report import targets_table
 from tools.bench.targets import Target
 
 VM, NATIVE, INDUCTOR = "bytecode", "native", "inductor"
-_CASE = Case("loops", photo="random")  # It only names the logs.
+_CASE = DetectorCase("loops", photo="random")  # It only names the logs.
 _TURN_SECONDS = 0.1
 _RELATIVE_ERROR = 1e-4
 _ANCHORS, _PLACES, _CLASSES = 242_991, 20_267, 91  # Mask R-CNN's and FCOS's, at 800x1216.
@@ -107,7 +108,7 @@ def _arguments(loop: Loop) -> tuple[Tensor, ...]:
     return loop[1]()
 
 
-def _set_up(way: str, loop: Loop, _case: Case, threads: int) -> Runner:
+def _set_up(way: str, loop: Loop, _case: DetectorCase, threads: int) -> Runner:
     """Inductor is told the sizes, which is its fastest form. Ours stay arguments."""
     fast: Any
     if way == INDUCTOR:
@@ -132,11 +133,8 @@ def measure_loops(settings: Settings, loops: Mapping[str, Loop] = LOOPS) -> list
             for way, worker in workers.items():
                 contender = dataclasses.replace(contenders[way], set_up=partial(_set_up, way, loop))
                 worker.ask("set_up", contender, _CASE, settings.threads)
-                errors.append((worker.ask("seconds_and_detections")[1] - expected).norm() / expected.norm())
-            samples: dict[str, list[float]] = {way: [] for way in workers}
-            for round_index in range(settings.rounds):
-                for way in list(workers)[:: -1 if round_index % 2 else 1]:
-                    samples[way].append(workers[way].ask("seconds_per_call", _TURN_SECONDS))
+                errors.append(relative_error([worker.ask("seconds_and_result")[1]], [expected]))
+            samples = time_by_turns(workers, settings.rounds, _TURN_SECONDS)
             medians = {way: statistics.median(each) for way, each in samples.items()}
             timings.append(Timing(name, medians, all(error <= _RELATIVE_ERROR for error in errors)))
     return timings

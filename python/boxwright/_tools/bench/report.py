@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from boxwright._tools.bench.contenders import BASELINE, CONTENDERS, OURS
-from boxwright._tools.bench.table import table
+from boxwright._tools.bench.markdown import table
 
 
 @dataclasses.dataclass(frozen=True)

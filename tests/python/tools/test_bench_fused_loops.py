@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tools.bench import loops
+from tools.bench import fused_loops
 from tools.bench.measure import Settings
 
 
@@ -9,9 +9,11 @@ from tools.bench.measure import Settings
     ("inductor", "agrees", "verdict"), [(2.5, True, "met"), (1.5, True, "MISSED"), (9, False, "FAILED")]
 )
 def test_our_better_path_is_set_against_inductor(inductor, agrees, verdict):
-    timing = loops.Timing("sum", {loops.VM: 3.0, loops.NATIVE: 2.0, loops.INDUCTOR: inductor}, agrees)
+    timing = fused_loops.Timing(
+        "sum", {fused_loops.VM: 3.0, fused_loops.NATIVE: 2.0, fused_loops.INDUCTOR: inductor}, agrees
+    )
     assert timing.target.measured == inductor / 2
-    assert verdict in loops.as_markdown([timing]).splitlines()[-1]
+    assert verdict in fused_loops.as_markdown([timing]).splitlines()[-1]
 
 
 @pytest.mark.full
@@ -20,7 +22,7 @@ def test_each_result_is_checked(tmp_path):
         "steady": (lambda x: x.exp() + 1, lambda: (torch.rand(99),)),
         "drawn": (torch.rand_like, lambda: (torch.rand(99),)),
     }
-    timings = loops.measure_loops(Settings(1, 1, False, 600, tmp_path), cases)
+    timings = fused_loops.measure_loops(Settings(1, 1, False, 600, tmp_path), cases)
     assert [(each.name, each.agrees, len(each.seconds)) for each in timings] == [
         ("steady", True, 3),
         ("drawn", False, 3),

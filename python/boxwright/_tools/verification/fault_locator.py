@@ -17,7 +17,7 @@ from boxwright._agreement.findings import Fault, Findings
 from boxwright._agreement.repeatable_call import Function, RepeatableCall, copy_of
 from boxwright._agreement.watching import Watcher
 from boxwright._errors import UnsupportedError
-from boxwright._tools.verification.compiling import Compiler, kept
+from boxwright._tools.verification.submodule_compiler import SubmoduleCompiler, kept
 from boxwright._torch.hooks import tapped
 from boxwright._torch.modules import Arguments, Proceed
 
@@ -25,7 +25,7 @@ from boxwright._torch.modules import Arguments, Proceed
 class _Recorder(Watcher):
     """Keeps the arguments of the outermost calls that can be made again."""
 
-    def __init__(self, call: RepeatableCall, compiler: Compiler) -> None:
+    def __init__(self, call: RepeatableCall, compiler: SubmoduleCompiler) -> None:
         super().__init__(call.model, compiler.origins)
         self.arguments: dict[CallPath, Arguments] = {}
         call.eager(self.watching(), backward=False)
@@ -37,8 +37,8 @@ class _Recorder(Watcher):
         return proceed()
 
 
-class Locator:
-    def __init__(self, compiler: Compiler, strict: bool) -> None:
+class FaultLocator:
+    def __init__(self, compiler: SubmoduleCompiler, strict: bool) -> None:
         self._compiler = compiler
         self._strict = strict
 

@@ -18,16 +18,15 @@ from safetensors.torch import load_file, save_file
 import boxwright
 from boxwright._engine.program import Program
 from boxwright._engine.program_cache import KindOfCall
-from boxwright._tools.bench.table import table
-from tools.bench.case import Case
+from boxwright._tools.bench.markdown import table
+from tools.bench.plan import flagship_case
 
 _UNTIMED_CALLS = 3
 
 
 def main(options: argparse.Namespace) -> int:
     torch.set_num_threads(options.threads)
-    size = tuple(options.size) if options.size else None
-    detector = Case("maskrcnn_resnet50_fpn", options.photos[0], options.detections, options.score_threshold, size)
+    detector = flagship_case(options)
     subjects: list[tuple[str, Callable[[], torch.nn.Module], Any, int]] = [
         ("ResNet-18", lambda: torchvision.models.resnet18().eval(), torch.rand(1, 3, 224, 224), 10 * options.rounds),
         ("Mask R-CNN", detector.load_model, [detector.image()], options.rounds),

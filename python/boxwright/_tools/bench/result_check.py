@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from boxwright._agreement import matching
+from boxwright._agreement.bounds import HUGE
 from boxwright._agreement.named_results import Leaves, Table, leaves_of
 
 # Relative L2 errors. In training, rounding can reorder a detector's proposals, and so change which are sampled.
 _CLOSE = 1e-3
 _CLOSE_AT_HALF_PRECISION = _CLOSE_IN_TRAINING = 3e-2
-_HUGE = 1e30  # Such a value stands for infinity, and must not set the scale for the others.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingResult:
     """What a call gives in train mode."""
 
     results: dict[str, Tensor]
@@ -40,7 +40,7 @@ class Step:
 
 
 def compare_results(expected: Any, found: Any) -> Comparison:
-    trains = isinstance(expected, Step)
+    trains = isinstance(expected, TrainingResult)
     theirs, ours = (result.leaves() if trains else leaves_of(result, "output") for result in (expected, found))
     if unshared := theirs.keys() ^ ours.keys():
         return Comparison(f"only one of the two has {min(unshared)}")
@@ -62,7 +62,7 @@ def _between_tensors(expected: Tensor, found: Tensor, close: float) -> str | Non
     if (expected.dtype, expected.shape) != (found.dtype, found.shape):
         return f"{found.dtype} {list(found.shape)}, for {expected.dtype} {list(expected.shape)}"
     is_ordinary = (
-        expected.abs() < _HUGE if expected.is_floating_point() else torch.zeros_like(expected, dtype=torch.bool)
+        expected.abs() < HUGE if expected.is_floating_point() else torch.zeros_like(expected, dtype=torch.bool)
     )
     theirs, ours = expected[~is_ordinary], found[~is_ordinary]
     if unequal := int(((theirs != ours) & ~(theirs.isnan() & ours.isnan())).sum()):
@@ -82,7 +82,7 @@ def _between_detections(expected: Table, found: Table) -> str | None:
         agreement = matching.compare(theirs, ours)
     except AssertionError as error:
         return str(error)
-    return None if agreement.holds() else _describe(agreement)
+    return None if agreement.holds() else describe(agreement)
 
 
 def _edge_of(mask: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ def _edge_of(mask: Tensor) -> Tensor:
     return grown != shrunk
 
 
-def _describe(agreement: matching.Agreement) -> str:
+def describe(agreement: matching.Agreement) -> str:
     return (
         f"{agreement.matched}/{max(agreement.expected, agreement.found)} matched, {agreement.masks_off} masks off, "
         f"boxes within {agreement.box_error:.2g} px, scores within {agreement.score_error:.2g}"
