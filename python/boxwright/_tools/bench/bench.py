@@ -13,9 +13,9 @@ from boxwright._compile import original_of
 from boxwright._engine.arguments import check_call
 from boxwright._errors import InputError
 from boxwright._settings import checked_threads
+from boxwright._tools.bench.benchmark import Benchmark, Timing
 from boxwright._tools.bench.contenders import BASELINE, CONTENDERS, OURS, PEERS, PickledCall, reason_to_leave_out
 from boxwright._tools.bench.race import Entry, Schedule, race_by_turns
-from boxwright._tools.bench.report import Benchmark, Timing
 from boxwright._tools.bench.result_check import Comparison, compare_results
 from boxwright._tools.bench.worker import KEEP_THE_HEAP, ContenderError, Worker, worker_variables
 
