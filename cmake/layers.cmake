@@ -23,6 +23,21 @@ function(boxwright_embed name)
   target_include_directories(boxwright_${name} PRIVATE ${folder})
 endfunction()
 
+# Gives the IR the header "op_list.h", with the name of each op that a header in src/ir/ops declares.
+function(boxwright_list_ops)
+  file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/ir/ops/*.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+  set(names "")
+  foreach(header ${headers})
+    file(READ ${header} text)
+    string(REGEX MATCHALL "\nBOXWRIGHT_OP\\([a-z0-9_]+" declarations "${text}")
+    list(TRANSFORM declarations REPLACE ".*\\((.*)" " X(\\1)")
+    string(APPEND names ${declarations})
+  endforeach()
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/layers/ir/op_list.h @ONLY
+       CONTENT "#pragma once\n#define BOXWRIGHT_FOR_EACH_OP(X)@names@\n")
+endfunction()
+
 # Makes src/<name> a library. Its include path holds only its own folder and those that it USES, so an include
 # against the pipeline's direction does not compile. Layers that are not HOT trade speed for build time and size.
 function(boxwright_layer name)

@@ -10,6 +10,7 @@
 #include "autodiff/backward.h"
 #include "backends.h"
 #include "exprs.h"
+#include "ir/formulas.h"
 #include "ir/op_table.h"
 #include "ir/preconditions.h"
 #include "ir/text.h"
@@ -40,14 +41,15 @@ nb::list from_exprs(const Shape& exprs) {
   return items;
 }
 
-nb::object from_attribute(const Attribute& attribute) {
-  if (const auto* one = std::get_if<Expr>(&attribute.value)) return from_expr(*one);
-  if (const auto* many = std::get_if<Shape>(&attribute.value)) return from_exprs(*many);
-  const auto& text = std::get<std::string>(attribute.value);
+nb::object from_attribute(const NamedAttribute& attribute) {
+  if (!attribute.value) return nb::none();
+  if (const auto* one = std::get_if<Expr>(&*attribute.value)) return from_expr(*one);
+  if (const auto* many = std::get_if<Shape>(&*attribute.value)) return from_exprs(*many);
+  const auto& text = std::get<std::string>(*attribute.value);
   return nb::bytes(text.data(), text.size());
 }
 
-Attribute to_attribute(nb::handle object) {
+AttributeValue to_attribute(nb::handle object) {
   if (nb::bytes text; nb::try_cast(object, text)) return std::string(text.c_str(), text.size());
   if (!nb::isinstance<nb::list>(object)) return to_expr(object);
   Shape items;
@@ -65,7 +67,7 @@ nb::list nodes_of(const Graph& graph) {
   nb::list nodes;
   for (const auto& node : graph.nodes()) {
     const nb::dict attributes;
-    for (const auto& [name, attribute] : node->attributes.items()) attributes[name.c_str()] = from_attribute(attribute);
+    for (const NamedAttribute& each : node->attributes.named()) attributes[nb::cast(each.name)] = from_attribute(each);
     nodes.append(nb::make_tuple(name_of(node->op), places_of(node->operands), attributes, from_types(node->types),
                                 node->origin, node->symbols, node->constant));
   }
@@ -76,9 +78,11 @@ nb::tuple add_node(Graph& graph, std::string_view name, const Places& operands, 
                    std::string origin) {
   const auto op = op_named(name);
   if (!op) fail(ErrorKind::internal, "unknown op ", name);
-  Attributes attributes;
-  for (const auto& [key, value] : named) attributes = attributes.with(nb::cast<std::string>(key), to_attribute(value));
-  const Node& node = graph.add(*op, values_at(graph, operands), attributes, std::move(origin));
+  AttributesByName given;
+  for (const auto& [key, value] : named) {
+    if (!value.is_none()) given.emplace(nb::cast<std::string>(key), to_attribute(value));
+  }
+  const Node& node = graph.add(*op, values_at(graph, operands), read_attributes(*op, given), std::move(origin));
   return nb::make_tuple(node.id, from_types(node.types));
 }
 
@@ -136,17 +140,19 @@ void bind_inspection(nb::module_& module) {
   module.def("parse_graph", parse_graph);
   module.def("verify_graph", verify);
   module.def("with_preconditions", with_preconditions);
+  module.def("with_formulas",
+             [](const Graph& graph) { return with_formulas(graph, [](const Node&) { return false; }); });
   module.def("with_values", with_values);
   module.def("size_symbol", [](int64_t id, nb::handle bound) { return Expr::size_symbol(id, to_expr(bound)); });
 
   module.def("op_names", [] {
     std::vector<std::string_view> names;
-    for (int i = 0; i <= static_cast<int>(Op::require); ++i) names.push_back(name_of(static_cast<Op>(i)));
+    for (const Op op : all_ops()) names.push_back(name_of(op));
     return names;
   });
   module.def("has_kernel", [](std::string_view name) {
     const auto op = op_named(name);
-    return op && !has_trait(*op, kInLoops) && !has_trait(*op, kEffect);
+    return op && has_trait(*op, kKernel) && !has_trait(*op, kEffect);
   });
 
   module.def("pass_names", [](bool differentiating) {

@@ -13,7 +13,8 @@ namespace {
 Graph checked_as_from_a_file(const Graph& graph, const Graph& optimised) {
   // Whatever compiles must be fit to save, unless it draws random numbers.
   const auto draws = [](const auto& node) { return node->op == Op::draw; };
-  if (std::ranges::none_of(graph.nodes(), draws)) format::check_vocabulary(passes::remove_gradient_marks(graph));
+  if (std::ranges::none_of(graph.nodes(), draws))
+    format::check_vocabulary(format::in_file_vocabulary(passes::remove_gradient_marks(graph)));
   // After the passes, which could turn a checked slice into one that is folded before any check has run.
   verify(optimised);
   return with_preconditions(optimised);

@@ -8,6 +8,7 @@
 #include "api/weights.h"
 #include "format/saved_model.h"
 #include "ir/error.h"
+#include "ir/ops.h"
 #include "runtime/threads.h"
 
 namespace boxwright {
@@ -23,7 +24,8 @@ class PortMaker {
   explicit PortMaker(const Graph& graph) {
     for (const auto& node : graph.nodes()) {
       if (node->op != Op::guard && node->op != Op::require) continue;
-      const Expr& condition = node->attributes.expr("condition");
+      const Expr& condition =
+          node->op == Op::guard ? node->as<ops::Guard>().condition : node->as<ops::Require>().condition;
       if (condition->op == ExprOp::equal && condition->args[1].as_int().value_or(-1) >= 0) {
         numbers_.emplace(condition->args[0], condition->args[1]->number.i);
       }
@@ -73,7 +75,7 @@ LoadedModel::LoadedModel(const std::string& path, const RunOptions& options) {
   inputs.resize(saved.inputs.size());
   for (const auto& node : saved.graph.nodes()) {
     if (node->op != Op::input) continue;
-    const int64_t index = node->attributes.integer("index");
+    const int64_t index = node->as<ops::Source>().index;
     const auto& [name, is_size] = saved.inputs[index];
     inputs[index] = is_size ? Port{name, DType::i64, {}, true} : port_of(name, node->types[0]);
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/error.h"
+#include "ir/ops.h"
 #include "ir/text.h"
 #include "runtime/executor.h"
 
@@ -24,7 +25,7 @@ void Weights::watch(const Program& program, Device& device) {
   for (const Recipe& recipe : program.recipes) {
     for (const auto& node : recipe.graph.nodes()) {
       if (node->op != Op::parameter) continue;
-      const int64_t index = node->attributes.integer("index");
+      const int64_t index = node->as<ops::Source>().index;
       const Tensor& tensor = parameters_.at(index).tensor;
       if (tensor.on_device && !(recipe.graph.outputs[0].is(Op::parameter) && tensor.is_dense())) copied.insert(index);
     }
@@ -37,22 +38,23 @@ void Weights::watch(const Program& program, Device& device) {
 /// The recipe's text, with each parameter named by its memory and contents: its index differs between programs.
 std::string Weights::key_of(const Recipe& recipe) const {
   Graph named;
+  std::string identities;
   std::vector<const Node*> copies;
   for (const auto& node : recipe.graph.nodes()) {
     Values operands = node->operands;
     for (Value& operand : operands) operand.node = copies[operand->id];
     Node copy = *node;
     if (node->op == Op::parameter) {
-      const int64_t index = node->attributes.integer("index");
+      const int64_t index = node->as<ops::Source>().index;
       const Parameter& parameter = parameters_.at(index);
-      const std::string identity =
-          join_text(parameter.tensor.data, parameter.tensor.strides, parameter.version, " ", fingerprints_[index]);
-      copy.attributes = node->attributes.with("index", identity);
+      identities += join_text(parameter.tensor.data, parameter.tensor.strides, parameter.version, " ",
+                              fingerprints_[index], "\n");
+      copy.attributes = node->attributes.with(&ops::Source::index, 0);
     }
     copies.push_back(&named.add_copy(copy, operands));
   }
   named.outputs = {copies[recipe.graph.outputs[0]->id]->result(recipe.graph.outputs[0].index)};
-  return to_text(named, {.types = false, .origins = false}) + recipe.layout + place_;
+  return to_text(named, {.types = false, .origins = false}) + identities + recipe.layout + place_;
 }
 
 void Weights::prepare(const Executable& executable, ConstantCache& cache, const RunOptions& options) {
@@ -74,15 +76,15 @@ std::shared_ptr<const void> Weights::cook(const Recipe& recipe, const Backend& b
 Tensor Weights::evaluate(const Graph& graph, const Backend& backend, Workspace& workspace, Device* device) const {
   const Value output = graph.outputs[0];
   if (output.is(Op::parameter)) {
-    const Tensor& tensor = parameters_.at(output->attributes.integer("index")).tensor;
-    ensure(tensor.dtype == output.dtype() && tensor.shape == output->attributes.integers("shape"),
-           "expected a parameter of ", output.type(), ", got ", tensor.dtype, tensor.shape);
+    const Tensor& tensor = parameters_.at(output->as<ops::Source>().index).tensor;
+    ensure(tensor.dtype == output.dtype() && tensor.shape == static_sizes(output.shape()), "expected a parameter of ",
+           output.type(), ", got ", tensor.dtype, tensor.shape);
     ensure(device || !tensor.on_device, "a program for the host was given a parameter on a device");
     return device ? device->resident(tensor) : densified(tensor);
   }
   if (output.is(Op::constant)) {
-    Tensor tensor = Tensor::allocate(output.dtype(), output->attributes.integers("shape"));
-    std::ranges::copy(output->attributes.text("data"), static_cast<char*>(tensor.data));
+    Tensor tensor = Tensor::allocate(output.dtype(), static_sizes(output.shape()));
+    std::ranges::copy(output->as<ops::Constant>().data, static_cast<char*>(tensor.data));
     return device ? device->resident(tensor) : tensor;
   }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/ops.h"
+
 namespace boxwright::autodiff {
 namespace {
 
@@ -10,7 +12,7 @@ Values history_of(const Node& node) { return node.op == Op::detach ? tail(node.o
 }  // namespace
 
 int64_t Sources::number_of(const Node& node) const {
-  return node.attributes.integer("index") + (node.op == Op::parameter ? inputs : 0);
+  return node.as<ops::Source>().index + (node.op == Op::parameter ? inputs : 0);
 }
 
 bool is_source(const Node& node) { return node.op == Op::input || node.op == Op::parameter; }

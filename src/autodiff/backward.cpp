@@ -14,7 +14,7 @@ namespace boxwright::autodiff {
 namespace {
 
 Value add_input(Builder& b, int64_t index, const Type& type) {
-  return b.add(Op::input, {}, {{"index", index}, {"dtype", type.dtype}, {"shape", type.shape}});
+  return b.add(Op::input, {}, ops::Input{{index, type.dtype, type.shape}});
 }
 
 /// Forward's nodes keep their ids in it.
@@ -87,7 +87,7 @@ void add_given_symbols(Builder& b, const Graph& forward, const std::set<Value>& 
       if (symbol->bound) ids.insert((*symbol->bound)->symbols.begin(), (*symbol->bound)->symbols.end());
     }
   }
-  for (auto at = symbols.rbegin(); at != symbols.rend(); ++at) b.add(Op::given, {}, {{"defines", *at}});
+  for (auto at = symbols.rbegin(); at != symbols.rend(); ++at) b.add(Op::given, {}, ops::Given{*at});
 }
 
 }  // namespace
@@ -112,7 +112,7 @@ Backward derive_backward(const Problem& problem, const Saved& saved, const Ints&
   arguments = joined(arguments, joint.seeds);
   std::map<int64_t, Value> inputs;
   for (const auto& node : joint.graph.nodes()) {
-    if (node->op == Op::input) inputs[node->attributes.integer("index")] = node->result();
+    if (node->op == Op::input) inputs[node->as<ops::Source>().index] = node->result();
   }
   for (const int64_t source : saved.sources) {
     if (source < problem.sources.inputs) arguments.push_back(inputs.at(source));

@@ -5,7 +5,7 @@ namespace boxwright::autodiff {
 const Rules& all_rules() {
   static const Rules rules = [] {
     Rules all;
-    add_attention_rules(all);
+
     add_layer_rules(all);
     add_movement_rules(all);
     add_pointwise_rules(all);

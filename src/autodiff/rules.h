@@ -1,19 +1,19 @@
 // The table of derivatives: one rule for each primitive that a gradient can pass through.
+// An op without a rule is differentiated through its formula.
 #pragma once
 
 #include <map>
 
-#include "autodiff/step.h"
+#include "autodiff/pullback.h"
 #include "ir/formulas.h"
 
 namespace boxwright::autodiff {
 
-using Rule = void (*)(Step&);
+using Rule = void (*)(Pullback&);
 using Rules = std::map<Op, Rule>;
 
 const Rules& all_rules();
 
-void add_attention_rules(Rules& rules);
 void add_layer_rules(Rules& rules);
 void add_movement_rules(Rules& rules);
 void add_pointwise_rules(Rules& rules);

@@ -11,13 +11,12 @@ namespace boxwright::autodiff {
 namespace {
 
 bool surely_apart(const Node& first, const Node& second) {
-  const Attributes& a = first.attributes;
-  const Attributes& b = second.attributes;
-  if (a.integer("axis") != b.integer("axis") || a.integer("step") != b.integer("step")) return false;
-  const int64_t step = a.integer("step");
-  const Expr gap = b.expr("start") - a.expr("start");
-  if (gap.as_int().value_or(0) % step != 0) return true;
-  return step > 0 && either(less_equal(a.expr("size") * step, gap), less_equal(b.expr("size") * step, -gap)).is_true();
+  const auto& a = first.as<ops::Slice>();
+  const auto& b = second.as<ops::Slice>();
+  if (a.axis != b.axis || a.step != b.step) return false;
+  const Expr gap = b.start - a.start;
+  if (gap.as_int().value_or(0) % a.step != 0) return true;
+  return a.step > 0 && either(less_equal(a.size * a.step, gap), less_equal(b.size * a.step, -gap)).is_true();
 }
 
 }  // namespace
@@ -32,7 +31,8 @@ void Sweep::add(Value value, Value gradient) {
 void Sweep::add_scattered(Value value, Value values, const Values& indices, bool from_end) {
   if (!is_active(value)) return;
   const Value so_far = sums_.contains(value) ? sums_.at(value) : b.full_like(value, 0);
-  sums_[value] = b.add(Op::scatter, joined({so_far, values}, indices), {{"accumulate", true}, {"from_end", from_end}});
+  sums_[value] =
+      b.add(Op::scatter, joined({so_far, values}, indices), ops::Scatter{.from_end = from_end, .accumulate = true});
 }
 
 void Sweep::add_sliced(const Node& slice, Value gradient) {
@@ -48,17 +48,14 @@ void Sweep::add_pieces(Value value) {
   if (pieces.empty()) return;
   Value whole = b.full_like(value, 0);
   for (const auto& [slice, gradient] : pieces) {
-    Shape starts(value.rank(), 0);
-    Ints steps(value.rank(), 1);
-    starts[slice->attributes.integer("axis")] = slice->attributes.expr("start");
-    steps[slice->attributes.integer("axis")] = slice->attributes.integer("step");
-    whole = b.add(Op::overwrite, {whole, gradient}, {{"starts", starts}, {"steps", steps}});
+    whole = b.add(Op::overwrite, {whole, gradient}, ops::Overwrite::of(slice->as<ops::Slice>(), value.rank()));
   }
   add(value, whole);
 }
 
-void Sweep::add_to_filters(Value weight, Value input, Value gradient, const Attributes& attributes) {
+void Sweep::add_to_filters(Value weight, Value input, Value gradient, const ops::ConvWeightGradient& layer) {
   if (!is_active(weight)) return;
+  const Attributes attributes = layer;
   if (filters_ && (filters_->weight != weight || filters_->attributes != attributes)) finish_filters();
   if (!filters_) filters_ = {weight, attributes, {}};
   filters_->pairs.insert(filters_->pairs.end(), {input, gradient});
@@ -85,10 +82,14 @@ void Sweep::run(int first, int last) {
     b.origin = node.origin;
     const auto gradient = take(node.result());
     if (!gradient) continue;
-    const auto rule = all_rules().find(node.op);
-    if (rule == all_rules().end()) unsupported(name_of(node.op), ": its gradient is not supported");
-    Step step(*this, node, *gradient);
-    rule->second(step);
+    Pullback pullback(*this, node, *gradient);
+    if (const auto rule = all_rules().find(node.op); rule != all_rules().end()) {
+      rule->second(pullback);
+    } else if (const auto formula = build_formula(b, node, node.operands)) {
+      pullback.as_if(*formula);
+    } else {
+      unsupported(name_of(node.op), ": its gradient is not supported");
+    }
   }
   finish_filters();
 }

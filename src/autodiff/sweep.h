@@ -6,6 +6,7 @@
 
 #include "autodiff/activity.h"
 #include "ir/builder.h"
+#include "ir/ops.h"
 
 namespace boxwright::autodiff {
 
@@ -23,7 +24,7 @@ class Sweep {
   /// `gradient` is that of `slice`, and the operand's is zero elsewhere.
   void add_sliced(const Node& slice, Value gradient);
   /// A convolution's weight. The layers of a head, which follow each other, share one kernel call.
-  void add_to_filters(Value weight, Value input, Value gradient, const Attributes& attributes);
+  void add_to_filters(Value weight, Value input, Value gradient, const ops::ConvWeightGradient& layer);
 
   /// Differentiates the nodes with ids in [first, last), from the last.
   void run(int first, int last);

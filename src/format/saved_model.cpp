@@ -6,6 +6,7 @@
 #include "format/container.h"
 #include "format/vocabulary.h"
 #include "ir/error.h"
+#include "ir/ops.h"
 #include "ir/preconditions.h"
 #include "ir/text.h"
 
@@ -39,7 +40,7 @@ void check_interface(const SavedModel& model) {
   size_t inputs = 0;
   for (const auto& node : model.graph.nodes()) {
     if (node->op != Op::input && node->op != Op::parameter) continue;
-    const auto index = static_cast<size_t>(node->attributes.integer("index"));
+    const auto index = static_cast<size_t>(node->as<ops::Source>().index);
     const Type& type = node->types[0];
     if (node->op == Op::input) {
       ++inputs;
@@ -47,8 +48,8 @@ void check_interface(const SavedModel& model) {
       if (model.inputs[index].is_size && (type.dtype != DType::boolean || type.shape.size() != 2)) {
         bad_input("input ", index, " cannot carry a size");
       }
-    } else if (index >= model.weights.size() || model.weights[index].dtype != type.dtype ||
-               model.weights[index].shape != node->attributes.integers("shape")) {
+    } else if (index >= model.weights.size() || model.weights[index].dtype != type.dtype || !is_static(type.shape) ||
+               model.weights[index].shape != static_sizes(type.shape)) {
       bad_input("it has no tensor of ", type, " for parameter ", index);
     }
   }
@@ -91,7 +92,7 @@ SavedModel model_from(const Container& container) {
 }  // namespace
 
 void write_model(const std::string& path, const SavedModel& model) {
-  const std::string graph = to_text(model.graph);
+  const std::string graph = to_text(in_file_vocabulary(model.graph));
   try {
     graph_from(graph);
     check_interface(model);

@@ -4,6 +4,9 @@
 
 namespace boxwright::format {
 
+/// `graph` with its formula in the place of each op that no file holds.
+Graph in_file_vocabulary(const Graph& graph);
+
 /// Refuses, as an input error, a graph that says more than a file may. What the passes add to a node, such as an
 /// epilogue or a mask, is not a part of the format, and so stays free to change.
 void check_vocabulary(const Graph& graph);

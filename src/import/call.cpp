@@ -95,7 +95,7 @@ Value Call::stored(const Argument& operand, DType dtype) {
 }
 
 Value Call::carried_as(Value x, DType dtype) {
-  return x.dtype() == dtype ? x : b.add(Op::cast, {x}, {{"dtype", dtype}, {"implicit", true}});
+  return x.dtype() == dtype ? x : b.add(Op::cast, {x}, ops::Cast{.dtype = dtype, .implicit = true});
 }
 
 Values Call::operands(const Argument::List& operands, DType dtype) {
@@ -188,7 +188,7 @@ Value Call::true_positions(Value mask) {
   const auto [entry, is_new] = context_.positions.try_emplace(mask);
   if (is_new) {
     const Expr count = sizes.data_symbol(element_count(mask.shape()));
-    entry->second = b.add(Op::nonzero, {b.cast(mask, DType::boolean)}, {{"defines", count}});
+    entry->second = b.add(Op::nonzero, {b.cast(mask, DType::boolean)}, ops::Nonzero{{count}});
   }
   return entry->second;
 }
@@ -202,7 +202,7 @@ Expr Call::item(Value x) {
   if (const auto value = uniform_value(element); value && exact) return *value;
 
   Expr symbol = sizes.item_symbol(scalar_type(element.dtype()));
-  b.add(Op::item, {element}, {{"defines", symbol}});
+  b.add(Op::item, {element}, ops::Item{symbol});
   return symbol;
 }
 
@@ -217,16 +217,12 @@ Value Call::detached(Value x, std::optional<Value> history) {
 }
 
 Value Call::extreme(Op op, const Values& pair, int64_t share) {
-  return b.add(op, pair, differentiable() ? Attributes{{"tie", share}} : Attributes{});
+  return b.add(op, pair, ops::Extremum{differentiable() ? std::optional(share != 0) : std::nullopt});
 }
 
 Value Call::draw(const std::string& distribution, const Shape& arguments, const Type& type) {
-  const Attributes attributes{{"dtype", type.dtype},
-                              {"shape", type.shape},
-                              {"distribution", distribution},
-                              {"arguments", arguments},
-                              {"number", context_.draws++}};
-  return b.add(Op::draw, {}, context_.draws_on_gpu ? attributes.with("on_gpu", true) : attributes);
+  return b.add(Op::draw, {},
+               ops::Draw{type.dtype, type.shape, distribution, arguments, context_.draws++, context_.draws_on_gpu});
 }
 
 void Call::require(const Expr& condition, const std::string& message, const Shape& values) {

@@ -9,6 +9,7 @@
 #include "import/eager_memory.h"
 #include "import/sizes.h"
 #include "ir/half.h"
+#include "ir/ops.h"
 #include "ir/term.h"
 
 namespace boxwright::import {

@@ -5,6 +5,7 @@
 
 #include "import/rules.h"
 #include "ir/error.h"
+#include "ir/ops.h"
 
 namespace boxwright::import {
 namespace {
@@ -39,8 +40,6 @@ std::optional<std::string> functional_form(const std::string& name) {
   if (name.starts_with("__")) return name.starts_with("__i") ? std::optional("__" + name.substr(3)) : std::nullopt;
   return name.ends_with('_') ? std::optional(name.substr(0, name.size() - 1)) : std::nullopt;
 }
-
-Attributes source(DType dtype, Shape shape) { return {{"dtype", dtype}, {"shape", std::move(shape)}}; }
 
 std::string memory_format(const Call& call) {
   return call.has("memory_format") ? call["memory_format"].text() : "preserve_format";
@@ -83,16 +82,16 @@ Importer::Importer(Sizes::Probe probe, bool optimistic, DType default_float, boo
 Value Importer::add_input(int64_t index, DType dtype, const Ints& shape, bool contiguous) {
   Shape symbols;
   for (const int64_t size : shape) symbols.push_back(sizes_.input_symbol(size));
-  return tensors_.create(builder_.add(Op::input, {}, source(dtype, symbols).with("index", index)), contiguous);
+  return tensors_.create(builder_.add(Op::input, {}, ops::Input{{index, dtype, symbols}}), contiguous);
 }
 
 Value Importer::add_parameter(int64_t index, DType dtype, const Ints& shape, bool contiguous) {
-  const Attributes attributes = source(dtype, {shape.begin(), shape.end()}).with("index", index);
+  const ops::Parameter attributes{{index, dtype, {shape.begin(), shape.end()}}};
   return tensors_.create(builder_.add(Op::parameter, {}, attributes), contiguous);
 }
 
 Value Importer::add_constant(DType dtype, const Ints& shape, std::string data) {
-  const Attributes attributes = source(dtype, {shape.begin(), shape.end()}).with("data", std::move(data));
+  const ops::Constant attributes{dtype, {shape.begin(), shape.end()}, std::move(data)};
   return tensors_.create(builder_.add(Op::constant, {}, attributes), true);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/ops.h"
 
 namespace boxwright::import {
 
@@ -55,7 +56,7 @@ void Sizes::learn(const Expr& condition) {
 
 void Sizes::guard(const Expr& condition) {
   if (known(condition)) return;
-  builder_.add(Op::guard, {}, {{"condition", condition}});
+  builder_.add(Op::guard, {}, ops::Guard{condition});
   learn(condition);
 }
 
@@ -82,7 +83,7 @@ Expr Sizes::specialise(const Expr& e) {
 void Sizes::require(const Expr& condition, const std::string& message, const Shape& values) {
   if (known(condition)) return;
   if (const auto holds = hint(condition); holds && holds->is_false()) bad_input(fill_message(message, hinted(values)));
-  builder_.add(Op::require, {}, {{"condition", condition}, {"message", message}, {"values", values}});
+  builder_.add(Op::require, {}, ops::Require{condition, message, values});
   learn(condition);
 }
 

@@ -1,13 +1,14 @@
 #include "import/tensors.h"
 
 #include "ir/error.h"
+#include "ir/ops.h"
 
 namespace boxwright::import {
 
 Value Tensors::create(Value contents, bool contiguous) {
   const int64_t index = std::ssize(storages_);
   storages_.push_back({.contents = contents, .contiguous = contiguous, .family = index});
-  return views.add(Op::parameter, {}, {{"index", index}, {"dtype", contents.dtype()}, {"shape", contents.shape()}});
+  return views.add(Op::parameter, {}, ops::Parameter{{index, contents.dtype(), contents.shape()}});
 }
 
 Value Tensors::create_result(Value contents, bool contiguous) {
@@ -23,7 +24,7 @@ Value Tensors::create_maybe_alias(Value contents, Value source, bool contiguous)
 }
 
 int64_t Tensors::storage_of(Value tensor) const {
-  return tensor.is(Op::parameter) ? tensor->attributes.integer("index") : storage_of(tensor->operands[0]);
+  return tensor.is(Op::parameter) ? tensor->as<ops::Source>().index : storage_of(tensor->operands[0]);
 }
 
 bool Tensors::is_contiguous(Value tensor) const {
@@ -31,8 +32,8 @@ bool Tensors::is_contiguous(Value tensor) const {
   if (tensor.is(Op::parameter)) return storages_[storage_of(tensor)].contiguous;
   const Value source = tensor->operands[0];
   if (tensor.is(Op::slice)) {
-    const bool leading = non_unit_axes(part(source.shape(), 0, tensor->attributes.integer("axis"))).empty();
-    return leading && tensor->attributes.integer("step") == 1 && is_contiguous(source);
+    const auto& slice = tensor->as<ops::Slice>();
+    return non_unit_axes(part(source.shape(), 0, slice.axis)).empty() && slice.step == 1 && is_contiguous(source);
   }
   return (tensor.is(Op::reshape) || tensor.is(Op::detach)) && is_contiguous(source);
 }
@@ -79,16 +80,12 @@ void Tensors::write(Value tensor, Value contents) {
   if (tensor.is(Op::detach)) return write(source, builder_.add(Op::detach, {contents, read(source)}));
   if (tensor.is(Op::reshape)) return write(source, builder_.reshape(contents, source.shape()));
   if (tensor.is(Op::permute)) {
-    return write(source, builder_.permute(contents, inverse_order(tensor->attributes.integers("order"))));
+    return write(source, builder_.permute(contents, inverse_order(tensor->as<ops::Permute>().order)));
   }
   if (tensor.is(Op::expand)) unsupported("an in-place write to an expanded tensor; clone() it first");
 
-  const int64_t axis = tensor->attributes.integer("axis");
-  Shape starts(tensor.rank(), 0);
-  Ints steps(tensor.rank(), 1);
-  starts[axis] = tensor->attributes.expr("start");
-  steps[axis] = tensor->attributes.integer("step");
-  write(source, builder_.add(Op::overwrite, {read(source), contents}, {{"starts", starts}, {"steps", steps}}));
+  const auto place = ops::Overwrite::of(tensor->as<ops::Slice>(), tensor.rank());
+  write(source, builder_.add(Op::overwrite, {read(source), contents}, place));
 }
 
 }  // namespace boxwright::import

@@ -1,58 +1,72 @@
 #include "ir/attributes.h"
 
+#include "ir/attribute_schema.h"
 #include "ir/error.h"
 
 namespace boxwright {
-namespace {
 
-template <class T>
-T constant(const std::optional<T>& value, std::string_view name) {
-  ensure(value.has_value(), "attribute '", name, "' must be a constant");
-  return *value;
+struct Attributes::State {
+  const AttributeSchema* schema;
+  std::shared_ptr<const void> fields;
+  std::vector<NamedAttribute> named;
+};
+
+Attributes::Attributes(const AttributeSchema& schema, std::shared_ptr<const void> fields) {
+  std::vector<NamedAttribute> named = schema.write(fields.get());
+  state_ = std::make_shared<State>(State{&schema, std::move(fields), std::move(named)});
 }
 
-}  // namespace
+const AttributeSchema* Attributes::schema() const { return state_ ? state_->schema : nullptr; }
 
-template <class T>
-const T& Attributes::get(std::string_view name) const {
-  const auto found = items_.find(name);
-  ensure(found != items_.end(), "attribute '", name, "' is missing");
-  ensure(std::holds_alternative<T>(found->second.value), "attribute '", name, "' is of the wrong kind");
-  return std::get<T>(found->second.value);
+const void* Attributes::find(const std::type_info& type) const {
+  return state_ ? state_->schema->find(state_->fields.get(), type) : nullptr;
 }
 
-Attributes Attributes::with(const std::string& name, Attribute value) const {
-  Attributes result = *this;
-  result.items_.insert_or_assign(name, std::move(value));
-  return result;
+const void* Attributes::get(const std::type_info& type) const {
+  const void* fields = find(type);
+  ensure(fields != nullptr, "the node has no attributes of the type ", type.name());
+  return fields;
 }
 
-const Expr& Attributes::expr(std::string_view name) const { return get<Expr>(name); }
-const Shape& Attributes::exprs(std::string_view name) const { return get<Shape>(name); }
-const std::string& Attributes::text(std::string_view name) const { return get<std::string>(name); }
-int64_t Attributes::integer(std::string_view name) const { return constant(expr(name).as_int(), name); }
-double Attributes::real(std::string_view name) const { return constant(expr(name).as_real(), name); }
-DType Attributes::dtype() const { return constant(dtype_named(text("dtype")), "dtype"); }
-
-Ints Attributes::integers(std::string_view name) const {
-  Ints values;
-  for (const Expr& e : exprs(name)) values.push_back(constant(e.as_int(), name));
-  return values;
+Attributes Attributes::edited(const std::type_info& type, const std::function<void(void*)>& edit) const {
+  get(type);
+  const std::shared_ptr<void> copy = state_->schema->copy(state_->fields.get());
+  edit(const_cast<void*>(state_->schema->find(copy.get(), type)));
+  return {*state_->schema, copy};
 }
 
-std::vector<double> Attributes::reals(std::string_view name) const {
-  std::vector<double> values;
-  for (const Expr& e : exprs(name)) values.push_back(constant(e.as_real(), name));
-  return values;
+const std::vector<NamedAttribute>& Attributes::named() const {
+  static const std::vector<NamedAttribute> kNone;
+  return state_ ? state_->named : kNone;
 }
 
 std::vector<Expr> Attributes::all_exprs() const {
   std::vector<Expr> all;
-  for (const auto& item : items_) {
-    if (const auto* one = std::get_if<Expr>(&item.second.value)) all.push_back(*one);
-    if (const auto* many = std::get_if<Shape>(&item.second.value)) all.insert(all.end(), many->begin(), many->end());
+  for (const NamedAttribute& attribute : named()) {
+    if (!attribute.value) continue;
+    if (const auto* one = std::get_if<Expr>(&*attribute.value)) all.push_back(*one);
+    if (const auto* many = std::get_if<Shape>(&*attribute.value)) all.insert(all.end(), many->begin(), many->end());
   }
   return all;
+}
+
+std::vector<FieldName> field_names(std::string_view list) {
+  constexpr std::string_view kMark = "unsaved(";
+  std::vector<FieldName> names;
+  for (const std::string_view item : comma_separated(list)) {
+    const bool is_marked = item.starts_with(kMark);
+    names.push_back({is_marked ? item.substr(kMark.size(), item.size() - kMark.size() - 1) : item, !is_marked});
+  }
+  return names;
+}
+
+std::vector<std::string_view> comma_separated(std::string_view list) {
+  std::vector<std::string_view> items;
+  while (!list.empty()) {
+    items.push_back(list.substr(0, list.find(", ")));
+    list.remove_prefix(std::min(items.back().size() + 2, list.size()));
+  }
+  return items;
 }
 
 }  // namespace boxwright

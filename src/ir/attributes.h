@@ -1,8 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 #include <variant>
 #include <vector>
 
@@ -10,52 +14,71 @@
 
 namespace boxwright {
 
-/// One setting of a node: an expression, a list of them, or text. Numbers are constant expressions, so printing,
-/// comparing and finding symbols need no knowledge of any op.
-struct Attribute {
-  template <std::convertible_to<Expr> Scalar>
-  Attribute(const Scalar& scalar) : value(Expr(scalar)) {}
-  Attribute(Shape list) : value(std::move(list)) {}
-  Attribute(const Ints& list) : value(Shape(list.begin(), list.end())) {}
-  Attribute(std::string text) : value(std::move(text)) {}
-  Attribute(DType dtype) : value(std::string(name_of(dtype))) {}
+/// An attribute as the text form has it. Numbers are constant expressions, so that printing, comparing and finding
+/// symbols need no knowledge of any op.
+using AttributeValue = std::variant<Expr, Shape, std::string>;
+using AttributesByName = std::map<std::string, AttributeValue, std::less<>>;
 
-  auto operator<=>(const Attribute&) const = default;
+struct NamedAttribute {
+  std::string_view name;
+  std::optional<AttributeValue> value;  // None for an empty optional, and for a flag that is off.
+  bool is_saved = true;                 // Whether a file may hold it.
 
-  std::variant<Expr, Shape, std::string> value;
+  auto operator<=>(const NamedAttribute&) const = default;
 };
 
-/// A node's settings by name. Reading one that is missing or of another kind is an error.
+/// A struct whose fields are attributes: an op's own, or a group that the structs of several ops contain.
+template <class T>
+concept AttributeStruct = requires {
+  T::kAttributeNames;
+};
+
+struct AttributeSchema;
+
+/// A node's constant settings: an immutable instance of the struct that its op declares in ir/ops.
 class Attributes {
  public:
-  using Map = std::map<std::string, Attribute, std::less<>>;
-
+  /// Stands for the defaults, if none of the op's attributes is required.
   Attributes() = default;
-  Attributes(std::initializer_list<Map::value_type> items) : items_(items) {}
+  template <AttributeStruct Fields>
+  Attributes(Fields fields) : Attributes(schema_of(typeid(Fields)), std::make_shared<Fields>(std::move(fields))) {}
+  Attributes(const AttributeSchema& schema, std::shared_ptr<const void> fields);
 
-  bool has(std::string_view name) const { return items_.contains(name); }
-  Attributes with(const std::string& name, Attribute value) const;
+  /// The struct, or the group within it, of this type. Null if there is none.
+  template <class Fields>
+  const Fields* find() const {
+    return static_cast<const Fields*>(find(typeid(Fields)));
+  }
 
-  const Expr& expr(std::string_view name) const;
-  const Shape& exprs(std::string_view name) const;
-  const std::string& text(std::string_view name) const;
-  int64_t integer(std::string_view name) const;
-  Ints integers(std::string_view name) const;
-  double real(std::string_view name) const;
-  std::vector<double> reals(std::string_view name) const;
-  bool flag(std::string_view name) const { return has(name) && integer(name) != 0; }
-  DType dtype() const;
+  template <class Fields>
+  const Fields& as() const {
+    return *static_cast<const Fields*>(get(typeid(Fields)));
+  }
 
-  const Map& items() const { return items_; }
+  /// A copy with one field changed: `attributes.with(&ops::Nms::limit, 100)`.
+  template <class Fields, class Field>
+  Attributes with(Field Fields::*field, std::type_identity_t<Field> value) const {
+    return edited(typeid(Fields), [&](void* fields) { static_cast<Fields*>(fields)->*field = std::move(value); });
+  }
+
+  /// Every field, in the order of the declaration, with groups spread out.
+  const std::vector<NamedAttribute>& named() const;
   std::vector<Expr> all_exprs() const;
+  /// Null for the defaults.
+  const AttributeSchema* schema() const;
 
-  auto operator<=>(const Attributes&) const = default;
+  bool operator==(const Attributes& other) const { return named() == other.named(); }
+  auto operator<=>(const Attributes& other) const { return named() <=> other.named(); }
 
  private:
-  template <class T>
-  const T& get(std::string_view name) const;
+  struct State;
 
-  Map items_;
+  static const AttributeSchema& schema_of(const std::type_info& type);
+  const void* find(const std::type_info& type) const;
+  const void* get(const std::type_info& type) const;
+  Attributes edited(const std::type_info& type, const std::function<void(void*)>& edit) const;
+
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace boxwright

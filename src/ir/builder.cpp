@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/ops.h"
+
 namespace boxwright {
 
 Value Builder::add(Op op, Values operands, Attributes attributes) {
@@ -9,41 +11,41 @@ Value Builder::add(Op op, Values operands, Attributes attributes) {
 }
 
 Value Builder::scalar(const Expr& value, DType dtype) {
-  return add(Op::scalar, {}, {{"dtype", dtype}, {"value", convert(value, scalar_type(dtype))}});
+  return add(Op::scalar, {}, ops::Scalar{dtype, convert(value, scalar_type(dtype))});
 }
 
 Value Builder::full(const Shape& shape, const Expr& value, DType dtype) { return expand(scalar(value, dtype), shape); }
 
-Value Builder::iota(const Expr& size) { return add(Op::iota, {}, {{"size", size}}); }
+Value Builder::iota(const Expr& size) { return add(Op::iota, {}, ops::Iota{size}); }
 
-Value Builder::cast(Value x, DType dtype) { return x.dtype() == dtype ? x : add(Op::cast, {x}, {{"dtype", dtype}}); }
+Value Builder::cast(Value x, DType dtype) { return x.dtype() == dtype ? x : add(Op::cast, {x}, ops::Cast{dtype}); }
 
 Value Builder::reshape(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
   if (x.is(Op::reshape)) return reshape(x->operands[0], shape);
-  return add(Op::reshape, {x}, {{"shape", shape}});
+  return add(Op::reshape, {x}, ops::Reshape{shape});
 }
 
 Value Builder::permute(Value x, const Ints& order) {
   if (order == axis_range(0, x.rank())) return x;
-  if (x.is(Op::permute)) return permute(x->operands[0], permuted(x->attributes.integers("order"), order));
-  return add(Op::permute, {x}, {{"order", order}});
+  if (x.is(Op::permute)) return permute(x->operands[0], permuted(x->as<ops::Permute>().order, order));
+  return add(Op::permute, {x}, ops::Permute{order});
 }
 
 Value Builder::expand(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
   if (x.is(Op::expand)) return expand(x->operands[0], shape);
   x = reshape(x, joined(Shape(std::max<int64_t>(std::ssize(shape) - x.rank(), 0), 1), x.shape()));
-  return x.shape() == shape ? x : add(Op::expand, {x}, {{"shape", shape}});
+  return x.shape() == shape ? x : add(Op::expand, {x}, ops::Expand{shape});
 }
 
 Value Builder::slice(Value x, int64_t axis, const Expr& start, const Expr& size, int64_t step) {
   if (start == 0 && step == 1 && size == x.shape()[axis]) return x;
-  return add(Op::slice, {x}, {{"axis", axis}, {"start", start}, {"step", step}, {"size", size}});
+  return add(Op::slice, {x}, ops::Slice{axis, start, step, size});
 }
 
 Value Builder::concat(const Values& pieces, int64_t axis) {
-  return pieces.size() == 1 ? pieces[0] : add(Op::concat, pieces, {{"axis", axis}});
+  return pieces.size() == 1 ? pieces[0] : add(Op::concat, pieces, ops::Concat{axis});
 }
 
 Value Builder::unsqueeze(Value x, int64_t axis) {

@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "ir/op_table.h"
+#include "ir/ops.h"
 
 namespace boxwright {
 namespace {
@@ -48,14 +49,8 @@ Values Node::results() const {
   return values;
 }
 
-std::vector<Expr> Node::defined_symbols() const {
-  std::vector<Expr> symbols;
-  if (op == Op::input) std::ranges::copy_if(types[0].shape, std::back_inserter(symbols), &Expr::is_symbol);
-  if (attributes.has("defines")) symbols.push_back(attributes.expr("defines"));
-  return symbols;
-}
-
 const Node& Graph::add(Op op, Values operands, Attributes attributes, std::string origin) {
+  if (!attributes.schema()) attributes = read_attributes(op, {});
   Node node{
       .op = op, .operands = std::move(operands), .attributes = std::move(attributes), .origin = std::move(origin)};
   node.types = infer_types(node);
@@ -119,7 +114,7 @@ Value beneath_views(Value value) {
 
 std::optional<Expr> uniform_value(Value value) {
   const Value source = beneath_views(value);
-  return source.is(Op::scalar) ? std::optional(source->attributes.expr("value")) : std::nullopt;
+  return source.is(Op::scalar) ? std::optional(source->as<ops::Scalar>().value) : std::nullopt;
 }
 
 }  // namespace boxwright

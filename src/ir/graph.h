@@ -42,10 +42,16 @@ struct Node {
   bool constant = false;    // Whether its results depend on parameters and constants alone.
   int id = 0;               // Its place in the graph.
 
+  /// Its attributes, or a group of them: `node.as<ops::Slice>().axis`. Another op's are an internal error.
+  template <class Fields>
+  const Fields& as() const {
+    return attributes.as<Fields>();
+  }
+
   Value result(int index = 0) const { return {this, index}; }
   Values results() const;
 
-  /// The symbols whose values this node gives at run time: an input's sizes, or its "defines" attribute.
+  /// The symbols whose values this node gives at run time, such as an input's sizes.
   std::vector<Expr> defined_symbols() const;
 };
 

@@ -2,124 +2,30 @@
 
 #include <cstdint>
 
+#include "op_list.h"
+
 namespace boxwright {
 
-/// The primitives. Each has a row in op_table.cpp. Operands never broadcast or promote: the importer does both.
+/// The primitives. Each is declared in a header of ir/ops, from which the build makes the list.
 enum class Op : uint8_t {
-  // Sources.
-  input,
-  parameter,
-  constant,
-  scalar,
-  iota,
+#define BOXWRIGHT_ENUMERATOR(name) name,
+  BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_ENUMERATOR)
+#undef BOXWRIGHT_ENUMERATOR
+};
 
-  // Pointwise on floats.
-  exp,
-  expm1,
-  log,
-  log2,
-  log1p,
-  sqrt,
-  sin,
-  cos,
-  tanh,
-  erf,
-  sigmoid,
-  floor,
-  ceil,
-  round,  // Halves go to the even neighbour.
-  trunc,
-  div,
-  atan2,
-
-  // Pointwise on floats and integers, with PyTorch's values. Integers wrap; dividing one by zero is an error.
-  neg,
-  abs,
-  add,
-  sub,
-  mul,
-  floor_div,
-  trunc_div,
-  remainder,  // Takes the divisor's sign.
-  fmod,       // Takes the dividend's sign.
-  pow,
-  minimum,  // NaN wins, here and in maximum.
-  maximum,
-
-  // Pointwise on integers and booleans.
-  bit_not,
-  bit_and,
-  bit_or,
-  bit_xor,
-
-  // Pointwise on any dtype.
-  eq,
-  ne,
-  lt,
-  le,
-  where,
-  cast,
-  detach,
-
-  // Views.
-  reshape,
-  permute,
-  expand,
-  slice,
-
-  // Data movement.
-  concat,
-  overwrite,
-  gather,
-  scatter,
-
-  // Reductions. NaN wins in the last four, and the first of equal elements in the last two.
-  reduce_sum,
-  reduce_prod,
-  reduce_max,
-  reduce_min,
-  reduce_argmax,
-  reduce_argmin,
-
-  // Ops with kernels of their own. Images are channels-last.
-  conv,
-  conv_transpose,
-  linear,
-  matmul,
-  attention,
-  max_pool,
-  avg_pool,
-  adaptive_avg_pool,
-  resize_nearest,
-  resize_bilinear,
-  sample_points,
-  group_norm,
-  layer_norm,
-  softmax,
-  cumsum,
-  top_k,
-  nonzero,
-  nms,
-  roi_align,
-  roi_pool,
-  paste_masks,
-  paste_sampled,
-  resized_peaks,
-
-  // Gradients with kernels of their own.
-  conv_weight_gradient,
-  max_pool_gradient,
-  roi_align_gradient,
-
-  // What a back end has a library compute. Only its own passes make one.
-  library,
-
-  // Scalars and effects.
-  item,
-  given,
-  draw,
-  guard,
-  require,
+/// What passes may assume of an op, so that none has to list names.
+enum Trait : unsigned {
+  kPointwise = 1U << 0,  // Element i of the result depends on element i of each operand.
+  kView = 1U << 1,       // Picks elements of its one operand by index arithmetic.
+  kReduction = 1U << 2,  // Removes some axes of its one operand.
+  kInLoops = 1U << 3,    // Is computed by the loop IR, as the three above are.
+  kKernel = 1U << 4,     // Is computed by a kernel of its own, or else by its formula.
+  kEffect = 1U << 5,     // Runs, in order, whether or not anything uses it.
+  kAffine = 1U << 6,     // Operands are (x, weight, bias), and the result is linear in both, by its last axis.
+  kResidual = 1U << 7,   // Adds an optional fourth operand to the result, and its epilogue may have an activation.
+  kClamp = 1U << 8,      // Its epilogue may have a clamp.
+  kCostly = 1U << 9,     // A pointwise op that is not worth computing twice.
+  kUnsaved = 1U << 10,   // No file holds it. If it has a formula, that is saved in its place.
 };
 
 }  // namespace boxwright

@@ -1,3 +1,4 @@
+// What the declarations in ir/ops say, for code that works on any op.
 #pragma once
 
 #include <optional>
@@ -8,28 +9,25 @@
 
 namespace boxwright {
 
-/// What passes may assume of an op, so that none has to list names.
-enum Trait : unsigned {
-  kPointwise = 1U << 0,  // Element i of the result depends on element i of each operand.
-  kView = 1U << 1,       // Picks elements of its one operand by index arithmetic.
-  kReduction = 1U << 2,  // Removes the "axes" of its one operand.
-  kInLoops = 1U << 3,    // Is computed by the loop IR, as the three above are, not by a kernel of its own.
-  kEffect = 1U << 4,     // Runs, in order, whether or not anything uses it.
-  kAffine = 1U << 5,     // Operands are (x, weight, bias), and the result is linear in both, by its last axis.
-  kResidual = 1U << 6,   // Adds an optional fourth operand to the result, and takes an "activation".
-  kClamp = 1U << 7,      // Takes "clamp" = [low, high], applied after the residual and before the activation.
-  kCostly = 1U << 8,     // A pointwise op that is not worth computing twice.
-  kUnsaved = 1U << 9,    // Has a meaning only beside PyTorch or a forward call, so no file holds it.
-};
+class Builder;
+namespace ops {
+class Preconditions;
+}
 
+std::vector<Op> all_ops();
 bool has_trait(Op op, Trait trait);
 std::string_view name_of(Op op);
 std::optional<Op> op_named(std::string_view name);
 
-/// Whether `node` is a dense convolution whose every output pixel depends on the same input pixel alone.
-bool is_pointwise_conv(const Node& node);
+/// For the parser. An attribute that is unknown, missing or of the wrong kind is an error.
+Attributes read_attributes(Op op, AttributesByName given);
 
 /// The types of `node`'s results, from its operands and attributes, which it checks.
 std::vector<Type> infer_types(const Node& node);
+
+void state_preconditions(const Node& node, ops::Preconditions& preconditions);
+
+/// What `node` would give on `operands`, built from simpler primitives. Nothing if its op has no such formula.
+std::optional<Value> build_formula(Builder& b, const Node& node, const Values& operands);
 
 }  // namespace boxwright

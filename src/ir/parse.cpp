@@ -85,8 +85,8 @@ class Parser {
     return items;
   }
 
-  template <class T>
-  static void define(std::map<std::string, T>& names, const std::string& name, const T& item) {
+  template <class Names, class T>
+  static void define(Names& names, const std::string& name, const T& item) {
     if (!names.emplace(name, item).second) bad_input("'", name, "' is defined twice");
   }
 
@@ -180,7 +180,7 @@ class Parser {
     }
   }
 
-  std::pair<std::string, Attribute> attribute() {
+  std::pair<std::string, AttributeValue> attribute() {
     std::string name = word();
     expect("=");
     if (accept("\"")) return {name, string()};
@@ -199,12 +199,13 @@ class Parser {
     if (!op) bad_input("unknown op '", name, "'");
     expect("(");
     const Values operands = until<Value>(")", [this] { return value(); });
-    Node node{.op = *op, .operands = operands};
+    AttributesByName given;
     if (accept("{")) {
-      for (const auto& item : until<std::pair<std::string, Attribute>>("}", [this] { return attribute(); })) {
-        node.attributes = node.attributes.with(item.first, item.second);
+      for (const auto& item : until<std::pair<std::string, AttributeValue>>("}", [this] { return attribute(); })) {
+        define(given, item.first, item.second);
       }
     }
+    Node node{.op = *op, .operands = operands, .attributes = read_attributes(*op, std::move(given))};
     node.types = infer_types(node);
     if (accept(":")) {
       for (size_t i = 0; i < node.types.size(); ++i) {

@@ -103,11 +103,19 @@ class Printer {
     return "[" + separated(exprs, ", ", [this](const Expr& e) { return show(e); }) + "]";
   }
 
-  std::string attribute(const Attributes::Map::value_type& item) {
-    const auto& value = item.second.value;
-    if (const auto* one = std::get_if<Expr>(&value)) return item.first + "=" + show(*one);
-    if (const auto* many = std::get_if<Shape>(&value)) return item.first + "=" + list(*many);
-    return item.first + "=" + quoted(std::get<std::string>(value));
+  std::string attribute(const AttributeValue& value) {
+    if (const auto* one = std::get_if<Expr>(&value)) return show(*one);
+    if (const auto* many = std::get_if<Shape>(&value)) return list(*many);
+    return quoted(std::get<std::string>(value));
+  }
+
+  std::string attributes(const Node& node) {
+    std::map<std::string_view, const AttributeValue*> sorted;
+    for (const NamedAttribute& each : node.attributes.named()) {
+      if (each.value) sorted[each.name] = &*each.value;
+    }
+    const auto show = [this](const auto& item) { return std::string(item.first) + "=" + attribute(*item.second); };
+    return sorted.empty() ? "" : " {" + separated(sorted, ", ", show) + "}";
   }
 
   std::string values(const Values& items) {
@@ -119,10 +127,7 @@ class Printer {
   void print(const Node& node) {
     std::string line = node.types.empty() ? "" : values(node.results()) + " = ";
     line += join_text(name_of(node.op), "(", values(node.operands), ")");
-    if (!node.attributes.items().empty()) {
-      line +=
-          " {" + separated(node.attributes.items(), ", ", [this](const auto& item) { return attribute(item); }) + "}";
-    }
+    line += attributes(node);
     if (options_.types && !node.types.empty()) {
       line += " : " + separated(node.types, ", ", [this](const Type& t) { return join_text(t.dtype, list(t.shape)); });
     }

@@ -19,6 +19,13 @@ Shape row_major_strides(const Shape& shape) {
 
 bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Expr::is_constant); }
 
+Ints static_sizes(const Shape& shape) {
+  ensure(is_static(shape), "expected constant sizes, got ", shape);
+  Ints sizes;
+  for (const Expr& size : shape) sizes.push_back(size->number.i);
+  return sizes;
+}
+
 Ints non_unit_axes(const Shape& shape) {
   Ints axes = axis_range(0, std::ssize(shape));
   std::erase_if(axes, [&](int64_t axis) { return shape[axis] == 1; });

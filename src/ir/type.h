@@ -22,6 +22,8 @@ struct Type {
 Expr element_count(const Shape& shape);
 Shape row_major_strides(const Shape& shape);
 bool is_static(const Shape& shape);
+/// Of a shape that is static.
+Ints static_sizes(const Shape& shape);
 
 /// The axes of `shape` whose size is not the constant 1.
 Ints non_unit_axes(const Shape& shape);

@@ -4,6 +4,7 @@
 
 #include "ir/error.h"
 #include "ir/op_table.h"
+#include "ir/ops.h"
 
 namespace boxwright {
 
@@ -19,7 +20,7 @@ void verify(const Graph& graph) {
     try {
       for (const Value operand : node->operands) ensure(is_defined(operand), "an operand is not defined before it");
       ensure(infer_types(*node) == node->types, "has types ", node->types, ", but its rule gives ", infer_types(*node));
-      if (node->op == Op::input) ensure(inputs.insert(node->attributes.integer("index")).second, "repeats an index");
+      if (node->op == Op::input) ensure(inputs.insert(node->as<ops::Source>().index).second, "repeats an index");
       for (const Expr& symbol : node->defined_symbols()) {
         // Inputs may share a size; the executor checks that they do.
         ensure(symbols.insert(symbol->number.i).second || node->op == Op::input, "defines ", symbol, " again");

@@ -5,6 +5,7 @@
 
 #include "ir/half.h"
 #include "ir/op_table.h"
+#include "ir/ops.h"
 #include "loops/indexing.h"
 #include "loops/recomputation.h"
 
@@ -37,7 +38,7 @@ bool widens(const Node& node) {
 /// Whether a sum of an outer product along one axis is itself larger than all that it is made from.
 bool is_outsized_sum(const Node& node, const std::optional<Recomputation>& summand) {
   constexpr int64_t kMatrix = 2;  // With fewer elements than a matrix has, the reader's loop might not fill vectors.
-  return node.op == Op::reduce_sum && is_float(node.types[0].dtype) && node.attributes.integers("axes").size() == 1 &&
+  return node.op == Op::reduce_sum && is_float(node.types[0].dtype) && node.as<ops::Reduce>().axes.size() == 1 &&
          summand && axis_count(node.result()) > std::max(summand->source_axes, kMatrix);
 }
 

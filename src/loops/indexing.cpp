@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/op_table.h"
+#include "ir/ops.h"
 #include "ir/polynomial.h"
 
 namespace boxwright::loops {
@@ -16,12 +17,12 @@ bool is_affine_view(const Node& node) {
 Shape operand_index(const Node& view, const Shape& index) {
   const Shape& from = view.operands[0].shape();
   const Shape& to = view.types[0].shape;
-  if (view.op == Op::permute) return permuted(index, inverse_order(view.attributes.integers("order")));
+  if (view.op == Op::permute) return permuted(index, inverse_order(view.as<ops::Permute>().order));
 
   Shape result = index;
   if (view.op == Op::slice) {
-    const int64_t axis = view.attributes.integer("axis");
-    result[axis] = view.attributes.expr("start") + index[axis] * view.attributes.integer("step");
+    const auto& slice = view.as<ops::Slice>();
+    result[slice.axis] = slice.start + index[slice.axis] * slice.step;
   } else if (view.op == Op::expand) {
     for (size_t axis = 0; axis < from.size(); ++axis) result[axis] = from[axis] == 1 ? 0 : index[axis];
   } else {

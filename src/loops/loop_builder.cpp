@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "ir/op_table.h"
+#include "ir/ops.h"
 #include "loops/indexing.h"
 
 namespace boxwright::loops {
@@ -90,11 +91,12 @@ Shape LoopBuilder::selected_index(const Node& node, const Values& indices, const
       selected.push_back(*counted);
       continue;
     }
+    const bool from_end = node.op == Op::gather ? node.as<ops::Gather>().from_end : node.as<ops::Scatter>().from_end;
     const Register checked = emit({.kind = Kind::index,
                                    .dtype = DType::i64,
                                    .operands = {read(source, part(index, 0, rank))},
                                    .argument = argument(size),
-                                   .from_end = node.attributes.flag("from_end")});
+                                   .from_end = from_end});
     selected.push_back(variable_of(checked));
   }
   return joined(selected, tail(index, rank));
@@ -102,7 +104,7 @@ Shape LoopBuilder::selected_index(const Node& node, const Values& indices, const
 
 Register LoopBuilder::inner_sum(const Node& node, Shape index) {
   const Value x = node.operands[0];
-  const int64_t axis = node.attributes.integers("axes").at(0);
+  const int64_t axis = node.as<ops::Reduce>().axes.at(0);
   const Register counter = emit({.kind = Kind::counter, .dtype = DType::i64});
   index.insert(index.begin() + axis, variable_of(counter));
   const Register term = read(x, index);
@@ -112,7 +114,7 @@ Register LoopBuilder::inner_sum(const Node& node, Shape index) {
 
 Register LoopBuilder::compute(Value value, const Shape& index) {
   const Node& node = *value.node;
-  if (node.op == Op::scalar) return number(node.attributes.expr("value"), value.dtype());
+  if (node.op == Op::scalar) return number(node.as<ops::Scalar>().value, value.dtype());
   if (node.op == Op::iota) return position(index[0]);
   if (node.op == Op::gather) return read(node.operands[0], selected_index(node, tail(node.operands, 1), index));
   if (node.op == Op::reduce_sum) return inner_sum(node, index);
@@ -134,7 +136,7 @@ Task LoopBuilder::store(const Node& node, Register result, int storage, const Ex
 
 Task LoopBuilder::scatter(const Node& node, Register result, const Location& tensor, const Shape& strides,
                           const Shape& target) {
-  Scatter& scatter = bound_.loop.scatter.emplace(Scatter{.accumulate = node.attributes.flag("accumulate")});
+  Scatter& scatter = bound_.loop.scatter.emplace(Scatter{.accumulate = node.as<ops::Scatter>().accumulate});
   for (int extent = 0; extent < std::ssize(order_); ++extent) {
     if (std::ranges::count(target, loop_variable(order_[extent])) > 0) scatter.apart.push_back(extent);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/op_table.h"
+#include "ir/ops.h"
 #include "loops/fusion_plan.h"
 #include "loops/indexing.h"
 #include "loops/loop_builder.h"
@@ -180,7 +181,7 @@ class Scheduler {
 
   void write_permuted(const Node& node, const Destination& to) {
     const Value source = node.operands[0];
-    const Ints back = inverse_order(node.attributes.integers("order"));
+    const Ints back = inverse_order(node.as<ops::Permute>().order);
     Destination inner{to.storage, to.offset, permuted(to.strides, back), permuted(to.depth, back), to.is_written};
     // Interleaving a few planes, such as a photo's colours, is quicker plane by plane than pixel by pixel.
     const Expr& run = source.shape()[std::ranges::max_element(inner.depth) - inner.depth.begin()];
@@ -189,7 +190,7 @@ class Scheduler {
   }
 
   void write_concat(const Node& node, Destination to) {
-    const int64_t axis = node.attributes.integer("axis");
+    const int64_t axis = node.as<ops::Concat>().axis;
     for (const Value piece : node.operands) {
       write(piece, to);
       to.offset = to.offset + piece.shape()[axis] * to.strides[axis];
@@ -198,9 +199,9 @@ class Scheduler {
 
   void write_overwrite(const Node& node, Destination to) {
     write(node.operands[0], to);
-    to.offset = to.offset + dot(node.attributes.exprs("starts"), to.strides);
+    to.offset = to.offset + dot(node.as<ops::Overwrite>().starts, to.strides);
     for (size_t axis = 0; axis < to.strides.size(); ++axis) {
-      to.strides[axis] = to.strides[axis] * node.attributes.exprs("steps")[axis];
+      to.strides[axis] = to.strides[axis] * node.as<ops::Overwrite>().steps[axis];
     }
     to.is_written = true;
     write(node.operands[1], to);
@@ -218,7 +219,7 @@ class Scheduler {
 
   void write_reduction(const Node& node, int storage) {
     const Value x = node.operands[0];
-    const Ints axes = node.attributes.integers("axes");
+    const Ints axes = node.as<ops::Reduce>().axes;
     Ints inner = axis_range(axes.empty() ? x.rank() : axes.back() + 1, x.rank());
     const auto fewer = [&](const Ints& some, int64_t limit) {
       return less(element_count(permuted(x.shape(), some)), limit).is_true();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/ops.h"
+
 namespace boxwright {
 
 using StorageKind = loops::Storage::Kind;
@@ -37,7 +39,7 @@ int Lowering::buffer_of(int storage) {
   Buffer buffer{.dtype = value.dtype()};
   if (kind == StorageKind::input) {
     buffer.kind = Buffer::Kind::input;
-    buffer.index = static_cast<int>(value->attributes.integer("index"));
+    buffer.index = static_cast<int>(value->as<ops::Source>().index);
   } else if (kind == StorageKind::output) {
     buffer.kind = Buffer::Kind::output;
     buffer.index = static_cast<int>(std::ranges::find(schedule.outputs, storage) - schedule.outputs.begin());
@@ -55,17 +57,20 @@ int Lowering::packed_buffer_of(int storage, const Recipe::Pack& pack, const std:
 
 bool Lowering::absorb(const Node& node) {
   if (node.op == Op::given) {
-    program.given.push_back(program.exprs.add(node.attributes.expr("defines")));
+    program.given.push_back(program.exprs.add(node.as<ops::Given>().defines));
     return true;
   }
-  if (node.op != Op::guard && node.op != Op::require) return false;
-  Check check{.condition = program.exprs.add(node.attributes.expr("condition")), .origin = node.origin};
-  if (node.op == Op::require) {
-    check.is_guard = false;
-    check.message = node.attributes.text("message");
-    check.values = program.exprs.add_all(node.attributes.exprs("values"));
+  if (const auto* guard = node.attributes.find<ops::Guard>()) {
+    program.checks.push_back({.condition = program.exprs.add(guard->condition), .origin = node.origin});
+    return true;
   }
-  program.checks.push_back(std::move(check));
+  const auto* require = node.attributes.find<ops::Require>();
+  if (!require) return false;
+  program.checks.push_back({.condition = program.exprs.add(require->condition),
+                            .is_guard = false,
+                            .message = require->message,
+                            .values = program.exprs.add_all(require->values),
+                            .origin = node.origin});
   return true;
 }
 

@@ -15,7 +15,7 @@ std::optional<Value> per_channel(Rewriter& r, Value value) {
     thin[axis] = size;
     if (value.shape() == thin) return r.expand(r.reshape(value, {size}), {channels});
     if (value.is(Op::permute)) {
-      axis = value->attributes.integers("order")[axis];
+      axis = value->as<ops::Permute>().order[axis];
     } else if (!value.is(Op::expand)) {
       return std::nullopt;
     }

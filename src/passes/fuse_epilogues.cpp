@@ -22,11 +22,13 @@ bool is_broadcast(Value value) {
   return false;
 }
 
-bool is_activated(Value layer) { return layer->attributes.has("activation") || layer->attributes.flag("gated"); }
+const ops::Epilogue& epilogue_of(Value layer) { return layer->as<ops::Epilogue>(); }
+
+bool is_activated(Value layer) { return epilogue_of(layer).activation || epilogue_of(layer).gated; }
 
 std::optional<Value> fuse_residual(Rewriter& r, Value layer, Value residual) {
   if (!has_trait(layer->op, kResidual) || r.uses(layer) != 1 || layer->operands.size() > 3 ||
-      layer->attributes.has("clamp") || layer->attributes.has("activation") || is_broadcast(residual)) {
+      epilogue_of(layer).clamp || epilogue_of(layer).activation || is_broadcast(residual)) {
     return std::nullopt;
   }
   return extended(r, layer, joined(layer->operands, {residual}), layer->attributes);
@@ -37,12 +39,9 @@ std::optional<Value> fuse_clamp(Rewriter& r, Op op, Value layer, Value limit) {
   if (!has_trait(layer->op, kClamp) || r.uses(layer) != 1 || is_activated(layer) || !number || std::isnan(*number)) {
     return std::nullopt;
   }
-  Shape range;
-  for (const double end :
-       layer->attributes.has("clamp") ? layer->attributes.reals("clamp") : std::vector{-HUGE_VAL, HUGE_VAL}) {
-    range.push_back(Expr::real(op == Op::maximum ? std::max(end, *number) : std::min(end, *number)));
-  }
-  return extended(r, layer, layer->operands, layer->attributes.with("clamp", range));
+  std::array range = epilogue_of(layer).clamp.value_or(std::array{-HUGE_VAL, HUGE_VAL});
+  for (double& end : range) end = op == Op::maximum ? std::max(end, *number) : std::min(end, *number);
+  return extended(r, layer, layer->operands, layer->attributes.with(&ops::Epilogue::clamp, range));
 }
 
 /// The x of a once-used op(x, number).
@@ -53,15 +52,15 @@ std::optional<Value> beneath(const Rewriter& r, std::optional<Value> value, Op o
 }
 
 /// Both activations use their input twice.
-std::optional<Value> fuse_activation(Rewriter& r, Value layer, const std::string& name) {
+std::optional<Value> fuse_activation(Rewriter& r, Value layer, ops::Activation activation) {
   if (!has_trait(layer->op, kResidual) || r.uses(layer) != 2 || is_activated(layer)) return std::nullopt;
-  return extended(r, layer, layer->operands, layer->attributes.with("activation", name));
+  return extended(r, layer, layer->operands, layer->attributes.with(&ops::Epilogue::activation, activation));
 }
 
 /// x * sigmoid(x)
 std::optional<Value> fuse_silu(Rewriter& r, Value x, Value gate) {
   if (!gate.is(Op::sigmoid) || gate->operands[0] != x || r.uses(gate) != 1) return std::nullopt;
-  return fuse_activation(r, x, "silu");
+  return fuse_activation(r, x, ops::Activation::silu);
 }
 
 /// x * min(max(x + 3, 0), 6) / 6
@@ -69,19 +68,19 @@ std::optional<Value> fuse_hard_swish(Rewriter& r, Value product, Value divisor) 
   if (!product.is(Op::mul) || r.uses(product) != 1 || uniform_number(divisor) != 6) return std::nullopt;
   const Value x = product->operands[0];
   const auto shifted = beneath(r, beneath(r, product->operands[1], Op::minimum, 6), Op::maximum, 0);
-  return beneath(r, shifted, Op::add, 3) == x ? fuse_activation(r, x, "hard_swish") : std::nullopt;
+  return beneath(r, shifted, Op::add, 3) == x ? fuse_activation(r, x, ops::Activation::hard_swish) : std::nullopt;
 }
 
 /// where(gate <= 0, 0, layer), which is the gradient of a ReLU before a convolution.
 std::optional<Value> fuse_gate(Rewriter& r, Value closed, Value zero, Value layer) {
   const auto number = uniform_number(zero);
-  if (!layer.is(Op::conv_transpose) || r.uses(layer) != 1 || layer->attributes.flag("gated") || number != 0 ||
+  if (!layer.is(Op::conv_transpose) || r.uses(layer) != 1 || epilogue_of(layer).gated || number != 0 ||
       std::signbit(*number) || !closed.is(Op::le) || uniform_number(closed->operands[1]) != 0) {
     return std::nullopt;
   }
   const Value gate = closed->operands[0];
   if (gate.type() != layer.type() || is_broadcast(gate)) return std::nullopt;
-  return extended(r, layer, joined(layer->operands, {gate}), layer->attributes.with("gated", true));
+  return extended(r, layer, joined(layer->operands, {gate}), layer->attributes.with(&ops::Epilogue::gated, true));
 }
 
 std::optional<Value> fuse(Rewriter& r, const Node& node, const Values& operands) {
@@ -112,7 +111,8 @@ Graph fuse_epilogues(const Graph& graph) { return Rewriter::run(graph, fuse); }
 
 Graph fuse_differentiable_epilogues(const Graph& graph) {
   return Rewriter::run(graph, [](Rewriter& r, const Node& node, const Values& operands) {
-    const bool stops_at_limit = node.attributes.has("tie") && !node.attributes.flag("tie");
+    const auto* extremum = node.attributes.find<ops::Extremum>();
+    const bool stops_at_limit = extremum && extremum->tie == false;
     return node.op == Op::add || stops_at_limit ? fuse(r, node, operands) : std::nullopt;
   });
 }

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "ir/ops.h"
 #include "passes/passes.h"
 
 namespace boxwright::passes {
@@ -19,9 +20,8 @@ class Segment {
     for (const Node* node : nodes) {
       // Every node outside a group is one of its own, named by its id.
       int group = node->id;
-      if (node->op == Op::conv || node->op == Op::conv_transpose) {
-        group = keys.try_emplace({node->operands[1], node->operands[2], node->attributes.with("size", 0)}, group)
-                    .first->second;
+      if (ops::is_convolution(*node)) {
+        group = keys.try_emplace({node->operands[1], node->operands[2], ops::at_any_size(*node)}, group).first->second;
       }
       entries_[node->id] = {node, group};
       ++groups_[group].waiting;

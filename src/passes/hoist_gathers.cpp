@@ -8,8 +8,8 @@ namespace {
 /// gather(permute(conv(x)), arange(n), channels): one channel of each image, which takes one filter for each.
 std::optional<Value> with_chosen_filters(Rewriter& r, const Node& gather, Value source, const Values& indices) {
   const Value layer = source.is(Op::permute) ? source->operands[0] : source;
-  if (indices.size() != 2 || !layer.is(Op::conv) || !is_pointwise_conv(*layer.node) || !is_bare_layer(r, layer) ||
-      source == layer || source->attributes.integers("order") != Ints{0, 3, 1, 2} || !indices[0].is(Op::iota) ||
+  if (indices.size() != 2 || !layer.is(Op::conv) || !ops::is_pointwise_conv(*layer.node) || !is_bare_layer(r, layer) ||
+      source == layer || source->as<ops::Permute>().order != Ints{0, 3, 1, 2} || !indices[0].is(Op::iota) ||
       indices[0].shape()[0] != layer.shape()[0]) {
     return std::nullopt;
   }
@@ -18,7 +18,7 @@ std::optional<Value> with_chosen_filters(Rewriter& r, const Node& gather, Value 
   r.origin = layer->origin;
   const Value filters = r.again(gather, {r.reshape(weight, part(weight.shape(), 0, 2)), indices[1]});
   const Value spread = r.expand(r.reshape(filters, {x.shape()[0], 1, 1, x.shape()[3]}), x.shape());
-  const Value sums = r.add(Op::reduce_sum, {r.add(Op::mul, {x, spread})}, {{"axes", Ints{3}}});
+  const Value sums = r.add(Op::reduce_sum, {r.add(Op::mul, {x, spread})}, ops::Reduce{{3}});
   return r.add(Op::add, {sums, r.along(r.again(gather, {layer->operands[2], indices[1]}), 0, sums.shape())});
 }
 

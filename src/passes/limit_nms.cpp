@@ -15,14 +15,13 @@ bool only_as_cut(const Expr& e, const Expr& count, std::set<Expr>& cleared) {
 
 /// The constant k, if nothing can tell the node's result from its first k elements.
 std::optional<int64_t> cut_after(const Graph& graph, const Node& nms) {
-  const Expr& count = nms.attributes.expr("defines");
+  const Expr& count = nms.as<ops::Choice>().defines;
   std::set<Expr> sizes;
   for (const auto& node : graph.nodes()) {
     if (std::ranges::count(node->operands, nms.result()) == 0) continue;
-    if (node->op != Op::slice || node->attributes.expr("start") != 0 || node->attributes.integer("step") != 1) {
-      return std::nullopt;
-    }
-    sizes.insert(node->attributes.expr("size"));
+    const auto* slice = node->attributes.find<ops::Slice>();
+    if (!slice || !slice->is_prefix()) return std::nullopt;
+    sizes.insert(slice->size);
   }
   if (sizes.size() != 1 || std::ranges::count(graph.outputs, nms.result()) > 0) return std::nullopt;
   const Expr cut = *sizes.begin();
@@ -43,8 +42,8 @@ std::optional<int64_t> cut_after(const Graph& graph, const Node& nms) {
 Graph limit_nms(const Graph& graph) {
   return Rewriter::run(graph, [&](Rewriter& r, const Node& node, const Values& operands) -> std::optional<Value> {
     const auto limit = node.op == Op::nms ? cut_after(graph, node) : std::nullopt;
-    if (!limit || node.attributes.has("limit")) return std::nullopt;
-    return r.add(Op::nms, operands, node.attributes.with("limit", *limit));
+    if (!limit || node.as<ops::Nms>().limit) return std::nullopt;
+    return r.add(Op::nms, operands, node.attributes.with(&ops::Nms::limit, limit));
   });
 }
 

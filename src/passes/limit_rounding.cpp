@@ -32,10 +32,9 @@ std::vector<bool> nodes_before_draws(const Graph& graph) {
 Graph limit_rounding(const Graph& graph) {
   const std::vector<bool> decides_samples = nodes_before_draws(graph);
   return Rewriter::run(graph, [&](Rewriter& r, const Node& node, const Values& operands) -> std::optional<Value> {
-    const bool is_convolution = node.op == Op::conv || node.op == Op::conv_transpose;
-    if (!is_convolution || node.attributes.flag("bfloat16")) return std::nullopt;
+    if (!ops::is_convolution(node) || node.as<ops::Precision>().bfloat16) return std::nullopt;
     const double most = decides_samples[node.id] ? kMostRoundingBeforeDraws : kMostRounding;
-    return r.add(node.op, operands, node.attributes.with("most_rounding", Expr::real(most)));
+    return r.add(node.op, operands, node.attributes.with(&ops::Precision::most_rounding, most));
   });
 }
 

@@ -5,8 +5,8 @@ namespace boxwright::passes {
 namespace {
 
 bool takes_the_first(const Node& node) {
-  return node.op == Op::slice && node.attributes.integer("axis") == node.operands[0].rank() - 1 &&
-         node.attributes.expr("start") == 0 && node.attributes.integer("step") == 1;
+  const auto* slice = node.attributes.find<ops::Slice>();
+  return slice && slice->axis == node.operands[0].rank() - 1 && slice->is_prefix();
 }
 
 /// For each top_k that is read, the length of the one cut that all its readers make, if there is such a cut.
@@ -15,7 +15,7 @@ std::map<const Node*, std::optional<Expr>> find_cuts(const Graph& graph) {
   for (const auto& node : graph.nodes()) {
     for (const Value operand : node->operands) {
       if (!operand.is(Op::top_k)) continue;
-      const auto cut = takes_the_first(*node) ? std::optional(node->attributes.expr("size")) : std::nullopt;
+      const auto cut = takes_the_first(*node) ? std::optional(node->as<ops::Slice>().size) : std::nullopt;
       std::optional<Expr>& common = cuts.try_emplace(operand.node, cut).first->second;
       if (common != cut) common.reset();
     }
@@ -36,7 +36,8 @@ Graph limit_sorts(const Graph& graph) {
     if (!cut) return std::nullopt;
     if (!limited.contains(sort)) {
       r.origin = operands[0]->origin;
-      limited[sort] = r.add(Op::top_k, operands[0]->operands, operands[0]->attributes.with("k", *cut))->results();
+      limited[sort] =
+          r.add(Op::top_k, operands[0]->operands, operands[0]->attributes.with(&ops::TopK::k, *cut))->results();
     }
     return limited.at(sort)[node.operands[0].index];
   });

@@ -16,7 +16,7 @@ int64_t width_of(const Node& layer) { return layer.operands[1].shape()[0].as_int
 std::map<const Node*, std::vector<const Node*>> find_groups(const Graph& graph) {
   std::map<std::tuple<Value, Attributes, Shape>, std::vector<const Node*>> siblings;
   for (const auto& node : graph.nodes()) {
-    if (node->op != Op::conv || node->operands.size() != 3 || node->attributes.integer("groups") != 1 ||
+    if (node->op != Op::conv || node->operands.size() != 3 || node->as<ops::ConvGeometry>().groups != 1 ||
         !node->operands[1]->constant || !node->operands[2]->constant) {
       continue;
     }

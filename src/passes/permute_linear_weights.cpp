@@ -12,7 +12,7 @@ Graph permute_linear_weights(const Graph& graph) {
       return std::nullopt;
     }
     const Value map = flat->operands[0];
-    const Ints order = map->attributes.integers("order");
+    const Ints order = map->as<ops::Permute>().order;
     const Shape features = tail(map.shape(), 1);
     if (order[0] != 0 || element_count(features) != weight.shape()[1] || !is_static(features)) return std::nullopt;
 

@@ -35,8 +35,9 @@ Value Rewriter::same_views(Value views, Value source) {
 }
 
 bool is_bare_layer(const Rewriter& r, Value value) {
+  const auto* epilogue = value->attributes.find<ops::Epilogue>();
   return has_trait(value->op, kAffine) && r.uses(value) == 1 && value->operands.size() == 3 &&
-         !value->attributes.has("clamp") && !value->attributes.has("activation");
+         !(epilogue && (epilogue->clamp || epilogue->activation));
 }
 
 std::optional<double> uniform_number(Value value) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ir/builder.h"
+#include "ir/ops.h"
 
 namespace boxwright::passes {
 

@@ -9,18 +9,16 @@ namespace {
 bool replaces_a_stretch(Value overwrite, int64_t axis) {
   Shape whole = overwrite->operands[1].shape();
   whole[axis] = overwrite.shape()[axis];
-  return whole == overwrite.shape() && overwrite->attributes.integers("steps") == Ints(whole.size(), 1);
+  return whole == overwrite.shape() && overwrite->as<ops::Overwrite>().is_unbroken();
 }
 
 bool surely_in_order(const Expr& first, const Expr& second) { return (second - first).as_int().value_or(-1) >= 0; }
 
 Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& size, int64_t step) {
-  const bool same_axis = x->attributes.has("axis") && x->attributes.integer("axis") == axis;
-  if (x.is(Op::slice) && same_axis) {
-    const int64_t inner_step = x->attributes.integer("step");
-    return slice(r, x->operands[0], axis, x->attributes.expr("start") + start * inner_step, size, step * inner_step);
+  if (const auto* inner = x->attributes.find<ops::Slice>(); inner && inner->axis == axis) {
+    return slice(r, x->operands[0], axis, inner->start + start * inner->step, size, step * inner->step);
   }
-  if (x.is(Op::concat) && same_axis && step == 1) {
+  if (x.is(Op::concat) && x->as<ops::Concat>().axis == axis && step == 1) {
     Expr offset = 0;
     for (const Value piece : x->operands) {
       if (offset == start && piece.shape()[axis] == size) return piece;
@@ -30,7 +28,7 @@ Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& s
   // Code that works in place on each image of a batch then never touches the others.
   if (x.is(Op::overwrite) && step == 1 && replaces_a_stretch(x, axis)) {
     const Value piece = x->operands[1];
-    const Expr offset = x->attributes.exprs("starts")[axis];
+    const Expr offset = x->as<ops::Overwrite>().starts[axis];
     if (offset == start && piece.shape()[axis] == size) return piece;
     if (surely_in_order(start + size, offset) || surely_in_order(offset + piece.shape()[axis], start)) {
       return slice(r, x->operands[0], axis, start, size, step);
@@ -40,7 +38,6 @@ Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& s
 }
 
 std::optional<Value> simplify(Rewriter& r, const Node& node, const Values& operands) {
-  const Attributes& attributes = node.attributes;
   const Shape& shape = node.types[0].shape;
   if (has_trait(node.op, kView)) {
     if (const auto filling = uniform_value(operands[0])) return r.full(shape, *filling, operands[0].dtype());
@@ -49,14 +46,15 @@ std::optional<Value> simplify(Rewriter& r, const Node& node, const Values& opera
     case Op::reshape:
       return r.reshape(operands[0], shape);
     case Op::permute:
-      return r.permute(operands[0], attributes.integers("order"));
+      return r.permute(operands[0], node.as<ops::Permute>().order);
     case Op::expand:
       return r.expand(operands[0], shape);
-    case Op::slice:
-      return slice(r, operands[0], attributes.integer("axis"), attributes.expr("start"), attributes.expr("size"),
-                   attributes.integer("step"));
+    case Op::slice: {
+      const auto& [axis, start, step, size] = node.as<ops::Slice>();
+      return slice(r, operands[0], axis, start, size, step);
+    }
     case Op::overwrite:
-      if (operands[1].shape() == shape && attributes.integers("steps") == Ints(shape.size(), 1)) return operands[1];
+      if (operands[1].shape() == shape && node.as<ops::Overwrite>().is_unbroken()) return operands[1];
       return std::nullopt;
     default:
       return std::nullopt;

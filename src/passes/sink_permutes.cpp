@@ -11,25 +11,24 @@ namespace {
 std::optional<Ints> leading_order(const Values& operands) {
   for (const Value operand : operands) {
     if (operand.is(Op::permute) && !operand->constant && !operand->operands[0].is(Op::expand)) {
-      return operand->attributes.integers("order");
+      return operand->as<ops::Permute>().order;
     }
   }
   return std::nullopt;
 }
 
 std::optional<Value> sink_past_reduction(Rewriter& r, const Node& node, Value x, const Ints& order) {
-  const Ints named = permuted(order, node.attributes.integers("axes"));
+  const Ints named = permuted(order, node.as<ops::Reduce>().axes);
   Ints axes = named;
   std::ranges::sort(axes);
-  const bool counts_positions = node.op == Op::reduce_argmax || node.op == Op::reduce_argmin;
-  if (counts_positions && axes != named) return std::nullopt;
+  if (ops::Reduce::gives_positions(node.op) && axes != named) return std::nullopt;
 
   Ints rest;
   for (const int64_t axis : order) {
     if (!std::ranges::binary_search(axes, axis))
       rest.push_back(axis - (std::ranges::lower_bound(axes, axis) - axes.begin()));
   }
-  return r.permute(r.add(node.op, {x}, {{"axes", axes}}), rest);
+  return r.permute(r.add(node.op, {x}, ops::Reduce{axes}), rest);
 }
 
 /// Passes a reshape that splits axes, by splitting them where they lie in `x`.
@@ -50,7 +49,7 @@ std::optional<Value> sink_past_reshape(Rewriter& r, Value x, const Ints& order, 
 }
 
 std::optional<Value> sink(Rewriter& r, const Node& node, const Values& operands) {
-  if (node.op == Op::permute) return r.permute(operands[0], node.attributes.integers("order"));
+  if (node.op == Op::permute) return r.permute(operands[0], node.as<ops::Permute>().order);
   const auto order = leading_order(operands);
   if (!order) return std::nullopt;
   if (has_trait(node.op, kReduction)) return sink_past_reduction(r, node, operands[0]->operands[0], *order);
@@ -58,11 +57,12 @@ std::optional<Value> sink(Rewriter& r, const Node& node, const Values& operands)
 
   const Ints inverse = inverse_order(*order);
   Attributes attributes = node.attributes;
-  if (node.op == Op::slice || node.op == Op::concat) {
-    attributes = attributes.with("axis", (*order)[attributes.integer("axis")]);
-  } else if (node.op == Op::overwrite) {
-    for (const char* name : {"starts", "steps"})
-      attributes = attributes.with(name, permuted(attributes.exprs(name), inverse));
+  if (const auto* slice = node.attributes.find<ops::Slice>()) {
+    attributes = attributes.with(&ops::Slice::axis, (*order)[slice->axis]);
+  } else if (const auto* concat = node.attributes.find<ops::Concat>()) {
+    attributes = ops::Concat{(*order)[concat->axis]};
+  } else if (const auto* overwrite = node.attributes.find<ops::Overwrite>()) {
+    attributes = ops::Overwrite{permuted(overwrite->starts, inverse), permuted(overwrite->steps, inverse)};
   } else if (!has_trait(node.op, kPointwise)) {
     return std::nullopt;
   }

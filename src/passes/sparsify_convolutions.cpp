@@ -18,8 +18,8 @@ struct Path {
 bool can_be_sparse(Value value) { return value.is(Op::conv) && value->operands.size() == 3 && !value->constant; }
 
 bool keeps_pixels_in_place(Value layer) {
-  const Attributes& attributes = layer->attributes;
-  return attributes.integers("stride") == Ints{1, 1} && attributes.integers("dilation") == Ints{1, 1} &&
+  const auto& geometry = layer->as<ops::ConvGeometry>();
+  return geometry.stride == ops::Pair{1, 1} && geometry.dilation == ops::Pair{1, 1} &&
          part(layer.shape(), 0, 3) == part(layer->operands[0].shape(), 0, 3);
 }
 
@@ -49,9 +49,9 @@ class Sparsifier {
     const Values indices = tail(operands, 1);
     const Value unread = r.full(part(operands[0].shape(), 0, std::ssize(indices)), false, DType::boolean);
     const Values marking{unread, r.full(indices[0].shape(), true, DType::boolean)};
-    const Value rows = r.add(Op::scatter, joined(marking, indices), gather.attributes);
+    const Value rows = r.add(Op::scatter, joined(marking, indices), ops::Scatter{gather.as<ops::Gather>().from_end});
     const Value by_pixel = r.reshape(rows, joined(pixels, {rows_per_pixel(gather, path.layer)}));
-    const Value wanted = r.add(Op::reduce_max, {by_pixel}, {{"axes", Ints{3}}});
+    const Value wanted = r.add(Op::reduce_max, {by_pixel}, ops::Reduce{{3}});
 
     const Value result = sparse(r, path.layer, wanted, path);
     r.origin = gather.origin;
@@ -75,9 +75,9 @@ class Sparsifier {
       while (at.is(Op::reshape) && (uses_[at] == 1 || at == path.batch)) at = at->operands[0];
     };
     skip_reshapes();
-    if (at.is(Op::slice) && uses_[at] == 1 && at->attributes.integer("axis") == 0 && at.shape()[0] == 1 &&
-        at->attributes.expr("start").is_constant()) {
-      path.image = at->attributes.integer("start");
+    const auto* slice = at->attributes.find<ops::Slice>();
+    if (slice && uses_[at] == 1 && slice->axis == 0 && slice->size == 1 && slice->start.is_constant()) {
+      path.image = slice->start->number.i;
       at = path.batch = at->operands[0];
       skip_reshapes();
       if (!can_be_sparse(at) || at.shape()[0] != path.batch.shape()[0]) return std::nullopt;
@@ -99,15 +99,13 @@ class Sparsifier {
     }
     r.origin = layer->origin;
     return r.add(Op::conv, {x, r.translated(layer->operands[1]), r.translated(layer->operands[2]), wanted},
-                 layer->attributes.with("sparse", true));
+                 layer->attributes.with(&ops::Conv::sparse, true));
   }
 
   static Value widened(Rewriter& r, Value wanted, Value layer) {
-    const Attributes window{{"kernel", tail(layer->operands[1].shape(), 2)},
-                            {"padding", layer->attributes.exprs("padding")},
-                            {"stride", Ints{1, 1}},
-                            {"dilation", Ints{1, 1}},
-                            {"size", tail(wanted.shape(), 1)}};
+    const ops::Pair kernel = ops::pair_of(static_sizes(tail(layer->operands[1].shape(), 2)));
+    const ops::MaxPool window{ops::pair_of(tail(wanted.shape(), 1)),
+                              {.kernel = kernel, .padding = layer->as<ops::ConvGeometry>().padding}};
     const Value wide = r.add(Op::max_pool, {r.unsqueeze(r.cast(wanted, DType::f32), 3)}, window);
     return r.cast(r.reshape(wide, wanted.shape()), DType::boolean);
   }

@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "ir/half.h"
 #include "ir/op_table.h"
+#include "ir/ops.h"
 #include "passes/passes.h"
 
 namespace boxwright::passes {
@@ -101,7 +102,7 @@ class Widener : Builder {
     const Value x = is_float(to) ? wide(old) : exact(old);
     if (!is_half(to)) return cast(x, to);
     // Autocast rounds the operands of a product to make it fast, not because anything wants them rounded.
-    const bool rounds = !node.attributes.flag("implicit") && read_outside_products_.contains(node.result());
+    const bool rounds = !node.as<ops::Cast>().implicit && read_outside_products_.contains(node.result());
     return rounds ? rounded(cast(x, DType::f32), to) : cast(x, DType::f32);
   }
 
@@ -116,15 +117,15 @@ class Widener : Builder {
     }
 
     if (node.op == Op::cast) return {rewrite_cast(node)};
-    if (node.op == Op::scalar) return {scalar(node.attributes.expr("value"), DType::f32)};
+    if (node.op == Op::scalar) return {scalar(node.as<ops::Scalar>().value, DType::f32)};
     if (operands.empty()) return {cast(graph.add_copy(node, {}).result(), DType::f32)};
     if (const auto source = goes_before_cast(node) ? narrow_source(operands[0], node.types[0].dtype) : std::nullopt) {
       return {cast(add(node.op, joined({*source}, tail(operands, 1)), node.attributes), DType::f32)};
     }
     const DType type = node.types.empty() ? DType::f32 : node.types[0].dtype;
     const bool is_half_layer = has_trait(node.op, kResidual) && is_half(type);
-    const Attributes attributes =
-        is_half_layer ? node.attributes.with(std::string(name_of(type)), true) : node.attributes;
+    const auto mark = type == DType::bf16 ? &ops::Precision::bfloat16 : &ops::Precision::float16;
+    const Attributes attributes = is_half_layer ? node.attributes.with(mark, true) : node.attributes;
     return graph.add(node.op, operands, attributes, origin).results();
   }
 

@@ -4,44 +4,44 @@ namespace boxwright::autodiff {
 namespace {
 
 /// A value like the result, repeated over what was reduced.
-Term unreduced(Step& s, Value x) { return spread(s.b, x, s.attributes.integers("axes"), s.operand(0).shape()); }
+Term unreduced(Pullback& p, Value x) { return spread(p.b, x, p.node.as<ops::Reduce>().axes, p.operand(0).shape()); }
 
-Term total(Step& s, const Term& x) { return x.like(summed(s.b, x, s.attributes.integers("axes"))); }
+Term total(Pullback& p, const Term& x) { return x.like(summed(p.b, x, p.node.as<ops::Reduce>().axes)); }
 
 /// Equal extremes share the gradient evenly.
-void reduced_extreme(Step& s) {
-  const Term x = s.operand(0);
-  const Term best = unreduced(s, s.result());
+void reduced_extreme(Pullback& p) {
+  const Term x = p.operand(0);
+  const Term best = unreduced(p, p.result());
   const Term wins = (x.equals(best) | (x.is_nan() & best.is_nan())).to(x.dtype());
-  s.give(0, unreduced(s, s.gradient / total(s, wins)) * wins);
+  p.give(0, unreduced(p, p.gradient / total(p, wins)) * wins);
 }
 
 /// Each factor's derivative is the product of the others, which division cannot give where a factor is zero.
-void product(Step& s) {
-  const Term x = s.operand(0);
+void product(Pullback& p) {
+  const Term x = p.operand(0);
   const Term is_zero = x.equals(0);
   const Term divisor = is_zero.choose(1, x);
-  const Term others = unreduced(s, s.b.add(Op::reduce_prod, {divisor}, s.attributes)) / divisor;
-  const Term other_zeros = unreduced(s, total(s, is_zero.to(DType::i64))) - is_zero.to(DType::i64);
-  s.give(0, unreduced(s, s.gradient) * other_zeros.equals(0).choose(others, 0));
+  const Term others = unreduced(p, p.b.add(Op::reduce_prod, {divisor}, p.node.attributes)) / divisor;
+  const Term other_zeros = unreduced(p, total(p, is_zero.to(DType::i64))) - is_zero.to(DType::i64);
+  p.give(0, unreduced(p, p.gradient) * other_zeros.equals(0).choose(others, 0));
 }
 
-void softmax(Step& s) {
-  const Term y = s.result();
+void softmax(Pullback& p) {
+  const Term y = p.result();
   const Ints last{std::ssize(y.shape()) - 1};
-  s.give(0, y * (s.gradient - spread(s.b, summed(s.b, s.gradient * y, last), last, y.shape())));
+  p.give(0, y * (p.gradient - spread(p.b, summed(p.b, p.gradient * y, last), last, y.shape())));
 }
 
-void cumsum(Step& s) {
-  const Expr& width = s.gradient.shape().back();
-  const auto reversed = [&](Value x) { return s.b.slice(x, x.rank() - 1, width - 1, width, -1); };
-  s.give(0, reversed(s.b.add(Op::cumsum, {reversed(s.gradient)})));
+void cumsum(Pullback& p) {
+  const Expr& width = p.gradient.shape().back();
+  const auto reversed = [&](Value x) { return p.b.slice(x, x.rank() - 1, width - 1, width, -1); };
+  p.give(0, reversed(p.b.add(Op::cumsum, {reversed(p.gradient)})));
 }
 
 }  // namespace
 
 void add_reduction_rules(Rules& rules) {
-  rules[Op::reduce_sum] = [](Step& s) { s.give(0, unreduced(s, s.gradient)); };
+  rules[Op::reduce_sum] = [](Pullback& p) { p.give(0, unreduced(p, p.gradient)); };
   rules[Op::reduce_max] = rules[Op::reduce_min] = reduced_extreme;
   rules[Op::reduce_prod] = product;
   rules[Op::softmax] = softmax;

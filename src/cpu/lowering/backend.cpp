@@ -12,43 +12,15 @@ namespace boxwright::cpu {
 namespace {
 
 RunStep lower_kernel(std::span<Site> sites) {
-  Site& site = sites[0];
-  static const std::map<Op, RunStep (*)(Site&)> kKernels{
-      {Op::linear, lower_linear},
-      {Op::matmul, lower_matmul},
-      {Op::conv_weight_gradient, lower_weight_gradient},
-      {Op::attention, lower_attention},
-      {Op::max_pool, lower_pool},
-      {Op::max_pool_gradient, lower_pool},
-      {Op::avg_pool, lower_pool},
-      {Op::adaptive_avg_pool, lower_pool},
-      {Op::resize_nearest, lower_resize},
-      {Op::resize_bilinear, lower_resize},
-      {Op::sample_points, lower_sample_points},
-      {Op::group_norm, lower_group_norm},
-      {Op::layer_norm, lower_layer_norm},
-      {Op::softmax, lower_softmax},
-      {Op::cumsum, lower_cumsum},
-      {Op::top_k, lower_top_k},
-      {Op::nonzero, lower_nonzero},
-      {Op::item, lower_item},
-      {Op::draw, lower_draw},
-      {Op::nms, lower_nms},
-      {Op::roi_align, lower_roi_align},
-      {Op::roi_align_gradient, lower_roi_align_gradient},
-      {Op::roi_pool, lower_roi_pool},
-      {Op::paste_masks, lower_paste_masks},
-      {Op::paste_sampled, lower_paste_sampled},
-      {Op::resized_peaks, lower_resized_peaks},
-  };
-  const Op op = site.node.op;
-  const bool generic = op == Op::cumsum || op == Op::top_k || op == Op::nonzero || op == Op::item;
-  for (size_t i = 0; i < site.node.operands.size() && !generic; ++i) {
-    const DType dtype = site.node.operands[i].dtype();
-    if (dtype != DType::f32 && (i == 0 || is_float(dtype)))
-      unsupported(name_of(op), ": the CPU has no kernel for ", dtype);
+  if (sites.size() > 1) return lower_convolutions(sites);
+  const Op op = sites[0].node.op;
+#define BOXWRIGHT_LOWER(name)                                    \
+  if constexpr (ops::Declaration<Op::name>::kTraits & kKernel) { \
+    if (op == Op::name) return lower_##name(sites[0]);           \
   }
-  return is_convolution(site.node) ? lower_convolutions(sites) : kKernels.at(op)(site);
+  BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_LOWER)
+#undef BOXWRIGHT_LOWER
+  fail(ErrorKind::internal, name_of(op), " is not computed by a kernel");
 }
 
 RunStep with_fault_hook(RunStep kernel, Site& site) {
@@ -110,7 +82,7 @@ class CpuBackend : public Backend {
     for (std::span rest(lowering.schedule.tasks); !rest.empty();) {
       // The hook must see each result before the next layer does.
       const size_t count =
-          !fault_hook && !rest[0].loop && is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
+          !fault_hook && !rest[0].loop && ops::is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
       if (!lowering.absorb(*rest[0].node)) add_step(lowering, rest.first(count), is_native ? &native : nullptr);
       rest = rest.subspan(count);
     }

@@ -22,20 +22,26 @@ constexpr int64_t kMostChainWeights = int64_t{48} << 10;
 constexpr int64_t kLargestExactSide = 32;
 
 ConvParams conv_params(const Node& node) {
-  const Attributes& attributes = node.attributes;
+  const auto& geometry = node.as<ops::ConvGeometry>();
+  const auto& precision = node.as<ops::Precision>();
   const auto constant = [](const Expr& size) {
     if (!size.is_constant()) unsupported("conv: the weight's shape must be constant");
     return size->number.i;
   };
   const Shape& weight = node.operands[1].shape();
-  return {.in_channels = constant(node.operands[0].shape()[3]),
-          .out_channels = constant(node.types[0].shape[3]),
-          .y = conv_axis(attributes, 0, constant(weight[2])),
-          .x = conv_axis(attributes, 1, constant(weight[3])),
-          .groups = attributes.integer("groups"),
-          .transposed = node.op == Op::conv_transpose,
-          .bfloat16 = attributes.flag("bfloat16"),
-          .most_rounding = attributes.has("most_rounding") ? attributes.expr("most_rounding")->number.f : HUGE_VAL};
+  ConvParams params{.in_channels = constant(node.operands[0].shape()[3]),
+                    .out_channels = constant(node.types[0].shape[3]),
+                    .y = conv_axis(geometry, 0, constant(weight[2])),
+                    .x = conv_axis(geometry, 1, constant(weight[3])),
+                    .groups = geometry.groups,
+                    .transposed = node.op == Op::conv_transpose,
+                    .bfloat16 = precision.bfloat16,
+                    .most_rounding = precision.most_rounding.value_or(HUGE_VAL)};
+  if (params.transposed) {
+    params.y.output_padding = node.as<ops::ConvTranspose>().output_padding[0];
+    params.x.output_padding = node.as<ops::ConvTranspose>().output_padding[1];
+  }
+  return params;
 }
 
 std::string layout_of(const ConvParams& params) {
@@ -46,8 +52,7 @@ std::string layout_of(const ConvParams& params) {
 }
 
 bool is_same_layer(const Node& a, const Node& b) {
-  const auto settings = [](const Node& node) { return node.attributes.with("size", 0); };
-  return a.op == b.op && settings(a) == settings(b) && part(a.operands, 1, 3) == part(b.operands, 1, 3);
+  return a.op == b.op && ops::at_any_size(a) == ops::at_any_size(b) && part(a.operands, 1, 3) == part(b.operands, 1, 3);
 }
 
 bool writes(Tasks tasks, const loops::Location& location) {
@@ -63,10 +68,9 @@ bool can_chain(Tasks chain, const loops::Task& next) {
   const Node& first = *chain[0].node;
   const Node& node = *next.node;
   // Neither has an algorithm but the direct one.
-  const bool is_depthwise =
-      first.op == Op::conv && first.operands[1].shape()[1] == 1 && !first.attributes.flag("sparse");
-  if ((!is_depthwise && !is_pointwise_conv(first)) || !is_pointwise_conv(node) || is_same_layer(first, node) ||
-      node.operands[0] != chain.back().node->result()) {
+  const bool is_depthwise = first.op == Op::conv && first.operands[1].shape()[1] == 1 && !ops::is_sparse(first);
+  if ((!is_depthwise && !ops::is_pointwise_conv(first)) || !ops::is_pointwise_conv(node) ||
+      is_same_layer(first, node) || node.operands[0] != chain.back().node->result()) {
     return false;
   }
   Expr weights = element_count(node.operands[1].shape());
@@ -84,9 +88,9 @@ struct Convolution : Layer {
   Convolution(Site& site, bool packs)
       : Layer(site),
         params(conv_params(site.node)),
-        wanted(site.attributes.flag("sparse") ? site.optional_input(3) : std::nullopt),
-        gate(site.attributes.flag("gated") ? site.optional_input(site.node.operands.size() - 1) : std::nullopt),
-        skips_zeros(site.attributes.flag("skips_zeros")),
+        wanted(ops::is_sparse(site.node) ? site.optional_input(3) : std::nullopt),
+        gate(site.node.as<ops::Epilogue>().gated ? site.optional_input(site.node.operands.size() - 1) : std::nullopt),
+        skips_zeros(params.transposed && site.node.as<ops::ConvTranspose>().skips_zeros),
         weight(packs ? site.packed_input(1, packer(params), layout_of(params), packed_floats(params)) : nullptr) {}
 
   static Site::Pack packer(const ConvParams& params) {
@@ -188,20 +192,17 @@ void run_chain(Frame& frame, const std::vector<Convolution>& layers) {
 
 }  // namespace
 
-ConvAxis conv_axis(const Attributes& attributes, int axis, int64_t kernel) {
+ConvAxis conv_axis(const ops::ConvGeometry& geometry, int axis, int64_t kernel) {
   return {.kernel = kernel,
-          .stride = attributes.integers("stride")[axis],
-          .padding = attributes.integers("padding")[axis],
-          .dilation = attributes.integers("dilation")[axis],
-          .output_padding = attributes.has("output_padding") ? attributes.integers("output_padding")[axis] : 0};
+          .stride = geometry.stride[axis],
+          .padding = geometry.padding[axis],
+          .dilation = geometry.dilation[axis]};
 }
 
 std::string geometry_of(const ConvParams& params) {
   return join_text(params.in_channels, ">", params.out_channels, " ", params.y.kernel, "x", params.x.kernel, "/",
                    params.y.stride);
 }
-
-bool is_convolution(const Node& node) { return node.op == Op::conv || node.op == Op::conv_transpose; }
 
 size_t convolutions_in_step(Tasks tasks) {
   const auto longest = [&](bool (*can_join)(Tasks, const loops::Task&)) {
@@ -218,5 +219,8 @@ RunStep lower_convolutions(std::span<Site> sites) {
   for (Site& site : sites) layers.emplace_back(site, !is_pool || layers.empty());
   return [layers = std::move(layers), run = is_pool ? run_pool : run_chain](Frame& frame) { run(frame, layers); };
 }
+
+RunStep lower_conv(Site& site) { return lower_convolutions({&site, 1}); }
+RunStep lower_conv_transpose(Site& site) { return lower_convolutions({&site, 1}); }
 
 }  // namespace boxwright::cpu

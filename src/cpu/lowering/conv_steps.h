@@ -10,12 +10,10 @@
 namespace boxwright::cpu {
 
 /// Axis 0 is the height.
-ConvAxis conv_axis(const Attributes& attributes, int axis, int64_t kernel);
+ConvAxis conv_axis(const ops::ConvGeometry& geometry, int axis, int64_t kernel);
 
 /// For a profile.
 std::string geometry_of(const ConvParams& params);
-
-bool is_convolution(const Node& node);
 
 /// How many of `tasks`, of which the first is a convolution, go into its step.
 size_t convolutions_in_step(std::span<const loops::Task> tasks);

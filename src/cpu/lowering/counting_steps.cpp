@@ -10,7 +10,8 @@
 namespace boxwright::cpu {
 
 RunStep lower_nonzero(Site& site) {
-  return [mask = site.input(0), out = site.output(), count = site.slot(site.attributes.expr("defines"))](Frame& frame) {
+  return [mask = site.input_of_any_dtype(0), out = site.output(),
+          count = site.slot(site.node.as<ops::Choice>().defines)](Frame& frame) {
     const Nonzero found(mask.data<uint8_t>(frame), mask.count(frame), frame.workers());
     frame.define(count, {.i = found.count()});
     found.fill(out.data<int64_t>(frame), frame.workers());
@@ -18,22 +19,22 @@ RunStep lower_nonzero(Site& site) {
 }
 
 RunStep lower_nms(Site& site) {
-  const int64_t limit =
-      site.attributes.has("limit") ? site.attributes.integer("limit") : std::numeric_limits<int64_t>::max();
-  return [boxes = site.input(0), scores = site.input(1), classes = site.optional_input(2), out = site.output(),
-          threshold = site.slot(site.attributes.expr("threshold")), count = site.slot(site.attributes.expr("defines")),
-          limit](Frame& frame) {
-    const std::vector<int64_t> kept =
-        nms(boxes.data(frame), scores.data(frame), classes ? classes->data<int64_t>(frame) : nullptr,
-            scores.size(frame, 0), frame.number(threshold).f, limit, frame.workers());
-    frame.define(count, {.i = std::ssize(kept)});
-    std::ranges::copy(kept, out.data<int64_t>(frame));
-  };
+  const auto& attributes = site.node.as<ops::Nms>();
+  const int64_t limit = attributes.limit.value_or(std::numeric_limits<int64_t>::max());
+  return
+      [boxes = site.input(0), scores = site.input(1), classes = site.optional_input(2), out = site.output(),
+       threshold = site.slot(attributes.threshold), count = site.slot(attributes.choice.defines), limit](Frame& frame) {
+        const std::vector<int64_t> kept =
+            nms(boxes.data(frame), scores.data(frame), classes ? classes->data<int64_t>(frame) : nullptr,
+                scores.size(frame, 0), frame.number(threshold).f, limit, frame.workers());
+        frame.define(count, {.i = std::ssize(kept)});
+        std::ranges::copy(kept, out.data<int64_t>(frame));
+      };
 }
 
 RunStep lower_item(Site& site) {
   return vm::with_types(site.node.operands[0].dtype(), [&]<class Stored, class Held>(Stored, Held) -> RunStep {
-    return [x = site.input(0), symbol = site.slot(site.attributes.expr("defines"))](Frame& frame) {
+    return [x = site.input_of_any_dtype(0), symbol = site.slot(site.node.as<ops::Item>().defines)](Frame& frame) {
       const Stored element = *x.data<Stored>(frame);
       if constexpr (std::floating_point<Stored>) {
         frame.define(symbol, {.f = element});

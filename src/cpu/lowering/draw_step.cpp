@@ -3,12 +3,12 @@
 namespace boxwright::cpu {
 
 RunStep lower_draw(Site& site) {
+  const auto& draw = site.node.as<ops::Draw>();
   std::vector<std::pair<ExprType, Slot>> arguments;
-  for (const Expr& argument : site.attributes.exprs("arguments")) {
+  for (const Expr& argument : draw.arguments) {
     arguments.emplace_back(argument->type, site.slot(argument));
   }
-  return [out = site.output(), dtype = site.attributes.dtype(), distribution = site.attributes.text("distribution"),
-          arguments](Frame& frame) {
+  return [out = site.output(), dtype = draw.dtype, distribution = draw.distribution, arguments](Frame& frame) {
     Shape numbers;
     for (const auto& [type, slot] : arguments) numbers.push_back(Expr::constant(type, frame.number(slot)));
     Tensor result{.data = out.data<std::byte>(frame), .dtype = dtype};

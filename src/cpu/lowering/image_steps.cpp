@@ -9,9 +9,10 @@
 namespace boxwright::cpu {
 namespace {
 
-Plane plane_of(const Attributes& attributes, std::string_view name) {
-  const Ints pair = attributes.integers(name);
-  return {pair.at(0), pair.at(1)};
+Plane plane_of(const ops::Pair& pair) { return {pair[0], pair[1]}; }
+
+PoolWindow window_of(const ops::PoolWindow& window) {
+  return {plane_of(window.kernel), plane_of(window.stride), plane_of(window.padding)};
 }
 
 /// A step for kernel(input, output, sizes, frame).
@@ -23,49 +24,57 @@ RunStep mapping(Site& site, Kernel kernel) {
   };
 }
 
-}  // namespace
-
-RunStep lower_pool(Site& site) {
-  const Attributes& attributes = site.attributes;
-  if (site.node.op == Op::adaptive_avg_pool) {
-    return mapping(site, [](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
-      adaptive_avg_pool(x, out, sizes, frame.workers());
-    });
-  }
-  const PoolWindow window{plane_of(attributes, "kernel"), plane_of(attributes, "stride"),
-                          plane_of(attributes, "padding")};
-  if (site.node.op == Op::max_pool) {
-    const Plane dilation = plane_of(attributes, "dilation");
-    return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
-      max_pool(x, out, sizes, window, dilation, frame.workers());
-    });
-  }
-  if (site.node.op == Op::max_pool_gradient) {
-    return [x = site.input(0), gradient = site.input(1), out = site.output(), window,
-            dilation = plane_of(attributes, "dilation")](Frame& frame) {
-      const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), gradient.plane(frame)};
-      max_pool_gradient(x.data(frame), gradient.data(frame), out.data(frame), sizes, window, dilation, frame.workers());
-    };
-  }
-  const bool count_padding = attributes.flag("count_padding");
-  const auto divisor = attributes.has("divisor") ? std::optional(attributes.integer("divisor")) : std::nullopt;
-  return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
-    avg_pool(x, out, sizes, window, count_padding, divisor, frame.workers());
-  });
-}
-
-RunStep lower_resize(Site& site) {
-  const bool nearest = site.node.op == Op::resize_nearest;
-  const bool variant = site.attributes.flag(nearest ? "exact" : "align_corners");
-  const Slot scale_h = site.slot(site.attributes.exprs("scales").at(0));
-  const Slot scale_w = site.slot(site.attributes.exprs("scales").at(1));
+/// A step for kernel(input, output, sizes, variant, scales, workers).
+template <class Kernel>
+RunStep resizing(Site& site, Kernel kernel, bool variant) {
+  const ops::ExprPair& scales = site.node.as<ops::Resizing>().scales;
+  const Slot scale_h = site.slot(scales[0]);
+  const Slot scale_w = site.slot(scales[1]);
   return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
     const auto given = [&](Slot scale) {
       return frame.number(scale).f > 0 ? std::optional(frame.number(scale).f) : std::nullopt;
     };
-    (nearest ? resize_nearest : resize_bilinear)(x, out, sizes, variant, {given(scale_h), given(scale_w)},
-                                                 frame.workers());
+    kernel(x, out, sizes, variant, {given(scale_h), given(scale_w)}, frame.workers());
   });
+}
+
+}  // namespace
+
+RunStep lower_max_pool(Site& site) {
+  return mapping(site, [window = site.node.as<ops::PoolWindow>()](const float* x, float* out, const ImageMapping& sizes,
+                                                                  Frame& frame) {
+    max_pool(x, out, sizes, window_of(window), plane_of(window.dilation), frame.workers());
+  });
+}
+
+RunStep lower_max_pool_gradient(Site& site) {
+  return [x = site.input(0), gradient = site.input(1), out = site.output(),
+          window = site.node.as<ops::PoolWindow>()](Frame& frame) {
+    const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), gradient.plane(frame)};
+    max_pool_gradient(x.data(frame), gradient.data(frame), out.data(frame), sizes, window_of(window),
+                      plane_of(window.dilation), frame.workers());
+  };
+}
+
+RunStep lower_avg_pool(Site& site) {
+  return mapping(
+      site, [pool = site.node.as<ops::AvgPool>()](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+        avg_pool(x, out, sizes, window_of(pool.window), pool.count_padding, pool.divisor, frame.workers());
+      });
+}
+
+RunStep lower_adaptive_avg_pool(Site& site) {
+  return mapping(site, [](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+    adaptive_avg_pool(x, out, sizes, frame.workers());
+  });
+}
+
+RunStep lower_resize_nearest(Site& site) {
+  return resizing(site, resize_nearest, site.node.as<ops::ResizeNearest>().exact);
+}
+
+RunStep lower_resize_bilinear(Site& site) {
+  return resizing(site, resize_bilinear, site.node.as<ops::ResizeBilinear>().align_corners);
 }
 
 RunStep lower_sample_points(Site& site) {
@@ -87,7 +96,7 @@ RunStep lower_paste_masks(Site& site) {
 
 RunStep lower_paste_sampled(Site& site) {
   return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output(),
-          threshold = static_cast<float>(site.attributes.real("threshold"))](Frame& frame) {
+          threshold = static_cast<float>(site.node.as<ops::PasteSampled>().threshold)](Frame& frame) {
     paste_sampled(masks.data(frame), boxes.data(frame), out.data<uint8_t>(frame), masks.size(frame, 0),
                   masks.plane(frame), out.plane(frame), threshold, frame.workers());
   };

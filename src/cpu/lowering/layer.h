@@ -12,20 +12,16 @@ struct Layer {
   explicit Layer(Site& site)
       : x(site.input(0)),
         bias(site.input(2)),
-        residual(has_residual(site.node) ? site.optional_input(3) : std::nullopt),
+        residual(ops::has_residual(site.node) ? site.optional_input(3) : std::nullopt),
         out(site.output()) {
-    if (site.attributes.has("clamp")) {
-      settings.low = static_cast<float>(site.attributes.reals("clamp")[0]);
-      settings.high = static_cast<float>(site.attributes.reals("clamp")[1]);
+    const auto& fused = site.node.as<ops::Epilogue>();
+    if (fused.clamp) {
+      settings.low = static_cast<float>(fused.clamp->front());
+      settings.high = static_cast<float>(fused.clamp->back());
     }
-    if (site.attributes.has("activation")) {
-      settings.activation = site.attributes.text("activation") == "silu" ? Activation::silu : Activation::hard_swish;
+    if (fused.activation) {
+      settings.activation = fused.activation == ops::Activation::silu ? Activation::silu : Activation::hard_swish;
     }
-  }
-
-  /// A mask or a gate may be the fourth operand instead.
-  static bool has_residual(const Node& node) {
-    return node.operands.size() > (node.attributes.flag("sparse") || node.attributes.flag("gated") ? 4U : 3U);
   }
 
   Epilogue epilogue(Frame& frame) const {

@@ -24,7 +24,7 @@ AttentionBias bias_of(const Operand& bias, Frame& frame) {
 }  // namespace
 
 RunStep lower_linear(Site& site) {
-  const bool bfloat16 = site.attributes.flag("bfloat16");
+  const bool bfloat16 = site.node.as<ops::Precision>().bfloat16;
   const auto pack = [bfloat16](const Tensor& weight, Workers& workers, std::span<float> room) {
     const int64_t depth = weight.shape[1];
     return pack_matrix(static_cast<const float*>(weight.data), depth, weight.shape[0], 1, depth, workers, bfloat16,
@@ -50,10 +50,13 @@ RunStep lower_matmul(Site& site) {
   };
 }
 
+RunStep lower_library(Site&) { fail(ErrorKind::internal, "library: the CPU calls no library"); }
+
 RunStep lower_attention(Site& site) {
+  const auto& attributes = site.node.as<ops::Attention>();
   return [query = site.input(0), key = site.input(1), value = site.input(2), bias = site.optional_input(3),
-          out = site.output(), scale = site.slot(site.attributes.expr("scale")),
-          causal = site.attributes.flag("causal"), blind_zeros = site.attributes.flag("blind_zeros")](Frame& frame) {
+          out = site.output(), scale = site.slot(attributes.scale), causal = attributes.causal,
+          blind_zeros = attributes.blind_zeros](Frame& frame) {
     const Attention problem{.batch = query.size(frame, 0),
                             .heads = query.size(frame, 2),
                             .key_heads = key.size(frame, 2),

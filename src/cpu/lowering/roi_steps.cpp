@@ -8,12 +8,14 @@ namespace {
 /// A step for kernel(align, maps, rois, levels, count, pooled, workers), in either direction.
 template <class Map, class Kernel>
 RunStep aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
-  const RoiAlign settings{.sampling_ratio = site.attributes.integer("sampling"),
-                          .aligned = site.attributes.flag("aligned"),
-                          .position_sensitive = site.attributes.flag("position_sensitive"),
-                          .whole_pixels = site.attributes.flag("whole_pixels")};
-  return [rois = site.input(0), chosen = site.input(1), scales = site.attributes.reals("scales"), maps, pooled,
-          settings, kernel](Frame& frame) {
+  const auto& attributes = site.node.as<ops::RoiAlign>();
+  const auto* gradient = site.node.attributes.find<ops::RoiAlignGradient>();
+  const RoiAlign settings{.sampling_ratio = attributes.sampling,
+                          .aligned = attributes.aligned,
+                          .position_sensitive = attributes.bins.position_sensitive,
+                          .whole_pixels = gradient && gradient->whole_pixels};
+  return [rois = site.input(0), chosen = site.input(1), scales = attributes.scales, maps, pooled, settings,
+          kernel](Frame& frame) {
     std::vector<RoiAlign::Level> levels(maps.size());
     std::vector<Map*> data(maps.size());
     for (size_t i = 0; i < maps.size(); ++i) {
@@ -46,8 +48,9 @@ RunStep lower_roi_align_gradient(Site& site) {
 }
 
 RunStep lower_roi_pool(Site& site) {
-  const auto pixels = site.attributes.flag("position_sensitive") ? std::nullopt : std::optional(site.output(1));
-  return [rois = site.input(0), x = site.input(1), out = site.output(), scale = site.attributes.real("scale"),
+  const auto& attributes = site.node.as<ops::RoiPool>();
+  const auto pixels = attributes.bins.position_sensitive ? std::nullopt : std::optional(site.output(1));
+  return [rois = site.input(0), x = site.input(1), out = site.output(), scale = attributes.scale,
           pixels](Frame& frame) {
     const RoiPool pool{{x.data(frame), x.plane(frame), scale}, x.size(frame, 0), x.size(frame, 3), out.plane(frame)};
     const int64_t count = rois.size(frame, 0);

@@ -1,5 +1,7 @@
 #include "cpu/lowering/site.h"
 
+#include "ir/op_table.h"
+
 namespace boxwright::cpu {
 
 using StorageKind = loops::Storage::Kind;
@@ -17,7 +19,15 @@ Operand Site::operand(const loops::Location& location, Value value) {
           lowering_.program.exprs.add_all(value.shape())};
 }
 
-Operand Site::input(size_t position) { return operand(task_.inputs[position], node.operands[position]); }
+Operand Site::input(size_t position) {
+  const DType dtype = node.operands[position].dtype();
+  if (dtype != DType::f32 && (position == 0 || is_float(dtype))) {
+    unsupported(name_of(node.op), ": the CPU has no kernel for ", dtype);
+  }
+  return input_of_any_dtype(position);
+}
+
+Operand Site::input_of_any_dtype(size_t position) { return operand(task_.inputs[position], node.operands[position]); }
 
 std::optional<Operand> Site::optional_input(size_t position) {
   return position < node.operands.size() ? std::optional(input(position)) : std::nullopt;

@@ -4,6 +4,8 @@
 #include <span>
 
 #include "cpu/kernels/images.h"
+#include "ir/op_table.h"
+#include "ir/ops.h"
 #include "lowering/lowering.h"
 #include "runtime/executor.h"
 
@@ -41,11 +43,13 @@ class Site {
   using Pack = std::function<std::shared_ptr<const void>(const Tensor&, Workers&, std::span<float> room)>;
 
   Site(Lowering& lowering, const loops::Task& task, Step& step)
-      : node(*task.node), attributes(node.attributes), lowering_(lowering), task_(task), step_(step) {}
+      : node(*task.node), lowering_(lowering), task_(task), step_(step) {}
 
   Slot slot(const Expr& e) { return lowering_.program.exprs.add(e); }
 
+  /// Refuses floats other than float32, and a first operand that is not of those.
   Operand input(size_t position);
+  Operand input_of_any_dtype(size_t position);
   std::optional<Operand> optional_input(size_t position);
   Operand output(int position = 0);
   Operand zeroed_output();
@@ -58,7 +62,6 @@ class Site {
   int use(int storage);
 
   const Node& node;
-  const Attributes& attributes;
 
  private:
   Operand operand(const loops::Location& location, Value value);
@@ -68,28 +71,24 @@ class Site {
   Step& step_;
 };
 
-// One for each op that has a kernel of its own, but for the convolutions.
-RunStep lower_linear(Site& site);
-RunStep lower_matmul(Site& site);
-RunStep lower_weight_gradient(Site& site);
-RunStep lower_attention(Site& site);
-RunStep lower_pool(Site& site);
-RunStep lower_resize(Site& site);
-RunStep lower_sample_points(Site& site);
-RunStep lower_group_norm(Site& site);
-RunStep lower_layer_norm(Site& site);
-RunStep lower_softmax(Site& site);
-RunStep lower_cumsum(Site& site);
-RunStep lower_top_k(Site& site);
-RunStep lower_nonzero(Site& site);
-RunStep lower_item(Site& site);
-RunStep lower_draw(Site& site);
-RunStep lower_nms(Site& site);
-RunStep lower_roi_align(Site& site);
-RunStep lower_roi_align_gradient(Site& site);
-RunStep lower_roi_pool(Site& site);
-RunStep lower_paste_masks(Site& site);
-RunStep lower_paste_sampled(Site& site);
-RunStep lower_resized_peaks(Site& site);
+/// lower(T{}), for the element type T of the first operand.
+template <class Lower>
+RunStep by_element_type(Site& site, Lower lower) {
+  switch (const DType dtype = site.node.operands[0].dtype()) {
+    case DType::f32:
+      return lower(float{});
+    case DType::f64:
+      return lower(double{});
+    case DType::i64:
+      return lower(int64_t{});
+    default:
+      unsupported(name_of(site.node.op), ": the CPU has no kernel for ", dtype);
+  }
+}
+
+// Each op with the trait kKernel has a function lower_<op>, in any file of the back end. Without it, nothing links.
+#define BOXWRIGHT_LOWER(name) RunStep lower_##name(Site& site);
+BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_LOWER)
+#undef BOXWRIGHT_LOWER
 
 }  // namespace boxwright::cpu

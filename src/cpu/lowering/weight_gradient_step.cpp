@@ -20,11 +20,11 @@ void record_gradient(StepRecord& record, const WeightGradient& problem, ConvAlgo
 
 }  // namespace
 
-RunStep lower_weight_gradient(Site& site) {
-  const Ints kernel = site.attributes.integers("kernel");
-  const ConvParams geometry{.y = conv_axis(site.attributes, 0, kernel[0]),
-                            .x = conv_axis(site.attributes, 1, kernel[1]),
-                            .groups = site.attributes.integer("groups")};
+RunStep lower_conv_weight_gradient(Site& site) {
+  const auto& layer = site.node.as<ops::ConvWeightGradient>();
+  const ConvParams geometry{.y = conv_axis(layer.geometry, 0, layer.kernel[0]),
+                            .x = conv_axis(layer.geometry, 1, layer.kernel[1]),
+                            .groups = layer.geometry.groups};
   std::vector<Operand> operands;
   for (size_t i = 0; i < site.node.operands.size(); ++i) operands.push_back(site.input(i));
 

@@ -39,9 +39,9 @@ bool is_empty(const Ints& shape) { return std::ranges::count(shape, 0) > 0; }
 
 void lower_library(Site& site) {
   const auto operand = [&](size_t i) { return Operand(site, site.input(i), site.node.operands[i].type()); };
-  const std::string& function = site.attributes.text("function");
+  const std::string& function = site.node.as<ops::Library>().function;
   site.on_host(function, [a = operand(0), b = operand(1), out = Operand(site, site.output(), site.node.types[0]),
-                          function, settings = site.attributes.integers("settings")](Frame& frame) {
+                          function, settings = site.node.as<ops::Library>().settings](Frame& frame) {
     auto& call = static_cast<Call&>(frame.device());
     const Ints shape = out.shape(frame);
     if (is_empty(shape)) return;
@@ -51,13 +51,12 @@ void lower_library(Site& site) {
 }
 
 void lower_draw(Site& site) {
+  const auto& draw = site.node.as<ops::Draw>();
   std::vector<std::pair<ExprType, Slot>> arguments;
-  for (const Expr& argument : site.attributes.exprs("arguments"))
-    arguments.emplace_back(argument->type, site.slot(argument));
+  for (const Expr& argument : draw.arguments) arguments.emplace_back(argument->type, site.slot(argument));
   site.follow("draw");
   site.on_host("draw", [out = Operand(site, site.output(), site.node.types[0]), arguments,
-                        distribution = site.attributes.text("distribution"),
-                        on_gpu = site.attributes.flag("on_gpu")](Frame& frame) {
+                        distribution = draw.distribution, on_gpu = draw.on_gpu](Frame& frame) {
     Shape numbers;
     for (const auto& [type, slot] : arguments) numbers.push_back(Expr::constant(type, frame.number(slot)));
     const Ints shape = out.shape(frame);

@@ -21,28 +21,27 @@ Part needing_pixels(Part part, const Site& site, const Expr& pixels) {
 }  // namespace
 
 void lower_pool(Site& site) {
-  const Attributes& attributes = site.attributes;
   const Op op = site.node.op;
   Arguments arguments{site.input_images(0)};
   if (op == Op::max_pool_gradient) arguments.push_back(site.input_images(1));
   arguments.push_back(site.output_images());
-  for (int axis = 0; axis < 2 && op != Op::adaptive_avg_pool; ++axis) {
-    const auto setting = [&](const char* name) { return attributes.exprs(name)[axis]; };
-    arguments.emplace_back(Arguments{setting("kernel"), setting("stride"), setting("padding"),
-                                     op == Op::avg_pool ? 1 : setting("dilation")});
+  const auto* window = site.node.attributes.find<ops::PoolWindow>();
+  for (int axis = 0; window && axis < 2; ++axis) {
+    arguments.emplace_back(
+        Arguments{window->kernel[axis], window->stride[axis], window->padding[axis], window->dilation[axis]});
   }
-  if (op == Op::avg_pool) {
-    const Expr divisor = attributes.has("divisor") ? attributes.expr("divisor") : 0;
-    if (attributes.has("divisor") && divisor == 0)
-      bad_input("avg_pool: expected a nonzero divisor_override, but got 0");
-    arguments.insert(arguments.end(), {attributes.flag("count_padding"), divisor});
+  if (const auto* average = site.node.attributes.find<ops::AvgPool>()) {
+    if (average->divisor == 0) bad_input("avg_pool: expected a nonzero divisor_override, but got 0");
+    arguments.insert(arguments.end(), {average->count_padding, average->divisor.value_or(0)});
   }
   site.launch(filling(site, "pools", arguments));
 }
 
 void lower_resize(Site& site) {
-  const bool variant = site.attributes.flag(site.node.op == Op::resize_nearest ? "exact" : "align_corners");
-  const Shape& scales = site.attributes.exprs("scales");
+  const Node& node = site.node;
+  const bool variant = node.op == Op::resize_nearest ? node.as<ops::ResizeNearest>().exact
+                                                     : node.as<ops::ResizeBilinear>().align_corners;
+  const ops::ExprPair& scales = node.as<ops::Resizing>().scales;
   const Arguments arguments{site.input_images(0), site.output_images(), variant, scales[0], scales[1]};
   site.launch(needing_pixels(filling(site, "resizing", arguments), site, site.shape(0)[1] * site.shape(0)[2]));
 }
@@ -65,7 +64,9 @@ void lower_resized_peaks(Site& site) {
 void lower_paste(Site& site) {
   const Shape& shape = site.node.types[0].shape;
   Part part = filling(site, "pasting", {site.input_images(0), site.input(1), site.output_images()});
-  if (site.node.op == Op::paste_sampled) part.arguments.emplace_back(site.attributes.expr("threshold"));
+  if (const auto* sampled = site.node.attributes.find<ops::PasteSampled>()) {
+    part.arguments.emplace_back(Expr::real(sampled->threshold));
+  }
   part.blocks = select(less(0, shape[2]), shape[0] * shape[1], 0);
   site.launch(needing_pixels(part, site, site.shape(0)[1] * site.shape(0)[2]));
 }

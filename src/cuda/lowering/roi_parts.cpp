@@ -8,9 +8,8 @@
 namespace boxwright::cuda {
 namespace {
 
-Argument align_of(const Attributes& attributes) {
-  return Arguments{attributes.expr("sampling"), attributes.flag("aligned"), attributes.flag("position_sensitive"),
-                   attributes.flag("whole_pixels")};
+Argument align_of(const ops::RoiAlign& align, bool whole_pixels = false) {
+  return Arguments{align.sampling, align.aligned, align.bins.position_sensitive, whole_pixels};
 }
 
 std::string element_type(const Site& site) {
@@ -22,21 +21,24 @@ std::string element_type(const Site& site) {
 }  // namespace
 
 void lower_roi_align(Site& site) {
-  const Shape& scales = site.attributes.exprs("scales");
+  const auto& align = site.node.as<ops::RoiAlign>();
+  const std::vector<double>& scales = align.scales;
   Arguments levels;
-  for (size_t i = 0; i < scales.size(); ++i) levels.emplace_back(Arguments{site.input_images(2 + i), scales[i]});
+  for (size_t i = 0; i < scales.size(); ++i)
+    levels.emplace_back(Arguments{site.input_images(2 + i), Expr::real(scales[i])});
   Arguments pyramid;
   pyramid.emplace_back(levels);
   site.launch({"roi_align",
                join_text("roi_align<", element_type(site), ", ", scales.size(), ">"),
                blocks_for(element_count(site.node.types[0].shape)),
-               {align_of(site.attributes), site.input(0), site.input(1), pyramid, site.output_images()},
+               {align_of(align), site.input(0), site.input(1), pyramid, site.output_images()},
                0,
                true});
 }
 
 void lower_roi_align_gradient(Site& site) {
   using namespace generated;
+  const auto& gradient = site.node.as<ops::RoiAlignGradient>();
   std::vector<Part> parts;
   for (int level = 0; level < std::ssize(site.node.types); ++level) {
     const Shape& map = site.node.types[level].shape;
@@ -44,8 +46,8 @@ void lower_roi_align_gradient(Site& site) {
         {"roi_align_gradient",
          join_text("roi_align_gradient<", element_type(site), ">"),
          map[0] * ceil_div(map[1], kGradientTile) * ceil_div(map[2], kGradientTile) * ceil_div(map[3], kThreads),
-         {align_of(site.attributes), site.input(0), site.input(1), site.input_images(2), level,
-          Arguments{site.output_images(level), site.attributes.exprs("scales")[level]}},
+         {align_of(gradient.forward, gradient.whole_pixels), site.input(0), site.input(1), site.input_images(2), level,
+          Arguments{site.output_images(level), Expr::real(gradient.forward.scales[level])}},
          kRoiGradientBytes,
          true});
   }
@@ -53,13 +55,14 @@ void lower_roi_align_gradient(Site& site) {
 }
 
 void lower_roi_pool(Site& site) {
+  const auto& pool = site.node.as<ops::RoiPool>();
   Part part{"roi_pool",
             "position_sensitive_pool",
             blocks_for(element_count(site.node.types[0].shape)),
-            {site.input(0), site.input_images(1), site.attributes.expr("scale"), site.output_images()},
+            {site.input(0), site.input_images(1), Expr::real(pool.scale), site.output_images()},
             0,
             true};
-  if (!site.attributes.flag("position_sensitive")) {
+  if (!pool.bins.position_sensitive) {
     part.function = "roi_max_pool";
     part.arguments.push_back(site.output_images(1));
     part.refusals = {{less(std::numeric_limits<int32_t>::max(), site.shape(1)[1] * site.shape(1)[2]),

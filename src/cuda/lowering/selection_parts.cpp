@@ -58,8 +58,8 @@ void lower_top_k(Site& site) {
   const DType dtype = site.node.operands[0].dtype();
   const Expr rows = rows_of(site.shape(0));
   const Expr& width = site.shape(0).back();
-  const Expr& k = site.attributes.expr("k");
-  const auto [sorted, layout] = rank(site, site.input(0), dtype, rows, width, k, site.attributes.flag("largest"));
+  const Expr& k = site.node.as<ops::TopK>().k;
+  const auto [sorted, layout] = rank(site, site.input(0), dtype, rows, width, k, site.node.as<ops::TopK>().largest);
   site.launch({.header = "sort",
                .function = typed("write_best", dtype),
                .blocks = blocks_for(rows * k),
@@ -69,18 +69,18 @@ void lower_top_k(Site& site) {
 
 void lower_nms(Site& site) {
   const Expr& count = site.shape(1)[0];
-  const Expr limit = site.attributes.has("limit") ? minimum(site.attributes.expr("limit"), count) : count;
+  const auto& nms = site.node.as<ops::Nms>();
+  const Expr limit = nms.limit ? minimum(*nms.limit, count) : count;
   const Pointer sorted = rank(site, site.input(1), site.node.operands[1].dtype(), 1, count, count, true).first;
   const Pointer kept = site.scratch(limit);
   const MailboxWord slot = site.new_slot();
-  site.launch(
-      {"nms",
-       typed("suppress", site.node.operands[0].dtype()),
-       select(less(0, limit), 1, 0),
-       {site.input(0), site.optional_input(2), sorted, count, limit, site.attributes.expr("threshold"), kept, slot},
-       kNmsBytes});
+  site.launch({"nms",
+               typed("suppress", site.node.operands[0].dtype()),
+               select(less(0, limit), 1, 0),
+               {site.input(0), site.optional_input(2), sorted, count, limit, nms.threshold, kept, slot},
+               kNmsBytes});
   site.read(slot);
-  const Expr& found = site.attributes.expr("defines");
+  const Expr& found = site.node.as<ops::Choice>().defines;
   site.launch({"nms", "copy_indices", blocks_for(found), {kept, site.output(), found}});
 }
 
@@ -96,7 +96,7 @@ void lower_nonzero(Site& site) {
   site.read(slot);
   site.launch({"scans",
                "list_nonzero",
-               select(less(0, site.attributes.expr("defines")), blocks, 0),
+               select(less(0, site.node.as<ops::Choice>().defines), blocks, 0),
                {site.input(0), size, run, counts, site.output()},
                kScanBytes});
 }

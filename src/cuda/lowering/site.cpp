@@ -30,7 +30,7 @@ void Plan::hold_for(const Node& check) {
 Site::Site(Plan& plan, const loops::Task& task)
     : task(task),
       node(*task.node),
-      attributes(node.attributes),
+
       plan_(plan),
       last_(plan.barriers.begin(), plan.barriers.end()) {
   for (const loops::Location& input : task.inputs) last_ = joined(last_, plan.writers[input.storage]);
@@ -90,7 +90,7 @@ void Site::launch_together(std::vector<Part> parts) {
 }
 
 void Site::read(MailboxWord slot) {
-  const Expr& symbol = attributes.expr("defines");
+  const Expr symbol = node.defined_symbols().at(0);
   add({.what = Read{symbol, slot.number - generated::kFirstSlot}}, {}, std::exchange(last_, {}));
   plan_.readers[symbol->number.i] = last_.back();
 }
@@ -102,7 +102,7 @@ void Site::on_host(std::string name, HostWork run) {
     used.insert(used.end(), shape(i).begin(), shape(i).end());
   }
   std::vector<int> buffers;
-  Shape exprs = attributes.all_exprs();
+  Shape exprs = node.attributes.all_exprs();
   collect(used, buffers, exprs);
   add({.what = std::move(run), .name = std::move(name), .buffers = buffers}, exprs, std::exchange(last_, {}));
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "cuda/lowering/work.h"
+#include "ir/ops.h"
 #include "lowering/lowering.h"
 
 namespace boxwright::cuda {
@@ -55,7 +56,6 @@ class Site {
 
   const loops::Task& task;
   const Node& node;
-  const Attributes& attributes;
 
  private:
   void add(Work work, const Shape& exprs, const std::vector<int>& after);

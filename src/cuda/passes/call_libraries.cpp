@@ -4,7 +4,7 @@
 //   conv_weight_gradient (x, gradient)  the same
 //   linear (x[..., k], weight[n, k])
 //   matmul (a, b)                       whether each is given transposed
-#include "cuda/passes/epilogue.h"
+
 #include "cuda/passes/passes.h"
 #include "ir/op_table.h"
 #include "passes/rewriter.h"
@@ -18,8 +18,9 @@ const Ints kChannelsLast{0, 2, 3, 1};
 
 class Caller {
  public:
-  Caller(Rewriter& r, const Node& node) : r_(r), node_(node), attributes_(node.attributes), wide_(node.types[0].dtype) {
-    narrow_ = attributes_.flag("float16") ? DType::f16 : attributes_.flag("bfloat16") ? DType::bf16 : wide_;
+  Caller(Rewriter& r, const Node& node) : r_(r), node_(node), wide_(node.types[0].dtype) {
+    const auto* precision = node.attributes.find<ops::Precision>();
+    narrow_ = !precision ? wide_ : precision->float16 ? DType::f16 : precision->bfloat16 ? DType::bf16 : wide_;
   }
 
   Value layer(const Values& operands) {
@@ -28,15 +29,17 @@ class Caller {
     const Term product =
         call(name_of(node_.op), operands[0], weight, node_.op == Op::linear ? Ints{} : geometry(), shape);
     // A sparse layer's mask is dropped: a GPU is quicker on every pixel than on a few.
-    Values others = tail(operands, attributes_.flag("sparse") ? 4 : 3);
-    const std::optional<Value> gate = attributes_.flag("gated") ? std::optional(others.back()) : std::nullopt;
+    const auto& epilogue = node_.as<ops::Epilogue>();
+    Values others = tail(operands, ops::is_sparse(node_) ? 4 : 3);
+    const std::optional<Value> gate = epilogue.gated ? std::optional(others.back()) : std::nullopt;
     if (gate) others.pop_back();
 
     Term y = passes::uniform_number(operands[2]) == 0 ? product : product + r_.expand(operands[2], shape);
     for (const Value residual : others) y = y + residual;
-    y = within_clamp(y, attributes_);
-    if (attributes_.has("activation")) {
-      y = attributes_.text("activation") == "silu" ? y * y.apply(Op::sigmoid) : y * (y + 3).at_least(0).at_most(6) / 6;
+    y = epilogue.clamped(y);
+    if (epilogue.activation) {
+      y = epilogue.activation == ops::Activation::silu ? y * y.apply(Op::sigmoid)
+                                                       : y * (y + 3).at_least(0).at_most(6) / 6;
     }
     if (gate) y = (y.like(*gate) <= 0).choose(0, y);
     // So that what is stored for the next layer is half, and serves its other readers too.
@@ -47,7 +50,7 @@ class Caller {
     const Shape shape{a.shape()[0], a.shape()[1], b.shape()[2]};
     Ints transposed;
     for (Value* factor : {&a, &b}) {
-      transposed.push_back(factor->is(Op::permute) && (*factor)->attributes.integers("order") == Ints{0, 2, 1});
+      transposed.push_back(factor->is(Op::permute) && (*factor)->as<ops::Permute>().order == Ints{0, 2, 1});
       if (transposed.back()) *factor = (*factor)->operands[0];
     }
     return call("matmul", a, b, transposed, shape);
@@ -55,7 +58,8 @@ class Caller {
 
   Value weight_gradient(const Values& pairs) {
     const Shape filters = permuted(node_.types[0].shape, kChannelsLast);
-    const bool is_product = attributes_.exprs("kernel") == Shape{1, 1} && geometry() == Ints{1, 1, 0, 0, 1, 1, 1};
+    const bool is_product =
+        node_.as<ops::ConvWeightGradient>().kernel == ops::Pair{1, 1} && geometry() == Ints{1, 1, 0, 0, 1, 1, 1};
     const auto as_matrix = [&](Value x) {
       return r_.reshape(x, {1, element_count(part(x.shape(), 0, 3)), x.shape()[3]});
     };
@@ -78,19 +82,18 @@ class Caller {
   }
 
   Ints geometry() const {
-    Ints settings;
-    for (const char* name : {"stride", "padding", "dilation"}) settings = joined(settings, attributes_.integers(name));
-    return joined(settings, {attributes_.integer("groups")});
+    const auto& [stride, padding, dilation, groups] = node_.as<ops::ConvGeometry>();
+    return {stride[0], stride[1], padding[0], padding[1], dilation[0], dilation[1], groups};
   }
 
   Term call(std::string_view function, Value a, Value b, const Ints& settings, const Shape& shape) {
-    const Attributes attributes{{"function", std::string(function)}, {"settings", settings}, {"shape", shape}};
+    const ops::Library attributes{std::string(function), settings, shape};
     return {r_, r_.cast(r_.add(Op::library, {narrowed(a), narrowed(b)}, attributes), wide_)};
   }
 
   Rewriter& r_;
   const Node& node_;
-  const Attributes& attributes_;
+
   DType wide_;
   DType narrow_;
 };

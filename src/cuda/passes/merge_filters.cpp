@@ -8,6 +8,7 @@
 #include "cuda/passes/passes.h"
 #include "ir/builder.h"
 #include "ir/op_table.h"
+#include "ir/ops.h"
 
 namespace boxwright::cuda {
 namespace {
@@ -17,7 +18,7 @@ class Merger {
   Merger(const Graph& graph, const Node& first)
       : graph_(graph),
         first_(first),
-        count_(first.attributes.expr("defines")),
+        count_(first.as<ops::Choice>().defines),
         rows_(element_count(first.operands[0].shape())) {}
 
   bool applies() {
@@ -43,10 +44,10 @@ class Merger {
         first_mask = b.reshape(operands[0], {rows_});
         results.push_back({b.iota(rows_)});
       } else if (node.get() == second_) {
-        const Expr count = Expr::size_symbol(node->attributes.expr("defines")->number.i, rows_);
-        results.push_back({b.add(Op::nonzero, {b.add(Op::bit_and, {first_mask, operands[0]})}, {{"defines", count}})});
+        const Expr count = Expr::size_symbol(node->as<ops::Choice>().defines->number.i, rows_);
+        results.push_back({b.add(Op::nonzero, {b.add(Op::bit_and, {first_mask, operands[0]})}, ops::Nonzero{{count}})});
       } else if (mentions_count(*node)) {
-        results.push_back({b.add(node->op, operands, for_all_rows(node->attributes))});
+        results.push_back({b.add(node->op, operands, for_all_rows(*node))});
       } else {
         results.push_back(b.graph.add_copy(*node, operands).results());
       }
@@ -80,7 +81,6 @@ class Merger {
   }
 
   bool keeps_rows_apart(const Node& node) const {
-    const Attributes& attributes = node.attributes;
     switch (node.op) {
       case Op::gather:
         return node.operands.size() == 2 && node.operands[1].node == &first_ && node.operands[0].shape()[0] == rows_;
@@ -89,11 +89,11 @@ class Merger {
       case Op::reshape:
         return has_rows(node.operands[0]);
       case Op::permute:
-        return attributes.integers("order")[0] == 0;
+        return node.as<ops::Permute>().order[0] == 0;
       case Op::slice:
-        return attributes.integer("axis") != 0 && !mentions_count(attributes.all_exprs());
+        return node.as<ops::Slice>().axis != 0 && !mentions_count(node.attributes.all_exprs());
       case Op::concat:
-        return attributes.integer("axis") != 0;
+        return node.as<ops::Concat>().axis != 0;
       case Op::floor_div:
       case Op::trunc_div:
       case Op::remainder:
@@ -106,9 +106,10 @@ class Merger {
     }
   }
 
-  Attributes for_all_rows(const Attributes& attributes) const {
-    if (!attributes.has("shape")) return attributes;
-    return attributes.with("shape", joined({rows_}, tail(attributes.exprs("shape"), 1)));
+  Attributes for_all_rows(const Node& node) const {
+    const Shape shape = joined({rows_}, tail(node.types[0].shape, 1));
+    if (node.op == Op::reshape) return ops::Reshape{shape};
+    return node.op == Op::expand ? ops::Expand{shape} : node.attributes;
   }
 
   const Graph& graph_;

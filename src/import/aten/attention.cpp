@@ -65,7 +65,7 @@ Value attend(Call& c, const Heads& heads) {
   Values operands;
   for (const Value x : {heads.query, heads.key, heads.value}) operands.push_back(c.b.permute(x, kSwapHeadsAndTokens));
   if (heads.bias) operands.push_back(*heads.bias);
-  const Attributes attributes{{"scale", heads.scale}, {"causal", heads.causal}, {"blind_zeros", heads.blind_zeros}};
+  const ops::Attention attributes{heads.scale, heads.causal, heads.blind_zeros};
   return c.b.permute(c.b.add(Op::attention, operands, attributes), kSwapHeadsAndTokens);
 }
 
@@ -213,7 +213,7 @@ Value encoder_layer(Call& c) {
       vector = c.with_size(vector, 0, width, "elements in the norm's parameters");
     }
     c.require_float32(operands);
-    return c.b.add(Op::layer_norm, operands, {{"epsilon", Expr::real(c.real("eps"))}});
+    return c.b.add(Op::layer_norm, operands, ops::LayerNorm{c.real("eps")});
   };
   const auto dense = [&](Value x, int number) {
     return Term(c.b, linear_layer(c, x, parameter("ffn_weight_", number), parameter("ffn_bias_", number)));

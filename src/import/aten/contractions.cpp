@@ -78,7 +78,7 @@ Value arranged(Builder& b, const Labelled& x, const Ints& labels) {
   const Value value = b.permute(x.value, order);
   if (order.size() == labels.size()) return value;
   const Value terms = is_float(value.dtype()) ? value : b.cast(value, DType::i64);
-  return b.add(Op::reduce_sum, {terms}, {{"axes", axis_range(std::ssize(labels), value.rank())}});
+  return b.add(Op::reduce_sum, {terms}, ops::Reduce{axis_range(std::ssize(labels), value.rank())});
 }
 
 Labelled contract(Call& c, const Labelled& a, const Labelled& b, const Ints& needed) {
@@ -154,7 +154,7 @@ Term scaled_sum(Call& c, Value product) {
 Term addbmm(Call& c) {
   for (const size_t i : {1, 2}) c.require_rank(c.at(i).tensor(), 3, 3, "each batch");
   const Value second = c.with_size(c.at(2).tensor(), 0, c.at(1).tensor().shape()[0], "matrices");
-  return scaled_sum(c, c.b.add(Op::reduce_sum, {matmul(c, c.at(1).tensor(), second)}, {{"axes", Ints{0}}}));
+  return scaled_sum(c, c.b.add(Op::reduce_sum, {matmul(c, c.at(1).tensor(), second)}, ops::Reduce{{0}}));
 }
 
 Value outer(Call& c, Value column, Value row) {
@@ -189,7 +189,7 @@ Value distance_of_points(Call& c, Value a, Value b) {
   if (!c.differentiable() || !std::isinf(c.real("p"))) return length;
   const Term gaps = Term(c.b, c.apply("sub", {{"self", {a}}, {"other", {b}}})[0]).abs();
   const Term greatest = gaps.equals(c.b.expand(c.b.unsqueeze(length, length.rank()), gaps.shape()));
-  return c.detached(length, c.b.add(Op::reduce_sum, {greatest.choose(gaps, 0)}, {{"axes", Ints{length.rank()}}}));
+  return c.detached(length, c.b.add(Op::reduce_sum, {greatest.choose(gaps, 0)}, ops::Reduce{{length.rank()}}));
 }
 
 Value cdist(Call& c) {

@@ -58,17 +58,15 @@ void read_windows(Call& c, Convolution& conv) {
 
 Value on_plane(Call& c, const Convolution& conv) {
   Value x = channels_last(c.b, conv.x);
-  Attributes attributes{{"stride", each(conv.windows, &Window::stride)},
-                        {"padding", each(conv.windows, &Window::padding)},
-                        {"dilation", each(conv.windows, &Window::dilation)},
-                        {"groups", conv.groups}};
+  const ops::ConvGeometry geometry{each_of_two(conv.windows, &Window::stride),
+                                   each_of_two(conv.windows, &Window::padding),
+                                   each_of_two(conv.windows, &Window::dilation), conv.groups};
   if (conv.transposed) {
-    attributes = attributes.with("output_padding", conv.extra);
-  } else if (conv.extra != Ints{0, 0}) {
-    x = pad_with(c, x, Shape(4, 0), {0, conv.extra[0], conv.extra[1], 0}, 0);
+    const ops::ConvTranspose attributes{geometry, ops::pair_of(conv.extra)};
+    return channels_first(c.b, c.b.add(Op::conv_transpose, {x, conv.weight, conv.bias}, attributes));
   }
-  const Op op = conv.transposed ? Op::conv_transpose : Op::conv;
-  return channels_first(c.b, c.b.add(op, {x, conv.weight, conv.bias}, attributes));
+  if (conv.extra != Ints{0, 0}) x = pad_with(c, x, Shape(4, 0), {0, conv.extra[0], conv.extra[1], 0}, 0);
+  return channels_first(c.b, c.b.add(Op::conv, {x, conv.weight, conv.bias}, ops::Conv{geometry}));
 }
 
 Value on_line(Call& c, Convolution conv) {
@@ -111,7 +109,7 @@ Value as_sums(Call& c, const Convolution& conv) {
           ? c.b.move_axis(c.b.reshape(conv.weight, joined({channels[0], channels[2], channels[1]}, kernel)), 2, 1)
           : c.b.reshape(conv.weight, joined(channels, kernel));
   const Value products = c.b.add(Op::mul, {c.b.expand(x, all), c.b.expand(weight, all)});
-  Value y = c.b.add(Op::reduce_sum, {products}, {{"axes", joined({3}, tap_axes(products, std::ssize(taps)))}});
+  Value y = c.b.add(Op::reduce_sum, {products}, ops::Reduce{joined({3}, tap_axes(products, std::ssize(taps)))});
   y = c.b.reshape(y, joined({batch, outputs}, tail(y.shape(), 3)));
   return c.b.add(Op::add, {y, c.b.along(conv.bias, 1, y.shape())});
 }

@@ -32,7 +32,7 @@ Value nms(Call& c) {
     operands.push_back(c.b.cast(classes, DType::i64));
   }
   const Expr threshold = convert(c["iou_threshold"].number(), ExprType::real);
-  return c.b.add(Op::nms, operands, {{"threshold", threshold}, {"defines", c.sizes.data_symbol(count)}});
+  return c.b.add(Op::nms, operands, ops::Nms{{c.sizes.data_symbol(count)}, threshold});
 }
 
 /// As in torchvision, they get no gradient.
@@ -41,6 +41,8 @@ Value rois_of(Call& c) { return rows_of(c, widened(c, c.detached(c["rois"].tenso
 Shape pooled_size(Call& c) { return c.checked_shape({Argument::List{c["pooled_height"], c["pooled_width"]}}); }
 
 bool is_position_sensitive(const Call& c) { return c.name().starts_with("ps_"); }
+
+ops::Bins bins_of(Call& c) { return {ops::pair_of(pooled_size(c)), is_position_sensitive(c)}; }
 
 /// A feature map as the kernels take it: channels-last, and with each bin's channels together if it has its own.
 Value feature_map(Call& c, Value map, Value rois) {
@@ -77,22 +79,19 @@ Value roi_align(Call& c) {
   }
   const Value levels =
       c.has("levels") ? one_for_each(c, c["levels"].tensor(), count, "levels") : c.b.full({count}, 0, DType::i64);
-  Shape scales = c["spatial_scale"].numbers();
-  for (Expr& scale : scales) scale = c.sizes.specialise(convert(scale, ExprType::real));
-  Attributes attributes{{"size", pooled_size(c)},
-                        {"scales", scales},
-                        {"sampling", c.integer("sampling_ratio")},
-                        {"aligned", c.flag("aligned") || is_position_sensitive(c)}};
-  if (is_position_sensitive(c)) attributes = attributes.with("position_sensitive", true);
+  std::vector<double> scales;
+  for (const Expr& scale : c["spatial_scale"].numbers()) {
+    scales.push_back(c.sizes.specialise(convert(scale, ExprType::real))->number.f);
+  }
+  const ops::RoiAlign attributes{bins_of(c), scales, c.integer("sampling_ratio"),
+                                 c.flag("aligned") || is_position_sensitive(c)};
   const Value pooled = c.b.add(Op::roi_align, joined({rois, levels}, maps), attributes);
   return channels_first(c.b, c.carried_as(pooled, first.dtype));
 }
 
 Values roi_pool(Call& c) {
   const Value rois = rois_of(c);
-  const Attributes attributes{{"size", pooled_size(c)},
-                              {"scale", Expr::real(c.real("spatial_scale"))},
-                              {"position_sensitive", is_position_sensitive(c)}};
+  const ops::RoiPool attributes{bins_of(c), c.real("spatial_scale")};
   Values results = c.b.add(Op::roi_pool, {rois, feature_map(c, c.self(), rois)}, attributes)->results();
   for (Value& result : results) result = channels_first(c.b, result);
   return is_position_sensitive(c) ? with_source_channels(c.b, results[0]) : results;
@@ -103,7 +102,7 @@ Value paste_masks(Call& c) {
   c.require_rank(c.self(), 3, 3, "the masks");
   c.require_float32({c.self()});
   const Value boxes = c.with_size(rows_of(c, c["boxes"].tensor(), 4, "the boxes"), 0, c.self().shape()[0], "boxes");
-  return c.b.add(Op::paste_masks, {c.self(), boxes}, {{"size", c.checked_shape(c["size"])}});
+  return c.b.add(Op::paste_masks, {c.self(), boxes}, ops::PasteMasks{ops::pair_of(c.checked_shape(c["size"]))});
 }
 
 /// (masks[k,h,w], boxes[k,4], size, threshold)
@@ -113,7 +112,7 @@ Value paste_sampled_masks(Call& c) {
   c.require_float32({masks});
   const Value boxes = c.with_size(rows_of(c, c["boxes"].tensor(), 4, "the boxes"), 0, masks.shape()[0], "boxes");
   return c.b.add(Op::paste_sampled, {masks, c.b.cast(boxes, DType::f32)},
-                 {{"size", c.checked_shape(c["size"])}, {"threshold", Expr::real(c.real("threshold"))}});
+                 ops::PasteSampled{ops::pair_of(c.checked_shape(c["size"])), c.real("threshold")});
 }
 
 /// (maps[k,c,h,w], sizes[k,2]): the value and the flat position of each map's maximum at its box's height and width.

@@ -14,7 +14,7 @@ Term gated(Call& c, Value x, Value open) {
 Term with_zero_gradient(Call& c, Value value, Value x) {
   if (!has_gradient(c, value) || !is_float(x.dtype())) return {c.b, value};
   const Value closed = gated(c, x, c.b.full(x.shape(), 0, DType::boolean));
-  const Value nothing = c.b.add(Op::reduce_sum, {closed}, {{"axes", axis_range(0, x.rank())}});
+  const Value nothing = c.b.add(Op::reduce_sum, {closed}, ops::Reduce{axis_range(0, x.rank())});
   return {c.b, c.detached(value, Term(c.b, value) + c.b.expand(c.carried_as(nothing, value.dtype()), value.shape()))};
 }
 
@@ -30,7 +30,7 @@ Value sent_to_index(Call& c, Value value, Value x, int64_t axis, Value index) {
   Values operands{x};
   for (int64_t i = 0; i < x.rank(); ++i)
     operands.push_back(i == axis ? index : Value(index_along(c.b, i, index.shape())));
-  return c.detached(value, c.b.add(Op::gather, operands, {{"from_end", false}}));
+  return c.detached(value, c.b.add(Op::gather, operands));
 }
 
 }  // namespace boxwright::import

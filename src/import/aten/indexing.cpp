@@ -68,7 +68,8 @@ Selection select_by(Call& c, Value x, const Argument::List& items) {
 
 Value gather_selection(Call& c, Value x, const Argument::List& items) {
   const Selection s = select_by(c, x, items);
-  const Value gathered = c.b.add(Op::gather, joined({c.b.permute(x, s.order)}, s.indices), {{"from_end", true}});
+  const Value gathered =
+      c.b.add(Op::gather, joined({c.b.permute(x, s.order)}, s.indices), ops::Gather{.from_end = true});
   return c.b.permute(gathered, s.placement);
 }
 
@@ -76,8 +77,7 @@ Value scatter_selection(Call& c, Value x, const Argument::List& items, Value val
   const Selection s = select_by(c, x, items);
   values = c.broadcast_to(c.b.cast(values, x.dtype()), permuted(s.shape, s.placement));
   const Values operands{c.b.permute(x, s.order), c.b.permute(values, inverse_order(s.placement))};
-  const Value result =
-      c.b.add(Op::scatter, joined(operands, s.indices), {{"from_end", from_end}, {"accumulate", accumulate}});
+  const Value result = c.b.add(Op::scatter, joined(operands, s.indices), ops::Scatter{from_end, accumulate});
   return c.b.permute(result, inverse_order(s.order));
 }
 
@@ -134,16 +134,16 @@ Value write_lines(Call& c) {
 Value embedding(Call& c) {
   c.require_rank(c.self(), 2, 2, "the weight");
   const Term index(c.b, as_index(c, c["indices"].tensor()));
-  const Attributes attributes{{"from_end", false}};
-  Term rows(c.b, c.b.add(Op::gather, {c.self(), index}, attributes));
+
+  Term rows(c.b, c.b.add(Op::gather, {c.self(), index}));
   if (!c.differentiable()) return rows;
   if (c.flag("sparse")) unsupported(c.name(), ": sparse gradients are not compiled");
 
   const auto for_each_feature = [&](Value x) { return c.b.expand(c.b.unsqueeze(x, x.rank()), rows.shape()); };
   if (c.flag("scale_grad_by_freq")) {
     const Value unused = c.b.full({c.self().shape()[0]}, 0, DType::i64);
-    const Value counts = c.b.add(Op::scatter, {unused, index.like(1), index}, attributes.with("accumulate", true));
-    const Value uses = c.b.cast(c.b.add(Op::gather, {counts, index}, attributes), rows.dtype());
+    const Value counts = c.b.add(Op::scatter, {unused, index.like(1), index}, ops::Scatter{.accumulate = true});
+    const Value uses = c.b.cast(c.b.add(Op::gather, {counts, index}), rows.dtype());
     rows = rows.like(c.detached(rows, rows / for_each_feature(uses)));
   }
   return c["padding_idx"].number() == -1 ? rows
@@ -195,7 +195,7 @@ Value as_index(Call& call, Value index) {
 }
 
 Value take_along(Builder& b, Value x, int64_t axis, Value index, bool from_end) {
-  return b.move_axis(b.add(Op::gather, {b.move_axis(x, axis, 0), index}, {{"from_end", from_end}}), 0, axis);
+  return b.move_axis(b.add(Op::gather, {b.move_axis(x, axis, 0), index}, ops::Gather{from_end}), 0, axis);
 }
 
 void add_indexing_rules(Rules& rules) {
@@ -211,7 +211,8 @@ void add_indexing_rules(Rules& rules) {
   rules.add({"index_add", "index_copy", "index_fill"}, write_lines);
   rules.add({"embedding"}, embedding);
   rules.add({"take"}, [](Call& c) {
-    return c.b.add(Op::gather, {flattened(c.b, c.self()), as_index(c, c["index"].tensor())}, {{"from_end", true}});
+    return c.b.add(Op::gather, {flattened(c.b, c.self()), as_index(c, c["index"].tensor())},
+                   ops::Gather{.from_end = true});
   });
   rules.add({"masked_scatter"}, masked_scatter);
   rules.add({"nonzero", "argwhere"}, nonzero, Aliasing::strided);

@@ -84,7 +84,7 @@ Value repeated_places(Call& c, Value counts) {
     bad_input(c.name(), ": expected repeats of int64 or int32, got ", counts.dtype());
   }
   counts = c.b.cast(counts, DType::i64);
-  const auto over_all = [&](Op op) { return c.item(c.b.add(op, {counts}, {{"axes", Ints{0}}})); };
+  const auto over_all = [&](Op op) { return c.item(c.b.add(op, {counts}, ops::Reduce{{0}})); };
   const Expr total = over_all(Op::reduce_sum);
   c.require(less_equal(0, over_all(Op::reduce_min)), "repeats cannot be negative");
   const Expr size = c.has("output_size") ? c["output_size"].number() : maximum(total, 0);

@@ -14,7 +14,7 @@ Reduction reduction_of(Call& c) {
   return static_cast<Reduction>(code);
 }
 
-Term total(Builder& b, Value x) { return {b, b.add(Op::reduce_sum, {x}, {{"axes", axis_range(0, x.rank())}})}; }
+Term total(Builder& b, Value x) { return {b, b.add(Op::reduce_sum, {x}, ops::Reduce{axis_range(0, x.rank())})}; }
 
 Term reduced(Call& c, const Term& losses) {
   if (reduction_of(c) == Reduction::none) return losses;
@@ -116,9 +116,9 @@ Term negative_log_likelihood(Call& c) {
   if (c.has("weight")) {
     c.require_one_dtype({x, c["weight"].tensor()});
     const Value weights = c.with_shape(c["weight"].tensor(), {x.shape()[0]}, "the weight");
-    weight = weight.like(c.b.add(Op::gather, {weights, places[0]}, {{"from_end", false}}));
+    weight = weight.like(c.b.add(Op::gather, {weights, places[0]}));
   }
-  const Term losses = ignored.choose(0, -weight * c.b.add(Op::gather, joined({x}, places), {{"from_end", false}}));
+  const Term losses = ignored.choose(0, -weight * c.b.add(Op::gather, joined({x}, places)));
   if (reduction_of(c) != Reduction::mean) return reduced(c, losses);
   return total(c.b, losses) / total(c.b, ignored.choose(0, weight));
 }

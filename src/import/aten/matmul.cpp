@@ -19,7 +19,7 @@ Value batched_product(Call& c, Value a, Value b) {
   const Shape all = joined(lead, {m, k, n});
   const Value terms =
       c.b.add(Op::mul, {c.b.expand(c.b.unsqueeze(a, a.rank()), all), c.b.expand(c.b.unsqueeze(b, b.rank() - 2), all)});
-  return c.b.add(Op::reduce_sum, {terms}, {{"axes", Ints{a.rank() - 1}}});
+  return c.b.add(Op::reduce_sum, {terms}, ops::Reduce{{a.rank() - 1}});
 }
 
 Value plus(Call& c, Value x, Value addend) {

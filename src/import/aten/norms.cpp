@@ -76,8 +76,7 @@ Values in_groups(Call& c, Value x, const Expr& groups) {
   if (computes_in_float32(x.dtype())) {
     const Values operands{channels_last(c.b, x), vector_or(c, "weight", channels, 1),
                           vector_or(c, "bias", channels, 0)};
-    y = channels_first(c.b,
-                       c.b.add(Op::group_norm, operands, {{"groups", groups}, {"epsilon", Expr::real(c.real("eps"))}}));
+    y = channels_first(c.b, c.b.add(Op::group_norm, operands, ops::GroupNorm{groups, c.real("eps")}));
   } else {
     y = affine(c, c.b.reshape(plain[0], x.shape()), 1);
   }
@@ -157,7 +156,7 @@ Values layer_norm(Call& c) {
   const Values plain = standardised(c, x, {x.rank() - 1});
   const Value y = computes_in_float32(x.dtype())
                       ? c.b.add(Op::layer_norm, {x, vector_or(c, "weight", width, 1), vector_or(c, "bias", width, 0)},
-                                {{"epsilon", Expr::real(c.real("eps"))}})
+                                ops::LayerNorm{c.real("eps")})
                       : affine(c, plain[0], x.rank() - 1);
   const Shape normalised = c["normalized_shape"].numbers();
   const Shape thin = out_of_rows(x, Shape(normalised.size(), 1));

@@ -66,8 +66,7 @@ Value pad_with(Call& call, Value x, const Shape& before, const Shape& after, con
     starts[axis] = maximum(before[axis], 0);
     shape[axis] = shape[axis] + before[axis] + after[axis];
   }
-  return call.b.add(Op::overwrite, {call.b.full(shape, fill, x.dtype()), x},
-                    {{"starts", starts}, {"steps", Ints(x.rank(), 1)}});
+  return call.b.add(Op::overwrite, {call.b.full(shape, fill, x.dtype()), x}, ops::Overwrite{starts, Ints(x.rank(), 1)});
 }
 
 void add_padding_rules(Rules& rules) {

@@ -58,7 +58,7 @@ Value col2im(Call& c) {
     return laid_over(c.b, taps[i].inside.choose(taps[i].position, image[i]), 2 * i, grid);
   };
   const Value zeros = c.b.full(joined({image[0] + 1, image[1] + 1}, planes), 0, x.dtype());
-  Value y = c.b.add(Op::scatter, {zeros, x, place(0), place(1)}, {{"from_end", false}, {"accumulate", true}});
+  Value y = c.b.add(Op::scatter, {zeros, x, place(0), place(1)}, ops::Scatter{.accumulate = true});
   y = c.b.permute(c.b.slice(c.b.slice(y, 0, 0, image[0]), 1, 0, image[1]), {2, 3, 0, 1});
   return batched ? y : c.b.select(y, 0, 0);
 }
@@ -83,7 +83,7 @@ Values diagonal_of(Call& c, const Shape& shape) {
 
 Value diagonal(Call& c) {
   const Value x = c.b.permute(c.self(), matrix_first(c, c.self().rank()));
-  const Value line = c.b.add(Op::gather, joined({x}, diagonal_of(c, x.shape())), {{"from_end", false}});
+  const Value line = c.b.add(Op::gather, joined({x}, diagonal_of(c, x.shape())));
   return c.b.move_axis(line, 0, line.rank() - 1);
 }
 
@@ -91,8 +91,7 @@ Value diagonal(Call& c) {
 Value with_diagonal(Call& c, Value x, Value line) {
   const Values places = diagonal_of(c, x.shape());
   line = c.with_shape(c.b.cast(line, x.dtype()), joined(tail(x.shape(), 2), places[0].shape()), "the source");
-  const Value result = c.b.add(Op::scatter, joined({x, c.b.move_axis(line, line.rank() - 1, 0)}, places),
-                               {{"from_end", false}, {"accumulate", false}});
+  const Value result = c.b.add(Op::scatter, joined({x, c.b.move_axis(line, line.rank() - 1, 0)}, places));
   return c.b.permute(result, inverse_order(matrix_first(c, x.rank())));
 }
 
@@ -119,7 +118,7 @@ Value as_strided(Call& c) {
   if (!c.sizes.presume(either(equal(element_count(shape), 0), less(last, memory.shape()[0])))) {
     unsupported("as_strided: reading past the tensor's own elements is not supported");
   }
-  return c.b.add(Op::gather, {memory, place}, {{"from_end", false}});
+  return c.b.add(Op::gather, {memory, place});
 }
 
 }  // namespace

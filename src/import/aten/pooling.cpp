@@ -65,25 +65,24 @@ std::vector<Taps> taps_of(Builder& b, const Pooling& p) {
 bool has_kernel(Call& c) { return spatial_rank(c) < 3 && computes_in_float32(c.self().dtype()); }
 
 /// One axis is pooled as an image one pixel high.
-Value with_kernel(Call& c, Op op, Pooling p, Attributes attributes = {}) {
-  const bool line = p.size.size() == 1;
-  if (line) p.size.insert(p.size.begin(), 1);
-  if (!p.windows.empty()) {
-    if (line) p.windows.insert(p.windows.begin(), Window{});
-    attributes = attributes.with("kernel", each(p.windows, &Window::kernel))
-                     .with("stride", each(p.windows, &Window::stride))
-                     .with("padding", each(p.windows, &Window::padding))
-                     .with("dilation", each(p.windows, &Window::dilation));
-  }
+ops::ExprPair plane_size(const Pooling& p) { return {p.size.size() == 1 ? 1 : p.size[0], p.size.back()}; }
+
+ops::PoolWindow plane_window(const Pooling& p) {
+  const std::vector<Window> windows{p.windows.size() == 1 ? Window{} : p.windows[0], p.windows.back()};
+  return {each_of_two(windows, &Window::kernel), each_of_two(windows, &Window::stride),
+          each_of_two(windows, &Window::padding), each_of_two(windows, &Window::dilation)};
+}
+
+Value with_kernel(Call& c, Op op, const Attributes& attributes) {
+  if (spatial_rank(c) == 2) return on_images(c, op, c.self(), attributes);
   const int64_t row = c.self().rank() - 1;
-  const Value y = on_images(c, op, line ? c.b.unsqueeze(c.self(), row) : c.self(), attributes.with("size", p.size));
-  return line ? c.b.select(y, row, 0) : y;
+  return c.b.select(on_images(c, op, c.b.unsqueeze(c.self(), row), attributes), row, 0);
 }
 
 Value reduce_each_axis(Builder& b, Op op, Value x, const std::vector<Taps>& taps, const Expr& neutral) {
   const int64_t lead = x.rank() - std::ssize(taps);
   for (int64_t axis = lead; axis < x.rank(); ++axis) {
-    x = b.add(op, {gather_taps(b, x, axis, taps[axis - lead], neutral)}, {{"axes", Ints{axis + 1}}});
+    x = b.add(op, {gather_taps(b, x, axis, taps[axis - lead], neutral)}, ops::Reduce{{axis + 1}});
   }
   return x;
 }
@@ -95,7 +94,8 @@ Expr lowest_of(DType dtype) {
 
 Value maxima(Call& c, const Pooling& p) {
   const Value x = c.self();
-  if (!p.windows.empty() && has_kernel(c)) return with_kernel(c, Op::max_pool, p);
+  if (!p.windows.empty() && has_kernel(c))
+    return with_kernel(c, Op::max_pool, ops::MaxPool{plane_size(p), plane_window(p)});
   if (p.windows.empty() && element_count(p.size) == 1) {
     return reduce_keeping(c.b, Op::reduce_max, x, axis_range(x.rank() - std::ssize(p.size), x.rank()));
   }
@@ -114,7 +114,7 @@ Value places_of(Call& c, const Pooling& p, Value peaks) {
   const Term place(c.b, c.b.expand(places, windows.shape()));
   const Term rank =
       windows.is_nan().choose(~place, windows.equals(c.b.expand(peaks, windows.shape())).choose(place, nowhere));
-  const Term best(c.b, c.b.add(Op::reduce_min, {rank}, {{"axes", axes}}));
+  const Term best(c.b, c.b.add(Op::reduce_min, {rank}, ops::Reduce{axes}));
   return (best < 0).choose(~best, best);
 }
 
@@ -143,7 +143,7 @@ Value averages(Call& c, const Pooling& p) {
   for (size_t i = 0; i < taps.size() && !c.has("divisor_override"); ++i) {
     const Term counted =
         c.flag("count_include_pad") ? taps[i].position < p.from[i] + p.windows[i].padding : taps[i].inside;
-    const Value count = c.b.add(Op::reduce_sum, {counted.to(sums.dtype())}, {{"axes", Ints{1}}});
+    const Value count = c.b.add(Op::reduce_sum, {counted.to(sums.dtype())}, ops::Reduce{{1}});
     divisor = divisor * c.b.along(count, c.self().rank() - taps.size() + i, sums.shape());
   }
   return Term::combine(is_float(sums.dtype()) ? Op::div : Op::trunc_div, sums, divisor);
@@ -151,13 +151,12 @@ Value averages(Call& c, const Pooling& p) {
 
 Value avg_pool(Call& c) {
   const Pooling p = pooling_of(c);
-  Attributes extra{{"count_padding", c.flag("count_include_pad")}};
-  if (c.has("divisor_override")) {
-    if (c.integer("divisor_override") == 0) bad_input(c.name(), ": the divisor must not be zero");
-    extra = extra.with("divisor", c.integer("divisor_override"));
-  }
+  const auto divisor = c.has("divisor_override") ? std::optional(c.integer("divisor_override")) : std::nullopt;
+  if (divisor == 0) bad_input(c.name(), ": the divisor must not be zero");
   if (!has_kernel(c)) return averages(c, p);
-  return p.windows.empty() ? with_kernel(c, Op::adaptive_avg_pool, p) : with_kernel(c, Op::avg_pool, p, extra);
+  if (p.windows.empty()) return with_kernel(c, Op::adaptive_avg_pool, ops::AdaptiveAvgPool{plane_size(p)});
+  return with_kernel(c, Op::avg_pool,
+                     ops::AvgPool{plane_size(p), plane_window(p), c.flag("count_include_pad"), divisor});
 }
 
 Value max_unpool(Call& c) {
@@ -176,7 +175,7 @@ Value max_unpool(Call& c) {
   const Shape rows{element_count(lead), element_count(from)};
   const Values operands{c.b.full({rows[0], element_count(size)}, 0, c.self().dtype()), c.b.reshape(c.self(), rows),
                         index_along(c.b, 0, rows), c.b.reshape(places, rows)};
-  return c.b.reshape(c.b.add(Op::scatter, operands, {{"from_end", false}, {"accumulate", false}}), joined(lead, size));
+  return c.b.reshape(c.b.add(Op::scatter, operands), joined(lead, size));
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ Value with_zero_gradients(Call& c, Value numbers) {
 }
 
 void require_all(Call& c, const Term& holds, const std::string& message) {
-  const Value failures = c.b.add(Op::reduce_sum, {flattened(c.b, (~holds).to(DType::i64))}, {{"axes", Ints{0}}});
+  const Value failures = c.b.add(Op::reduce_sum, {flattened(c.b, (~holds).to(DType::i64))}, ops::Reduce{{0}});
   c.require(equal(c.item(failures), 0), message);
 }
 

@@ -153,7 +153,7 @@ Value running(Call& c, Op op, Value x) {
   // Reading the first element again changes no extreme.
   const Value terms = op == Op::reduce_prod ? gather_taps(c.b, x, axis, {position, 0 <= position}, 1)
                                             : gather_taps(c.b, x, axis, position);
-  return c.b.reshape(c.b.add(op, {terms}, {{"axes", Ints{axis + 1}}}), c.self().shape());
+  return c.b.reshape(c.b.add(op, {terms}, ops::Reduce{{axis + 1}}), c.self().shape());
 }
 
 Values running_extremes(Call& c, Op value, Op index) {
@@ -178,7 +178,7 @@ Values along_axis(Builder& b, Op op, Value x, int64_t axis, const Attributes& at
 Value reduce_keeping(Builder& b, Op op, Value x, const Ints& axes) {
   Shape shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
-  return b.reshape(b.add(op, {x}, {{"axes", axes}}), shape);
+  return b.reshape(b.add(op, {x}, ops::Reduce{axes}), shape);
 }
 
 Value mean_keeping(Call& call, Value x, const Ints& axes) {

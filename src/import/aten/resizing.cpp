@@ -142,7 +142,7 @@ Value blend(Call& c, Value x, int64_t position, const Axis& axis, Filter filter,
   const Term weight = laid_over(c.b, c.carried_as(w.weight, x.dtype()), position, taps.shape());
   // The spare taps of a wide filter must not spread a NaN.
   const Term terms = smooth ? weight.equals(0).choose(0, taps * weight) : taps * weight;
-  return c.b.add(Op::reduce_sum, {terms}, {{"axes", Ints{position + 1}}});
+  return c.b.add(Op::reduce_sum, {terms}, ops::Reduce{{position + 1}});
 }
 
 Value resize(Call& c, Filter filter) {
@@ -155,11 +155,10 @@ Value resize(Call& c, Filter filter) {
     const auto factor = [&](const Axis& axis) {
       return select(both(as_channels_last, has_whole_ratio(axis)), Expr::real(0), axis.factor);
     };
-    const Attributes sizes{{"size", Shape{axes[0].size, axes[1].size}},
-                           {"scales", Shape{factor(axes[0]), factor(axes[1])}}};
+    const ops::Resizing sizes{{axes[0].size, axes[1].size}, {factor(axes[0]), factor(axes[1])}};
     return filter == Filter::linear
-               ? on_images(c, Op::resize_bilinear, x, sizes.with("align_corners", c.flag("align_corners")))
-               : on_images(c, Op::resize_nearest, x, sizes.with("exact", exact));
+               ? on_images(c, Op::resize_bilinear, x, ops::ResizeBilinear{sizes, c.flag("align_corners")})
+               : on_images(c, Op::resize_nearest, x, ops::ResizeNearest{sizes, exact});
   }
   if (filter >= Filter::linear && !is_float(x.dtype())) unsupported(c.name(), ": integer images are not blended");
 

@@ -79,7 +79,7 @@ Value rotated_iou(Call& c) {
   const Shape pairs{lists[0].shape()[0], lists[1].shape()[0]};
   const Shape edges = joined({4}, pairs);
   const Term swept = swept_areas({c.b, lists[0], 1, edges}, {c.b, lists[1], 2, edges});
-  const Term shared = Term(c.b, c.b.add(Op::reduce_sum, {swept}, {{"axes", Ints{0}}})).abs();
+  const Term shared = Term(c.b, c.b.add(Op::reduce_sum, {swept}, ops::Reduce{{0}})).abs();
 
   const auto area_of = [&](int64_t axis) {
     const Boxes boxes(c.b, lists[axis], axis, pairs);

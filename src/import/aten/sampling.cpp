@@ -77,12 +77,12 @@ Value gather_samples(Call& c, Value image, const std::vector<GridAxis>& axes, co
     inside = inside & valid;
     indices.push_back(valid.choose(line, 0).to(DType::i64));
   }
-  const Term pixels(c.b, c.b.add(Op::gather, joined({image}, indices), {{"from_end", false}}));
+  const Term pixels(c.b, c.b.add(Op::gather, joined({image}, indices)));
   const auto for_channels = [&](Value x) { return Term(c.b, c.b.expand(c.b.unsqueeze(x, x.rank()), pixels.shape())); };
   // ATen skips the pixels outside a volume, but weighs those outside an image, which lets a NaN weight through.
   const Term terms = spatial == 3 ? for_channels(inside).choose(pixels * for_channels(weight), 0)
                                   : for_channels(inside).choose(pixels, 0) * for_channels(weight);
-  return c.b.add(Op::reduce_sum, {terms}, {{"axes", axis_range(2, 2 + spatial)}});
+  return c.b.add(Op::reduce_sum, {terms}, ops::Reduce{axis_range(2, 2 + spatial)});
 }
 
 Value grid_sample(Call& c) {
@@ -208,9 +208,8 @@ Value deformable_convolution(Call& c) {
   if (c.flag("use_mask")) operands.push_back(c.b.reshape(for_each_tap("mask", 1), points));
 
   const Value samples = c.b.reshape(c.b.add(Op::sample_points, operands), {out[0], out[1], out[2] * taps, channels});
-  const Value y =
-      c.b.add(Op::conv, {samples, c.b.reshape(weight, {filters[0], filters[1], 1, taps}), bias},
-              {{"stride", Shape{1, taps}}, {"padding", Ints{0, 0}}, {"dilation", Ints{1, 1}}, {"groups", groups}});
+  const Value y = c.b.add(Op::conv, {samples, c.b.reshape(weight, {filters[0], filters[1], 1, taps}), bias},
+                          ops::Conv{{.stride = ops::pair_of(static_sizes({1, taps})), .groups = groups}});
   return c.carried_as(channels_first(c.b, c.b.reshape(y, joined(out, {filters[0]}))), c.self().dtype());
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 /// In order, so the last write to a place stays.
 Value put(Builder& b, Value x, Value values, const Values& places, bool accumulate = false) {
-  return b.add(Op::scatter, joined({x, values}, places), {{"from_end", false}, {"accumulate", accumulate}});
+  return b.add(Op::scatter, joined({x, values}, places), ops::Scatter{.accumulate = accumulate});
 }
 
 /// An empty index need not have the tensor's rank or an integer dtype.
@@ -35,7 +35,7 @@ Value gather(Call& c) {
   if (c.differentiable() && c.flag("sparse_grad")) unsupported(c.name(), ": sparse gradients are not compiled");
   if (names_nothing(c)) return with_zero_gradient(c, c.b.full(shape, 0, c.self().dtype()), c.self());
   const Value x = with_an_axis(c.b, c.self());
-  return c.b.reshape(c.b.add(Op::gather, joined({x}, element_coordinates(c, x)), {{"from_end", false}}), shape);
+  return c.b.reshape(c.b.add(Op::gather, joined({x}, element_coordinates(c, x))), shape);
 }
 
 /// The part of the source that an index of `shape` covers.
@@ -57,7 +57,7 @@ Value source_for(Call& c, const Shape& shape) {
 Value put_extremes(Builder& b, Value x, Value values, Values places, bool greatest) {
   const Term line(b, flattened(b, values));
   const Term key = greatest ? line : is_float(line.dtype()) ? -line : ~line;
-  const Value order = along_axis(b, Op::top_k, key, 0, {{"k", line.shape()[0]}, {"largest", false}})[1];
+  const Value order = along_axis(b, Op::top_k, key, 0, ops::TopK{line.shape()[0], false})[1];
   for (Value& place : places) place = take_along(b, flattened(b, place), 0, order, false);
   return put(b, x, take_along(b, line, 0, order, false), places);
 }
@@ -65,7 +65,7 @@ Value put_extremes(Builder& b, Value x, Value values, Values places, bool greate
 /// Each result's gradient is shared among the elements that equal it. Those of `x` count even if they took no part.
 Value shared_among_sources(Call& c, Value result, Value x, Value values, const Values& places, bool include_self) {
   if (!c.differentiable() || !is_float(x.dtype())) return result;
-  const Value found = c.b.add(Op::gather, joined({result}, places), {{"from_end", false}});
+  const Value found = c.b.add(Op::gather, joined({result}, places));
   const Term own = Term(c.b, x).equals(result).to(x.dtype());
   const Term given = Term(c.b, values).equals(found).to(x.dtype());
   const Value base = include_self ? Value(x * own) : put(c.b, x * own, given.like(0), places);
@@ -101,7 +101,7 @@ Value scatter(Call& c) {
 
 /// One more than the greatest of `line`, and at least `least`.
 Expr count_of_classes(Call& c, Value line, const Expr& least) {
-  return maximum(maximum(c.item(c.b.add(Op::reduce_max, {line}, {{"axes", Ints{0}}})), -1) + 1, least);
+  return maximum(maximum(c.item(c.b.add(Op::reduce_max, {line}, ops::Reduce{{0}})), -1) + 1, least);
 }
 
 Value one_hot(Call& c) {

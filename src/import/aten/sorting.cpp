@@ -12,7 +12,7 @@ Expr size_along(Value x, int64_t axis) { return x.rank() == 0 ? 1 : x.shape()[ax
 
 /// The `k` smallest or largest along `axis`, in order, and their places. NaN is the largest of all.
 Values first_in_order(Builder& b, Value x, int64_t axis, const Expr& k, bool largest = false) {
-  return along_axis(b, Op::top_k, x, axis, {{"k", k}, {"largest", largest}});
+  return along_axis(b, Op::top_k, x, axis, ops::TopK{k, largest});
 }
 
 Values top_k(Call& c) {
@@ -100,8 +100,7 @@ Values unique(Call& c) {
   const Value line = flattened(c.b, c.self());
   const Values sorted = first_in_order(c.b, line, 0, line.shape()[0]);
   Values runs = runs_of(c, sorted[0]);
-  runs[1] = c.b.add(Op::scatter, {c.b.full_like(runs[1], 0), runs[1], sorted[1]},
-                    {{"from_end", false}, {"accumulate", false}});
+  runs[1] = c.b.add(Op::scatter, {c.b.full_like(runs[1], 0), runs[1], sorted[1]});
   return as_asked(c, runs);
 }
 
@@ -127,7 +126,7 @@ Value searchsorted(Call& c) {
   sorted = c.b.reshape(sorted, rows);
   if (c.has("sorter")) {
     const Values places{index_along(c.b, 0, rows), c.b.reshape(c.b.cast(order, DType::i64), rows)};
-    sorted = c.b.add(Op::gather, joined({sorted}, places), {{"from_end", false}});
+    sorted = c.b.add(Op::gather, joined({sorted}, places));
   }
   const Value queries = c.b.reshape(values, {rows[0], element_count(tail(values.shape(), std::ssize(lead)))});
   const bool right = c.flag("right") || (c.has("side") && c["side"].text() == "right");
@@ -160,10 +159,9 @@ Value insertion_points(Builder& b, Value sorted, Value values, bool right) {
   Term count(b, b.full(values.shape(), 0, DType::i64));
   for (const Expr& step : {ways * ways * ways, ways * ways, ways, Expr(1)}) {
     const Term place = for_each_probe(count) + (index_along(b, 2, shape) + 1) * step - 1;
-    const Term probe(
-        b, b.add(Op::gather, {sorted, index_along(b, 0, shape), place.at_most(size - 1)}, {{"from_end", false}}));
+    const Term probe(b, b.add(Op::gather, {sorted, index_along(b, 0, shape), place.at_most(size - 1)}));
     const Term before = (place < size) & ((right ? probe <= value : probe < value) | value.is_nan());
-    count = count + Term(b, b.add(Op::reduce_sum, {before.to(DType::i64)}, {{"axes", Ints{2}}})) * step;
+    count = count + Term(b, b.add(Op::reduce_sum, {before.to(DType::i64)}, ops::Reduce{{2}})) * step;
   }
   return count;
 }

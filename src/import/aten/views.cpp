@@ -230,7 +230,7 @@ Value written_into(Call& c, Value (*take)(Call&)) {
   starts[axis] = c.has("index") ? wrapped(c["index"].number(), size) : slice_end(c["start"], size, 0);
   if (c.has("step")) steps[axis] = c.integer("step");
   return c.b.add(Op::overwrite, {c.self(), c.has("index") ? c.b.unsqueeze(patch, axis) : patch},
-                 {{"starts", starts}, {"steps", steps}});
+                 ops::Overwrite{starts, steps});
 }
 
 }  // namespace

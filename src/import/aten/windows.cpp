@@ -32,10 +32,8 @@ std::vector<Window> windows_of(Call& c, int64_t count) {
   return windows;
 }
 
-Ints each(const std::vector<Window>& windows, int64_t Window::*setting) {
-  Ints values;
-  for (const Window& window : windows) values.push_back(window.*setting);
-  return values;
+ops::Pair each_of_two(const std::vector<Window>& windows, int64_t Window::*setting) {
+  return {windows.at(0).*setting, windows.at(1).*setting};
 }
 
 Taps sliding_taps(Builder& b, const Expr& size, const Expr& outputs, const Window& window) {
@@ -54,7 +52,7 @@ Taps covering_taps(Builder& b, const Expr& size, const Expr& outputs, const Wind
 
 Value gather_taps(Builder& b, Value x, int64_t axis, const Term& position) {
   const Value index = position.at_least(0).at_most(x.shape()[axis] - 1);
-  const Value gathered = b.add(Op::gather, {b.move_axis(x, axis, 0), index}, {{"from_end", false}});
+  const Value gathered = b.add(Op::gather, {b.move_axis(x, axis, 0), index});
   return b.move_axis(b.move_axis(gathered, 1, axis + 1), 0, axis);
 }
 

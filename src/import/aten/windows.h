@@ -34,8 +34,8 @@ int64_t spatial_rank(const Call& c);
 Shape sizes_for_axes(Call& c, std::string_view name, int64_t count);
 /// From "kernel_size", "stride", "padding" and "dilation".
 std::vector<Window> windows_of(Call& c, int64_t count);
-/// One setting of each window.
-Ints each(const std::vector<Window>& windows, int64_t Window::*setting);
+/// One setting of the windows for the height and the width.
+ops::Pair each_of_two(const std::vector<Window>& windows, int64_t Window::*setting);
 
 Taps sliding_taps(Builder& b, const Expr& size, const Expr& outputs, const Window& window);
 /// The inputs whose windows cover each output, as in a transposed convolution.

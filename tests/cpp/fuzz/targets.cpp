@@ -135,7 +135,7 @@ std::string file_input(const std::string& graph) {
     if (node->op == Op::input) inputs.emplace_back(R"(["x", "tensor"])");
     if (node->op != Op::parameter) continue;
     const Tensor& tensor =
-        zeros.emplace_back(Tensor::allocate(node->types[0].dtype, node->attributes.integers("shape")));
+        zeros.emplace_back(Tensor::allocate(node->types[0].dtype, static_sizes(node->types[0].shape)));
     weights.push_back({join_text("w", weights.size()), tensor.dtype, tensor.shape, tensor.data});
     names.push_back(join_text('"', weights.back().name, '"'));
   }

@@ -81,7 +81,8 @@ TEST(Builder, MergedViewsPickTheSameElements) {
     Draft d(random);
     Array array{{random.integer(1, 3), random.integer(1, 2), random.integer(1, 4)}};
     array.elements = axis_range(0, count_of(array.shape));
-    Value x = d.add(Op::reshape, {d.iota(count_of(array.shape))}, {{"shape", array.shape}});
+    Value x =
+        d.add(Op::reshape, {d.iota(count_of(array.shape))}, ops::Reshape{{array.shape.begin(), array.shape.end()}});
     for (int pair = 0; pair < 3; ++pair) {
       const int64_t kind = random.integer(0, 3);
       const size_t before = extract(d.graph, {x}, false).nodes().size();

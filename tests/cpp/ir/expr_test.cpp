@@ -10,6 +10,7 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/expr_table.h"
+#include "ir/ops.h"
 #include "ir/text.h"
 #include "support/random.h"
 
@@ -234,7 +235,7 @@ TEST(Expr, ReadsBackFromTextAsItWas) {
   for (int round = 0; round < 1500; ++round) {
     sampler.choose_values();
     Builder b;
-    for (const Expr& symbol : {kH, kW, kCount, kSigned}) b.graph.add(Op::given, {}, {{"defines", symbol}});
+    for (const Expr& symbol : {kH, kW, kCount, kSigned}) b.graph.add(Op::given, {}, ops::Given{symbol});
     b.graph.outputs = {b.iota(sampler.sample(3).expr)};
     ASSERT_EQ(parse_graph(to_text(b.graph)).outputs[0].shape(), b.graph.outputs[0].shape());
   }

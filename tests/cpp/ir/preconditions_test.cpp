@@ -76,14 +76,16 @@ TEST(Preconditions, ASymbolCannotPromiseMoreThanItsNodeKeeps) {
   EXPECT_TRUE(says(complaint("size s1\n%n = scalar() {dtype=\"int64\", value=-1}\nitem(%n) {defines=s1}\nreturn %x"),
                    "is no size"));
   EXPECT_TRUE(says(complaint("size s1 <= 1\n%y = input() {dtype=\"bool\", index=1, shape=[s1]}\nreturn %y"), "bound"));
-  EXPECT_TRUE(says(complaint("size s1\n%y = neg(%x) {defines=s1}\nreturn %y"), "defines no symbol"));
+  EXPECT_TRUE(says(complaint("size s1\n%y = neg(%x) {defines=s1}\nreturn %y"), "has no attribute 'defines'"));
 }
 
 TEST(Preconditions, KernelsGetOnlyWhatTheyCanRead) {
   const std::string image = "%i = reshape(%x) {shape=[1, 1, 1, s0]}\n";
-  EXPECT_TRUE(says(complaint(image + "%y = avg_pool(%i) {kernel=[1, 1], stride=[0, 1], padding=[0, 0], size=[1, 1]}\n"
-                                     "return %y"),
-                   "'stride'"));
+  EXPECT_TRUE(
+      says(complaint(image +
+                     "%y = avg_pool(%i) {dilation=[1, 1], kernel=[1, 1], stride=[0, 1], padding=[0, 0], size=[1, 1]}\n"
+                     "return %y"),
+           "'stride'"));
   const std::string attention = R"(%q = reshape(%x) {shape=[1, 1, s0, 1]}
                                    %k = slice(%q) {axis=2, start=0, step=1, size=2}
                                    %y = attention(%q, %k, %k) {scale=1.0}

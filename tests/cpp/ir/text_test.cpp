@@ -42,7 +42,7 @@ TEST(Text, SaysWhatIsWrongAndWhere) {
       {"%1 = blur(%0)", "line 3: unknown op 'blur'"},
       {"%1 = exp(%7)", "line 3: '%7' is not defined"},
       {"%0 = exp(%0)", "line 3: '%0' is defined twice"},
-      {"%1 = add(%0)", "line 3: add: cannot take 1 operands"},
+      {"%1 = add(%0)", "line 3: add: cannot take 1 operands, as it takes (a, b)"},
       {"%1 = bit_not(%0)", "line 3: bit_not: is not defined on float32"},
       {"%1 = exp(%0) : float32[3]", "line 3: the type should be float32[s0]"},
       {"%1 = permute(%0) {order=[1]}", "line 3: permute: [1] is no order of float32[s0]"},

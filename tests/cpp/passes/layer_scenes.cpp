@@ -17,21 +17,21 @@ Value any_conv(Draft& d, Value x) {
 
 Value transposed_conv(Draft& d) {
   const int64_t channels = d.random.integer(1, 5);
-  const Attributes settings = d.window(3).with("output_padding", Ints{0, 0});
+  const ops::ConvTranspose settings{d.window(3)};
   return d.add(Op::conv_transpose, {images(d), d.parameter({4, channels, 3, 3}), d.parameter({channels})}, settings);
 }
 
 Value any_layer(Draft& d) {
   switch (d.random.integer(0, 6)) {
     case 0:
-      return d.add(Op::group_norm, {images(d), d.parameter({4}), d.parameter({4})},
-                   {{"epsilon", Expr::real(0.01)}, {"groups", 2}});
+      return d.add(Op::group_norm, {images(d), d.parameter({4}), d.parameter({4})}, ops::GroupNorm{2, 0.01});
     case 1:
-      return d.add(Op::layer_norm, {images(d), d.parameter({4}), d.parameter({4})}, {{"epsilon", Expr::real(0.01)}});
+      return d.add(Op::layer_norm, {images(d), d.parameter({4}), d.parameter({4})}, ops::LayerNorm{0.01});
     case 2:
       return transposed_conv(d);
     case 3:
-      return d.add(Op::conv, {images(d), d.parameter({6, 2, 3, 3}), d.parameter({6})}, d.window(3).with("groups", 2));
+      return d.add(Op::conv, {images(d), d.parameter({6, 2, 3, 3}), d.parameter({6})},
+                   Attributes(ops::Conv{d.window(3)}).with(&ops::ConvGeometry::groups, 2));
     case 4:
       return d.linear(d.input(joined(d.shape(0, 2), {3})), d.random.integer(1, 5));
     default:
@@ -75,7 +75,7 @@ Value scaled_softmax(Draft& d) {
 
 Value sibling_layers(Draft& d) {
   const Value x = images(d);
-  const Attributes window = d.window(3);
+  const ops::ConvGeometry window = d.window(3);
   for (int i = 0; i < 3; ++i) {
     d.graph.outputs.push_back(d.one_in(4) ? any_conv(d, x) : d.conv(x, d.random.integer(1, 9), 3, window));
   }
@@ -89,7 +89,7 @@ Value plus_residual(Draft& d, Value y) {
 
 Value clamped(Draft& d, Value y) {
   const double limit = d.one_in(12) ? NAN : d.random.pick({-1.0, 0.0, 0.5, 6.0});
-  return d.add(d.random.pick({Op::minimum, Op::maximum}), {y, d.number(y, limit)}, {{"tie", d.one_in(4)}});
+  return d.add(d.random.pick({Op::minimum, Op::maximum}), {y, d.number(y, limit)}, ops::Extremum{d.one_in(4)});
 }
 
 Value silu(Draft& d, Value y) { return d.add(Op::mul, {y, d.shared(d.add(Op::sigmoid, {y}))}); }
@@ -125,7 +125,7 @@ Value epilogue_chain(Draft& d) {
 Value shared_head(Draft& d) {
   const Values first{d.parameter({4, 4, 3, 3}), d.parameter({4})};
   const Values second = d.one_in(4) ? first : Values{d.parameter({4, 4, 3, 3}), d.parameter({4})};
-  const Attributes window = d.window(3).with("stride", Ints{1, 1}).with("dilation", Ints{1, 1});
+  const Attributes window = ops::Conv{{.padding = d.window(3).padding}};
   const Values levels{images(d), images(d), images(d)};
   for (const Value x : levels) {
     const Value hidden = d.shared(d.add(Op::conv, joined({x}, first), window));
@@ -148,7 +148,7 @@ Value half_decision(Draft& d) {
 
 Value half_embedding(Draft& d) {
   const Value table = d.parameter({5, 4}, d.random.pick({DType::f16, DType::bf16}));
-  const Value rows = d.add(Op::gather, {table, d.positions(d.shape(1, 2), 5)}, {{"from_end", 1}});
+  const Value rows = d.add(Op::gather, {table, d.positions(d.shape(1, 2), 5)}, ops::Gather{.from_end = true});
   return d.add(Op::neg, {d.any_reshape(d.shared(rows))});
 }
 

@@ -28,7 +28,9 @@ Graph literally(const Graph& graph) {
       operands.push_back(is_half(old.dtype()) ? b.cast(values.at(old), DType::f32) : values.at(old));
     }
     Attributes attributes = node->attributes;
-    if (node->op == Op::scalar && is_half(attributes.dtype())) attributes = attributes.with("dtype", DType::f32);
+    if (node->op == Op::scalar && is_half(node->types[0].dtype)) {
+      attributes = attributes.with(&ops::Scalar::dtype, DType::f32);
+    }
     const Values results = node->op == Op::detach ? operands : b.graph.add(node->op, operands, attributes).results();
     for (const Value old : node->results()) values[old] = b.cast(results[old.index], old.dtype());
   }

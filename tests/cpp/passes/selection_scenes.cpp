@@ -21,7 +21,7 @@ Value gathered(Draft& d, Value x, int64_t axes) {
   const Shape count{d.value_of(element_count(part(x.shape(), 0, axes))) == 0 ? 0 : d.size(0, 4)};
   Values operands{x};
   for (int64_t axis = 0; axis < axes; ++axis) operands.push_back(d.positions(count, x.shape()[axis]));
-  return d.add(Op::gather, operands, {{"from_end", 1}});
+  return d.add(Op::gather, operands, ops::Gather{.from_end = true});
 }
 
 Value gathered_unary(Draft& d) {
@@ -34,11 +34,12 @@ Value gathered_unary(Draft& d) {
 Value chosen_channel(Draft& d) {
   const Value x = d.input({d.size(0, 3), d.size(1, 4), d.size(1, 4), 5});
   const int64_t kernel = d.one_in(8) ? 3 : 1;
-  const Attributes window = d.window(kernel).with("dilation", Ints{1, 1});
+  ops::ConvGeometry window = d.window(kernel);
+  window.dilation = {1, 1};
   const Value maps = d.shared(d.permute(d.shared(d.conv(x, 3, kernel, window)), {0, 3, 1, 2}));
   const Shape count = part(x.shape(), 0, 1);
   const Value images = d.one_in(6) ? d.positions(count, count[0]) : d.iota(count[0]);
-  return d.add(Op::gather, {maps, images, d.positions(count, 3)}, {{"from_end", 1}});
+  return d.add(Op::gather, {maps, images, d.positions(count, 3)}, ops::Gather{.from_end = true});
 }
 
 Value tower(Draft& d, const Expr& batch) {
@@ -72,7 +73,7 @@ Value cut_nms(Draft& d) {
   const Expr kept = Expr::size_symbol(100, count);
   Values operands{boxes, d.input({count})};
   if (d.random.coin()) operands.push_back(d.positions({count}, 1));
-  const Value order = d.shared(d.add(Op::nms, operands, {{"threshold", Expr::real(0.3)}, {"defines", kept}}));
+  const Value order = d.shared(d.add(Op::nms, operands, ops::Nms{{kept}, Expr::real(0.3)}));
   if (d.one_in(6)) d.graph.outputs.push_back(d.scalar(kept, DType::i64));
   const Expr cut = minimum(kept, d.random.integer(1, 6));
   return d.one_in(6) ? d.slice(order, 0, kept - cut, cut) : d.slice(order, 0, 0, cut);
@@ -85,25 +86,25 @@ Value cut_sort(Draft& d) {
   const auto first_of = [&](Value sorted) {
     return d.one_in(6) ? d.any_slice(sorted, d.axis_of(x)) : d.slice(d.shared(sorted), x.rank() - 1, 0, cut);
   };
-  const Values sorted = d.add(Op::top_k, {x}, {{"k", width}, {"largest", d.random.coin()}})->results();
+  const Values sorted = d.add(Op::top_k, {x}, ops::TopK{width, d.random.coin()})->results();
   if (d.random.coin()) d.graph.outputs.push_back(first_of(sorted[0]));
   return first_of(sorted[1]);
 }
 
 Value positions_of_positives(Draft& d, Value x, int64_t symbol) {
   const Value mask = d.add(Op::lt, {d.number(x, 0), x});
-  return d.add(Op::nonzero, {mask}, {{"defines", Expr::size_symbol(symbol, x.shape()[0])}});
+  return d.add(Op::nonzero, {mask}, ops::Nonzero{{Expr::size_symbol(symbol, x.shape()[0])}});
 }
 
 Value filtered_twice(Draft& d) {
   const Expr count = d.size(0, 20);
   const Value boxes = d.rough_input({count, 4});
   const Value first = d.shared(positions_of_positives(d, d.input({count}), 1000));
-  Value rows = d.shared(d.add(Op::gather, {boxes, first}, {{"from_end", 1}}));
+  Value rows = d.shared(d.add(Op::gather, {boxes, first}, ops::Gather{.from_end = true}));
   if (d.random.coin()) rows = d.add(Op::mul, {rows, d.number(rows, -2)});
   if (d.one_in(5)) rows = d.permute(d.add(Op::cumsum, {d.permute(rows, {1, 0})}), {1, 0});
   const Value second = positions_of_positives(d, d.select(rows, 1, d.random.integer(0, 3)), 1001);
-  return d.add(Op::gather, {d.random.coin() ? rows : first, d.shared(second)}, {{"from_end", 1}});
+  return d.add(Op::gather, {d.random.coin() ? rows : first, d.shared(second)}, ops::Gather{.from_end = true});
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ Value dead_code(Draft& d) {
   const Value x = any_input(d);
   d.shared(d.add(Op::exp, {x}));
   const Expr count = Expr::size_symbol(100, element_count(x.shape()));
-  d.add(Op::nonzero, {d.add(Op::lt, {x, d.number(x, 0)})}, {{"defines", count}});
+  d.add(Op::nonzero, {d.add(Op::lt, {x, d.number(x, 0)})}, ops::Nonzero{{count}});
   return d.random.coin() ? d.iota(count) : d.any_view(x);
 }
 
@@ -22,7 +22,7 @@ Value gradient_marks(Draft& d) {
   const Value x = any_input(d);
   const Value y = d.input(x.shape());
   const Value marked = d.add(Op::detach, d.random.coin() ? Values{x} : Values{x, y});
-  return d.add(d.random.pick({Op::minimum, Op::maximum}), {marked, y}, {{"tie", d.random.coin()}});
+  return d.add(d.random.pick({Op::minimum, Op::maximum}), {marked, y}, ops::Extremum{d.random.coin()});
 }
 
 Value repeated_nodes(Draft& d) {
@@ -67,9 +67,9 @@ Value patch_taken_back(Draft& d) {
   const Value x = any_input(d);
   const int64_t axis = d.axis_of(x);
   const Value y = d.any_overwrite(x, axis);
-  const Expr start = y->attributes.exprs("starts")[axis];
+  const Expr start = y->as<ops::Overwrite>().starts[axis];
   const Expr size = y->operands[1].shape()[axis];
-  return d.slice(y, axis, start, size, y->attributes.integers("steps")[axis] < 0 ? -1 : 1);
+  return d.slice(y, axis, start, size, y->as<ops::Overwrite>().steps[axis] < 0 ? -1 : 1);
 }
 
 Value sliced_overwrite(Draft& d) {
@@ -82,7 +82,7 @@ Value whole_overwrite(Draft& d) {
   const Value x = d.input({d.size(1, 5)});
   const bool backwards = d.one_in(3);
   return d.add(Op::overwrite, {x, d.input(x.shape())},
-               {{"starts", Shape{backwards ? x.shape()[0] - 1 : 0}}, {"steps", Ints{backwards ? -1 : 1}}});
+               ops::Overwrite{Shape{backwards ? x.shape()[0] - 1 : 0}, Ints{backwards ? -1 : 1}});
 }
 
 Value view_chain(Draft& d) {
@@ -110,7 +110,7 @@ Value turned_reduction(Draft& d) {
   Ints axes = axis_range(0, x.rank());
   std::erase_if(axes, [&](int64_t axis) { return d.random.coin() || d.value_of(x.shape()[axis]) == 0; });
   const Op op = d.random.pick({Op::reduce_sum, Op::reduce_max, Op::reduce_min, Op::reduce_argmax, Op::reduce_argmin});
-  return d.add(op, {x}, {{"axes", axes}});
+  return d.add(op, {x}, ops::Reduce{axes});
 }
 
 Value turned_reshape(Draft& d) { return d.any_reshape(turned_input(d)); }

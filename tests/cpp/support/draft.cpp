@@ -39,13 +39,13 @@ Value Draft::input(const Shape& shape, DType dtype) {
   Shape sizes = shape;
   for (Expr& size : sizes) size = size.is_symbol() ? size : Expr(value_of(size));
   inputs.push_back(tensor(shape, dtype));
-  const Value x = add(Op::input, {}, {{"index", inputs.size() - 1}, {"dtype", dtype}, {"shape", sizes}});
-  return sizes == shape ? x : add(Op::reshape, {x}, {{"shape", shape}});
+  const Value x = add(Op::input, {}, ops::Input{{std::ssize(inputs) - 1, dtype, sizes}});
+  return sizes == shape ? x : add(Op::reshape, {x}, ops::Reshape{shape});
 }
 
 Value Draft::parameter(const Shape& shape, DType dtype) {
   parameters.push_back({tensor(shape, dtype)});
-  return add(Op::parameter, {}, {{"index", parameters.size() - 1}, {"dtype", dtype}, {"shape", shape}});
+  return add(Op::parameter, {}, ops::Parameter{{std::ssize(parameters) - 1, dtype, shape}});
 }
 
 Value Draft::rough_input(const Shape& shape) {
@@ -82,7 +82,7 @@ Value Draft::any_reshape(Value x) {
       shape.push_back(size);
     }
   }
-  return add(Op::reshape, {x}, {{"shape", shape}});
+  return add(Op::reshape, {x}, ops::Reshape{shape});
 }
 
 Ints Draft::order(int64_t rank) {
@@ -93,12 +93,12 @@ Ints Draft::order(int64_t rank) {
   return order;
 }
 
-Value Draft::any_permute(Value x) { return add(Op::permute, {x}, {{"order", order(x.rank())}}); }
+Value Draft::any_permute(Value x) { return add(Op::permute, {x}, ops::Permute{order(x.rank())}); }
 
 Value Draft::any_expand(Value x) {
   Shape shape = x.shape();
   for (Expr& size : shape) size = size == 1 && random.coin() ? Expr(random.integer(2, 3)) : size;
-  return add(Op::expand, {x}, {{"shape", shape}});
+  return add(Op::expand, {x}, ops::Expand{shape});
 }
 
 Draft::Stretch Draft::stretch(const Expr& whole, int64_t step) {
@@ -112,7 +112,7 @@ Draft::Stretch Draft::stretch(const Expr& whole, int64_t step) {
 
 Value Draft::any_slice(Value x, int64_t axis) {
   const auto [start, size, step] = stretch(x.shape()[axis], random.pick({1, 1, 1, 2, -1, -2}));
-  return add(Op::slice, {x}, {{"axis", axis}, {"start", start}, {"step", step}, {"size", size}});
+  return add(Op::slice, {x}, ops::Slice{axis, start, step, size});
 }
 
 Value Draft::any_view(Value x) {
@@ -139,18 +139,19 @@ Value Draft::any_overwrite(Value x, int64_t axis) {
     sizes[i] = part.size;
     steps[i] = part.step;
   }
-  return add(Op::overwrite, {x, input(sizes)}, {{"starts", starts}, {"steps", steps}});
+  return add(Op::overwrite, {x, input(sizes)}, ops::Overwrite{starts, steps});
 }
 
-Attributes Draft::window(int64_t kernel) {
+ops::ConvGeometry Draft::window(int64_t kernel) {
   const auto mostly = [&](int64_t usual, int64_t other) {
-    return Ints{one_in(8) ? other : usual, one_in(8) ? other : usual};
+    return ops::Pair{one_in(8) ? other : usual, one_in(8) ? other : usual};
   };
-  return {{"stride", mostly(1, 2)}, {"dilation", mostly(1, 2)}, {"padding", mostly(kernel / 2, 2)}, {"groups", 1}};
+  return {.stride = mostly(1, 2), .padding = mostly(kernel / 2, 2), .dilation = mostly(1, 2)};
 }
 
-Value Draft::conv(Value x, int64_t channels, int64_t kernel, const Attributes& window) {
-  return add(Op::conv, {x, parameter({channels, x.shape()[3], kernel, kernel}), parameter({channels})}, window);
+Value Draft::conv(Value x, int64_t channels, int64_t kernel, const ops::ConvGeometry& window) {
+  return add(Op::conv, {x, parameter({channels, x.shape()[3], kernel, kernel}), parameter({channels})},
+             ops::Conv{window});
 }
 
 Value Draft::linear(Value x, int64_t channels) {

@@ -5,6 +5,7 @@
 
 #include "api/weights.h"
 #include "ir/builder.h"
+#include "ir/ops.h"
 #include "support/random.h"
 
 namespace boxwright::testing {
@@ -46,8 +47,8 @@ class Draft : public Builder {
 
   /// Any order of `rank` axes but their own, if there is another.
   Ints order(int64_t rank);
-  Attributes window(int64_t kernel);
-  Value conv(Value x, int64_t channels, int64_t kernel, const Attributes& window);
+  ops::ConvGeometry window(int64_t kernel);
+  Value conv(Value x, int64_t channels, int64_t kernel, const ops::ConvGeometry& window);
   Value linear(Value x, int64_t channels);
 
   Random& random;

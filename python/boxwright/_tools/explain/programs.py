@@ -77,7 +77,7 @@ def program_of(case: Case, threads: int) -> Program:
         for symbol in node.defined_symbols:
             if node.op == "input":
                 axis = list(map(str, node.types[0].shape)).index(str(symbol))
-                source = f"axis {axis} of input {node.attributes['index']}"
+                source = f"axis {axis} of input {node.attributes.index}"
             else:
                 source = f"{node.op} at {node.origin}" if node.origin else node.op
             try:
@@ -86,7 +86,7 @@ def program_of(case: Case, threads: int) -> Program:
                 continue
 
     def checks(op: str) -> list[Guard]:
-        return [Guard(str(node.attributes["condition"]), node.origin) for node in case.nodes if node.op == op]
+        return [Guard(str(node.attributes.condition), node.origin) for node in case.nodes if node.op == op]
 
     return Program(
         _module_of(case),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -31,7 +32,7 @@ class Node(NamedTuple):
     id: int
     op: str
     operands: list[Value]
-    attributes: dict[str, Any]  # Text is bytes, as a constant's data is text too.
+    attributes: SimpleNamespace  # The op's fields. One that is unset is None, and text is bytes.
     types: list[Type]
     origin: str
     symbols: list[int]  # Those that it mentions.
@@ -45,7 +46,7 @@ class Node(NamedTuple):
     def defined_symbols(self) -> list[_native.Expr]:
         if self.op == "input":
             return [size for size in self.types[0].shape if isinstance(size, _native.Expr) and size.is_symbol]
-        return [self.attributes["defines"]] if "defines" in self.attributes else []
+        return [self.attributes.defines] if hasattr(self.attributes, "defines") else []
 
 
 def name_of(dtype: torch.dtype) -> str:
@@ -56,11 +57,15 @@ def types_of(native: Sequence[tuple[_native.DType, list[Any]]]) -> list[Type]:
     return [Type(TORCH_DTYPES[dtype], shape) for dtype, shape in native]
 
 
+def source_attributes(index: int, dtype: torch.dtype, shape: list[Any]) -> dict[str, Any]:
+    return {"index": index, "dtype": name_of(dtype).encode(), "shape": shape}
+
+
 def mapped(attribute: Any, function: Callable[[Any], Any]) -> Any:
     """With `function` applied to each number or expression in it."""
     if isinstance(attribute, list):
         return list(map(function, attribute))
-    return attribute if isinstance(attribute, bytes) else function(attribute)
+    return attribute if attribute is None or isinstance(attribute, bytes) else function(attribute)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,7 +88,7 @@ class Case:
     @functools.cached_property
     def nodes(self) -> list[Node]:
         return [
-            Node(number, op, operands, attributes, types_of(types), *rest)
+            Node(number, op, operands, SimpleNamespace(**attributes), types_of(types), *rest)
             for number, (op, operands, attributes, types, *rest) in enumerate(self.graph.nodes())
         ]
 
@@ -97,7 +102,7 @@ class Case:
         return [*self.inputs, *self.parameters]
 
     def number_of(self, source: Node) -> int:
-        return int(source.attributes["index"]) + (len(self.inputs) if source.op == "parameter" else 0)
+        return int(source.attributes.index) + (len(self.inputs) if source.op == "parameter" else 0)
 
     def type_of(self, value: Value) -> Type:
         return self.nodes[value[0]].types[value[1]]

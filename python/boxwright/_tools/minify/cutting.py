@@ -12,7 +12,7 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._errors import Error
-from boxwright._tools.graphs.case import SOURCES, Case, Node, Type, Value, mapped, name_of, types_of
+from boxwright._tools.graphs.case import SOURCES, Case, Node, Type, Value, mapped, source_attributes, types_of
 from boxwright._tools.reference.evaluation import Evaluation
 
 
@@ -29,14 +29,14 @@ class Builder:
         self._data: dict[str, list[tuple[Tensor, bool]]] = {kind: [] for kind in SOURCES}
 
     def add_source(self, value: Value, kind: str, shape: list[Any], data: Tensor, wanted: bool, origin: str) -> None:
-        attributes = {"index": len(self._data[kind]), "dtype": name_of(data.dtype).encode(), "shape": shape}
+        attributes = source_attributes(len(self._data[kind]), data.dtype, shape)
         self._data[kind].append((data.detach().contiguous(), wanted))
         self._add([value], kind, [], attributes, origin)
 
     def add_copy(self, node: Node, attributes: dict[str, Any]) -> None:
         if node.op in ("nonzero", "nms"):  # The count's bound changes with the operand.
             candidates = self.types[node.operands[node.op == "nms"]].shape
-            old = attributes["defines"].symbols[0]
+            old = node.attributes.defines.symbols[0]
             # A symbol is known by its number alone, so with the same one it would not be seen to have changed.
             number = next(each for each in itertools.count() if each != old and each not in self._taken)
             self._taken.add(number)
@@ -105,7 +105,7 @@ class Cutter:
         def provide(value: Value) -> bool:
             node = case.nodes[value[0]]
             if node.op in ("scalar", "constant") and late.isdisjoint(node.symbols):
-                builder.add_copy(node, node.attributes)
+                builder.add_copy(node, vars(node.attributes))
             elif any(isinstance(size, _native.Expr) and late & {*size.symbols} for size in case.type_of(value).shape):
                 return False  # An input cannot have a size that the graph only finds later.
             else:
@@ -120,7 +120,7 @@ class Cutter:
             for value in node.operands:
                 if value not in builder.copies and not provide(value):
                     return None
-            builder.add_copy(node, node.attributes)
+            builder.add_copy(node, vars(node.attributes))
         return builder.finish(outputs) if all(value in builder.copies or provide(value) for value in outputs) else None
 
     def _exposed(self, nodes: list[Node], inside: set[int]) -> list[Value]:

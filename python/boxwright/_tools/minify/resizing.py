@@ -31,8 +31,9 @@ def extents_of(case: Case) -> Iterator[Extent]:
     named = [
         size
         for node in case.ops
-        for name in _SIZE_ATTRIBUTES
-        for size in _as_list(node.attributes.get(name, []))
+        for name, attribute in vars(node.attributes).items()
+        if name in _SIZE_ATTRIBUTES
+        for size in _as_list(attribute)
         if type(size) is int
     ]
     yield from (Extent(size) for size in sorted({*named, *(size for size, _ in places)}, reverse=True) if size > 1)
@@ -70,7 +71,7 @@ def _resized(case: Case, extent: Extent, size: int) -> Case:
             continue
         attributes = {
             name: mapped(each, changed) if name in _SIZE_ATTRIBUTES and node.op != "constant" else each
-            for name, each in node.attributes.items()
+            for name, each in vars(node.attributes).items()
         }
         if node.op == "reshape":
             attributes["shape"] = _fitted(attributes["shape"], builder.types[node.operands[0]].shape)

@@ -10,11 +10,20 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._errors import Error, InputError
-from boxwright._tools.graphs.case import SOURCES, Case, Node, Value, fill_at_random, mapped, seeds_for
+from boxwright._errors import Error, InputError, UnsupportedError
+from boxwright._tools.graphs.case import (
+    SOURCES,
+    Case,
+    Node,
+    Value,
+    fill_at_random,
+    mapped,
+    seeds_for,
+    source_attributes,
+)
 from boxwright._tools.reference import images, layers, loops, rois
+from boxwright._tools.reference.meaning import Operation
 from boxwright._tools.reference.rounding import HALVES, Rounding
-from boxwright._tools.reference.step import Step
 
 MEANINGS = loops.MEANINGS | layers.MEANINGS | images.MEANINGS | rois.MEANINGS
 
@@ -74,7 +83,7 @@ class Evaluation:
     def _results_of(self, node: Node) -> list[Tensor]:
         operands = [self.values[value] for value in node.operands]
         if node.op in ("guard", "require"):
-            if not self._number(node.attributes["condition"]):
+            if not self._number(node.attributes.condition):
                 raise ValueError("the condition does not hold")
             return []
         if node.op in ("item", "given"):
@@ -95,29 +104,44 @@ class Evaluation:
     def _leaf(self, node: Node) -> list[Tensor]:
         if node.op in SOURCES:
             return [self._sources[self.case.number_of(node)]]
-        (dtype, shape), data = node.types[0], bytearray(node.attributes["data"])
+        (dtype, shape), data = node.types[0], bytearray(node.attributes.data)
         return [torch.frombuffer(data, dtype=dtype).reshape(shape) if data else torch.empty(shape, dtype=dtype)]
 
     def _computed(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
-        step, rounding = Step(), self._rounding
-        for name, attribute in node.attributes.items():
-            step[name] = attribute.decode() if isinstance(attribute, bytes) else mapped(attribute, self._number)
-        step.blurred, step.filler = (rounding.of_sums, rounding.filler) if rounding else (_as_it_is, 0.0)
+        if node.op not in MEANINGS and node.op != "draw":
+            return self._by_formula(node, operands)
+        op, rounding = Operation(), self._rounding
+        for name, attribute in vars(node.attributes).items():
+            setattr(op, name, attribute.decode() if isinstance(attribute, bytes) else mapped(attribute, self._number))
+        op.blurred, op.filler = (rounding.of_sums, rounding.filler) if rounding else (_as_it_is, 0.0)
         if not node.defined_symbols:
             shapes = [list(map(self._number, each.shape)) for each in node.types]
-            step.shape = shapes[0]
+            op.shape = shapes[0]
             if not any(map(math.prod, shapes)):  # PyTorch's kernels refuse some empty tensors.
                 return [torch.empty(shape, dtype=each.dtype) for shape, each in zip(shapes, node.types, strict=True)]
         if node.op == "draw":
-            empty = torch.empty(step.shape, dtype=node.types[0].dtype)
-            return [fill_at_random(empty, step["distribution"], step["arguments"])]
+            empty = torch.empty(op.shape, dtype=node.types[0].dtype)
+            return [fill_at_random(empty, op.distribution, op.arguments)]
 
         operands = [each.float() if each.dtype in HALVES else each for each in operands]
-        found = MEANINGS[node.op](step, *(rounding.of_operands(node, operands) if rounding else operands))
+        found = MEANINGS[node.op](op, *(rounding.of_operands(node, operands) if rounding else operands))
         return [
             (rounding.of_result(node, result, dtype) if rounding else result).to(dtype)
             for result, (dtype, _) in zip([found] if isinstance(found, Tensor) else found, node.types, strict=True)
         ]
+
+    def _by_formula(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
+        """An op without a meaning of its own means what its declaration's formula does."""
+        graph = _native.Graph()
+        for index, x in enumerate(operands):
+            graph.add("input", [], source_attributes(index, x.dtype, list(x.shape)), node.origin)
+        attributes = {name: mapped(each, self._number) for name, each in vars(node.attributes).items()}
+        number, _ = graph.add(node.op, [(index, 0) for index in range(len(operands))], attributes, node.origin)
+        graph.outputs = [(number, 0)]
+        formula = Case(_native.with_formulas(graph), operands, [])
+        if any(each.op == node.op for each in formula.nodes):
+            raise UnsupportedError(f"{node.op} has neither a formula nor a meaning in {__package__}")
+        return Evaluation(formula, rounding=self._rounding).outputs()
 
 
 def _as_it_is(x: Tensor) -> Tensor:

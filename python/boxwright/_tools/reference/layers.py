@@ -10,33 +10,34 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from boxwright._tools.reference.step import Meaning, Step, channels_first, channels_last
+from boxwright._tools.reference.meaning import Meaning, Operation, channels_first, channels_last
 
 _ACTIVATIONS = {"silu": F.silu, "hard_swish": F.hardswish}
 
 
-def _epilogue(step: Step, sums: Tensor, *others: Tensor) -> Tensor:
-    """`others` are the operands after the bias: a residual, a mask or a gate."""
-    y = step.blurred(sums)
-    if len(others) > bool(step.get("sparse") or step.get("gated")):
+def _epilogue(op: Operation, sums: Tensor, *others: Tensor) -> Tensor:
+    """`others` are the operands after the bias: a residual, and then a gate."""
+    y = op.blurred(sums)
+    if len(others) > bool(op.gated):
         y = y + others[0]
-    if "clamp" in step:
-        low, high = step["clamp"]
+    if op.clamp:
+        low, high = op.clamp
         y = y.masked_fill(y <= low, low)  # Unlike torch.clamp, in every version of PyTorch no gradient passes a limit.
         y = y.masked_fill(y >= high, high) if high < math.inf else y
-    if "activation" in step:
-        y = _ACTIVATIONS[step["activation"]](y)
-    if step.get("gated"):
-        return y.masked_fill(others[-1] <= 0, 0)
-    return torch.where(others[-1][..., None], y, step.filler) if step.get("sparse") else y
+    if op.activation:
+        y = _ACTIVATIONS[op.activation](y)
+    return y.masked_fill(others[-1] <= 0, 0) if op.gated else y
 
 
-def _geometry(step: Step) -> dict[str, Any]:
-    return {name: step[name] for name in ("stride", "padding", "dilation", "groups")}
+def _geometry(op: Operation) -> dict[str, Any]:
+    return {"stride": op.stride, "padding": op.padding, "dilation": op.dilation, "groups": op.groups}
 
 
-def _conv(step: Step, x: Tensor, weight: Tensor, bias: Tensor, *others: Tensor) -> Tensor:
-    return _epilogue(step, channels_last(F.conv2d(channels_first(x), weight, bias, **_geometry(step))), *others)
+def _conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor, *others: Tensor) -> Tensor:
+    sums = channels_last(F.conv2d(channels_first(x), weight, bias, **_geometry(op)))
+    if op.sparse:
+        return torch.where(others[0][..., None], _epilogue(op, sums), op.filler)
+    return _epilogue(op, sums, *others)
 
 
 def _window(x: Tensor, corner: list[int], size: list[int]) -> Tensor:
@@ -47,55 +48,53 @@ def _window(x: Tensor, corner: list[int], size: list[int]) -> Tensor:
     ]
 
 
-def _conv_transpose(step: Step, x: Tensor, weight: Tensor, bias: Tensor, *others: Tensor) -> Tensor:
-    geometry: dict[str, Any] = _geometry(step) | {"padding": 0}
+def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor, *others: Tensor) -> Tensor:
+    geometry: dict[str, Any] = _geometry(op) | {"padding": 0}
     whole = F.conv_transpose2d(channels_first(x), weight, **geometry)
-    return _epilogue(step, channels_last(_window(whole, step["padding"], step.shape[1:3])) + bias, *others)
+    return _epilogue(op, channels_last(_window(whole, op.padding, op.shape[1:3])) + bias, *others)
 
 
-def _conv_weight_gradient(step: Step, *pairs: Tensor) -> Tensor:
-    total = pairs[0].new_zeros(step.shape)
+def _conv_weight_gradient(op: Operation, *pairs: Tensor) -> Tensor:
+    total = pairs[0].new_zeros(op.shape)
     for x, gradient in zip(pairs[::2], pairs[1::2], strict=True):
         if x.numel() and gradient.numel():
-            axes = zip(x.shape[1:3], step["kernel"], step["stride"], step["padding"], step["dilation"], strict=True)
+            axes = zip(x.shape[1:3], op.kernel, op.stride, op.padding, op.dilation, strict=True)
             size = [(side + 2 * pad - gap * (taps - 1) - 1) // stride + 1 for side, taps, stride, pad, gap in axes]
             whole = _window(channels_first(gradient), [0, 0], size)
-            total += conv2d_weight(channels_first(x), step.shape, whole, **_geometry(step))
+            total += conv2d_weight(channels_first(x), op.shape, whole, **_geometry(op))
     return total
 
 
-def _attention(step: Step, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+def _attention(op: Operation, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
     key, value = (each.repeat_interleave(query.shape[2] // key.shape[2], 2) for each in (key, value))
-    scores = torch.einsum("bmhd,bnhd->bhmn", query, key) * step["scale"] + (0 if bias is None else bias)
-    if step.get("causal"):
+    scores = torch.einsum("bmhd,bnhd->bhmn", query, key) * op.scale + (0 if bias is None else bias)
+    if op.causal:
         scores = scores.masked_fill(torch.ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
-    blind = scores.isneginf().all(-1, keepdim=True) & bool(step.get("blind_zeros"))
+    blind = scores.isneginf().all(-1, keepdim=True) & bool(op.blind_zeros)
     weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
-    return step.blurred(torch.einsum("bhmn,bnhe->bmhe", weights, value))
+    return op.blurred(torch.einsum("bhmn,bnhe->bmhe", weights, value))
 
 
-def _group_norm(step: Step, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    y = torch.group_norm(x.movedim(-1, 1).contiguous(), step["groups"], weight, bias, step["epsilon"])
-    return _epilogue(step, y.movedim(1, -1))
+def _group_norm(op: Operation, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    y = torch.group_norm(x.movedim(-1, 1).contiguous(), op.groups, weight, bias, op.epsilon)
+    return _epilogue(op, y.movedim(1, -1))
 
 
-def _top_k(step: Step, x: Tensor) -> list[Tensor]:
-    return [each[..., : step["k"]] for each in x.sort(dim=-1, descending=bool(step.get("largest")), stable=True)]
+def _top_k(op: Operation, x: Tensor) -> list[Tensor]:
+    return [each[..., : op.k] for each in x.sort(dim=-1, descending=bool(op.largest), stable=True)]
 
 
 MEANINGS: dict[str, Meaning] = {
     "conv": _conv,
     "conv_transpose": _conv_transpose,
-    "conv_weight_gradient": lambda step, *pairs: step.blurred(_conv_weight_gradient(step, *pairs)),
-    "linear": lambda step, x, weight, bias, *others: _epilogue(step, F.linear(x, weight, bias), *others),
-    "matmul": lambda step, a, b: step.blurred(a @ b),
+    "conv_weight_gradient": lambda op, *pairs: op.blurred(_conv_weight_gradient(op, *pairs)),
+    "linear": lambda op, x, weight, bias, *others: _epilogue(op, F.linear(x, weight, bias), *others),
+    "matmul": lambda op, a, b: op.blurred(a @ b),
     "attention": _attention,
     "group_norm": _group_norm,
-    "layer_norm": lambda step, x, weight, bias: step.blurred(
-        F.layer_norm(x, x.shape[-1:], weight, bias, step["epsilon"])
-    ),
-    "softmax": lambda step, x: (x * step.get("scale", 1)).softmax(-1),
-    "cumsum": lambda _step, x: x.cumsum(-1),
+    "layer_norm": lambda op, x, weight, bias: op.blurred(F.layer_norm(x, x.shape[-1:], weight, bias, op.epsilon)),
+    "softmax": lambda op, x: (x * (1 if op.scale is None else op.scale)).softmax(-1),
+    "cumsum": lambda _op, x: x.cumsum(-1),
     "top_k": _top_k,
-    "nonzero": lambda _step, mask: mask.flatten().nonzero()[:, 0],
+    "nonzero": lambda _op, mask: mask.flatten().nonzero()[:, 0],
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from boxwright._tools.reference.step import Meaning, Step
+from boxwright._tools.reference.meaning import Meaning, Operation
 
 _SAME_NAME = (
     *("exp", "expm1", "log", "log2", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "sigmoid", "div", "atan2"),
@@ -19,18 +19,18 @@ _SAME_NAME = (
 
 
 def _plain(function: Callable[..., Tensor]) -> Meaning:
-    return lambda _step, *operands: function(*operands)
+    return lambda _op, *operands: function(*operands)
 
 
-def _extreme(choose: Callable[[Tensor, Tensor], Tensor], step: Step, x: Tensor, other: Tensor) -> Tensor:
+def _extreme(choose: Callable[[Tensor, Tensor], Tensor], op: Operation, x: Tensor, other: Tensor) -> Tensor:
     best = choose(x, other)
-    if "tie" not in step or not best.requires_grad:
+    if op.tie is None or not best.requires_grad:
         return best
-    first_wins = x == best if step["tie"] else other != best
+    first_wins = x == best if op.tie else other != best
     return torch.where(best.isnan(), best.detach(), torch.where(first_wins, x, other))
 
 
-def _detach(_step: Step, x: Tensor, history: Tensor | None = None) -> Tensor:
+def _detach(_op: Operation, x: Tensor, history: Tensor | None = None) -> Tensor:
     if history is None:
         return x.detach()
     result = history.clone()
@@ -49,33 +49,33 @@ def _check_range(index: Tensor, low: int, end: int) -> None:
         raise IndexError(f"an index is out of range for a size of {end}")
 
 
-def _slice(step: Step, x: Tensor) -> Tensor:
-    return x.index_select(step["axis"], _positions(step["start"], step["size"], step["step"], x.shape[step["axis"]]))
+def _slice(op: Operation, x: Tensor) -> Tensor:
+    return x.index_select(op.axis, _positions(op.start, op.size, op.step, x.shape[op.axis]))
 
 
-def _overwrite(step: Step, x: Tensor, patch: Tensor) -> Tensor:
+def _overwrite(op: Operation, x: Tensor, patch: Tensor) -> Tensor:
     if not x.dim():
         return patch
-    axes = map(_positions, step["starts"], patch.shape, step["steps"], x.shape)
+    axes = map(_positions, op.starts, patch.shape, op.steps, x.shape)
     return x.index_put(torch.meshgrid(*axes, indexing="ij"), patch)
 
 
-def _checked(step: Step, x: Tensor, indices: Sequence[Tensor]) -> tuple[Tensor, ...]:
+def _checked(op: Operation, x: Tensor, indices: Sequence[Tensor]) -> tuple[Tensor, ...]:
     for index, size in zip(indices, x.shape, strict=False):
-        _check_range(index, -size if step.get("from_end") else 0, size)
+        _check_range(index, -size if op.from_end else 0, size)
     return tuple(indices)
 
 
-def _scatter(step: Step, x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
+def _scatter(op: Operation, x: Tensor, values: Tensor, *indices: Tensor) -> Tensor:
     """On one thread, the last of several values for one place wins."""
-    return x.index_put(_checked(step, x, indices), values, accumulate=bool(step.get("accumulate")))
+    return x.index_put(_checked(op, x, indices), values, accumulate=bool(op.accumulate))
 
 
 def _reduction(fold: Callable[[Tensor, int], Tensor]) -> Meaning:
-    def meaning(step: Step, x: Tensor) -> Tensor:
-        kept = [axis for axis in range(x.dim()) if axis not in step["axes"]]
-        rows = x.permute(*kept, *step["axes"]) if x.dim() else x
-        rows = rows.reshape(*step.shape, math.prod(x.shape[axis] for axis in step["axes"]))
+    def meaning(op: Operation, x: Tensor) -> Tensor:
+        kept = [axis for axis in range(x.dim()) if axis not in op.axes]
+        rows = x.permute(*kept, *op.axes) if x.dim() else x
+        rows = rows.reshape(*op.shape, math.prod(x.shape[axis] for axis in op.axes))
         return fold(rows.to(torch.uint8) if x.dtype == torch.bool else rows, -1)
 
     return meaning
@@ -88,17 +88,17 @@ MEANINGS: dict[str, Meaning] = {
     "trunc_div": _plain(functools.partial(torch.div, rounding_mode="trunc")),
     "minimum": functools.partial(_extreme, torch.minimum),
     "maximum": functools.partial(_extreme, torch.maximum),
-    "cast": lambda _step, x: x,  # Every result is given its node's dtype.
+    "cast": lambda _op, x: x,  # Every result is given its node's dtype.
     "detach": _detach,
-    "scalar": lambda step: torch.tensor(step["value"], dtype=torch.float64 if type(step["value"]) is float else None),
-    "iota": lambda step: torch.arange(step["size"]),
-    "reshape": lambda step, x: x.reshape(step.shape),
-    "permute": lambda step, x: x.permute(step["order"]),
-    "expand": lambda step, x: x.expand(step.shape),
+    "scalar": lambda op: torch.tensor(op.value, dtype=torch.float64 if type(op.value) is float else None),
+    "iota": lambda op: torch.arange(op.size),
+    "reshape": lambda op, x: x.reshape(op.shape),
+    "permute": lambda op, x: x.permute(op.order),
+    "expand": lambda op, x: x.expand(op.shape),
     "slice": _slice,
-    "concat": lambda step, *pieces: torch.cat(pieces, step["axis"]),
+    "concat": lambda op, *pieces: torch.cat(pieces, op.axis),
     "overwrite": _overwrite,
-    "gather": lambda step, x, *indices: x[_checked(step, x, indices)],
+    "gather": lambda op, x, *indices: x[_checked(op, x, indices)],
     "scatter": _scatter,
     "reduce_sum": _reduction(torch.sum),
     "reduce_prod": _reduction(torch.prod),

@@ -14,9 +14,10 @@ _OF_A_SUM = 1e-4
 _OF_ONE_OP = 2e-6
 _SKIPPED_PIXEL = 1e3
 
+_LAYERS = ("conv", "conv_transpose", "conv_weight_gradient", "linear")
 # A sum's error follows the size of its terms, which may cancel. So it is put into this operand.
 _TERMS = {
-    **dict.fromkeys(("conv", "conv_transpose", "conv_weight_gradient", "linear", "matmul", "attention"), 0),
+    **dict.fromkeys((*_LAYERS, "matmul", "attention"), 0),
     **dict.fromkeys(("group_norm", "layer_norm", "softmax", "cumsum", "reduce_sum", "reduce_prod"), 0),
     **dict.fromkeys(("avg_pool", "adaptive_avg_pool", "resize_bilinear", "sample_points"), 0),
     **dict.fromkeys(("paste_masks", "paste_sampled", "resized_peaks"), 0),
@@ -41,9 +42,9 @@ class Rounding:
 
     def of_operands(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
         position = _TERMS.get(node.op)
-        if position is None or (node.op == "scatter" and not node.attributes.get("accumulate")):
+        if position is None or (node.op == "scatter" and not node.attributes.accumulate):
             return operands
-        size = torch.finfo(torch.bfloat16).eps if node.attributes.get("bfloat16") else _OF_A_SUM
+        size = torch.finfo(torch.bfloat16).eps if node.op in _LAYERS and node.attributes.bfloat16 else _OF_A_SUM
         return [self._relative(each, size) if place == position else each for place, each in enumerate(operands)]
 
     def of_sums(self, sums: Tensor) -> Tensor:

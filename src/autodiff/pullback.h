@@ -2,18 +2,19 @@
 
 #include <vector>
 
+#include "ir/ops.h"
 #include "ir/term.h"
 
 namespace boxwright::autodiff {
 
 class Sweep;
 
-/// One node being differentiated. Its rule takes the gradient of the first result, and gives those of the operands.
+/// One node being differentiated. Its rule pulls the gradient of the first result back to the operands.
 ///
 /// A rule may read any value of the forward graph. Forward then keeps it, or backward computes it again.
-class Step {
+class Pullback {
  public:
-  Step(Sweep& sweep, const Node& node, Value gradient);
+  Pullback(Sweep& sweep, const Node& node, Value gradient);
 
   Term operand(size_t position) const { return {b, node.operands[position]}; }
   Term result(int position = 0) const { return {b, node.result(position)}; }
@@ -29,7 +30,7 @@ class Step {
 
   Builder& b;
   const Node& node;
-  const Attributes& attributes;
+
   Term gradient;
   Sweep& sweep;
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import SimpleNamespace
 
 from torch import Tensor
 
 
-class Step(dict[str, Any]):
-    """A node's attributes, as plain numbers, lists and text."""
+class Operation(SimpleNamespace):
+    """A node about to run. Its fields are the op's attributes, as plain numbers, lists and text, or None if unset."""
 
     shape: list[int]  # Of its first result, unless the node itself decides that.
     # Stand for rounding error in a sum, and for what a sparse layer leaves in the pixels that it skips.
@@ -17,7 +17,7 @@ class Step(dict[str, Any]):
     filler: float
 
 
-Meaning = Callable[..., Tensor | Sequence[Tensor]]  # Of a step and the operands.
+Meaning = Callable[..., Tensor | Sequence[Tensor]]  # Of an operation and the operands.
 
 
 def channels_first(x: Tensor) -> Tensor:

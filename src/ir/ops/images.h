@@ -1,0 +1,128 @@
+// Pooling, resizing and sampling of channels-last images, x[n,h,w,c].
+#pragma once
+
+#include "ir/declaration.h"
+#include "ir/formulas.h"
+
+namespace boxwright::ops {
+
+inline Types resized_type(Value x, const ExprPair& size) {
+  const Shape& shape = shape_of_rank(x, 4);
+  return shaped_like(x, {shape[0], size[0], size[1], shape[3]});
+}
+
+struct PoolWindow {
+  Pair kernel{1, 1};
+  Pair stride{1, 1};
+  Pair padding{0, 0};
+  Pair dilation{1, 1};
+  BOXWRIGHT_ATTRIBUTES(kernel, stride, padding, dilation)
+
+  void require(const ExprPair& size, Preconditions& p) const {
+    p.require_range("kernel", kernel, 1);
+    p.require_range("stride", stride, 1);
+    p.require_range("padding", padding, 0);
+    p.require_range("dilation", dilation, 1);
+    for (int i = 0; i < 2; ++i) {
+      p.require(less_equal((size[i] - 1) * stride[i], kMostElements), "the windows reach too far");
+    }
+  }
+};
+
+struct MaxPool {
+  ExprPair size;
+  PoolWindow window;
+  BOXWRIGHT_ATTRIBUTES(size, window)
+
+  Types infer(const Values& x) const { return resized_type(x[0], size); }
+  void require(const Node&, Preconditions& p) const { window.require(size, p); }
+};
+BOXWRIGHT_OP(max_pool, MaxPool, "x", kKernel)
+
+/// (x[n,h,w,c], gradient[n,h',w',c]) -> [n,h,w,c]
+struct MaxPoolGradient {
+  PoolWindow window;
+  BOXWRIGHT_ATTRIBUTES(window)
+
+  static Types infer(const Values& operands) {
+    const Shape& x = shape_of_rank(operands[0], 4);
+    const Shape& gradient = shape_of_rank(operands[1], 4);
+    expect(operands[1], operands[0].dtype(), {x[0], gradient[1], gradient[2], x[3]});
+    return {operands[0].type()};
+  }
+};
+BOXWRIGHT_OP(max_pool_gradient, MaxPoolGradient, "x, gradient", kKernel | kUnsaved)
+
+struct AvgPool {
+  ExprPair size;
+  PoolWindow window;
+  bool count_padding = false;
+  std::optional<int64_t> divisor;  // In the place of the count.
+  BOXWRIGHT_ATTRIBUTES(size, window, count_padding, divisor)
+
+  Types infer(const Values& x) const { return resized_type(x[0], size); }
+
+  void require(const Node&, Preconditions& p) const {
+    window.require(size, p);
+    p.require_known(window.dilation == Pair{1, 1}, "an average has no dilation");
+  }
+};
+BOXWRIGHT_OP(avg_pool, AvgPool, "x", kKernel)
+
+struct AdaptiveAvgPool {
+  ExprPair size;
+  BOXWRIGHT_ATTRIBUTES(size)
+
+  bool is_global() const { return size == ExprPair{1, 1}; }
+
+  Types infer(const Values& x) const { return resized_type(x[0], size); }
+
+  std::optional<Value> formula(Builder& b, const Values& x) const {
+    if (!is_global()) return std::nullopt;
+    return b.reshape(mean_over(b, x[0], {1, 2}), infer(x)[0].shape);
+  }
+};
+BOXWRIGHT_OP(adaptive_avg_pool, AdaptiveAvgPool, "x", kKernel)
+
+struct Resizing {
+  ExprPair size;
+  ExprPair scales;  // The factors that the model gave, or 0 where they follow from the sizes.
+  BOXWRIGHT_ATTRIBUTES(size, scales)
+};
+
+struct ResizeNearest {
+  Resizing resizing;
+  bool exact = false;  // PyTorch's "nearest-exact".
+  BOXWRIGHT_ATTRIBUTES(resizing, exact)
+
+  Types infer(const Values& x) const { return resized_type(x[0], resizing.size); }
+};
+BOXWRIGHT_OP(resize_nearest, ResizeNearest, "x", kKernel)
+
+struct ResizeBilinear {
+  Resizing resizing;
+  bool align_corners = false;
+  BOXWRIGHT_ATTRIBUTES(resizing, align_corners)
+
+  Types infer(const Values& x) const { return resized_type(x[0], resizing.size); }
+};
+BOXWRIGHT_OP(resize_bilinear, ResizeBilinear, "x", kKernel)
+
+/// (x[n,h,w,c], rows[n,p,g], columns[n,p,g], gains[n,p,g]) -> [n,p,c]
+/// Bilinear samples at pixel coordinates, with zeros around the image. Each of g groups of channels has its own points.
+struct SamplePoints {
+  static Types infer(const Values& operands) {
+    const Shape& x = shape_of_rank(operands[0], 4);
+    const Shape& points = shape_of_rank(operands[1], 3);
+    for (const Value operand : tail(operands, 1)) expect_floats(operand, {x[0], points[1], points[2]});
+    return shaped_like(operands[0], {x[0], points[1], x[3]});
+  }
+
+  static void require(const Node& node, Preconditions& p) {
+    p.require_divisor(node.operands[1].shape()[2], node.operands[0].shape()[3],
+                      "the groups do not divide the channels");
+  }
+};
+BOXWRIGHT_OP(sample_points, SamplePoints, "x, rows, columns, gains?", kKernel)
+
+}  // namespace boxwright::ops
