@@ -63,7 +63,8 @@ def shell_variables(tmp_path):
     """Those of a reader who has the checkout in ~/boxwright, and has installed the library into ~/.local."""
     (tmp_path / "boxwright").symlink_to(ROOT)
     (tmp_path / ".local").symlink_to(installed())
-    return os.environ | {"HOME": str(tmp_path), "PATH": f"{installed('bin')}{os.pathsep}{os.environ['PATH']}"}
+    programs = f"{installed('bin')}{os.pathsep}{os.environ['PATH']}"
+    return os.environ | {"HOME": str(tmp_path), "PATH": programs, "CMAKE_GENERATOR": "Ninja"}  # ./dev installs no make.
 
 
 @pytest.mark.usefixtures("_small_detector")
