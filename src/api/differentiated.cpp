@@ -75,7 +75,7 @@ Graph Differentiated::with_varying_inputs(const Graph& graph, const Values& outp
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::parameter && std::ranges::count(request_.varying, problem_.sources.number_of(*node)) > 0) {
       sources.push_back(problem_.sources.number_of(*node));
-      result.add(Op::input, {}, node->attributes.with(&ops::Source::index, inputs++), node->origin);
+      result.add(Op::input, {}, ops::Input{{inputs++, node->types[0].dtype, node->types[0].shape}}, node->origin);
     } else {
       result.add_copy(*node, translated(node->operands));
     }
