@@ -172,7 +172,8 @@ def test_metadata_that_does_not_fit_the_graph(field, text, message, detector_fil
 
 def test_a_file_cannot_ask_for_what_only_passes_may_add(detector_file, path):
     header, data = split(detector_file)
-    header["__metadata__"]["graph"] = header["__metadata__"]["graph"].replace("groups=1", 'groups=1, activation="x"', 1)
+    metadata = header["__metadata__"]
+    metadata["graph"] = metadata["graph"].replace("groups=1", 'groups=1, activation="silu"', 1)
     assert "conv has no attribute 'activation'" in refusal(forge(path, header, data))
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -20,10 +21,10 @@ def adjoint(function: Callable[[Tensor], Tensor], x: Tensor, gradient: Tensor) -
     return torch.autograd.grad(y, x, gradient)[0] if y.requires_grad else torch.zeros_like(x)
 
 
-def _max_pool(op: Operation, x: Tensor) -> Tensor:
+def _max_pool(op: Operation, size: Sequence[int], x: Tensor) -> Tensor:
     """The windows of ceil mode begin with those of floor mode."""
     y = F.max_pool2d(channels_first(x), op.kernel, op.stride, op.padding, op.dilation, True)
-    return channels_last(y)[:, : op.size[0], : op.size[1]]
+    return channels_last(y)[:, : size[0], : size[1]]
 
 
 def _avg_pool(op: Operation, x: Tensor) -> Tensor:
@@ -96,8 +97,8 @@ def _resized_peaks(_op: Operation, maps: Tensor, sizes: Tensor) -> list[Tensor]:
 
 
 MEANINGS: dict[str, Meaning] = {
-    "max_pool": _max_pool,
-    "max_pool_gradient": lambda op, x, gradient: adjoint(lambda at: _max_pool(op, at), x, gradient),
+    "max_pool": lambda op, x: _max_pool(op, op.size, x),
+    "max_pool_gradient": lambda op, x, gradient: adjoint(partial(_max_pool, op, gradient.shape[1:3]), x, gradient),
     "avg_pool": _avg_pool,
     "adaptive_avg_pool": lambda op, x: channels_last(F.adaptive_avg_pool2d(channels_first(x), op.size)),
     "resize_nearest": _resize_nearest,
