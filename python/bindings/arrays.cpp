@@ -33,16 +33,16 @@ Tensor to_tensor_anywhere(const ArrayAnywhere& array) {
     tensor.strides.push_back(array.stride(axis));
   }
   tensor.owner = std::make_shared<ArrayAnywhere>(array);
-  tensor.on_device = array.device_type() == nb::device::cuda::value;
+  if (array.device_type() == nb::device::cuda::value) tensor.device = {DeviceId::Kind::cuda, array.device_id()};
   return tensor;
 }
 
-RunOptions run_options(int threads, bool main_thread) {
-  if (!main_thread) return {threads};
-  return {threads, [] {
-            const nb::gil_scoped_acquire gil;
-            if (PyErr_CheckSignals() != 0) throw nb::python_error();
-          }};
+std::function<void()> signal_check(bool main_thread) {
+  if (!main_thread) return {};
+  return [] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
 }
 
 }  // namespace boxwright::python

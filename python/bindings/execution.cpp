@@ -6,7 +6,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <functional>
-#include <optional>
 
 #include "api/differentiated.h"
 #include "api/weights.h"
@@ -30,66 +29,58 @@ struct KnownChoices {
 /// What a call does with a tape.
 enum class Taping { none, record, use_up, retain };
 
+/// A device, and the way in which its results reach Python.
+struct OpenDevice {
+  std::unique_ptr<Device> device;
+  std::function<nb::object(const Tensor&)> to_result;
+};
+
+/// The GPU of `host`, or the CPU if that is None. The CPU's results are capsules, or else what `new_result` gives.
+OpenDevice open_device(nb::handle host, int threads, bool main_thread, nb::handle new_result = nb::none()) {
+  if (!host.is_none()) return {std::make_unique<TorchGpuDevice>(host), TorchGpuDevice::to_result};
+  if (new_result.is_none()) return {std::make_unique<cpu::CpuDevice>(threads, signal_check(main_thread)), to_array<>};
+  auto device = std::make_unique<TorchCpuDevice>(threads, signal_check(main_thread), new_result);
+  const auto to_result = [cpu = device.get()](const Tensor& output) { return cpu->to_result(output); };
+  return {std::move(device), to_result};
+}
+
 /// The tensor that `draw` is given lives only until it returns.
-Draw drawing_by(nb::handle draw, const TorchCall* gpu) {
-  return [draw, gpu](const std::string& distribution, const Shape& arguments, const Tensor& result) {
+Draw drawing_by(nb::handle draw) {
+  return [draw](const std::string& distribution, const Shape& arguments, const Tensor& result) {
     const nb::gil_scoped_acquire gil;
     nb::list numbers;
     for (const Expr& e : arguments)
       numbers.append(e->type == ExprType::real ? nb::cast(e->number.f) : nb::cast(e->number.i));
-    draw(distribution, numbers, gpu ? gpu->to_capsule(result) : to_array(result));
+    draw(distribution, numbers, to_array(result));
   };
 }
 
-std::unique_ptr<TorchCall> call_on(nb::handle host) {
-  return host.is_none() ? nullptr : std::make_unique<TorchCall>(host);
-}
-
-/// Releases the GIL, unless the work is a GPU's.
-class Unlocking {
- public:
-  explicit Unlocking(const TorchCall* gpu) {
-    if (!gpu) unlocked_.emplace();
-  }
-
- private:
-  std::optional<nb::gil_scoped_release> unlocked_;
-};
-
-/// `profile`, if it is a list, gets a tuple for each step. `host` is None for the CPU, whose results are capsules,
-/// or else tensors that `allocate` gives.
+/// `profile`, if it is a list, gets a tuple for each step. If it `watches`, the weights' fingerprints must still hold.
 nb::list run(const Executable& executable, const Weights& weights, const std::vector<ArrayAnywhere>& arrays,
              int threads, bool main_thread, Tuning* tuning, nb::handle profile, nb::handle draw, Taping taping,
-             Tape* tape, nb::handle host, bool watches, nb::handle allocate) {
+             Tape* tape, nb::handle host, bool watches, nb::handle new_result) {
   std::vector<Tensor> inputs(arrays.size());
   std::ranges::transform(arrays, inputs.begin(), to_tensor_anywhere);
-  const auto gpu = call_on(host);
-  if (gpu && watches) gpu->watch(weights.watched().tensors, weights.watched().fingerprints);
+  const auto [device, to_result] = open_device(host, threads, main_thread, new_result);
+  if (watches) device->expect(weights.fingerprints());
   std::vector<StepRecord> records;
-  RunOptions options = run_options(threads, main_thread);
-  options.instruments = {tuning, profile.is_none() ? nullptr : &records, drawing_by(draw, gpu.get()), gpu.get()};
-  HostResults stored(allocate);
-  if (!allocate.is_none()) options.instruments.allocate_output = std::bind_front(&HostResults::allocate, &stored);
+  const RunOptions options{tuning, profile.is_none() ? nullptr : &records, drawing_by(draw)};
   std::vector<Tensor> outputs;
   {
-    const Unlocking unlocked(gpu.get());
+    const nb::gil_scoped_release unlocked;
     if (taping == Taping::none || !tape) {
-      outputs = executable.run(weights.constants(), inputs, options);
+      outputs = executable.run(*device, weights.constants(), inputs, options);
     } else if (taping == Taping::record) {
-      outputs = executable.run_forward(weights.constants(), inputs, *tape, options);
+      outputs = executable.run_forward(*device, weights.constants(), inputs, *tape, options);
     } else {
-      outputs = executable.run_backward(weights.constants(), inputs, *tape, taping == Taping::retain, options);
+      outputs = executable.run_backward(*device, weights.constants(), inputs, *tape, taping == Taping::retain, options);
     }
   }
   for (const StepRecord& r : records) {
     profile.attr("append")(nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops));
   }
   nb::list results;
-  for (const Tensor& output : outputs) {
-    results.append(gpu                  ? TorchCall::to_result(output)
-                   : allocate.is_none() ? to_array(output)
-                                        : stored.to_result(output));
-  }
+  for (const Tensor& output : outputs) results.append(to_result(output));
   return results;
 }
 
@@ -98,17 +89,16 @@ void make_weights(Weights* self, const Executable& executable,
   std::vector<Parameter> parameters;
   parameters.reserve(given.size());
   for (const auto& [array, version] : given) parameters.push_back({to_tensor_anywhere(array), version});
-  new (self) Weights(executable, std::move(parameters), cache.entries, call_on(host).get());
+  const OpenDevice opened = open_device(host, 1, false);
+  const nb::gil_scoped_release unlocked;
+  new (self) Weights(executable, std::move(parameters), cache.entries, *opened.device);
 }
 
 void prepare(Weights& weights, const Executable& executable, Cache& cache, int threads, bool main_thread,
              nb::handle host) {
-  const auto gpu = call_on(host);
-  RunOptions options = run_options(threads, main_thread);
-  options.instruments.device = gpu.get();
-  const Unlocking unlocked(gpu.get());
-  weights.prepare(executable, cache.entries, options);
-  if (gpu) gpu->synchronise();  // A later call may be on another stream.
+  const OpenDevice opened = open_device(host, threads, main_thread);
+  const nb::gil_scoped_release unlocked;
+  weights.prepare(executable, cache.entries, *opened.device);
 }
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;

@@ -11,7 +11,6 @@
 
 #include "arrays.h"
 #include "backends.h"
-#include "ir/checked.h"
 #include "runtime/foreign_memory.h"
 
 namespace boxwright::python {
@@ -19,8 +18,6 @@ namespace {
 
 // Less than this is copied or hashed in less time than it may take to get the GIL back.
 constexpr int64_t kWorthTheGil = int64_t{1} << 20;
-
-int64_t bytes_of(const Tensor& tensor) { return checked_mul(tensor.element_count(), byte_size(tensor.dtype)); }
 
 /// Stretches of memory, which the caller keeps alive while it asks about them.
 class Spans {
@@ -81,32 +78,32 @@ nb::object borrow(uintptr_t address, DType dtype, Ints shape, Ints strides, nb::
 
 }  // namespace
 
-std::pair<nb::object, std::byte*> HostResults::new_like(const Tensor& tensor) const {
+std::pair<nb::object, std::byte*> TorchCpuDevice::new_like(const Tensor& tensor) const {
   const auto [result, address] =
-      nb::cast<std::pair<nb::object, uintptr_t>>(allocate_(tensor.dtype, tensor.shape, tensor.strides));
+      nb::cast<std::pair<nb::object, uintptr_t>>(new_result_(tensor.dtype, tensor.shape, tensor.strides));
   return {result, std::bit_cast<std::byte*>(address)};
 }
 
-Tensor HostResults::allocate(DType dtype, Ints shape, Block::Use use) {
-  Tensor tensor{.dtype = dtype, .shape = shape, .strides = dense_strides(shape)};
-  const int64_t bytes = bytes_of(tensor);
-  if (bytes < kWorthTheGil) return Tensor::allocate(dtype, std::move(shape), use);
+Tensor TorchCpuDevice::allocate(DType dtype, const Ints& shape, AllocationOptions options) {
+  const int64_t bytes = Tensor{.dtype = dtype, .shape = shape}.byte_count();
+  if (!options.is_result || bytes < kWorthTheGil) return CpuDevice::allocate(dtype, shape, options);
   check_room_for(bytes);
+  Tensor tensor = Tensor::dense_at(nullptr, dtype, shape);
   {
     const nb::gil_scoped_acquire gil;
     const auto [result, data] = new_like(tensor);
     results_[tensor.data = data] = result;
   }
-  prepare_for(use, static_cast<std::byte*>(tensor.data), bytes);
+  prepare_for(use_for(options), static_cast<std::byte*>(tensor.data), bytes);
   return tensor;
 }
 
-nb::object HostResults::to_result(const Tensor& output) {
+nb::object TorchCpuDevice::to_result(const Tensor& output) {
   nb::object& result = results_[output.data];
   if (!result.is_valid()) {
     std::byte* data = nullptr;
     std::tie(result, data) = new_like(output);
-    std::copy_n(static_cast<const std::byte*>(output.data), bytes_of(output), data);
+    std::copy_n(static_cast<const std::byte*>(output.data), output.byte_count(), data);
   }
   return result;
 }

@@ -4,24 +4,25 @@
 #include <map>
 
 #include "bindings.h"
-#include "runtime/tensor.h"
+#include "cpu/device.h"
 
 namespace boxwright::python {
 
-/// The outputs of one call. It is made and dropped with the GIL held.
-class HostResults {
+/// The CPU, with results that PyTorch owns. It is made and dropped with the GIL held.
+class TorchCpuDevice : public cpu::CpuDevice {
  public:
-  /// `allocate(dtype, shape, strides)` gives a PyTorch tensor that is not initialised, and its address.
-  explicit HostResults(nb::handle allocate) : allocate_(allocate) {}
+  /// `new_result(dtype, shape, strides)` gives a PyTorch tensor that is not initialised, and its address.
+  TorchCpuDevice(int threads, std::function<void()> interrupt_check, nb::handle new_result)
+      : CpuDevice(threads, std::move(interrupt_check)), new_result_(new_result) {}
 
-  /// May be called without the GIL. A large output is computed in such a tensor, and a small one is copied to one.
-  Tensor allocate(DType dtype, Ints shape, Block::Use use);
+  /// A large result is computed in such a tensor, and a small one is copied to one by `to_result`.
+  Tensor allocate(DType dtype, const Ints& shape, AllocationOptions options) override;
   nb::object to_result(const Tensor& output);
 
  private:
   std::pair<nb::object, std::byte*> new_like(const Tensor& tensor) const;
 
-  nb::handle allocate_;
+  nb::handle new_result_;
   std::map<const void*, nb::object> results_;  // By address.
 };
 

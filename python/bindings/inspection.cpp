@@ -99,7 +99,7 @@ Expr value_on(const Tape& tape, const Expr& e) {
       e, [&](const Expr& symbol) { return Expr::constant(symbol->type, tape.symbols.at(symbol->number.i)); });
 }
 
-/// For the call that made `tape`: each buffer's kind, bytes, offset in the arena, and first and last steps.
+/// For the call that made `tape`: each buffer's kind, bytes, offset in the arena or -1, and first and last steps.
 nb::list buffers_of(const Executable& executable, const Tape& tape) {
   const Program& program = executable.program();
   const auto bytes_of = [&](int index) {
@@ -110,18 +110,18 @@ nb::list buffers_of(const Executable& executable, const Tape& tape) {
     return value_on(tape, element_count(type.shape))->number.i * byte_size(type.dtype);
   };
   const MemoryPlan plan(program);
-  Placement placement(plan);
+  ArenaLayout layout(plan);
   for (const Stage& stage : plan.stages) {
     std::vector<std::pair<int, int64_t>> requests;
     requests.reserve(stage.temporaries.size());
     for (const int index : stage.temporaries) requests.emplace_back(index, bytes_of(index));
-    placement.place(std::move(requests));
+    layout.place(std::move(requests));
   }
   constexpr std::array kKinds{"input", "constant", "temporary", "output"};
   nb::list buffers;
   for (int index = 0; index < std::ssize(program.buffers); ++index) {
     buffers.append(nb::make_tuple(kKinds.at(static_cast<size_t>(program.buffers[index].kind)), bytes_of(index),
-                                  placement.offset(index), plan.lifetimes[index].first, plan.lifetimes[index].last));
+                                  layout.offset(index), plan.lifetimes[index].first, plan.lifetimes[index].last));
   }
   return buffers;
 }

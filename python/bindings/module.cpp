@@ -5,8 +5,8 @@
 #include <system_error>
 
 #include "bindings.h"
-#include "cuda/call.h"
 #include "ir/error.h"
+#include "runtime/device.h"
 
 namespace nb = nanobind;
 
@@ -27,7 +27,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     const char* name = error.is_about_an_index ? "IndexInputError" : kClasses.at(static_cast<size_t>(error.kind));
     const nb::object type = nb::module_::import_("boxwright._errors").attr(name);
     PyErr_SetObject(type.ptr(), type(decoded(error.what()), decoded(error.origin)).ptr());
-  } catch (const boxwright::cuda::StaleWeights&) {
+  } catch (const boxwright::StaleWeights&) {
     PyErr_SetNone(nb::module_::import_("boxwright._errors").attr("StaleWeightsError").ptr());
   } catch (const std::bad_alloc&) {
     const nb::object type = nb::module_::import_("boxwright._errors").attr("OutOfMemoryError");

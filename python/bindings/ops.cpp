@@ -7,9 +7,9 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "cpu/device.h"
 #include "cpu/kernels/nms.h"
 #include "cpu/kernels/roi_align_strided.h"
-#include "runtime/workspace.h"
 
 namespace boxwright::python {
 namespace {
@@ -18,14 +18,13 @@ namespace {
 template <class Kernel>
 void run_kernel(const Array& model, int threads, bool main_thread, const Kernel& kernel) {
   // It lasts as long as the process, so it is not the compiled models' pool, whose arenas it would keep alive.
-  static WorkspacePool& pool = *new WorkspacePool;
+  static const auto pool = std::make_shared<cpu::ResourcePool>();
   const nb::gil_scoped_release unlocked;
-  const std::shared_ptr<Workspace> workspace = pool.borrow(threads);
-  workspace->workers().set_interrupt_check(run_options(threads, main_thread).interrupt_check);
+  cpu::CpuDevice device(threads, signal_check(main_thread), pool);
   if (model.dtype() == nb::dtype<double>()) {
-    kernel(double{}, workspace->workers());
+    kernel(double{}, device.workers());
   } else {
-    kernel(float{}, workspace->workers());
+    kernel(float{}, device.workers());
   }
 }
 

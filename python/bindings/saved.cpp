@@ -8,6 +8,7 @@
 #include "api/loaded_model.h"
 #include "arrays.h"
 #include "bindings.h"
+#include "cpu/device.h"
 #include "format/saved_model.h"
 #include "runtime/container.h"
 #include "runtime/threads.h"
@@ -37,7 +38,8 @@ void write(const nb::bytes& path, const Graph& graph, const std::vector<std::pai
 void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread) {
   const std::string source = path_from(path);
   const nb::gil_scoped_release unlocked;
-  new (self) LoadedModel(source, run_options(threads, main_thread));
+  cpu::CpuDevice device(threads, signal_check(main_thread));
+  new (self) LoadedModel(source, device);
 }
 
 /// NumPy has no bfloat16, so that goes out as its bits.
@@ -47,7 +49,8 @@ nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, 
   std::vector<Tensor> outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = model.run(inputs, run_options(threads, main_thread));
+    cpu::CpuDevice device(threads, signal_check(main_thread));
+    outputs = model.run(device, inputs);
   }
   nb::list results;
   for (Tensor& output : outputs) {

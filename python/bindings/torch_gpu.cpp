@@ -8,44 +8,74 @@
 namespace boxwright::python {
 namespace {
 
-cuda::Gpu& gpu_of(nb::handle host) { return *nb::cast<const Target&>(host.attr("target")).gpu; }
+constexpr int64_t kGpuRedzone = 256;
 
-/// Of a contiguous PyTorch tensor.
-Tensor owning(const nb::object& tensor, DType dtype, const Ints& shape) {
-  void* data = bits_as<void*>(nb::cast<uintptr_t>(tensor.attr("data_ptr")()));
-  return {data, dtype, shape, dense_strides(shape), held(tensor), true};
+std::span<std::byte> bytes_in(const Tensor& dense) {
+  return {static_cast<std::byte*>(dense.data), static_cast<size_t>(dense.byte_count())};
 }
+
+class TorchArena : public Arena {
+ public:
+  /// `checker` is the host's `set_accessible`, or null.
+  TorchArena(const Tensor& bytes, std::shared_ptr<const nb::object> checker)
+      : owner_(bytes.owner), checker_(std::move(checker)) {
+    memory = bytes_in(bytes);
+  }
+
+  /// The allocator may give the memory to anyone next.
+  ~TorchArena() override {
+    if (checker_) TorchArena::set_accessible(memory, true);
+  }
+
+  void set_accessible(std::span<std::byte> bytes, bool is_accessible) override {
+    const nb::gil_scoped_acquire gil;
+    (*checker_)(bits_as<uintptr_t>(bytes.data()), bytes.size(), is_accessible);
+  }
+
+ private:
+  std::shared_ptr<const void> owner_;
+  std::shared_ptr<const nb::object> checker_;
+};
 
 }  // namespace
 
-TorchCall::TorchCall(nb::handle host)
-    : Call(gpu_of(host), bits_as<cuda::Stream>(nb::cast<uintptr_t>(host.attr("stream")()))),
-      host_(host),
-      ordinal_(gpu_of(host).ordinal()) {}
+TorchGpuDevice::TorchGpuDevice(nb::handle host)
+    : GpuDevice(*nb::cast<const Target&>(host.attr("target")).gpu,
+                bits_as<cuda::Stream>(nb::cast<uintptr_t>(host.attr("stream")())),
+                host.attr("set_accessible").is_none() ? 0 : kGpuRedzone),
+      host_(host) {}
 
-Tensor TorchCall::allocate(DType dtype, const Ints& shape) {
-  return owning(host_.attr("allocate")(dtype, shape), dtype, shape);
+Tensor TorchGpuDevice::owning(const nb::object& tensor, DType dtype, const Ints& shape) const {
+  void* data = bits_as<void*>(nb::cast<uintptr_t>(tensor.attr("data_ptr")()));
+  return Tensor::dense_at(data, dtype, shape, id, held(tensor));
 }
 
-Tensor TorchCall::resident(const Tensor& tensor) {
-  if (tensor.on_device && tensor.is_dense()) return tensor;
-  if (tensor.element_count() == 0) return allocate(tensor.dtype, tensor.shape);
-  return owning(host_.attr("resident")(to_capsule(tensor)), tensor.dtype, tensor.shape);
+Tensor TorchGpuDevice::allocate(DType dtype, const Ints& shape, AllocationOptions options) {
+  const nb::gil_scoped_acquire gil;
+  Tensor tensor = owning(host_.attr("allocate")(dtype, shape), dtype, shape);
+  if (options.zeroed) fill_with_zeros(bytes_in(tensor));
+  return tensor;
 }
 
-Tensor TorchCall::compute(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
-                          const Ints& shape) {
-  return owning(host_.attr("compute")(function, to_capsule(a), to_capsule(b), settings, shape), a.dtype, shape);
+std::unique_ptr<Arena> TorchGpuDevice::open_arena(int64_t bytes) {
+  const nb::gil_scoped_acquire gil;
+  return std::make_unique<TorchArena>(allocate(DType::u8, {bytes}, {}),
+                                      redzone > 0 ? held(host_.attr("set_accessible")) : nullptr);
 }
 
-void TorchCall::block(FunctionRef<void()> waiting) {
-  const nb::gil_scoped_release unlocked;
-  waiting();
+void TorchGpuDevice::copy(const Tensor& from, const Tensor& to) {
+  if (from.element_count() == 0) return;
+  const nb::gil_scoped_acquire gil;
+  host_.attr("copy")(to_array(from), to_array(to));
 }
 
-nb::object TorchCall::to_capsule(const Tensor& tensor) const { return to_array(tensor, ordinal_); }
+Tensor TorchGpuDevice::call_library(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
+                                    const Ints& shape) {
+  const nb::gil_scoped_acquire gil;
+  return owning(host_.attr("compute")(function, to_array(a), to_array(b), settings, shape), a.dtype, shape);
+}
 
-nb::object TorchCall::to_result(const Tensor& output) {
+nb::object TorchGpuDevice::to_result(const Tensor& output) {
   return nb::make_tuple(*static_cast<const nb::object*>(output.owner.get()), output.shape);
 }
 

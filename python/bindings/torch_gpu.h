@@ -1,30 +1,32 @@
 #pragma once
 
 #include "backends.h"
-#include "cuda/call.h"
+#include "cuda/device.h"
 
 namespace boxwright::python {
 
-/// A call on a GPU, with PyTorch's stream, allocator and libraries. `host` is a boxwright._engine.cuda.host.Host.
+/// A GPU with PyTorch's current stream, its allocator and its libraries. `host` is a boxwright._engine.cuda.host.Host.
 ///
-/// It holds the GIL but while it waits, since it needs Python for every buffer.
-class TorchCall : public cuda::Call {
+/// It is made with the GIL held, and takes it whenever it needs Python.
+class TorchGpuDevice : public cuda::GpuDevice {
  public:
-  explicit TorchCall(nb::handle host);
+  explicit TorchGpuDevice(nb::handle host);
 
-  Tensor allocate(DType dtype, const Ints& shape) override;
-  Tensor resident(const Tensor& tensor) override;
-  Tensor compute(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
-                 const Ints& shape) override;
-  void block(FunctionRef<void()> waiting) override;
+  Tensor allocate(DType dtype, const Ints& shape, AllocationOptions options) override;
+  /// Each call has a new one. PyTorch's allocator keeps it for the same stream, and lends it to others meanwhile.
+  std::unique_ptr<Arena> open_arena(int64_t bytes) override;
+  void copy(const Tensor& from, const Tensor& to) override;
+  Tensor call_library(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
+                      const Ints& shape) override;
 
-  nb::object to_capsule(const Tensor& tensor) const;
   /// The PyTorch tensor that owns an output, and the shape that it should have.
   static nb::object to_result(const Tensor& output);
 
  private:
+  /// Of a contiguous PyTorch tensor.
+  Tensor owning(const nb::object& tensor, DType dtype, const Ints& shape) const;
+
   nb::handle host_;
-  int ordinal_;
 };
 
 }  // namespace boxwright::python

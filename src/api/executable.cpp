@@ -36,28 +36,21 @@ Executable::Executable(const Graph& optimised, int64_t kept, SharedBackend backe
 Executable::Executable(const Graph& graph, Source source, const SharedBackend& backend)
     : Executable(ready_to_lower(graph, source), 0, backend) {}
 
-std::shared_ptr<Workspace> Executable::borrow_workspace(const RunOptions& options) const {
-  std::shared_ptr<Workspace> workspace = pool_->borrow(options.threads);
-  workspace->workers().set_interrupt_check(options.interrupt_check);
-  return workspace;
-}
-
-std::vector<Tensor> Executable::run(const ConstantData& constants, const std::vector<Tensor>& inputs,
+std::vector<Tensor> Executable::run(Device& device, const ConstantData& constants, const std::vector<Tensor>& inputs,
                                     const RunOptions& options) const {
-  return Frame(program_, plan_, constants, *borrow_workspace(options), options.instruments).run(inputs);
+  return Frame(program_, plan_, constants, device, options).run(inputs);
 }
 
-std::vector<Tensor> Executable::run_forward(const ConstantData& constants, const std::vector<Tensor>& inputs,
-                                            Tape& tape, const RunOptions& options) const {
-  return Frame(program_, plan_, constants, *borrow_workspace(options), options.instruments).run_forward(inputs, tape);
+std::vector<Tensor> Executable::run_forward(Device& device, const ConstantData& constants,
+                                            const std::vector<Tensor>& inputs, Tape& tape,
+                                            const RunOptions& options) const {
+  return Frame(program_, plan_, constants, device, options).run_forward(inputs, tape);
 }
 
-std::vector<Tensor> Executable::run_backward(const ConstantData& constants, const std::vector<Tensor>& inputs,
-                                             Tape& tape, bool retain, const RunOptions& options) const {
-  std::vector<Tensor> gradients = Frame(program_, plan_, constants, *borrow_workspace(options), options.instruments)
-                                      .run_backward(inputs, tape, retain);
-  if (!retain) tape.release();
-  return gradients;
+std::vector<Tensor> Executable::run_backward(Device& device, const ConstantData& constants,
+                                             const std::vector<Tensor>& inputs, Tape& tape, bool retain,
+                                             const RunOptions& options) const {
+  return Frame(program_, plan_, constants, device, options).run_backward(inputs, tape, retain);
 }
 
 }  // namespace boxwright

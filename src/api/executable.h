@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <vector>
 
 #include "cpu/backend.h"
@@ -9,12 +7,6 @@
 #include "runtime/executor.h"
 
 namespace boxwright {
-
-struct RunOptions {
-  int threads = 1;
-  std::function<void()> interrupt_check;  // May throw to stop the call.
-  Instruments instruments;
-};
 
 /// A graph taken through the whole pipeline. It holds no weights, and threads may share it.
 class Executable {
@@ -25,21 +17,20 @@ class Executable {
   explicit Executable(const Graph& graph, Source source = Source::importer,
                       const SharedBackend& backend = cpu::backend());
 
-  std::vector<Tensor> run(const ConstantData& constants, const std::vector<Tensor>& inputs,
-                          const RunOptions& options) const;
+  std::vector<Tensor> run(Device& device, const ConstantData& constants, const std::vector<Tensor>& inputs,
+                          const RunOptions& options = {}) const;
 
   /// Of a graph that has been through the passes. Its last `kept` outputs are for a tape.
   static Executable of_optimised(const Graph& graph, int64_t kept = 0, const SharedBackend& backend = cpu::backend()) {
     return {graph, kept, backend};
   }
-  std::vector<Tensor> run_forward(const ConstantData& constants, const std::vector<Tensor>& inputs, Tape& tape,
-                                  const RunOptions& options) const;
-  std::vector<Tensor> run_backward(const ConstantData& constants, const std::vector<Tensor>& inputs, Tape& tape,
-                                   bool retain, const RunOptions& options) const;
+  std::vector<Tensor> run_forward(Device& device, const ConstantData& constants, const std::vector<Tensor>& inputs,
+                                  Tape& tape, const RunOptions& options = {}) const;
+  std::vector<Tensor> run_backward(Device& device, const ConstantData& constants, const std::vector<Tensor>& inputs,
+                                   Tape& tape, bool retain, const RunOptions& options = {}) const;
 
   const Program& program() const { return program_; }
   const Backend& backend() const { return *backend_; }
-  std::shared_ptr<Workspace> borrow_workspace(const RunOptions& options) const;
 
  private:
   Executable(const Graph& optimised, int64_t kept, SharedBackend backend);
@@ -47,7 +38,6 @@ class Executable {
   SharedBackend backend_;
   Program program_;
   MemoryPlan plan_;
-  std::shared_ptr<WorkspacePool> pool_ = WorkspacePool::shared();
 };
 
 }  // namespace boxwright

@@ -65,7 +65,7 @@ Tensor carrier_of(const Port& port, const Tensor& number) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(const std::string& path, const RunOptions& options) {
+LoadedModel::LoadedModel(const std::string& path, Device& device) {
   std::vector<Parameter> parameters;
   format::SavedModel saved = format::read_model(path, [&](DType dtype, const Ints& shape) {
     return parameters.emplace_back(Parameter{Tensor::allocate(dtype, shape)}).tensor.data;
@@ -91,8 +91,8 @@ LoadedModel::LoadedModel(const std::string& path, const RunOptions& options) {
     run_with_stack(kStackBytes + kStackBytesPerNode * saved.graph.nodes().size(),
                    [&] { executable_ = std::make_unique<Executable>(saved.graph, Executable::Source::file); });
     ConstantCache cache;
-    Weights weights(*executable_, std::move(parameters), cache);
-    weights.prepare(*executable_, cache, options);
+    Weights weights(*executable_, std::move(parameters), cache, device);
+    weights.prepare(*executable_, cache, device);
     constants_ = weights.constants();
   } catch (const Error& error) {
     if (error.kind == ErrorKind::memory) throw;
@@ -103,13 +103,13 @@ LoadedModel::LoadedModel(const std::string& path, const RunOptions& options) {
 #endif
 }
 
-std::vector<Tensor> LoadedModel::run(std::vector<Tensor> given, const RunOptions& options) const {
+std::vector<Tensor> LoadedModel::run(Device& device, std::vector<Tensor> given) const {
   if (given.size() != inputs.size()) bad_input("expected ", inputs.size(), " inputs, got ", given.size());
   for (size_t i = 0; i < given.size(); ++i) {
     check_form(inputs[i], given[i]);
     if (inputs[i].is_size) given[i] = carrier_of(inputs[i], given[i]);
   }
-  return executable_->run(constants_, given, options);
+  return executable_->run(device, constants_, given);
 }
 
 }  // namespace boxwright

@@ -20,10 +20,10 @@ struct Port {
 /// A .bxw file, compiled for this CPU. It keeps only the packed weights, and threads may share it.
 class LoadedModel {
  public:
-  LoadedModel(const std::string& path, const RunOptions& options);
+  LoadedModel(const std::string& path, Device& device);
 
   /// A call that takes another way through the model's code than the example did is an Error of kind `guard_miss`.
-  std::vector<Tensor> run(std::vector<Tensor> given, const RunOptions& options) const;
+  std::vector<Tensor> run(Device& device, std::vector<Tensor> given) const;
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;

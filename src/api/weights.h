@@ -12,7 +12,7 @@ namespace boxwright {
 
 struct Parameter {
   Tensor tensor;
-  uint64_t version = 0;  // Must differ whenever the contents do, unless the tensor is on a device.
+  uint64_t version = 0;  // Must differ whenever the contents do, if the tensor is in the host's memory.
 };
 
 /// Lets the programs of one model share constants, and a change to one weight leave the others alone. It keeps
@@ -22,33 +22,26 @@ using ConstantCache = std::map<std::string, std::weak_ptr<const void>>;
 class Weights {
  public:
   /// Takes what `cache` already has. Drop the weights that these replace before `prepare`, to keep the peak low.
-  Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache,
-          Device* device = nullptr);
+  Weights(const Executable& executable, std::vector<Parameter> parameters, ConstantCache& cache, Device& device);
 
-  /// Computes the rest.
-  void prepare(const Executable& executable, ConstantCache& cache, const RunOptions& options);
+  /// Computes the rest, and waits for them.
+  void prepare(const Executable& executable, ConstantCache& cache, Device& device);
 
-  /// Those on a device that were copied into a constant, and their fingerprints. Asking the device would make the host
-  /// wait, so a call compares them there.
-  struct Watched {
-    std::vector<Tensor> tensors;
-    std::vector<uint64_t> fingerprints;
-  };
-  const Watched& watched() const { return watched_; }
+  /// Of the parameters that the host cannot read and that were copied into a constant. Asking the device whether they
+  /// have changed would make the host wait, so a call has the device `expect` them.
+  const Fingerprints& fingerprints() const { return fingerprints_; }
 
   const ConstantData& constants() const { return constants_; }
 
  private:
-  void watch(const Program& program, Device& device);
+  void take_fingerprints(const Program& program, Device& device);
   std::string key_of(const Recipe& recipe) const;
-  Tensor evaluate(const Graph& graph, const Backend& backend, Workspace& workspace, Device* device) const;
-  std::shared_ptr<const void> cook(const Recipe& recipe, const Backend& backend, Workspace& workspace,
-                                   Device* device) const;
+  Tensor evaluate(const Graph& graph, const Backend& backend, Device& device) const;
+  std::shared_ptr<const void> make_constant(const Recipe& recipe, const Backend& backend, Device& device) const;
 
   std::vector<Parameter> parameters_;
-  std::string place_;                   // Of the constants, if that is not the host.
-  std::vector<uint64_t> fingerprints_;  // By parameter: zero unless it is watched.
-  Watched watched_;
+  std::vector<uint64_t> hashes_;  // By parameter: zero unless it has a fingerprint.
+  Fingerprints fingerprints_;
   std::vector<std::string> keys_;
   ConstantData constants_;
 };

@@ -4,6 +4,7 @@
 
 #include "api/loaded_model.h"
 #include "boxwright/boxwright.h"
+#include "cpu/device.h"
 #include "ir/error.h"
 #include "runtime/threads.h"
 
@@ -11,6 +12,7 @@ using boxwright::bad_input;
 using boxwright::DType;
 using boxwright::ErrorKind;
 using boxwright::Tensor;
+using boxwright::cpu::CpuDevice;
 
 static_assert(static_cast<int>(DType::boolean) == BOXWRIGHT_BOOL && static_cast<int>(DType::i64) == BOXWRIGHT_INT64 &&
               static_cast<int>(DType::bf16) == BOXWRIGHT_BFLOAT16 && static_cast<int>(DType::f64) == BOXWRIGHT_FLOAT64);
@@ -21,7 +23,7 @@ struct boxwright_error {
 };
 
 struct boxwright_model {
-  boxwright_model(const char* path, int count) : loaded(path, {count}), threads(count) {}
+  boxwright_model(const char* path, CpuDevice& device) : loaded(path, device), threads(device.threads()) {}
 
   boxwright::LoadedModel loaded;
   std::atomic<int> threads;
@@ -143,7 +145,8 @@ boxwright_error* boxwright_load(const char* path, int threads, boxwright_model**
     expect_given(model, "model");
     *model = nullptr;
     expect_given(path, "path");
-    auto made = std::make_unique<boxwright_model>(path, thread_count(threads));
+    CpuDevice device(thread_count(threads));
+    auto made = std::make_unique<boxwright_model>(path, device);
     made->inputs = public_ports(made->loaded.inputs);
     made->outputs = public_ports(made->loaded.outputs);
     *model = made.release();
@@ -198,7 +201,8 @@ boxwright_error* boxwright_run(const boxwright_model* model, const boxwright_ten
     for (size_t i = 0; i < input_count; ++i) tensors[i] = tensor_from(inputs[i], ports[i]);
 
     auto made = std::make_unique<boxwright_results>();
-    made->owned = model->loaded.run(std::move(tensors), {model->threads.load()});
+    CpuDevice device(model->threads);
+    made->owned = model->loaded.run(device, std::move(tensors));
     for (const Tensor& output : made->owned) {
       made->views.push_back({output.data, static_cast<int>(output.dtype), output.shape.size(), output.shape.data(),
                              output.strides.data()});

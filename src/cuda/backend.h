@@ -7,7 +7,7 @@
 
 namespace boxwright::cuda {
 
-/// Its programs must be called with a cuda::Call on the same GPU as their device.
+/// Its programs run on a GpuDevice of the same GPU.
 SharedBackend backend(std::shared_ptr<Gpu> gpu);
 
 }  // namespace boxwright::cuda

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/api/declarations.h"
+#include "runtime/tensor.h"
 
 namespace boxwright::cuda {
 
@@ -23,7 +24,7 @@ class Gpu {
   std::vector<Function> load(const std::vector<std::string>& headers, const std::string& source,
                              const std::vector<std::string>& names);
 
-  int ordinal() const { return ordinal_; }
+  DeviceId id() const { return {DeviceId::Kind::cuda, ordinal_}; }
   Context context() const { return context_; }
   int most_blocks() const { return most_blocks_; }
 

@@ -55,6 +55,11 @@ int Lowering::packed_buffer_of(int storage, const Recipe::Pack& pack, const std:
   return entry->second;
 }
 
+BufferView Lowering::view_of(const loops::Location& location, const Type& type) {
+  return {buffer_of(location.storage), program.exprs.add(location.offset * byte_size(type.dtype)), type.dtype,
+          program.exprs.add_all(type.shape)};
+}
+
 bool Lowering::absorb(const Node& node) {
   if (node.op == Op::given) {
     program.given.push_back(program.exprs.add(node.as<ops::Given>().defines));
@@ -75,12 +80,8 @@ bool Lowering::absorb(const Node& node) {
 }
 
 Program Lowering::finish() && {
-  ExprTable& exprs = program.exprs;
   for (size_t i = 0; i < schedule.kept.size(); ++i) {
-    const Value value = graph_.outputs[schedule.outputs.size() + i];
-    program.kept.push_back({buffer_of(schedule.kept[i].storage),
-                            exprs.add(schedule.kept[i].offset * byte_size(value.dtype())), value.dtype(),
-                            exprs.add_all(value.shape())});
+    program.kept.push_back(view_of(schedule.kept[i], graph_.outputs[schedule.outputs.size() + i].type()));
   }
   return std::move(program);
 }

@@ -19,6 +19,8 @@ class Lowering {
   int buffer_of(int storage);
   /// A buffer for what `pack` makes of a constant storage.
   int packed_buffer_of(int storage, const Recipe::Pack& pack, const std::string& layout);
+  /// A tensor of this type, which lies there.
+  BufferView view_of(const loops::Location& location, const Type& type);
   int add_temporary(DType dtype, const Expr& count);
 
   /// Takes a node that needs no step: a guard, a requirement or a given symbol. False for any other.

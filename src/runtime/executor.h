@@ -1,15 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <vector>
 
-#include "runtime/device.h"
-#include "runtime/memory_plan.h"
-#include "runtime/program.h"
-#include "runtime/tape.h"
+#include "runtime/buffer_table.h"
 #include "runtime/tuning.h"
-#include "runtime/workspace.h"
 
 namespace boxwright {
 
@@ -24,26 +21,21 @@ struct StepRecord {
   double executed_flops = 0;  // Fewer, with a fast algorithm.
 };
 
-/// Fills `result` from the host's generator. `arguments` are constants.
+/// Fills `result` from the caller's generator. `arguments` are constants.
 using Draw = std::function<void(const std::string& distribution, const Shape& arguments, const Tensor& result)>;
 
-/// Gives a dense tensor for an output on the host, as `Tensor::allocate` does.
-using AllocateOutput = std::function<Tensor(DType dtype, Ints shape, Block::Use use)>;
-
 /// What a call may do besides computing. Each is optional.
-struct Instruments {
+struct RunOptions {
   Tuning* tuning = nullptr;
   std::vector<StepRecord>* profile = nullptr;
   Draw draw;
-  Device* device = nullptr;  // For a program that runs on one. Each buffer then comes from it, and not from the arena.
-  AllocateOutput allocate_output = Tensor::allocate;
 };
 
-/// One call of a program: the values of its sizes and the addresses of its buffers, as its steps see them.
+/// One call of a program on a device: it runs the steps, and gives them the values of sizes and their buffers.
 class Frame {
  public:
-  Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Workspace& workspace,
-        Instruments instruments = {});
+  Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Device& device,
+        RunOptions options = {});
 
   /// Runs every step, and returns the output buffers. A frame runs once.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
@@ -54,49 +46,43 @@ class Frame {
 
   Number number(Slot slot) { return values_.number(slot); }
   int64_t integer(Slot slot) { return values_.integer(slot); }
+  Ints shape(const std::vector<Slot>& sizes) { return buffers_.shape_of(sizes); }
 
   /// Gives the step's symbol its value. Buffers whose sizes depend on it exist from then on.
   void define(Slot symbol, Number value);
 
-  std::byte* data(int buffer);
-  /// On a device: lets `tensor` be a buffer that nothing has used yet.
-  void adopt(int buffer, const Tensor& tensor);
-  Device& device() const;
-  Workers& workers() { return workspace_.workers(); }
+  std::byte* data(int buffer) { return buffers_.data(buffer); }
+  /// It is valid until the step ends.
+  Tensor tensor(const BufferView& view) { return buffers_.tensor(view); }
+  /// Makes `tensor` the memory of a buffer that `is_adopted`.
+  void adopt(int buffer, const Tensor& tensor) { buffers_.adopt(buffer, tensor); }
+
+  /// It is the one that the program was made for, so a back end's steps may cast it to their own kind.
+  Device& device() const { return device_; }
 
   void draw(const std::string& distribution, const Shape& arguments, const Tensor& result) const;
   /// Null unless algorithms are chosen by timing.
-  Tuning* tuning() const { return instruments_.tuning; }
+  Tuning* tuning() const { return options_.tuning; }
   /// The running step's record, for it to add to, or null unless the call is profiled.
-  StepRecord* record() const { return instruments_.profile ? &instruments_.profile->back() : nullptr; }
+  StepRecord* record() const { return options_.profile ? &options_.profile->back() : nullptr; }
 
  private:
-  void run_step(const Step& step);
-  void run_steps();
   void bind(Slot symbol, Number value);
   void bind_inputs(std::vector<Tensor> inputs);
+  std::vector<Tensor> run_steps();
+  void run_step(const Step& step);
   void begin_stage();
-  void place(const Stage& stage);
   void check(int index);
-  Ints shape_of(const std::vector<Slot>& sizes);
 
   const Program& program_;
   const MemoryPlan& plan_;
-  const ConstantData& constants_;
-  Workspace& workspace_;
-  Instruments instruments_;
+  Device& device_;
+  RunOptions options_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   ExprValues values_;
-  Placement placement_;
+  BufferTable buffers_;
   int stage_ = 0;
-  Arena* arena_ = nullptr;
-  std::map<int64_t, Number> symbols_;
-  std::vector<Tensor> inputs_;
-  std::vector<Tensor> outputs_;
-  std::vector<std::byte*> addresses_;
-  // By buffer: late ones that the arena has no room for, as the next call's will, and kept ones that were late.
-  // On a device, all temporaries.
-  std::map<int, std::shared_ptr<const void>> overflow_;
+  std::map<int64_t, Number> symbols_;  // By id, for a tape.
 };
 
 }  // namespace boxwright

@@ -9,7 +9,7 @@
 namespace boxwright {
 
 MemoryPlan::MemoryPlan(const Program& program)
-    : lifetimes(program.buffers.size()), conflicts(program.buffers.size()), stages(1) {
+    : alignment(program.alignment), lifetimes(program.buffers.size()), conflicts(program.buffers.size()), stages(1) {
   std::map<int64_t, int> symbol_stages;  // The inputs' symbols are absent, and so of stage 0.
   for (int step = 0; step < std::ssize(program.steps); ++step) {
     for (const int buffer : program.steps[step].buffers) {
@@ -21,7 +21,7 @@ MemoryPlan::MemoryPlan(const Program& program)
       stages.emplace_back();
     }
   }
-  for (const Kept& kept : program.kept) lifetimes[kept.buffer].last = static_cast<int>(program.steps.size());
+  for (const BufferView& kept : program.kept) lifetimes[kept.buffer].last = static_cast<int>(program.steps.size());
   const auto stage_of = [&](const std::vector<Slot>& slots) {
     int stage = 0;
     for (const Slot slot : slots) {
@@ -40,6 +40,7 @@ MemoryPlan::MemoryPlan(const Program& program)
 
   std::vector<int> temporaries;
   for (int buffer = 0; buffer < std::ssize(program.buffers); ++buffer) {
+    if (program.buffers[buffer].is_adopted) continue;
     Stage& stage = stages[stage_of(program.buffers[buffer].shape)];
     if (program.buffers[buffer].kind == Buffer::Kind::output) stage.outputs.push_back(buffer);
     if (program.buffers[buffer].kind != Buffer::Kind::temporary) continue;
@@ -53,11 +54,11 @@ MemoryPlan::MemoryPlan(const Program& program)
   }
 }
 
-void Placement::hold(int64_t offset, int64_t bytes, int last) {
-  if (bytes > 0) held_.push_back({offset, round_up(offset + bytes, kCacheLine), last});
+void ArenaLayout::hold(int64_t offset, int64_t bytes, int last) {
+  if (bytes > 0) held_.push_back({offset, round_up(offset + bytes, plan_.alignment), last});
 }
 
-void Placement::place(std::vector<std::pair<int, int64_t>> requests) {
+void ArenaLayout::place(std::vector<std::pair<int, int64_t>> requests) {
   std::ranges::stable_sort(requests, std::greater(), &std::pair<int, int64_t>::second);
   std::vector<std::pair<int64_t, int64_t>> taken;
   for (const auto& [buffer, wanted] : requests) {
@@ -70,7 +71,7 @@ void Placement::place(std::vector<std::pair<int, int64_t>> requests) {
     }
     std::ranges::sort(taken);
 
-    const int64_t bytes = checked_add(wanted, kCacheLine - 1) / kCacheLine * kCacheLine;
+    const int64_t bytes = checked_add(wanted, plan_.alignment - 1) / plan_.alignment * plan_.alignment;
     int64_t offset = 0;
     for (const auto& [begin, end] : taken) {
       if (begin - offset >= bytes) break;

@@ -23,6 +23,7 @@ struct Stage {
 struct MemoryPlan {
   explicit MemoryPlan(const Program& program);
 
+  int64_t alignment;
   std::vector<Lifetime> lifetimes;          // By buffer.
   std::vector<std::vector<int>> conflicts;  // For each temporary, those that are alive at some time that it is.
   std::vector<Stage> stages;
@@ -32,9 +33,9 @@ struct MemoryPlan {
 };
 
 /// The offsets of temporaries in one call's arena.
-class Placement {
+class ArenaLayout {
  public:
-  explicit Placement(const MemoryPlan& plan)
+  explicit ArenaLayout(const MemoryPlan& plan)
       : plan_(plan), offsets_(plan.lifetimes.size(), -1), bytes_(plan.lifetimes.size(), 0) {}
 
   /// Keeps a stretch of the arena as it is, up to and including step `last`.

@@ -8,8 +8,7 @@
 
 #include "ir/expr_table.h"
 #include "ir/graph.h"
-#include "runtime/tensor.h"
-#include "runtime/workers.h"
+#include "runtime/device.h"
 
 namespace boxwright {
 
@@ -30,14 +29,27 @@ struct Buffer {
   DType dtype = DType::f32;
   std::vector<Slot> shape;
   bool zeroed = false;  // Its writer counts on it being zero, and touches only some of it.
+  /// Its writer brings the memory, as a library that allocates its own result does. The plan gives it none.
+  bool is_adopted = false;
 };
 
+/// A dense tensor somewhere in a buffer.
+struct BufferView {
+  int buffer = 0;
+  Slot byte_offset = 0;
+  DType dtype = DType::f32;
+  std::vector<Slot> shape;
+};
+
+using StepFunction = std::function<void(Frame&)>;
+
+/// The unit that the executor runs, profiles and plans memory by. Its buffers never overlap each other.
 struct Step {
   std::string name;
   std::string origin;
   std::vector<int> buffers;  // All that it reads or writes.
   std::vector<Expr> defines;
-  std::function<void(Frame&)> run;
+  StepFunction run;
 };
 
 /// A guard or a requirement. Each runs as soon as its symbols have values.
@@ -51,19 +63,11 @@ struct Check {
 
 /// How to make a constant buffer from the parameters: this is constant folding, kept so that it can be done again.
 struct Recipe {
-  using Pack = std::function<std::shared_ptr<const void>(const Tensor&, Workers&)>;
+  using Pack = std::function<std::shared_ptr<const void>(const Tensor&, Device&)>;
 
   Graph graph;         // Has one output.
   Pack pack;           // If set, the buffer is what this makes of the output, in a kernel's own layout.
   std::string layout;  // Tells one `pack` from another.
-};
-
-/// A value that stays in its buffer after the call, for backward.
-struct Kept {
-  int buffer = 0;
-  Slot byte_offset = 0;
-  DType dtype = DType::f32;
-  std::vector<Slot> shape;
 };
 
 struct Program {
@@ -71,13 +75,17 @@ struct Program {
   Program(Program&&) = default;
   Program& operator=(Program&&) = default;
 
+  DeviceId device;
+  int64_t alignment = kCacheLine;  // Of each buffer in the arena.
   ExprTable exprs;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::vector<Check> checks;
   std::vector<Recipe> recipes;
-  std::vector<Kept> kept;
-  std::vector<Slot> given;  // Symbols whose values come from a tape.
+  std::vector<BufferView> kept;  // The values that stay in their buffers after the call, for backward.
+  std::vector<Slot> given;       // Symbols whose values come from a tape.
+  /// What the device keeps from call to call, such as threads. It lives as long as any program holds it.
+  std::shared_ptr<const void> device_resources;
 };
 
 /// The contents of a program's constant buffers, in the order of its recipes.

@@ -1,6 +1,7 @@
 #include "runtime/tensor.h"
 
 #include <algorithm>
+#include <ostream>
 
 #include "ir/checked.h"
 
@@ -31,6 +32,10 @@ void copy_as(const Tensor& from, const Tensor& to) {
 
 }  // namespace
 
+std::ostream& operator<<(std::ostream& out, DeviceId device) {
+  return device.is_host() ? out << "cpu" : out << "cuda:" << device.ordinal;
+}
+
 Ints dense_strides(const Ints& shape) {
   Ints strides(shape.size(), 1);
   for (int64_t axis = std::ssize(shape) - 2; axis >= 0; --axis) {
@@ -40,12 +45,16 @@ Ints dense_strides(const Ints& shape) {
 }
 
 Tensor Tensor::allocate(DType dtype, Ints shape, Block::Use use) {
-  Tensor tensor{.dtype = dtype, .shape = std::move(shape)};
-  tensor.strides = dense_strides(tensor.shape);
-  const auto block = std::make_shared<Block>(checked_mul(tensor.element_count(), byte_size(dtype)), use);
+  Tensor tensor = dense_at(nullptr, dtype, std::move(shape));
+  const auto block = std::make_shared<Block>(tensor.byte_count(), use);
   tensor.data = block->data();
   tensor.owner = block;
   return tensor;
+}
+
+Tensor Tensor::dense_at(void* data, DType dtype, Ints shape, DeviceId device, std::shared_ptr<const void> owner) {
+  Ints strides = dense_strides(shape);
+  return {data, dtype, std::move(shape), std::move(strides), std::move(owner), device};
 }
 
 int64_t Tensor::element_count() const {
@@ -53,6 +62,8 @@ int64_t Tensor::element_count() const {
   for (const int64_t size : shape) count = checked_mul(count, size);
   return count;
 }
+
+int64_t Tensor::byte_count() const { return checked_mul(element_count(), byte_size(dtype)); }
 
 bool Tensor::is_dense() const {
   int64_t expected = 1;

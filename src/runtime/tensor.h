@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 
 #include "ir/type.h"
@@ -8,19 +9,36 @@
 
 namespace boxwright {
 
-/// An array with any strides. The functions here take only those in host memory.
+/// Whose memory a tensor is in, or where a program runs.
+struct DeviceId {
+  enum class Kind { cpu, cuda };
+
+  bool is_host() const { return kind == Kind::cpu; }
+  bool operator==(const DeviceId&) const = default;
+
+  Kind kind = Kind::cpu;
+  int ordinal = 0;
+};
+
+std::ostream& operator<<(std::ostream& out, DeviceId device);
+
+/// An array with any strides. `copy` and `densified` take only those in the host's memory.
 struct Tensor {
   void* data = nullptr;
   DType dtype = DType::f32;
   Ints shape;
   Ints strides;                       // In elements.
   std::shared_ptr<const void> owner;  // Keeps `data` alive.
-  bool on_device = false;
+  DeviceId device;
 
-  /// Dense and zero.
+  /// Dense and zero, on the host.
   static Tensor allocate(DType dtype, Ints shape, Block::Use use = Block::Use::dense);
+  /// Of memory that is already there.
+  static Tensor dense_at(void* data, DType dtype, Ints shape, DeviceId device = {},
+                         std::shared_ptr<const void> owner = nullptr);
 
   int64_t element_count() const;
+  int64_t byte_count() const;  // If it were dense.
   bool is_dense() const;
 };
 

@@ -5,13 +5,14 @@
 #include "cpu/fault_hook.h"
 #include "cpu/lowering/conv_steps.h"
 #include "cpu/lowering/loop_steps.h"
+#include "cpu/resource_pool.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
 
 namespace boxwright::cpu {
 namespace {
 
-RunStep lower_kernel(std::span<Site> sites) {
+StepFunction lower_kernel(std::span<Site> sites) {
   if (sites.size() > 1) return lower_convolutions(sites);
   const Op op = sites[0].node.op;
 #define BOXWRIGHT_LOWER(name)                                    \
@@ -23,7 +24,7 @@ RunStep lower_kernel(std::span<Site> sites) {
   fail(ErrorKind::internal, name_of(op), " is not computed by a kernel");
 }
 
-RunStep with_fault_hook(RunStep kernel, Site& site) {
+StepFunction with_fault_hook(StepFunction kernel, Site& site) {
   std::vector<Type> operands;
   for (const Value operand : site.node.operands) operands.push_back(operand.type());
   const std::string signature =
@@ -38,7 +39,7 @@ RunStep with_fault_hook(RunStep kernel, Site& site) {
 }
 
 /// An empty tensor may have other axes of any length, which a kernel would count through.
-RunStep unless_nothing_results(RunStep kernel, std::span<Site> sites) {
+StepFunction unless_nothing_results(StepFunction kernel, std::span<Site> sites) {
   std::vector<std::vector<Slot>> shapes;
   for (Site& site : sites) {
     if (site.node.op == Op::draw || !site.node.defined_symbols().empty()) return kernel;
@@ -76,6 +77,7 @@ class CpuBackend : public Backend {
 
   Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
     Lowering lowering(graph, fold_constants, kept);
+    lowering.program.device_resources = ResourcePool::shared();
     NativeLoops native(use_);
     // What folds constants runs once, and is not worth compiling.
     const bool is_native = compiler_ && fold_constants;

@@ -147,9 +147,9 @@ ConvAlgorithm choose(Frame& frame, const Convolution& layer, const PackedConv& p
   std::vector<std::string_view> names(candidates.size());
   std::ranges::transform(candidates, names.begin(), &ConvAlgorithm::name);
   const auto run = [&](size_t index) {
-    conv(packed, candidates[index], images, layer.epilogue(frame), frame.workers());
+    conv(packed, candidates[index], images, layer.epilogue(frame), workers_of(frame));
   };
-  return candidates[frame.tuning()->choose(tuning_key(layer, images, frame.workers().size()), names, run)];
+  return candidates[frame.tuning()->choose(tuning_key(layer, images, workers_of(frame).size()), names, run)];
 }
 
 void record(Frame& frame, const Convolution& layer, const PackedConv& packed, ConvAlgorithm algorithm,
@@ -171,11 +171,11 @@ void run_pool(Frame& frame, const std::vector<Convolution>& layers) {
   std::ranges::transform(layers, images.begin(), [&](const Convolution& layer) { return layer.image(frame); });
   const auto packed = layers[0].packed(frame);
   const PixelMasks reached =
-      layers[0].skips_zeros ? find_reached_outputs(layers[0].params, images, frame.workers()) : PixelMasks();
+      layers[0].skips_zeros ? find_reached_outputs(layers[0].params, images, workers_of(frame)) : PixelMasks();
   for (size_t i = 0; i < reached.size(); ++i) images[i].wanted = reached[i].data();
   const ConvAlgorithm algorithm = choose(frame, layers[0], *packed, images);
-  conv(*packed, algorithm, images, layers[0].epilogue(frame), frame.workers());
-  if (!reached.empty()) finish_unwanted(*packed, images, layers[0].epilogue(frame), frame.workers());
+  conv(*packed, algorithm, images, layers[0].epilogue(frame), workers_of(frame));
+  if (!reached.empty()) finish_unwanted(*packed, images, layers[0].epilogue(frame), workers_of(frame));
   record(frame, layers[0], *packed, algorithm, images);
 }
 
@@ -187,7 +187,7 @@ void run_chain(Frame& frame, const std::vector<Convolution>& layers) {
     links.push_back({&packed, layer.image(frame), layer.epilogue(frame)});
     if (frame.record()) record(frame, layer, packed, all_algorithms(packed)[0], {&links.back().image, 1});
   }
-  conv_chain(links, frame.workers());
+  conv_chain(links, workers_of(frame));
 }
 
 }  // namespace
@@ -213,14 +213,14 @@ size_t convolutions_in_step(Tasks tasks) {
   return std::max(longest(can_pool), longest(can_chain));
 }
 
-RunStep lower_convolutions(std::span<Site> sites) {
+StepFunction lower_convolutions(std::span<Site> sites) {
   const bool is_pool = is_same_layer(sites.front().node, sites.back().node);
   std::vector<Convolution> layers;
   for (Site& site : sites) layers.emplace_back(site, !is_pool || layers.empty());
   return [layers = std::move(layers), run = is_pool ? run_pool : run_chain](Frame& frame) { run(frame, layers); };
 }
 
-RunStep lower_conv(Site& site) { return lower_convolutions({&site, 1}); }
-RunStep lower_conv_transpose(Site& site) { return lower_convolutions({&site, 1}); }
+StepFunction lower_conv(Site& site) { return lower_convolutions({&site, 1}); }
+StepFunction lower_conv_transpose(Site& site) { return lower_convolutions({&site, 1}); }
 
 }  // namespace boxwright::cpu

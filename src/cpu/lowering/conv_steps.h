@@ -18,6 +18,6 @@ std::string geometry_of(const ConvParams& params);
 /// How many of `tasks`, of which the first is a convolution, go into its step.
 size_t convolutions_in_step(std::span<const loops::Task> tasks);
 
-RunStep lower_convolutions(std::span<Site> sites);
+StepFunction lower_convolutions(std::span<Site> sites);
 
 }  // namespace boxwright::cpu

@@ -9,16 +9,16 @@
 
 namespace boxwright::cpu {
 
-RunStep lower_nonzero(Site& site) {
+StepFunction lower_nonzero(Site& site) {
   return [mask = site.input_of_any_dtype(0), out = site.output(),
           count = site.slot(site.node.as<ops::Choice>().defines)](Frame& frame) {
-    const Nonzero found(mask.data<uint8_t>(frame), mask.count(frame), frame.workers());
+    const Nonzero found(mask.data<uint8_t>(frame), mask.count(frame), workers_of(frame));
     frame.define(count, {.i = found.count()});
-    found.fill(out.data<int64_t>(frame), frame.workers());
+    found.fill(out.data<int64_t>(frame), workers_of(frame));
   };
 }
 
-RunStep lower_nms(Site& site) {
+StepFunction lower_nms(Site& site) {
   const auto& attributes = site.node.as<ops::Nms>();
   const int64_t limit = attributes.limit.value_or(std::numeric_limits<int64_t>::max());
   return
@@ -26,14 +26,14 @@ RunStep lower_nms(Site& site) {
        threshold = site.slot(attributes.threshold), count = site.slot(attributes.choice.defines), limit](Frame& frame) {
         const std::vector<int64_t> kept =
             nms(boxes.data(frame), scores.data(frame), classes ? classes->data<int64_t>(frame) : nullptr,
-                scores.size(frame, 0), frame.number(threshold).f, limit, frame.workers());
+                scores.size(frame, 0), frame.number(threshold).f, limit, workers_of(frame));
         frame.define(count, {.i = std::ssize(kept)});
         std::ranges::copy(kept, out.data<int64_t>(frame));
       };
 }
 
-RunStep lower_item(Site& site) {
-  return vm::with_types(site.node.operands[0].dtype(), [&]<class Stored, class Held>(Stored, Held) -> RunStep {
+StepFunction lower_item(Site& site) {
+  return vm::with_types(site.node.operands[0].dtype(), [&]<class Stored, class Held>(Stored, Held) -> StepFunction {
     return [x = site.input_of_any_dtype(0), symbol = site.slot(site.node.as<ops::Item>().defines)](Frame& frame) {
       const Stored element = *x.data<Stored>(frame);
       if constexpr (std::floating_point<Stored>) {

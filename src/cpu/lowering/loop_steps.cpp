@@ -31,7 +31,7 @@ struct Bindings {
     Values values{std::vector<Number>(arguments.size()), std::vector<const void*>(inputs.size()), frame.data(output)};
     for (size_t i = 0; i < arguments.size(); ++i) values.numbers[i] = frame.number(arguments[i]);
     for (size_t i = 0; i < inputs.size(); ++i) values.inputs[i] = frame.data(inputs[i]);
-    packed.append_to(values.inputs, values.numbers, frame.workers());
+    packed.append_to(values.inputs, values.numbers, workers_of(frame));
     return values;
   }
 
@@ -46,17 +46,17 @@ struct TwoForms {
   void operator()(Frame& frame) const {
     const Bindings::Values values = bindings.in(frame);
     const auto run = [&](bool as_native) {
-      if (as_native && native.run(entries->get(), values.numbers, values.inputs, values.output, frame.workers()))
+      if (as_native && native.run(entries->get(), values.numbers, values.inputs, values.output, workers_of(frame)))
         return;
       // After a fault, this says what it was.
-      bytecode.run(values.numbers, values.inputs, values.output, frame.workers());
+      bytecode.run(values.numbers, values.inputs, values.output, workers_of(frame));
       ensure(!as_native, "native code found a fault in a loop that has none");
     };
     const int64_t work = native.work(values.numbers);
     bool is_native = work > 0;
     if (use == Native::where_faster && work >= kLeastTimed) {
       const auto key = [&] {
-        return join_text(name, " bucket ", std::lround(2 * std::log2(work)), " on ", frame.workers().size());
+        return join_text(name, " bucket ", std::lround(2 * std::log2(work)), " on ", workers_of(frame).size());
       };
       is_native = can_repeat && frame.tuning() &&
                   frame.tuning()->choose(key(), {"bytecode", "native"}, [&](size_t index) { run(index == 1); }) == 1;
@@ -82,16 +82,16 @@ std::string name_of_loop(const loops::BoundLoop& bound) {
 
 }  // namespace
 
-RunStep lower_to_bytecode(Site& site, const loops::Task& task) {
+StepFunction lower_to_bytecode(Site& site, const loops::Task& task) {
   loops::BoundLoop bound = task.loop.value();
   const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
   return [loop = CompiledLoop(bound.loop), bindings = Bindings(site, task, bound.arguments, packed)](Frame& frame) {
     const Bindings::Values values = bindings.in(frame);
-    loop.run(values.numbers, values.inputs, values.output, frame.workers());
+    loop.run(values.numbers, values.inputs, values.output, workers_of(frame));
   };
 }
 
-RunStep NativeLoops::lower(Site& site, const loops::Task& task) {
+StepFunction NativeLoops::lower(Site& site, const loops::Task& task) {
   loops::BoundLoop bound = task.loop.value();
   const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
   const codegen::Nest nest(bound);

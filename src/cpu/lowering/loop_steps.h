@@ -8,14 +8,14 @@
 
 namespace boxwright::cpu {
 
-RunStep lower_to_bytecode(Site& site, const loops::Task& task);
+StepFunction lower_to_bytecode(Site& site, const loops::Task& task);
 
 /// The loops of one program, which are compiled together once all are known.
 class NativeLoops {
  public:
   explicit NativeLoops(Native use) : use_(use) {}
 
-  RunStep lower(Site& site, const loops::Task& task);
+  StepFunction lower(Site& site, const loops::Task& task);
   void compile(const CppCompiler& compiler);
 
  private:

@@ -23,7 +23,7 @@ AttentionBias bias_of(const Operand& bias, Frame& frame) {
 
 }  // namespace
 
-RunStep lower_linear(Site& site) {
+StepFunction lower_linear(Site& site) {
   const bool bfloat16 = site.node.as<ops::Precision>().bfloat16;
   const auto pack = [bfloat16](const Tensor& weight, Workers& workers, std::span<float> room) {
     const int64_t depth = weight.shape[1];
@@ -36,23 +36,23 @@ RunStep lower_linear(Site& site) {
   return [layer = Layer(site), weight = site.packed_input(1, pack, layout, floats)](Frame& frame) {
     const auto packed = std::static_pointer_cast<const PackedMatrix>(weight(frame));
     matmul(layer.x.data(frame), *packed, layer.out.data(frame), layer.x.rows(frame), layer.epilogue(frame),
-           frame.workers(), layer.residual_data(frame));
+           workers_of(frame), layer.residual_data(frame));
     record_product(frame, {1, layer.x.rows(frame), layer.x.last_size(frame), layer.out.last_size(frame)},
                    multiplies_in_bfloat16(*packed));
   };
 }
 
-RunStep lower_matmul(Site& site) {
+StepFunction lower_matmul(Site& site) {
   return [a = site.input(0), b = site.input(1), out = site.output()](Frame& frame) {
     const MatmulShape shape{a.size(frame, 0), a.size(frame, 1), a.size(frame, 2), b.size(frame, 2)};
-    batched_matmul(a.data(frame), b.data(frame), out.data(frame), shape, {}, frame.workers());
+    batched_matmul(a.data(frame), b.data(frame), out.data(frame), shape, {}, workers_of(frame));
     record_product(frame, shape);
   };
 }
 
-RunStep lower_library(Site&) { fail(ErrorKind::internal, "library: the CPU calls no library"); }
+StepFunction lower_library(Site&) { fail(ErrorKind::internal, "library: the CPU calls no library"); }
 
-RunStep lower_attention(Site& site) {
+StepFunction lower_attention(Site& site) {
   const auto& attributes = site.node.as<ops::Attention>();
   return [query = site.input(0), key = site.input(1), value = site.input(2), bias = site.optional_input(3),
           out = site.output(), scale = site.slot(attributes.scale), causal = attributes.causal,
@@ -71,7 +71,7 @@ RunStep lower_attention(Site& site) {
                             .scale = static_cast<float>(frame.number(scale).f),
                             .causal = causal,
                             .blind_zeros = blind_zeros};
-    attention(problem, out.data(frame), frame.workers());
+    attention(problem, out.data(frame), workers_of(frame));
     record_product(frame,
                    {problem.batch * problem.heads, problem.queries, problem.depth + problem.value_depth, problem.keys});
   };

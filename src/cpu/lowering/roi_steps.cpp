@@ -7,7 +7,7 @@ namespace {
 
 /// A step for kernel(align, maps, rois, levels, count, pooled, workers), in either direction.
 template <class Map, class Kernel>
-RunStep aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
+StepFunction aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
   const auto& attributes = site.node.as<ops::RoiAlign>();
   const auto* gradient = site.node.attributes.find<ops::RoiAlignGradient>();
   const RoiAlign settings{.sampling_ratio = attributes.sampling,
@@ -28,26 +28,26 @@ RunStep aligning(Site& site, const std::vector<Operand>& maps, const Operand& po
     align.channels = maps[0].size(frame, 3);
     align.pooled = pooled.plane(frame);
     kernel(align, data, rois.data(frame), chosen.data<int64_t>(frame), rois.size(frame, 0), pooled.data(frame),
-           frame.workers());
+           workers_of(frame));
   };
 }
 
 }  // namespace
 
-RunStep lower_roi_align(Site& site) {
+StepFunction lower_roi_align(Site& site) {
   std::vector<Operand> maps;
   for (size_t i = 2; i < site.node.operands.size(); ++i) maps.push_back(site.input(i));
   return aligning<const float>(site, maps, site.output(), roi_align);
 }
 
-RunStep lower_roi_align_gradient(Site& site) {
+StepFunction lower_roi_align_gradient(Site& site) {
   std::vector<Operand> maps;
   maps.reserve(site.node.types.size());
   for (int i = 0; i < std::ssize(site.node.types); ++i) maps.push_back(site.output(i));
   return aligning<float>(site, maps, site.input(2), roi_align_gradient);
 }
 
-RunStep lower_roi_pool(Site& site) {
+StepFunction lower_roi_pool(Site& site) {
   const auto& attributes = site.node.as<ops::RoiPool>();
   const auto pixels = attributes.bins.position_sensitive ? std::nullopt : std::optional(site.output(1));
   return [rois = site.input(0), x = site.input(1), out = site.output(), scale = attributes.scale,
@@ -55,9 +55,9 @@ RunStep lower_roi_pool(Site& site) {
     const RoiPool pool{{x.data(frame), x.plane(frame), scale}, x.size(frame, 0), x.size(frame, 3), out.plane(frame)};
     const int64_t count = rois.size(frame, 0);
     if (pixels) {
-      roi_max_pool(pool, rois.data(frame), count, out.data(frame), pixels->data<int32_t>(frame), frame.workers());
+      roi_max_pool(pool, rois.data(frame), count, out.data(frame), pixels->data<int32_t>(frame), workers_of(frame));
     } else {
-      position_sensitive_pool(pool, rois.data(frame), count, out.data(frame), frame.workers());
+      position_sensitive_pool(pool, rois.data(frame), count, out.data(frame), workers_of(frame));
     }
   };
 }

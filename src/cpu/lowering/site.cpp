@@ -15,8 +15,9 @@ int64_t Operand::count(Frame& frame, int64_t first, int64_t omitted) const {
 int Site::use(int storage) { return step_.buffers.emplace_back(lowering_.buffer_of(storage)); }
 
 Operand Site::operand(const loops::Location& location, Value value) {
-  return {use(location.storage), slot(location.offset * byte_size(value.dtype())),
-          lowering_.program.exprs.add_all(value.shape())};
+  const BufferView view = lowering_.view_of(location, value.type());
+  step_.buffers.push_back(view.buffer);
+  return {view};
 }
 
 Operand Site::input(size_t position) {
@@ -45,16 +46,13 @@ Site::Packed Site::packed_input(size_t position, const Pack& pack, const std::st
   const int storage = task_.inputs[position].storage;
   const loops::Storage& holder = lowering_.schedule.storages[storage];
   if (holder.kind == StorageKind::constant && holder.value == node.operands[position]) {
-    const auto pack_apart = [pack](const Tensor& tensor, Workers& workers) { return pack(tensor, workers, {}); };
+    const auto pack_apart = [pack](const Tensor& tensor, Device& device) { return pack(tensor, workers_of(device), {}); };
     return [buffer = step_.buffers.emplace_back(lowering_.packed_buffer_of(storage, pack_apart, layout))](
                Frame& frame) { return std::shared_ptr<const void>(std::shared_ptr<const void>(), frame.data(buffer)); };
   }
   const int room = step_.buffers.emplace_back(lowering_.add_temporary(DType::f32, floats));
   return [weight = input(position), pack, room, room_size = slot(floats)](Frame& frame) {
-    Tensor tensor{.data = weight.data(frame)};
-    for (const Slot size : weight.shape) tensor.shape.push_back(frame.integer(size));
-    tensor.strides = dense_strides(tensor.shape);
-    return pack(tensor, frame.workers(),
+    return pack(frame.tensor(weight), workers_of(frame),
                 std::span(reinterpret_cast<float*>(frame.data(room)), frame.integer(room_size)));
   };
 }

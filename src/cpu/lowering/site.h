@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "cpu/device.h"
 #include "cpu/kernels/images.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
@@ -11,8 +12,11 @@
 
 namespace boxwright::cpu {
 
+inline Workers& workers_of(Device& device) { return static_cast<CpuDevice&>(device).workers(); }
+inline Workers& workers_of(Frame& frame) { return workers_of(frame.device()); }
+
 /// A dense tensor as a step finds it at run time.
-struct Operand {
+struct Operand : BufferView {
   template <class T = float>
   T* data(Frame& frame) const {
     return reinterpret_cast<T*>(frame.data(buffer) + frame.integer(byte_offset));
@@ -26,13 +30,7 @@ struct Operand {
   int64_t rows(Frame& frame) const { return count(frame, 0, 1); }
   /// Of an [n, h, w, ...] tensor.
   Plane plane(Frame& frame) const { return {size(frame, 1), size(frame, 2)}; }
-
-  int buffer = 0;
-  Slot byte_offset = 0;
-  std::vector<Slot> shape;
 };
-
-using RunStep = std::function<void(Frame&)>;
 
 /// One task being turned into a step. It notes the buffers that the step asks for.
 class Site {
@@ -45,7 +43,8 @@ class Site {
   Site(Lowering& lowering, const loops::Task& task, Step& step)
       : node(*task.node), lowering_(lowering), task_(task), step_(step) {}
 
-  Slot slot(const Expr& e) { return lowering_.program.exprs.add(e); }
+  ExprTable& exprs() { return lowering_.program.exprs; }
+  Slot slot(const Expr& e) { return exprs().add(e); }
 
   /// Refuses floats other than float32, and a first operand that is not of those.
   Operand input(size_t position);
@@ -73,7 +72,7 @@ class Site {
 
 /// lower(T{}), for the element type T of the first operand.
 template <class Lower>
-RunStep by_element_type(Site& site, Lower lower) {
+StepFunction by_element_type(Site& site, Lower lower) {
   switch (const DType dtype = site.node.operands[0].dtype()) {
     case DType::f32:
       return lower(float{});
@@ -87,7 +86,7 @@ RunStep by_element_type(Site& site, Lower lower) {
 }
 
 // Each op with the trait kKernel has a function lower_<op>, in any file of the back end. Without it, nothing links.
-#define BOXWRIGHT_LOWER(name) RunStep lower_##name(Site& site);
+#define BOXWRIGHT_LOWER(name) StepFunction lower_##name(Site& site);
 BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_LOWER)
 #undef BOXWRIGHT_LOWER
 

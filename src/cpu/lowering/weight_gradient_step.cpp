@@ -20,7 +20,7 @@ void record_gradient(StepRecord& record, const WeightGradient& problem, ConvAlgo
 
 }  // namespace
 
-RunStep lower_conv_weight_gradient(Site& site) {
+StepFunction lower_conv_weight_gradient(Site& site) {
   const auto& layer = site.node.as<ops::ConvWeightGradient>();
   const ConvParams geometry{.y = conv_axis(layer.geometry, 0, layer.kernel[0]),
                             .x = conv_axis(layer.geometry, 1, layer.kernel[1]),
@@ -38,9 +38,9 @@ RunStep lower_conv_weight_gradient(Site& site) {
       const Operand& gradient = operands[i + 1];
       pairs.push_back({x.data(frame), gradient.data(frame), x.size(frame, 0), x.plane(frame), gradient.plane(frame)});
     }
-    const WeightGradient problem(params, pairs, frame.workers());
+    const WeightGradient problem(params, pairs, workers_of(frame));
     const ConvAlgorithm algorithm = problem.cheapest_algorithm();
-    problem.compute(algorithm, out.data(frame), frame.workers());
+    problem.compute(algorithm, out.data(frame), workers_of(frame));
     if (frame.record()) record_gradient(*frame.record(), problem, algorithm, pairs);
   };
 }

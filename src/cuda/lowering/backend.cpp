@@ -1,7 +1,5 @@
 #include "cuda/backend.h"
 
-#include <algorithm>
-
 #include "cuda/lowering/launches.h"
 #include "cuda/lowering/site.h"
 #include "cuda/lowering/waves.h"
@@ -11,6 +9,8 @@
 
 namespace boxwright::cuda {
 namespace {
+
+constexpr int64_t kAlignment = 256;  // As the driver allocates. The libraries pick slower kernels for less.
 
 void lower_kernel(Site& site) {
   struct Kernel {
@@ -60,8 +60,6 @@ void add_works(Plan& plan) {
   }
 }
 
-Call& call_of(Frame& frame) { return static_cast<Call&>(frame.device()); }
-
 Step read_step(Program& program, const std::vector<const Work*>& works) {
   Step step{.name = "read", .origin = works[0]->origin};
   std::vector<std::pair<Slot, int64_t>> reads;
@@ -71,18 +69,10 @@ Step read_step(Program& program, const std::vector<const Work*>& works) {
     reads.emplace_back(program.exprs.add(read.symbol), read.slot);
   }
   step.run = [reads](Frame& frame) {
-    const std::span<const Number> slots = call_of(frame).read();
+    const std::span<const Number> slots = gpu_of(frame).read();
     for (const auto& [symbol, slot] : reads) frame.define(symbol, slots[slot]);
   };
   return step;
-}
-
-/// So that a profile shows the device's time, and not just that of asking.
-void wait_when_profiled(Step& step) {
-  step.run = [run = std::move(step.run)](Frame& frame) {
-    run(frame);
-    if (frame.record()) call_of(frame).synchronise();
-  };
 }
 
 class CudaBackend : public Backend {
@@ -96,6 +86,8 @@ class CudaBackend : public Backend {
     add_works(plan);
 
     Program& program = lowering.program;
+    program.device = gpu_->id();
+    program.alignment = kAlignment;
     Launches launches(program, fold_constants);
     for (const Wave& wave : in_waves(plan.works)) {
       for (const Work* work : wave.on_host) {
@@ -107,11 +99,10 @@ class CudaBackend : public Backend {
     launches.load(*gpu_);
 
     const auto begin = [slots = plan.slots, sites = launches.fault_sites()](Frame& frame) {
-      call_of(frame).begin(slots, sites);
+      gpu_of(frame).begin(slots, sites);
     };
     program.steps.insert(program.steps.begin(), {.name = "begin", .run = begin});
-    program.steps.push_back({.name = "end", .run = [](Frame& frame) { call_of(frame).end(); }});
-    std::ranges::for_each(program.steps, wait_when_profiled);
+    program.steps.push_back({.name = "end", .run = [](Frame& frame) { gpu_of(frame).end(); }});
     return std::move(lowering).finish();
   }
 

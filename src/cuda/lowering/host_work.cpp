@@ -1,69 +1,41 @@
 // What the host's framework does: the libraries' calls, and random numbers.
 #include <algorithm>
 
-#include "cuda/call.h"
 #include "cuda/lowering/site.h"
+#include "lowering/draw.h"
 
 namespace boxwright::cuda {
 namespace {
 
-class Operand {
- public:
-  Operand(Site& site, const Pointer& pointer, const Type& type)
-      : buffer(pointer.buffer), dtype(type.dtype), byte_offset_(site.slot(pointer.byte_offset)) {
-    for (const Expr& size : type.shape) shape_.push_back(site.slot(size));
+struct LibraryCall {
+  void operator()(Frame& frame) const {
+    const auto is_empty = [&](const BufferView& view) { return std::ranges::count(frame.shape(view.shape), 0) > 0; };
+    GpuDevice& gpu = gpu_of(frame);
+    const Ints shape = frame.shape(result.shape);
+    if (is_empty(a) || is_empty(b) || is_empty(result)) {
+      return frame.adopt(result.buffer, gpu.allocate(result.dtype, shape, {.zeroed = true}));
+    }
+    frame.adopt(result.buffer, gpu.call_library(function, frame.tensor(a), frame.tensor(b), settings, shape));
   }
 
-  Ints shape(Frame& frame) const {
-    Ints sizes;
-    for (const Slot size : shape_) sizes.push_back(frame.integer(size));
-    return sizes;
-  }
-
-  Tensor in(Frame& frame) const {
-    const Ints sizes = shape(frame);
-    return {frame.data(buffer) + frame.integer(byte_offset_), dtype, sizes, dense_strides(sizes), nullptr, true};
-  }
-
-  int buffer;
-  DType dtype;
-
- private:
-  Slot byte_offset_;
-  std::vector<Slot> shape_;
+  std::string function;
+  Ints settings;
+  BufferView a;
+  BufferView b;
+  BufferView result;
 };
-
-bool is_empty(const Ints& shape) { return std::ranges::count(shape, 0) > 0; }
 
 }  // namespace
 
 void lower_library(Site& site) {
-  const auto operand = [&](size_t i) { return Operand(site, site.input(i), site.node.operands[i].type()); };
-  const std::string& function = site.node.as<ops::Library>().function;
-  site.on_host(function, [a = operand(0), b = operand(1), out = Operand(site, site.output(), site.node.types[0]),
-                          function, settings = site.node.as<ops::Library>().settings](Frame& frame) {
-    auto& call = static_cast<Call&>(frame.device());
-    const Ints shape = out.shape(frame);
-    if (is_empty(shape)) return;
-    if (is_empty(a.shape(frame)) || is_empty(b.shape(frame))) return call.fill_with_zeros(out.in(frame));
-    frame.adopt(out.buffer, call.compute(function, a.in(frame), b.in(frame), settings, shape));
-  });
+  const auto& library = site.node.as<ops::Library>();
+  site.on_host(library.function, LibraryCall{library.function, library.settings, site.input_view(0), site.input_view(1),
+                                             site.adopted_output()});
 }
 
 void lower_draw(Site& site) {
-  const auto& draw = site.node.as<ops::Draw>();
-  std::vector<std::pair<ExprType, Slot>> arguments;
-  for (const Expr& argument : draw.arguments) arguments.emplace_back(argument->type, site.slot(argument));
   site.follow("draw");
-  site.on_host("draw", [out = Operand(site, site.output(), site.node.types[0]), arguments,
-                        distribution = draw.distribution, on_gpu = draw.on_gpu](Frame& frame) {
-    Shape numbers;
-    for (const auto& [type, slot] : arguments) numbers.push_back(Expr::constant(type, frame.number(slot)));
-    const Ints shape = out.shape(frame);
-    const Tensor drawn = on_gpu ? frame.device().allocate(out.dtype, shape) : Tensor::allocate(out.dtype, shape);
-    frame.draw(distribution, numbers, drawn);
-    frame.adopt(out.buffer, frame.device().resident(drawn));
-  });
+  site.on_host("draw", drawing_into(site.output_view(), site.node.as<ops::Draw>(), site.exprs()));
 }
 
 }  // namespace boxwright::cuda

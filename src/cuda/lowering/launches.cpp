@@ -13,9 +13,10 @@ namespace {
 struct WordSource {
   enum class Kind { number, address, mailbox };
 
-  Number in(Frame& frame, const Call& call) const {
+  Number in(Frame& frame) const {
     if (kind == Kind::number) return frame.number(slot);
-    const auto base = bits_as<int64_t>(kind == Kind::address ? static_cast<void*>(frame.data(buffer)) : call.mailbox());
+    const auto base =
+        bits_as<int64_t>(kind == Kind::address ? static_cast<void*>(frame.data(buffer)) : gpu_of(frame).mailbox());
     return {.i = base + frame.integer(slot)};
   }
 
@@ -34,7 +35,6 @@ struct Share {
 
 struct Launch {
   void operator()(Frame& frame) const {
-    auto& call = static_cast<Call&>(frame.device());
     std::vector<Number> words;
     int64_t total = 0;
     bool may_fault = false;
@@ -45,10 +45,10 @@ struct Launch {
       const int64_t blocks = std::max<int64_t>(frame.integer(share.blocks), 0);
       total = checked_add(total, blocks);
       words.push_back({.i = total});
-      for (const WordSource& word : share.words) words.push_back(blocks > 0 ? word.in(frame, call) : Number());
+      for (const WordSource& word : share.words) words.push_back(blocks > 0 ? word.in(frame) : Number());
       may_fault = may_fault || (share.may_fault && blocks > 0);
     }
-    call.launch(functions->at(number), total, shared_bytes, words, may_fault);
+    gpu_of(frame).launch(functions->at(number), total, shared_bytes, words, may_fault);
     if (StepRecord* record = frame.record()) record->detail = join_text(contents, " in ", total, " blocks");
   }
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "cuda/call.h"
+#include "cuda/device.h"
 #include "cuda/lowering/work.h"
 
 namespace boxwright::cuda {

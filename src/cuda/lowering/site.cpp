@@ -45,6 +45,18 @@ Pointer Site::input(size_t position) {
 
 Pointer Site::output(int position) { return {plan_.lowering.buffer_of(task.outputs[position])}; }
 
+BufferView Site::input_view(size_t position) {
+  return plan_.lowering.view_of(task.inputs[position], node.operands[position].type());
+}
+
+BufferView Site::output_view() { return plan_.lowering.view_of({task.outputs[0]}, node.types[0]); }
+
+BufferView Site::adopted_output() {
+  BufferView result = output_view();
+  plan_.lowering.program.buffers[result.buffer].is_adopted = true;
+  return result;
+}
+
 Pointer Site::scratch(const Expr& words) { return {plan_.lowering.add_temporary(DType::i64, words)}; }
 
 MailboxWord Site::new_slot() { return {generated::kFirstSlot + plan_.slots++}; }

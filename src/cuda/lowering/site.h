@@ -41,6 +41,12 @@ class Site {
   Argument output_images(int position = 0) { return images(output(position), node.types[position].shape); }
   static Argument images(Pointer data, const Shape& shape);
 
+  /// For the host.
+  BufferView input_view(size_t position);
+  BufferView output_view();
+  /// The output, for a work that brings its own memory.
+  BufferView adopted_output();
+
   void launch(Part part);
   /// For parts that need not wait for each other.
   void launch_together(std::vector<Part> parts);
@@ -49,7 +55,7 @@ class Site {
   void on_host(std::string name, HostWork run);
   /// The next work waits for the plan's last one of this name.
   void follow(const std::string& name);
-  Slot slot(const Expr& e) { return plan_.lowering.program.exprs.add(e); }
+  ExprTable& exprs() { return plan_.lowering.program.exprs; }
 
   /// Lets later tasks find the outputs' writers.
   void finish();

@@ -2,15 +2,17 @@
 #pragma once
 
 #include <concepts>
-#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "cuda/device.h"
 #include "ir/type.h"
 #include "runtime/executor.h"
 
 namespace boxwright::cuda {
+
+inline GpuDevice& gpu_of(Frame& frame) { return static_cast<GpuDevice&>(frame.device()); }
 
 struct Pointer {
   int buffer = 0;
@@ -58,7 +60,7 @@ struct Part {
 };
 
 /// Something that the host does, such as calling a library.
-using HostWork = std::function<void(Frame&)>;
+using HostWork = StepFunction;
 
 /// Gives a symbol the number that a part left in the mailbox.
 struct Read {

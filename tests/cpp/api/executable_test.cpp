@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "api/weights.h"
+#include "cpu/device.h"
 #include "ir/error.h"
 #include "ir/text.h"
 #include "passes/pipeline.h"
@@ -18,13 +19,13 @@ using testing::vector_of;
 class Pipeline : public ::testing::Test {
  protected:
   Weights prepared(const Tensor& scale, uint64_t version = 0) {
-    Weights weights(executable, {{scale, version}}, cache);
-    weights.prepare(executable, cache, {});
+    Weights weights(executable, {{scale, version}}, cache, device);
+    weights.prepare(executable, cache, device);
     return weights;
   }
 
   Floats run(const Weights& weights, const Floats& input) {
-    return testing::floats_of(executable.run(weights.constants(), {vector_of(input)}, {.threads = 2}).at(0));
+    return testing::floats_of(executable.run(device, weights.constants(), {vector_of(input)}).at(0));
   }
 
   /// x[x != 0] * scale²
@@ -43,6 +44,7 @@ class Pipeline : public ::testing::Test {
     %y = mul(%picked, %wide)
     return %y)text")};
   ConstantCache cache;
+  cpu::CpuDevice device{2};
 };
 
 TEST_F(Pipeline, SizesFollowTheData) {

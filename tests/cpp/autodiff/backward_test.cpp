@@ -181,7 +181,7 @@ std::string kept_shapes(const std::string& text) {
   const Differentiated::Half forward = graph.forward();
   const Program& program = forward.executable.program();
   std::string shapes;
-  for (const Kept& kept : program.kept) {
+  for (const BufferView& kept : program.kept) {
     Shape shape;
     for (const Slot size : kept.shape) shape.push_back(program.exprs.expr(size));
     shapes += join_text(shape);

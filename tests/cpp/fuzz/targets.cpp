@@ -12,6 +12,7 @@
 #include <random>
 
 #include "api/loaded_model.h"
+#include "cpu/device.h"
 #include "format/container.h"
 #include "ir/error.h"
 #include "ir/text.h"
@@ -79,10 +80,11 @@ std::vector<Tensor> inputs_for(const LoadedModel& model, bool wild, std::minstd_
 }
 
 std::string load_and_run(const std::string& path, uint32_t seed) {
-  const RunOptions options{.interrupt_check = [] { throw OutOfTime(); }};
+  const auto in_time = [] { return cpu::CpuDevice(1, [] { throw OutOfTime(); }); };
   std::optional<LoadedModel> model;
   try {
-    model.emplace(path, options);
+    cpu::CpuDevice device = in_time();
+    model.emplace(path, device);
   } catch (const Error& error) {
     if (error.kind != ErrorKind::model_file && error.kind != ErrorKind::memory) throw;
     return error.what();
@@ -91,7 +93,8 @@ std::string load_and_run(const std::string& path, uint32_t seed) {
   std::string refusal;
   for (const bool wild : {false, true}) {
     try {
-      model->run(inputs_for(*model, wild, random), options);
+      cpu::CpuDevice device = in_time();
+      model->run(device, inputs_for(*model, wild, random));
     } catch (const Error& error) {
       if (error.kind == ErrorKind::internal) throw;
       if (refusal.empty()) refusal = error.what();

@@ -8,6 +8,7 @@
 
 #include "ir/text.h"
 #include "support/draft.h"
+#include "support/running.h"
 
 namespace boxwright::testing {
 namespace {
@@ -92,11 +93,7 @@ TEST(Builder, MergedViewsPickTheSameElements) {
     }
 
     const Graph graph = extract(d.graph, {x}, false);
-    const Executable executable = Executable::of_optimised(graph);
-    ConstantCache cache;
-    Weights weights(executable, {}, cache);
-    weights.prepare(executable, cache, {});
-    const Tensor result = executable.run(weights.constants(), {}, {}).at(0);
+    const Tensor result = testing::run_on_cpu(Executable::of_optimised(graph), {}).at(0);
     const auto* elements = static_cast<const int64_t*>(result.data);
     ASSERT_EQ(result.shape, array.shape) << to_text(graph);
     ASSERT_EQ(Ints(elements, elements + result.element_count()), array.elements) << to_text(graph);

@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "api/weights.h"
 #include "ir/error.h"
 #include "ir/text.h"
+#include "support/running.h"
 
 namespace boxwright {
 namespace {
@@ -14,11 +14,7 @@ std::string complaint(const std::string& body, int64_t length = 4) {
   try {
     const Graph graph = parse_graph("size s0\n%x = input() {dtype=\"float32\", index=0, shape=[s0]}\n" + body);
     with_preconditions(graph);
-    const Executable executable(graph, Executable::Source::file);
-    ConstantCache cache;
-    Weights weights(executable, {}, cache);
-    weights.prepare(executable, cache, {});
-    executable.run(weights.constants(), {Tensor::allocate(DType::f32, {length})}, {});
+    testing::run_on_cpu(Executable(graph, Executable::Source::file), {Tensor::allocate(DType::f32, {length})});
     return "";
   } catch (const Error& error) {
     return error.what();

@@ -11,6 +11,7 @@
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/scenes.h"
+#include "support/running.h"
 
 namespace boxwright::testing {
 namespace {
@@ -57,11 +58,7 @@ double element(const Tensor& tensor, int64_t i) {
 }
 
 std::vector<Tensor> results_of(const Graph& graph, const Draft& draft) {
-  const Executable executable = Executable::of_optimised(graph);
-  ConstantCache cache;
-  Weights weights(executable, draft.parameters, cache);
-  weights.prepare(executable, cache, {});
-  return executable.run(weights.constants(), draft.inputs, {});
+  return testing::run_on_cpu(Executable::of_optimised(graph), draft.inputs, draft.parameters);
 }
 
 ::testing::AssertionResult gives(const Graph& graph, const Draft& draft, const std::vector<Tensor>& expected,

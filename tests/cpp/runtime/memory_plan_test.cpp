@@ -13,9 +13,9 @@ TEST(MemoryPlan, AChainNeedsOnlyTwoBuffersAtATime) {
   program.buffers.resize(10);
   for (int i = 0; i < 9; ++i) program.steps.push_back({.buffers = {i, i + 1}});
   const MemoryPlan plan(program);
-  Placement placement(plan);
-  for (int i = 0; i < 10; ++i) placement.place({{i, 1024}});
-  EXPECT_EQ(placement.extent(), 2048);
+  ArenaLayout layout(plan);
+  for (int i = 0; i < 10; ++i) layout.place({{i, 1024}});
+  EXPECT_EQ(layout.extent(), 2048);
 }
 
 TEST(MemoryPlan, BuffersThatLiveTogetherNeverOverlap) {
@@ -34,16 +34,16 @@ TEST(MemoryPlan, BuffersThatLiveTogetherNeverOverlap) {
       requests.emplace_back(buffer, random.pick<int64_t>({0, 1, 64, 100, 4000, 9000}));
     }
     const MemoryPlan plan(program);
-    Placement placement(plan);
-    placement.place(part(requests, 0, kBuffers / 2));
-    placement.place(tail(requests, kBuffers / 2));
+    ArenaLayout layout(plan);
+    layout.place(part(requests, 0, kBuffers / 2));
+    layout.place(tail(requests, kBuffers / 2));
 
     for (const auto& [a, bytes] : requests) {
-      ASSERT_LE(placement.offset(a) + bytes, placement.extent());
+      ASSERT_LE(layout.offset(a) + bytes, layout.extent());
       for (const auto& [b, other_bytes] : part(requests, 0, a)) {
         const bool apart_in_time = lives[a].second < lives[b].first || lives[b].second < lives[a].first;
-        const bool apart_in_space = std::min(placement.offset(a) + bytes, placement.offset(b) + other_bytes) <=
-                                    std::max(placement.offset(a), placement.offset(b));
+        const bool apart_in_space = std::min(layout.offset(a) + bytes, layout.offset(b) + other_bytes) <=
+                                    std::max(layout.offset(a), layout.offset(b));
         ASSERT_TRUE(apart_in_time || apart_in_space) << a << " and " << b;
       }
     }
@@ -55,14 +55,14 @@ TEST(MemoryPlan, AHeldStretchIsFreeOnlyAfterItsLastStep) {
   program.buffers.resize(4);
   program.steps = {{.buffers = {0, 1}}, {.buffers = {2}}, {.buffers = {3}}};
   const MemoryPlan plan(program);
-  Placement placement(plan);
-  placement.hold(132, 100, 1);  // A kept view need not start or end on a cache line.
-  placement.hold(64, 0, 2);
-  placement.place({{0, 128}, {1, 64}, {2, 129}, {3, 1000}});
-  EXPECT_EQ(placement.offset(0), 0);
-  EXPECT_EQ(placement.offset(1), 256);
-  EXPECT_EQ(placement.offset(2), 256);
-  EXPECT_EQ(placement.offset(3), 0);
+  ArenaLayout layout(plan);
+  layout.hold(132, 100, 1);  // A kept view need not start or end on a cache line.
+  layout.hold(64, 0, 2);
+  layout.place({{0, 128}, {1, 64}, {2, 129}, {3, 1000}});
+  EXPECT_EQ(layout.offset(0), 0);
+  EXPECT_EQ(layout.offset(1), 256);
+  EXPECT_EQ(layout.offset(2), 256);
+  EXPECT_EQ(layout.offset(3), 0);
 }
 
 TEST(Block, MoreThanTheMachineHasIsAnError) {

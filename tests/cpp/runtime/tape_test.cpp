@@ -45,7 +45,7 @@ TEST_F(Taping, ForwardLeavesKeptValuesInTheArenaAndBackwardUsesThemUp) {
   ASSERT_EQ(tape.kept.size(), 2);
   EXPECT_EQ(floats_of(tape.kept[0]), (Floats{-1, -3}));
   EXPECT_EQ(floats_of(tape.kept[1]), (Floats{1, 10}));
-  const Block& block = tape.arena.block();
+  const std::span<std::byte> block = tape.arena->memory;
   for (const Tensor& kept : tape.kept) {
     EXPECT_GE(kept.data, block.data());
     EXPECT_LT(kept.data, block.data() + block.size());
@@ -75,16 +75,18 @@ TEST_F(Taping, CallsInBetweenLeaveATapeAlone) {
 }
 
 TEST_F(Taping, TheArenaGoesBackToThePoolAfterBackwardOrWithItsTape) {
-  const auto idle_arena = [&] { return tape.pool->borrow(1)->arena.block().data(); };
+  const auto idle_arena = [] { return cpu::CpuDevice().open_arena(0)->memory.data(); };
+  Tape first;  // After which the arena is large enough for both directions.
+  gradient(training, training.forward({x}, first), first);
   const Tensor y = training.forward({x}, tape);
-  const std::byte* arena = tape.arena.block().data();
+  const std::byte* arena = tape.arena->memory.data();
   EXPECT_NE(idle_arena(), arena);
   gradient(training, y, tape);
   EXPECT_EQ(idle_arena(), arena);
   {
     Tape dropped;
     training.forward({x}, dropped);
-    arena = dropped.arena.block().data();
+    arena = dropped.arena->memory.data();
     EXPECT_NE(idle_arena(), arena);
   }
   EXPECT_EQ(idle_arena(), arena);

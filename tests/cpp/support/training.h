@@ -4,19 +4,11 @@
 #include <vector>
 
 #include "api/differentiated.h"
-#include "api/weights.h"
 #include "ir/text.h"
+#include "support/running.h"
 #include "support/tensors.h"
 
 namespace boxwright::testing {
-
-/// For a program without parameters.
-inline ConstantData constants_of(const Executable& executable) {
-  ConstantCache cache;
-  Weights weights(executable, {}, cache);
-  weights.prepare(executable, cache, {});
-  return weights.constants();
-}
 
 /// Both directions of a graph that has one output and no parameters, and whose inputs all want a gradient.
 class Training {
@@ -25,14 +17,16 @@ class Training {
       : graph_(parse_graph(text), {.inputs = inputs, .wanted = axis_range(0, inputs), .outputs = {0}}) {}
 
   Tensor forward(const std::vector<Tensor>& inputs, Tape& tape) const {
-    return forward_.executable.run_forward(constants_of(forward_.executable), inputs, tape, {}).at(0);
+    cpu::CpuDevice device;
+    return forward_.executable.run_forward(device, constants_of(forward_.executable, device), inputs, tape).at(0);
   }
 
   std::vector<Tensor> backward(const std::vector<Tensor>& inputs, const Tensor& gradient, Tape& tape,
                                bool retain = false) const {
     std::vector<Tensor> given{gradient};
     for (const int64_t source : backward_.sources) given.push_back(inputs.at(source));
-    return backward_.executable.run_backward(constants_of(backward_.executable), given, tape, retain, {});
+    cpu::CpuDevice device;
+    return backward_.executable.run_backward(device, constants_of(backward_.executable, device), given, tape, retain);
   }
 
  private:

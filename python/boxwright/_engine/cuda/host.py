@@ -32,6 +32,9 @@ class GpuOutOfMemoryError(OutOfMemoryError, torch.OutOfMemoryError):
 class Host:
     """The extension calls these methods. Tensors come to them as capsules."""
 
+    # A memory checker sees a whole arena as one allocation. This tells it which bytes, from an address on, are in use.
+    set_accessible: Callable[[int, int, bool], None] | None = None
+
     def __init__(self, device: torch.device) -> None:
         torch.cuda.init()
         self.device = device
@@ -43,8 +46,9 @@ class Host:
     def allocate(self, dtype: _native.DType, shape: Sequence[int]) -> Tensor:
         return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
 
-    def resident(self, capsule: Any) -> Tensor:
-        return from_dlpack(capsule).to(self.device).contiguous()
+    @staticmethod
+    def copy(source: Any, target: Any) -> None:
+        from_dlpack(target).copy_(from_dlpack(source))
 
     def compute(self, function: str, a: Any, b: Any, settings: Sequence[int], shape: Sequence[int]) -> Tensor:
         with AROUND_LIBRARIES.get()():

@@ -34,7 +34,7 @@ class Guard:
 @dataclasses.dataclass(frozen=True)
 class Buffer:
     bytes: int
-    offset: int  # In the arena.
+    offset: int  # In the arena, or -1 for what a GPU's library allocates.
     first_step: int
     last_step: int
     origin: str
@@ -115,7 +115,7 @@ def _half(run: Run, tape: _native.Tape) -> Half:
         if kind == "temporary":
             buffers.append(Buffer(size, offset, first, last, run.steps[first].module))
     memory = Memory(
-        arena=max((each.offset + each.bytes for each in buffers), default=0),
+        arena=max((each.offset + each.bytes for each in buffers if each.offset >= 0), default=0),
         temporaries=totals["temporary"],
         kept_for_backward=sum(each.bytes for each in buffers if each.last_step == len(run.steps)),
         outputs=totals["output"],

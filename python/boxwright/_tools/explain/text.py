@@ -60,7 +60,8 @@ def _program(program: Program, full: bool) -> Iterator[str]:
         ]
         buffers = [
             _at(
-                f"{in_units(each.bytes)} at offset {each.offset}, steps {each.first_step} to {each.last_step}",
+                f"{in_units(each.bytes)} {f'at offset {each.offset}' if each.offset >= 0 else 'from the library'}, "
+                f"steps {each.first_step} to {each.last_step}",
                 each.origin,
             )
             for each in memory.buffers

@@ -15,9 +15,10 @@ using testing::tensor_of;
 Tensor line_of(const Floats& values) { return tensor_of({1, 1, std::ssize(values), 1}, values); }
 
 std::vector<Floats> results_of(const Executable& executable, const std::vector<Tensor>& inputs, const Draw& draw = {}) {
-  const RunOptions options{.threads = 2, .instruments = {.draw = draw}};
+  cpu::CpuDevice device(2);
   std::vector<Floats> results;
-  for (const Tensor& result : executable.run(testing::constants_of(executable), inputs, options)) {
+  for (const Tensor& result :
+       executable.run(device, testing::constants_of(executable, device), inputs, {.draw = draw})) {
     results.push_back(testing::floats_of(result));
   }
   return results;

@@ -1,4 +1,4 @@
-#include "cuda/call.h"
+#include "cuda/device.h"
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,6 @@ namespace {
 using namespace generated;
 
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-int64_t bytes_of(const Tensor& dense) { return dense.element_count() * byte_size(dense.dtype); }
 
 /// From its first element to its last. A write to a gap between them costs a needless fold, and nothing else.
 int64_t bytes_spanned_by(const Tensor& tensor) {
@@ -25,10 +24,8 @@ int64_t bytes_spanned_by(const Tensor& tensor) {
 
 }  // namespace
 
-std::string Call::name() const { return join_text("cuda:", gpu_.ordinal()); }
-
-void Call::launch(Function kernel, int64_t blocks, int64_t shared_bytes, std::span<const Number> words,
-                  bool may_fault) {
+void GpuDevice::launch(Function kernel, int64_t blocks, int64_t shared_bytes, std::span<const Number> words,
+                       bool may_fault) {
   if (blocks <= 0) return;
   const CurrentContext current(gpu_.context());
   std::array<void*, 1> parameters{const_cast<Number*>(words.data())};
@@ -37,25 +34,24 @@ void Call::launch(Function kernel, int64_t blocks, int64_t shared_bytes, std::sp
   has_news_ = has_news_ || may_fault;
 }
 
-void Call::fill_with_zeros(const Tensor& tensor) {
+void GpuDevice::fill_with_zeros(std::span<std::byte> bytes) {
+  if (bytes.empty()) return;
   const CurrentContext current(gpu_.context());
-  driver().fill(address_of(tensor.data), 0, bytes_of(tensor), stream_);
+  driver().fill(address_of(bytes.data()), 0, bytes.size(), stream_);
 }
 
-void Call::synchronise() {
+void GpuDevice::wait() {
   const CurrentContext current(gpu_.context());
-  block([&] { driver().synchronise(stream_); });
+  driver().synchronise(stream_);
 }
 
-void Call::download(const Tensor& from, void* to) {
+void GpuDevice::download(const Tensor& from, void* to) {
   const CurrentContext current(gpu_.context());
-  block([&] {
-    driver().download(to, address_of(from.data), bytes_of(from), stream_);
-    driver().synchronise(stream_);
-  });
+  driver().download(to, address_of(from.data), from.byte_count(), stream_);
+  driver().synchronise(stream_);
 }
 
-void Call::add_fingerprints(std::span<const Tensor> tensors, int64_t* sums, int64_t spacing) {
+void GpuDevice::add_fingerprints(std::span<const Tensor> tensors, int64_t* sums, int64_t spacing) {
   const Function kernel = gpu_.load({"cuda/kernels/fingerprints.h"}, "", {"fingerprint"})[0];
   for (int64_t first = 0; first < std::ssize(tensors); first += kFingerprintsPerLaunch) {
     const int64_t count = std::min<int64_t>(std::ssize(tensors) - first, kFingerprintsPerLaunch);
@@ -72,39 +68,37 @@ void Call::add_fingerprints(std::span<const Tensor> tensors, int64_t* sums, int6
   }
 }
 
-std::vector<uint64_t> Call::fingerprints(const std::vector<Tensor>& tensors) {
+std::vector<uint64_t> GpuDevice::hash(std::span<const Tensor> tensors) {
   std::vector<uint64_t> found(tensors.size());
   if (tensors.empty()) return found;
-  const Tensor sums = allocate(DType::i64, {std::ssize(tensors)});
-  fill_with_zeros(sums);
+  const Tensor sums = allocate(DType::i64, {std::ssize(tensors)}, {.zeroed = true});
   add_fingerprints(tensors, static_cast<int64_t*>(sums.data), 1);
   download(sums, found.data());
   return found;
 }
 
-void Call::watch(std::span<const Tensor> tensors, std::span<const uint64_t> fingerprints) {
-  watched_ = tensors;
-  watched_total_ = std::reduce(fingerprints.begin(), fingerprints.end());
+void GpuDevice::expect(const Fingerprints& fingerprints) {
+  watched_ = fingerprints.tensors;
+  watched_total_ = std::reduce(fingerprints.hashes.begin(), fingerprints.hashes.end());
 }
 
-void Call::begin(int64_t slots, std::span<const FaultSite> sites) {
+void GpuDevice::begin(int64_t slots, std::span<const FaultSite> sites) {
   const std::span<const Tensor> watched = std::exchange(watched_, {});
   expected_total_ = std::exchange(watched_total_, 0);
   sites_ = sites;
   has_news_ = !watched.empty();
   if (slots == 0 && sites.empty() && watched.empty()) return;
   mail_.resize(kFirstSlot + slots);
-  mailbox_ = allocate(DType::i64, {std::ssize(mail_)});
-  fill_with_zeros(mailbox_);
+  mailbox_ = allocate(DType::i64, {std::ssize(mail_)}, {.zeroed = true});
   if (!watched.empty()) add_fingerprints(watched, mailbox() + kWeightsTotal, 0);
 }
 
-void Call::end() {
+void GpuDevice::end() {
   if (has_news_) read();
   mailbox_ = {};
 }
 
-std::span<const Number> Call::read() {
+std::span<const Number> GpuDevice::read() {
   download(mailbox_, mail_.data());
   has_news_ = false;
   if (bits_as<uint64_t>(mail_[kWeightsTotal].i) != expected_total_) throw StaleWeights();
@@ -112,7 +106,7 @@ std::span<const Number> Call::read() {
   return std::span(mail_).subspan(kFirstSlot);
 }
 
-void Call::raise_fault() const {
+void GpuDevice::raise_fault() const {
   const FaultSite& site = sites_[mail_[kFaultSite].i - 1];
   const auto fault = static_cast<Fault>(mail_[kFaultKind].i);
   const int64_t value = mail_[kFaultValue].i;

@@ -9,12 +9,8 @@
 #include "cuda/kernels/contract.h"
 #include "ir/number.h"
 #include "runtime/device.h"
-#include "runtime/function_ref.h"
 
 namespace boxwright::cuda {
-
-/// A parameter was written to since it was folded. The call must be made again with new constants.
-struct StaleWeights : std::exception {};
 
 /// Where in a model a kernel that can fault comes from.
 struct FaultSite {
@@ -22,23 +18,21 @@ struct FaultSite {
   std::string origin;
 };
 
-/// One call on a GPU. The host's framework derives from it, to provide memory and the libraries.
+/// One stream of a GPU. The caller's framework derives from it, to provide memory, copies and the libraries.
 ///
 /// Kernels leave counts and faults in a *mailbox* on the device, so that one read brings all that is new.
-class Call : public Device {
+class GpuDevice : public Device {
  public:
-  Call(Gpu& gpu, Stream stream) : gpu_(gpu), stream_(stream) {}
+  GpuDevice(Gpu& gpu, Stream stream, int64_t redzone) : Device(gpu.id(), redzone), gpu_(gpu), stream_(stream) {}
 
   /// What a `library` node computes, in new memory. No operand is empty.
-  virtual Tensor compute(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
-                         const Ints& shape) = 0;
-  /// Runs `waiting`, during which other threads of the host may go on.
-  virtual void block(FunctionRef<void()> waiting) = 0;
+  virtual Tensor call_library(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
+                              const Ints& shape) = 0;
 
-  std::string name() const override;
-  std::vector<uint64_t> fingerprints(const std::vector<Tensor>& tensors) override;
-  /// Has the next program check that these still have their fingerprints. `tensors` must outlive it.
-  void watch(std::span<const Tensor> tensors, std::span<const uint64_t> fingerprints);
+  void fill_with_zeros(std::span<std::byte> bytes) override;
+  void wait() override;
+  std::vector<uint64_t> hash(std::span<const Tensor> tensors) override;
+  void expect(const Fingerprints& fingerprints) override;
 
   /// Starts a program that uses `slots` for numbers, and has these `sites`, which must outlive it.
   void begin(int64_t slots, std::span<const FaultSite> sites);
@@ -51,8 +45,6 @@ class Call : public Device {
 
   /// With a grid that is too small for `blocks`, the kernel must loop over them. None launches nothing.
   void launch(Function kernel, int64_t blocks, int64_t shared_bytes, std::span<const Number> words, bool may_fault);
-  void fill_with_zeros(const Tensor& tensor);
-  void synchronise();
 
  private:
   void download(const Tensor& from, void* to);

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/device.h"
+#include "runtime/memory_plan.h"
+#include "runtime/program.h"
+#include "runtime/tape.h"
+
+namespace boxwright {
+
+/// Where each buffer of a program lies during one call. This is the memory plan, carried out on a device.
+class BufferTable {
+ public:
+  BufferTable(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Device& device,
+              ExprValues& values);
+
+  /// Works in the tape's arena, around the kept values, which are the first `kept` inputs. Each may be overwritten
+  /// after its last use, unless the tape is to `retain` them.
+  void continue_from(const Tape& tape, int64_t kept, bool retain);
+  /// Finds room for the buffers whose sizes the stage has learnt.
+  void place(const Stage& stage);
+  /// Gives up the buffers whose last use was this step.
+  void release_after(int step);
+  /// Gives the outputs, after the last step.
+  std::vector<Tensor> finish();
+  /// Moves the program's kept values to `tape`, and the arena with them.
+  void leave_on(Tape& tape);
+
+  std::byte* data(int buffer) {
+    std::optional<std::byte*>& address = addresses_[buffer];
+    if (!address) address = locate(buffer);
+    return *address;
+  }
+  /// It does not keep the buffer alive.
+  Tensor tensor(const BufferView& view);
+  /// Makes `tensor` the memory of a buffer that `is_adopted`.
+  void adopt(int buffer, const Tensor& tensor);
+
+  Ints shape_of(const std::vector<Slot>& sizes);
+
+  std::vector<Tensor> inputs;
+
+ private:
+  std::byte* locate(int buffer);
+  std::byte* open_temporary(int buffer);
+  int64_t bytes_of(int buffer);
+
+  const Program& program_;
+  const MemoryPlan& plan_;
+  const ConstantData& constants_;
+  Device& device_;
+  ExprValues& values_;
+  ArenaLayout layout_;
+  std::unique_ptr<Arena> own_arena_;
+  Arena* arena_ = nullptr;  // That one, or a tape's.
+  std::vector<Tensor> outputs_;
+  std::vector<std::optional<std::byte*>> addresses_;
+  /// By buffer, the memory of those outside the arena: adopted ones, and those that a later stage placed past its end.
+  std::map<int, std::shared_ptr<const void>> owners_;
+};
+
+}  // namespace boxwright
