@@ -29,10 +29,10 @@ int depth_of(const loops::Address& address, const loops::Loop& loop) {
   return depth;
 }
 
-/// Turns instructions into steps that each define a new value, and run no more often than their operands change.
-class Lowering {
+/// Turns instructions into ops that each define a new value, and run no more often than their operands change.
+class BytecodeCompiler {
  public:
-  Lowering(const loops::Loop& loop, int row_extents)
+  BytecodeCompiler(const loops::Loop& loop, int row_extents)
       : loop_(loop), code_{.extents = loop.extents, .row_extents = row_extents} {}
 
   Bytecode run() && {
@@ -57,27 +57,27 @@ class Lowering {
     return values_[name];
   }
 
-  int emit(Step step, DType type, Pace pace) {
+  int emit(TileOp tile_op, DType type, Frequency frequency) {
     const auto value = static_cast<int>(definitions_.size());
-    definitions_.push_back({std::move(step), type, pace});
-    (pace == Pace::term ? summand_ : order_).push_back(value);
+    definitions_.push_back({std::move(tile_op), type, frequency});
+    (frequency == Frequency::term ? summand_ : order_).push_back(value);
     return value;
   }
 
   int for_each_element(int value) {
-    if (definitions_[value].pace != Pace::row) return value;
+    if (definitions_[value].frequency != Frequency::row) return value;
     if (const auto found = spreads_.find(value); found != spreads_.end()) return found->second;
     const DType held = register_dtype(definitions_[value].type);
-    return spreads_[value] = emit({.kind = Step::Kind::spread, .transfer = &transfer_of(held), .operands = {value}},
-                                  held, Pace::element);
+    return spreads_[value] = emit({.kind = TileOp::Kind::spread, .transfer = &transfer_of(held), .operands = {value}},
+                                  held, Frequency::element);
   }
 
-  /// Emits a step at the pace of its quickest operand.
-  int combine(Step step, DType type) {
-    Pace pace = Pace::once;
-    for (const int operand : step.operands) pace = std::max(pace, definitions_[operand].pace);
-    for (int& operand : step.operands) operand = pace > Pace::row ? for_each_element(operand) : operand;
-    return emit(std::move(step), type, pace);
+  /// Emits an op at the frequency of its most frequent operand.
+  int combine(TileOp tile_op, DType type) {
+    Frequency frequency = Frequency::once;
+    for (const int operand : tile_op.operands) frequency = std::max(frequency, definitions_[operand].frequency);
+    for (int& operand : tile_op.operands) operand = frequency > Frequency::row ? for_each_element(operand) : operand;
+    return emit(std::move(tile_op), type, frequency);
   }
 
   int compute(Pointwise kernel, std::vector<int> operands, DType type) {
@@ -87,33 +87,37 @@ class Lowering {
   int fill(loops::Argument argument, DType type) {
     ensure(transfer_of(type).fill != nullptr, "loop: an argument cannot be ", type);
     if (const auto found = fills_.find({argument, type}); found != fills_.end()) return found->second;
-    return fills_[{argument, type}] =
-               emit({.kind = Step::Kind::fill, .source = argument, .transfer = &transfer_of(type)}, type, Pace::once);
+    return fills_[{argument, type}] = emit(
+               {.kind = TileOp::Kind::fill, .source = argument, .transfer = &transfer_of(type)}, type, Frequency::once);
   }
 
-  int add_route(const loops::Address& address, int first, int last) {
+  int add_address(const loops::Address& address, int first, int last) {
     code_.addresses.push_back({address, first, last});
     return static_cast<int>(code_.addresses.size()) - 1;
   }
 
   int all_extents() const { return static_cast<int>(loop_.extents.size()); }
 
-  int route(const loops::Address& address, Pace pace) {
-    return add_route(address, 0, pace == Pace::row ? code_.row_extents : all_extents());
+  int address_at(const loops::Address& address, Frequency frequency) {
+    return add_address(address, 0, frequency == Frequency::row ? code_.row_extents : all_extents());
   }
 
-  int route_within_row(const loops::Address& address) { return add_route(address, code_.row_extents, all_extents()); }
+  int address_within_row(const loops::Address& address) {
+    return add_address(address, code_.row_extents, all_extents());
+  }
 
-  Pace pace_of(const loops::Address& address) const {
-    return depth_of(address, loop_) <= code_.row_extents && code_.row_extents > 0 ? Pace::row : Pace::element;
+  Frequency frequency_of(const loops::Address& address) const {
+    return depth_of(address, loop_) <= code_.row_extents && code_.row_extents > 0 ? Frequency::row : Frequency::element;
   }
 
   bool picks_rows(const loops::Address& address) const {
-    return code_.row_extents > 0 && address.indirect && definitions_[value_of(*address.indirect)].pace <= Pace::row;
+    return code_.row_extents > 0 && address.indirect &&
+           definitions_[value_of(*address.indirect)].frequency <= Frequency::row;
   }
 
-  int offsets(const loops::Address& address, Pace pace) {
-    const int direct = emit({.kind = Step::Kind::offsets, .address = route(address, pace)}, DType::i64, pace);
+  int offsets(const loops::Address& address, Frequency frequency) {
+    const int direct =
+        emit({.kind = TileOp::Kind::offsets, .address = address_at(address, frequency)}, DType::i64, frequency);
     if (!address.indirect) return direct;
     return compute(pointwise_kernel(Op::add, DType::i64), {direct, value_of(*address.indirect)}, DType::i64);
   }
@@ -123,7 +127,7 @@ class Lowering {
       case Instruction::Kind::argument:
         return fill(instruction.argument, instruction.dtype);
       case Instruction::Kind::position:
-        return offsets(instruction.address, pace_of(instruction.address));
+        return offsets(instruction.address, frequency_of(instruction.address));
       case Instruction::Kind::load:
         return lower_load(instruction);
       case Instruction::Kind::index:
@@ -131,7 +135,7 @@ class Lowering {
                        {value_of(instruction.operands.at(0)), fill(instruction.argument, DType::i64)}, DType::i64);
       case Instruction::Kind::counter:
         ensure(summand_.empty(), "loop: sums do not nest");
-        return emit({.kind = Step::Kind::counter, .transfer = &transfer_of(DType::i64)}, DType::i64, Pace::term);
+        return emit({.kind = TileOp::Kind::counter, .transfer = &transfer_of(DType::i64)}, DType::i64, Frequency::term);
       case Instruction::Kind::sum:
         return lower_sum(instruction);
       default:
@@ -141,20 +145,21 @@ class Lowering {
 
   int lower_load(const Instruction& instruction) {
     const loops::Address& address = instruction.address;
-    const Pace pace = pace_of(address);
-    Step step{.kind = Step::Kind::load, .source = instruction.buffer, .transfer = &transfer_of(instruction.dtype)};
+    const Frequency frequency = frequency_of(address);
+    TileOp tile_op{
+        .kind = TileOp::Kind::load, .source = instruction.buffer, .transfer = &transfer_of(instruction.dtype)};
     if (!address.indirect) {
-      step.address = route(address, pace);
-    } else if (pace == Pace::element && picks_rows(address)) {
-      step.kind = Step::Kind::gather_rows;
-      step.operands = {offsets(address, Pace::row)};
-      step.address = route_within_row(address);
+      tile_op.address = address_at(address, frequency);
+    } else if (frequency == Frequency::element && picks_rows(address)) {
+      tile_op.kind = TileOp::Kind::gather_rows;
+      tile_op.operands = {offsets(address, Frequency::row)};
+      tile_op.address = address_within_row(address);
     } else {
-      step.kind = Step::Kind::gather;
-      step.operands = {offsets(address, pace)};
-      return combine(std::move(step), instruction.dtype);
+      tile_op.kind = TileOp::Kind::gather;
+      tile_op.operands = {offsets(address, frequency)};
+      return combine(std::move(tile_op), instruction.dtype);
     }
-    return emit(std::move(step), instruction.dtype, pace);
+    return emit(std::move(tile_op), instruction.dtype, frequency);
   }
 
   int lower_compute(const Instruction& instruction) {
@@ -175,14 +180,14 @@ class Lowering {
         compute(cast_kernel(instruction.dtype, DType::f64), {value_of(instruction.operands.at(0))}, DType::f64);
     const int addend = for_each_element(term);
     const auto span = static_cast<int>(summand_.size()) + 1;
-    const int total =
-        emit({.kind = Step::Kind::open_sum, .source = instruction.argument, .span = span}, DType::f64, Pace::element);
-    emit({.kind = Step::Kind::close_sum,
+    const int total = emit({.kind = TileOp::Kind::open_sum, .source = instruction.argument, .span = span}, DType::f64,
+                           Frequency::element);
+    emit({.kind = TileOp::Kind::close_sum,
           .source = instruction.argument,
           .span = span,
           .kernel = pointwise_kernel(Op::add, DType::f64),
           .operands = {total, addend}},
-         DType::f64, Pace::term);
+         DType::f64, Frequency::term);
     order_.insert(order_.end(), summand_.begin(), summand_.end());
     summand_.clear();
     return compute(cast_kernel(DType::f64, instruction.dtype), {total}, instruction.dtype);
@@ -193,14 +198,14 @@ class Lowering {
     code_.scatter = loop_.scatter;
     ensure(loop_.scatter || !address.indirect, "loop: only a scatter has an indirect store");
     ensure(!loop_.scatter || !loop_.scatter->accumulate || code_.output->add != nullptr, "loop: cannot add to ", type);
-    const Pace pace = pace_of(address);
+    const Frequency frequency = frequency_of(address);
     if (!address.indirect) {
-      code_.store_address = route(address, Pace::element);
+      code_.store_address = address_at(address, Frequency::element);
     } else if (picks_rows(address)) {
-      code_.store_offsets = offsets(address, Pace::row);
-      code_.store_address = route_within_row(address);
+      code_.store_offsets = offsets(address, Frequency::row);
+      code_.store_address = address_within_row(address);
     } else {
-      code_.store_offsets = offsets(address, pace);
+      code_.store_offsets = offsets(address, frequency);
     }
   }
 
@@ -233,6 +238,6 @@ std::vector<int> row_splits(const loops::Loop& loop) {
   return {splits.begin(), splits.end()};
 }
 
-Bytecode to_bytecode(const loops::Loop& loop, int row_extents) { return Lowering(loop, row_extents).run(); }
+Bytecode to_bytecode(const loops::Loop& loop, int row_extents) { return BytecodeCompiler(loop, row_extents).run(); }
 
 }  // namespace boxwright::cpu::vm

@@ -11,7 +11,7 @@
 namespace boxwright::cpu::vm {
 
 /// Writes one tile to register `target`.
-struct Step {
+struct TileOp {
   enum class Kind {
     fill,         // The number `source`.
     offsets,      // `address` itself.
@@ -20,9 +20,9 @@ struct Step {
     gather_rows,  // Input `source` at `address` within each row, from the row's offset in the first operand.
     spread,       // The first operand, which has one element for each row, along those rows.
     compute,      // `kernel` on the operands.
-    open_sum,     // Zeros. The next `span` steps run as many times as the number `source` says.
+    open_sum,     // Zeros. The next `span` ops run as many times as the number `source` says.
     counter,      // How many times they have run.
-    close_sum,    // The last of those steps. It adds the second operand to the first in place, with `kernel`.
+    close_sum,    // The last of those ops. It adds the second operand to the first in place, with `kernel`.
   };
 
   Kind kind = Kind::compute;
@@ -36,8 +36,8 @@ struct Step {
 };
 
 /// The part of an address that extents [first, last) give. The offset goes with extent 0, and the indirect part has
-/// become steps.
-struct Route {
+/// become ops.
+struct PartialAddress {
   loops::Address address;
   int first = 0;
   int last = 0;
@@ -46,10 +46,10 @@ struct Route {
 struct Bytecode {
   std::vector<loops::Argument> extents;
   int row_extents = 0;  // How many of the outermost count rows. The others run along a row.
-  std::vector<Route> addresses;
-  std::vector<Step> prologue;   // The same for every tile.
-  std::vector<Step> row_steps;  // The same along a row, so their registers have one element for each row.
-  std::vector<Step> body;
+  std::vector<PartialAddress> addresses;
+  std::vector<TileOp> prologue;  // The same for every tile.
+  std::vector<TileOp> row_ops;   // The same along a row, so their registers have one element for each row.
+  std::vector<TileOp> body;
   int registers = 0;
 
   int result = 0;

@@ -22,47 +22,49 @@ bool has_long_rows(const vm::Bytecode& code, std::span<const Number> arguments) 
   return length == kShortestRow;
 }
 
-void run_map(const vm::Launch& launch, void* output, Workers& workers) {
-  if (const vm::Step* load = vm::transposed_load(launch)) return vm::run_transposed(launch, *load, output, workers);
-  workers.for_ranges(launch.size, vm::kTaskElements, [&](int64_t begin, int64_t end, int worker) {
-    vm::Machine machine(launch, workers, worker);
+void run_map(const vm::Invocation& invocation, void* output, Workers& workers) {
+  if (const vm::TileOp* load = vm::transposed_load(invocation))
+    return vm::run_transposed(invocation, *load, output, workers);
+  workers.for_ranges(invocation.size, vm::kTaskElements, [&](int64_t begin, int64_t end, int worker) {
+    vm::TileMachine machine(invocation, workers, worker);
     for (; begin < end; begin += vm::kTile) {
       machine.write({begin, std::min(vm::kTile, end - begin)}, output);
     }
   });
 }
 
-void run_in_order(const vm::Launch& launch, void* output, Workers& workers, int worker) {
-  vm::Machine machine(launch, workers, worker);
-  for (int64_t begin = 0; begin < launch.size; begin += vm::kTile) {
+void run_in_order(const vm::Invocation& invocation, void* output, Workers& workers, int worker) {
+  vm::TileMachine machine(invocation, workers, worker);
+  for (int64_t begin = 0; begin < invocation.size; begin += vm::kTile) {
     if (begin % vm::kTaskElements == 0) workers.poll(worker);
-    machine.write({begin, std::min(vm::kTile, launch.size - begin)}, output);
+    machine.write({begin, std::min(vm::kTile, invocation.size - begin)}, output);
   }
 }
 
 /// The order of the writes to an element decides the result. So tasks share out only an extent that keeps them apart,
 /// and then the number of tasks changes no bit.
-void run_scatter(const vm::Launch& launch, const loops::Scatter& scatter, void* output, Workers& workers) {
+void run_scatter(const vm::Invocation& invocation, const loops::Scatter& scatter, void* output, Workers& workers) {
   int extent = 0;
   int64_t parts = 1;
   for (const int candidate : scatter.apart) {
     // Parts of whole tiles each have less of the output to keep cached. Shorter ones are only worth a thread each.
-    const int64_t run = launch.elements(candidate, launch.code.extents.size());
+    const int64_t run = invocation.elements(candidate, invocation.code.extents.size());
     const int64_t wanted = std::max(run / vm::kTile, std::min<int64_t>(run / kShortestPiece, workers.size()));
     const int64_t found =
-        std::min({wanted, launch.elements(candidate, candidate + 1), launch.size / vm::kTaskElements});
+        std::min({wanted, invocation.elements(candidate, candidate + 1), invocation.size / vm::kTaskElements});
     if (found > parts) {
       extent = candidate;
       parts = found;
       if (parts >= workers.size()) break;
     }
   }
-  if (parts == 1) return run_in_order(launch, output, workers, 0);
+  if (parts == 1) return run_in_order(invocation, output, workers, 0);
 
-  const int64_t positions = launch.elements(extent, extent + 1);
+  const int64_t positions = invocation.elements(extent, extent + 1);
   workers.for_ranges(positions, ceil_div(positions, parts), [&](int64_t begin, int64_t end, int worker) {
-    const vm::Launch part(launch.code, launch.arguments, launch.inputs, vm::Part{extent, {begin, end - begin}});
-    run_in_order(part, output, workers, worker);
+    const vm::Invocation slice(invocation.code, invocation.arguments, invocation.inputs,
+                               vm::ExtentSlice{extent, {begin, end - begin}});
+    run_in_order(slice, output, workers, worker);
   });
 }
 
@@ -83,11 +85,11 @@ void CompiledLoop::run(std::span<const Number> arguments, std::span<const void* 
   const vm::Bytecode& code = *std::find_if(versions_->begin(), versions_->end() - 1, [&](const vm::Bytecode& version) {
     return has_long_rows(version, arguments);
   });
-  const vm::Launch launch(code, arguments, inputs);
-  if (code.reduction) return vm::run_reduction(launch, *code.reduction, output, workers);
-  if (launch.size == 0) return;
-  if (code.scatter) return run_scatter(launch, *code.scatter, output, workers);
-  run_map(launch, output, workers);
+  const vm::Invocation invocation(code, arguments, inputs);
+  if (code.reduction) return vm::run_reduction(invocation, *code.reduction, output, workers);
+  if (invocation.size == 0) return;
+  if (code.scatter) return run_scatter(invocation, *code.scatter, output, workers);
+  run_map(invocation, output, workers);
 }
 
 }  // namespace boxwright::cpu

@@ -25,14 +25,14 @@ struct Patch {
 
 class Reducer {
  public:
-  Reducer(const Launch& launch, const loops::Reduction& reduction, void* output, Workers& workers)
-      : launch_(launch),
-        fold_(launch.code.fold),
+  Reducer(const Invocation& invocation, const loops::Reduction& reduction, void* output, Workers& workers)
+      : invocation_(invocation),
+        fold_(invocation.code.fold),
         output_(output),
         workers_(workers),
-        groups_(launch.elements(0, reduction.first)),
-        rows_(launch.elements(reduction.first, reduction.last)),
-        columns_(launch.elements(reduction.last, launch.code.extents.size())) {}
+        groups_(invocation.elements(0, reduction.first)),
+        rows_(invocation.elements(reduction.first, reduction.last)),
+        columns_(invocation.elements(reduction.last, invocation.code.extents.size())) {}
 
   void run() {
     if (groups_ == 0 || columns_ == 0) return;
@@ -48,7 +48,7 @@ class Reducer {
     if (chunks > 1) return run_in_chunks(patches, chunks);
 
     workers_.for_ranges(patches, kTaskElements / patch_work, [&](int64_t begin, int64_t end, int worker) {
-      Machine machine(launch_, workers_, worker, totals_bytes());
+      TileMachine machine(invocation_, workers_, worker, totals_bytes());
       const Totals totals = totals_at(machine.spare());
       for (int64_t index = begin; index < end; ++index) {
         const Patch patch = patch_at(index);
@@ -64,7 +64,7 @@ class Reducer {
     const Block memory(patches * chunks * totals_bytes());
     const auto totals_of = [&](int64_t task) { return totals_at(memory.data() + task * totals_bytes()); };
     workers_.for_each(patches * chunks, [&](int64_t task, int worker) {
-      Machine machine(launch_, workers_, worker);
+      TileMachine machine(invocation_, workers_, worker);
       const int64_t first = task % chunks * chunk_rows;
       fold_rows(machine, patch_at(task / chunks), first, std::min(rows_, first + chunk_rows), totals_of(task), worker);
     });
@@ -78,7 +78,8 @@ class Reducer {
     }
   }
 
-  void fold_rows(Machine& machine, const Patch& patch, int64_t first, int64_t last, Totals totals, int worker) const {
+  void fold_rows(TileMachine& machine, const Patch& patch, int64_t first, int64_t last, Totals totals,
+                 int worker) const {
     fold_.start(totals, patch.size());
     for (int64_t row = first, tiles = 1; row < last; row += tile_.rows, ++tiles) {
       const int64_t rows = std::min(tile_.rows, last - row);
@@ -104,7 +105,7 @@ class Reducer {
     return {memory, reinterpret_cast<int64_t*>(memory + totals_bytes() / 2)};
   }
 
-  const Launch& launch_;
+  const Invocation& invocation_;
   const Fold& fold_;
   void* output_;
   Workers& workers_;
@@ -117,8 +118,8 @@ class Reducer {
 
 }  // namespace
 
-void run_reduction(const Launch& launch, const loops::Reduction& reduction, void* output, Workers& workers) {
-  Reducer(launch, reduction, output, workers).run();
+void run_reduction(const Invocation& invocation, const loops::Reduction& reduction, void* output, Workers& workers) {
+  Reducer(invocation, reduction, output, workers).run();
 }
 
 }  // namespace boxwright::cpu::vm

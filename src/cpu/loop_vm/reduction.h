@@ -6,6 +6,6 @@
 
 namespace boxwright::cpu::vm {
 
-void run_reduction(const Launch& launch, const loops::Reduction& reduction, void* output, Workers& workers);
+void run_reduction(const Invocation& invocation, const loops::Reduction& reduction, void* output, Workers& workers);
 
 }  // namespace boxwright::cpu::vm

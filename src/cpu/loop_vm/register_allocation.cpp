@@ -14,12 +14,13 @@ std::vector<int64_t> last_uses(const std::vector<Definition>& definitions, const
   std::vector<int64_t> last(definitions.size());
   int64_t end_of_sum = 0;
   for (int64_t at = 0; at < never; ++at) {
-    const auto& [step, type, pace] = definitions[order[at]];
-    last[order[at]] = pace == Pace::once ? never : at;
-    if (step.kind == Step::Kind::open_sum) end_of_sum = at + step.span;
-    for (const int operand : step.operands) {
+    const auto& [tile_op, type, frequency] = definitions[order[at]];
+    last[order[at]] = frequency == Frequency::once ? never : at;
+    if (tile_op.kind == TileOp::Kind::open_sum) end_of_sum = at + tile_op.span;
+    for (const int operand : tile_op.operands) {
       int64_t needed = at;
-      if (definitions[operand].pace != pace) needed = definitions[operand].pace == Pace::element ? end_of_sum : never;
+      if (definitions[operand].frequency != frequency)
+        needed = definitions[operand].frequency == Frequency::element ? end_of_sum : never;
       last[operand] = std::max(last[operand], needed);
     }
   }
@@ -37,18 +38,18 @@ void allocate_registers(std::vector<Definition> definitions, const std::vector<i
   std::vector<int> unused;
   for (int64_t at = 0; at < std::ssize(order); ++at) {
     const int value = order[at];
-    auto& [step, type, pace] = definitions[value];
+    auto& [tile_op, type, frequency] = definitions[value];
     // The target is taken before the operands are released, as their elements may differ in size.
-    const bool outlives_tile = pace <= Pace::row && last[value] == std::ssize(order);
+    const bool outlives_tile = frequency <= Frequency::row && last[value] == std::ssize(order);
     if (outlives_tile || unused.empty()) unused.push_back(code.registers++);
-    step.target = register_of[value] = unused.back();
+    tile_op.target = register_of[value] = unused.back();
     unused.pop_back();
-    freed_after[last[value]].push_back(step.target);
+    freed_after[last[value]].push_back(tile_op.target);
     unused.insert(unused.end(), freed_after[at].begin(), freed_after[at].end());
 
-    for (int& operand : step.operands) operand = register_of[operand];
-    std::vector<Step>& steps = pace == Pace::row ? code.row_steps : code.body;
-    (pace == Pace::once ? code.prologue : steps).push_back(std::move(step));
+    for (int& operand : tile_op.operands) operand = register_of[operand];
+    std::vector<TileOp>& ops = frequency == Frequency::row ? code.row_ops : code.body;
+    (frequency == Frequency::once ? code.prologue : ops).push_back(std::move(tile_op));
   }
   code.result = register_of[code.result];
   if (code.store_offsets) code.store_offsets = register_of[*code.store_offsets];

@@ -8,13 +8,13 @@
 namespace boxwright::cpu::vm {
 
 /// How often a value changes: never, from row to row, from element to element, or with each term of a sum.
-enum class Pace { once, row, element, term };
+enum class Frequency { once, row, element, term };
 
-/// A step whose operands are still positions in a list of definitions.
+/// An op whose operands are still positions in a list of definitions.
 struct Definition {
-  Step step;
+  TileOp tile_op;
   DType type = DType::f32;
-  Pace pace = Pace::once;
+  Frequency frequency = Frequency::once;
 };
 
 /// Gives each definition a register and adds it to `code`, in `order`. The result and the store's offsets in `code`

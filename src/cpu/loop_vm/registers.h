@@ -11,7 +11,7 @@
 
 namespace boxwright::cpu::vm {
 
-/// Elements in a tile: enough to hide the cost of a step, few enough for a dozen registers to stay in the L1 cache.
+/// Elements in a tile: enough to hide the cost of an op, few enough for a dozen registers to stay in the L1 cache.
 constexpr int64_t kTile = 512;
 
 using scalar::Bool;

@@ -6,7 +6,7 @@
 #include "codegen/cpp_dialect.h"
 #include "codegen/support/host_loops.h"
 #include "ir/checked.h"
-#include "runtime/shares.h"
+#include "runtime/work_stealing.h"
 
 namespace boxwright::cpu {
 namespace {
@@ -21,9 +21,9 @@ constexpr int64_t kElementsPerPoll = 1 << 22;
 
 }  // namespace
 
-class NativeLoop::Run {
+class NativeLoop::Tiling {
  public:
-  Run(const NativeLoop& loop, const generated::Entry& entry, const generated::Box& whole, Workers& workers)
+  Tiling(const NativeLoop& loop, const generated::Entry& entry, const generated::Box& whole, Workers& workers)
       : loop_(loop), entry_(entry), whole_(whole), workers_(workers), last_(std::ssize(loop.extents_) - 1) {
     for (const loops::Argument extent : loop.extents_) sizes_.push_back(whole.numbers[extent]);
     sides_ = sizes_;
@@ -42,7 +42,7 @@ class NativeLoop::Run {
     const int64_t outputs = chunks_ > 1 ? output_count() : 0;
     const Block totals = chunks_ > 1 ? Block(chunks_ * outputs * generated::kLargestTotal) : Block();
     std::atomic<bool> faulted = false;
-    for_each_by_shares(workers_, tasks, [&](int64_t task, int worker) {
+    for_each_with_stealing(workers_, tasks, [&](int64_t task, int worker) {
       auto* begin = workers_.scratch<int64_t>(worker, 2 * (last_ + 1));
       int64_t* end = begin + last_ + 1;
       for (int64_t d = last_; d >= 0; --d) {
@@ -158,7 +158,7 @@ bool NativeLoop::run(const void* entries, std::span<const Number> arguments, std
   Ints numbers(arguments.size());
   std::ranges::transform(arguments, numbers.begin(), bits_as<int64_t, Number>);
   const generated::Entry& entry = static_cast<const generated::Entry*>(entries)[place_];
-  return Run(*this, entry, {numbers.data(), inputs.data(), output}, workers).run();
+  return Tiling(*this, entry, {numbers.data(), inputs.data(), output}, workers).run();
 }
 
 }  // namespace boxwright::cpu

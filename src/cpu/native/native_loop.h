@@ -29,7 +29,7 @@ class NativeLoop {
     ordered,  // Along it, a scatter may write to an element again.
     whole,    // The code always runs over all of it.
   };
-  class Run;
+  class Tiling;
 
   int place_;
   std::vector<loops::Argument> extents_;
