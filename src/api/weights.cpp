@@ -48,8 +48,8 @@ std::string Weights::key_of(const Recipe& recipe) const {
     if (node->op == Op::parameter) {
       const int64_t index = node->as<ops::Source>().index;
       const Parameter& parameter = parameters_.at(index);
-      identities += join_text(parameter.tensor.data, parameter.tensor.strides, parameter.version, " ",
-                              hashes_[index], "\n");
+      identities +=
+          join_text(parameter.tensor.data, parameter.tensor.strides, parameter.version, " ", hashes_[index], "\n");
       copy.attributes = node->attributes.with(&ops::Source::index, 0);
     }
     copies.push_back(&named.add_copy(copy, operands));

@@ -46,7 +46,9 @@ Site::Packed Site::packed_input(size_t position, const Pack& pack, const std::st
   const int storage = task_.inputs[position].storage;
   const loops::Storage& holder = lowering_.schedule.storages[storage];
   if (holder.kind == StorageKind::constant && holder.value == node.operands[position]) {
-    const auto pack_apart = [pack](const Tensor& tensor, Device& device) { return pack(tensor, workers_of(device), {}); };
+    const auto pack_apart = [pack](const Tensor& tensor, Device& device) {
+      return pack(tensor, workers_of(device), {});
+    };
     return [buffer = step_.buffers.emplace_back(lowering_.packed_buffer_of(storage, pack_apart, layout))](
                Frame& frame) { return std::shared_ptr<const void>(std::shared_ptr<const void>(), frame.data(buffer)); };
   }

@@ -60,7 +60,8 @@ TEST(GradientSteps, AGateIsNoResidual) {
 }
 
 TEST(GradientSteps, LayersOfDifferentSizesShareAStep) {
-  const std::string settings = " {stride=[1, 2], padding=[0, 1], dilation=[1, 1], groups=1, output_padding=[0, 0], size=";
+  const std::string settings =
+      " {stride=[1, 2], padding=[0, 1], dilation=[1, 1], groups=1, output_padding=[0, 0], size=";
   const Executable executable(parse_graph(kTwoLines + kFilter + "%x = conv_transpose(%a, %w, %bias)" + settings +
                                           "[1, 2*s0]}\n%n = neg(%b)\n%y = conv_transpose(%n, %w, %bias)" + settings +
                                           "[1, s1]}\nreturn %x, %y"));
