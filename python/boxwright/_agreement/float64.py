@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+from boxwright._torch.tensors import HALVES
+
+_NARROW = (torch.float32, *HALVES)
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 # What these draw depends on the dtype, so they draw in the model's.
 _DRAWS = ("rand", "randn", "normal", "rand_like", "randn_like", "uniform_", "normal_")

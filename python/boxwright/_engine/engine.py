@@ -111,9 +111,9 @@ class Engine:
             return first
         second = self._programs.run(call)  # The code may need them as they are, to look something up.
         if not isinstance(second, NoProgram):
-            first.remember(False)
+            first.remember()
         elif not second.obstacle.may_be_bad_input:
-            first.remember(second.obstacle.error._cause == first.obstacle.error._cause)
+            first.remember(is_final=second.obstacle.error._cause == first.obstacle.error._cause)
         return second
 
     def _run_program_checked(
@@ -147,7 +147,7 @@ class Engine:
                     result = self.target(*args, **kwargs)
         if self.settings.strict:
             raise UnsupportedError(error._cause, error._origin) from error.__cause__
-        no_program.remember(False)
+        no_program.remember()
         consequence = "It runs in PyTorch" + (", and the modules around it are compiled" if is_split else "")
         self.reports.add(error, consequence, lambda: Origins(self._root).of_definition(self.target))
         return result

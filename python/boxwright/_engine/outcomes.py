@@ -32,5 +32,9 @@ class NoProgram:
     obstacle: Obstacle
     is_final: bool = True  # Compiling for the very numbers and strings among the arguments would not get past it.
     compiles_submodules: bool = True
-    # For when the arguments have turned out to be good: such calls are not captured again. It takes a new `is_final`.
-    remember: Callable[[bool], None] = lambda _is_final: None
+    on_remember: Callable[[bool], None] | None = None  # Only an obstacle that a capture met can be remembered.
+
+    def remember(self, is_final: bool = False) -> None:
+        """Once the arguments are known to be good: calls of this kind, in this state, are not captured again."""
+        if self.on_remember:
+            self.on_remember(is_final)

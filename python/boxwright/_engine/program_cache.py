@@ -113,7 +113,7 @@ class KindOfCall:
         return self._no_program(obstacle, _Entry(guards, _wanted_in(guards.state(), call), kept))
 
     def _no_program(self, obstacle: Obstacle, entry: _Entry[Obstacle]) -> NoProgram:
-        return NoProgram(obstacle, entry.is_final, remember=functools.partial(self._remember, entry))
+        return NoProgram(obstacle, entry.is_final, on_remember=functools.partial(self._remember, entry))
 
     def _remember(self, entry: _Entry[Obstacle], is_final: bool) -> None:
         entry.is_final |= is_final

@@ -104,23 +104,23 @@ class Writes:
             self.refuse(container)
         self._reads.contents(container)
         before = items_of(container)
-        trial: Any
+        copy: Any
         if category is Category.DICT:
             before_values = {key: dict.get(container, key) for key in before}
-            trial = (collections.OrderedDict if base is collections.OrderedDict else dict)(before_values)
+            copy = (collections.OrderedDict if base is collections.OrderedDict else dict)(before_values)
         else:
-            trial = base(before)
+            copy = base(before)
         with contextlib.suppress(Exception):  # The real one will raise it.
-            getattr(trial, method)(*args, **kwargs or {})
+            getattr(copy, method)(*args, **kwargs or {})
 
         if category is not Category.DICT:
-            self._journal.edit(container, self._routes.label_of(container), tuple(trial))
+            self._journal.edit(container, self._routes.label_of(container), tuple(copy))
             return
-        if method == "move_to_end" and tuple(trial) != before:
+        if method == "move_to_end" and tuple(copy) != before:
             self.refuse(container)
-        for key in {**before_values, **trial}:
-            if trial.get(key, ABSENT) is not before_values.get(key, ABSENT):
-                self.entry(container, key, trial.get(key, ABSENT))
+        for key in {**before_values, **copy}:
+            if copy.get(key, ABSENT) is not before_values.get(key, ABSENT):
+                self.entry(container, key, copy.get(key, ABSENT))
 
     def drop(self, mapping: Any) -> None:
         """For a dict that only the code that is dropping it knows of."""
