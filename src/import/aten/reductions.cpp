@@ -144,23 +144,28 @@ Term safe_softmax(Call& c) {
   return blind.choose(0, Term(c.b, softmax(c, gated(c, x, ~blind), c.axis("dim", x.rank()))));
 }
 
+Value cumprod(Call& c) {
+  const Value x = with_an_axis(c.b, widened_self(c));
+  const Value factors = is_float(x.dtype()) ? x : c.b.cast(x, DType::i64);
+  const Value products = c.b.add(Op::cumprod, {factors}, ops::Cumprod{c.axis("dim", x.rank())});
+  return c.b.reshape(c.b.cast(products, x.dtype()), c.self().shape());
+}
+
 /// Reduces each element with those before it, nearest first, in quadratic time. An index is a distance back.
-Value running(Call& c, Op op, Value x) {
-  x = with_an_axis(c.b, x);
+Value running(Call& c, Op op) {
+  const Value x = with_an_axis(c.b, c.self());
   const int64_t axis = c.axis("dim", x.rank());
   const Expr& size = x.shape()[axis];
   const Term position = index_along(c.b, 0, {size, size}) - index_along(c.b, 1, {size, size});
-  // Reading the first element again changes no extreme.
-  const Value terms = op == Op::reduce_prod ? gather_taps(c.b, x, axis, {position, 0 <= position}, 1)
-                                            : gather_taps(c.b, x, axis, position);
+  const Value terms = gather_taps(c.b, x, axis, position);  // Reading the first element again changes no extreme.
   return c.b.reshape(c.b.add(op, {terms}, ops::Reduce{{axis + 1}}), c.self().shape());
 }
 
 Values running_extremes(Call& c, Op value, Op index) {
-  const Term back(c.b, running(c, index, c.self()));
+  const Term back(c.b, running(c, index));
   const int64_t axis = c.axis("dim", c.self().rank());
   const Value places = c.self().rank() == 0 ? back : index_along(c.b, axis, back.shape()) - back;
-  return {sent_to_index(c, running(c, value, c.self()), c.self(), axis, places), places};
+  return {sent_to_index(c, running(c, value), c.self(), axis, places), places};
 }
 
 }  // namespace
@@ -224,7 +229,7 @@ void add_reduction_rules(Rules& rules) {
   rules.add({"log_softmax", "_log_softmax"}, log_softmax);
   rules.add({"cumsum"},
             [](Call& c) { return along_axis(c.b, Op::cumsum, widened_self(c), c.axis("dim", c.self().rank())); });
-  rules.add({"cumprod"}, [](Call& c) { return running(c, Op::reduce_prod, widened_self(c)); });
+  rules.add({"cumprod"}, cumprod);
   rules.add({"cummax"}, [](Call& c) { return running_extremes(c, Op::reduce_max, Op::reduce_argmax); });
   rules.add({"cummin"}, [](Call& c) { return running_extremes(c, Op::reduce_min, Op::reduce_argmin); });
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/declaration.h"
+#include "ir/term.h"
 
 namespace boxwright::ops {
 
@@ -38,6 +39,27 @@ struct Cumsum {
   }
 };
 BOXWRIGHT_OP(cumsum, Cumsum, "x", kKernel)
+
+/// Each element times all those before it along an axis.
+struct Cumprod {
+  int64_t axis = 0;
+  BOXWRIGHT_ATTRIBUTES(axis)
+
+  Types infer(const Values& x) const {
+    expect_axis(x[0], axis);
+    return {x[0].type()};
+  }
+
+  /// One product for each element, so it takes quadratic time.
+  Value formula(Builder& b, const Values& x) const {
+    Shape square = x[0].shape();
+    square.insert(square.begin() + axis, x[0].shape()[axis]);
+    const Term factors(b, b.expand(b.unsqueeze(x[0], axis), square));
+    const Term counts = index_along(b, axis + 1, square) <= index_along(b, axis, square);
+    return b.add(Op::reduce_prod, {counts.choose(factors, 1)}, Reduce{{axis + 1}});
+  }
+};
+BOXWRIGHT_OP(cumprod, Cumprod, "x", kKernel | kUnsaved)
 
 /// Along the last axis: the k best values in order, and their indices.
 struct TopK {

@@ -51,6 +51,7 @@ const std::vector<Case> kCases{
     {"scatter", {{3, 2}, {5, 2}}, kIndices + "%y = scatter(%a, %b, %i) {from_end=1, accumulate=1}"},
     {"sum_and_product", {{3, 2, 4}}, "%s = reduce_sum(%a) {axes=[1]}\n%y = reduce_prod(%s) {axes=[0]}"},
     {"extremes", {{3, 2, 4}}, "%m = reduce_max(%a) {axes=[1]}\n%y = reduce_min(%m) {axes=[1]}"},
+    {"cumprod", {{2, 4, 3}}, "%y = cumprod(%a) {axis=1}"},
     {"rows", {{3, 5}}, "%c = cumsum(%a)\n%y = softmax(%c)"},
     {"top_k", {{3, 5}}, "%y, %places = top_k(%a) {k=2, largest=1}"},
     {"linear", {{2, 3, 4}, {5, 4}, {5}, {2, 3, 5}}, "%l = linear(%a, %b, %c)\n%y = add(%l, %d)"},

@@ -59,6 +59,10 @@ def test_sorting_with_three_merges():
     check(lambda x: x.sort(stable=True).indices[:3000], (torch.randn(1_100_000),))
 
 
+def test_an_op_without_a_kernel_takes_its_formula():
+    check(lambda x: (x.cumprod(0), x.cumprod(1)), (torch.randn(5, 7),), (torch.randn(0, 3),))
+
+
 def test_counting():
     def counted(x):
         count = (x > 0).sum().item()

@@ -41,6 +41,7 @@ ON_MAPS = {
     "ps_roi_pool": lambda: pooling(torchvision.ops.ps_roi_pool),
     "causal attention": lambda: attention(is_causal=True),
     "masked attention": lambda: attention(attn_mask=torch.rand(9, 9) > 0.5),
+    "cumprod": lambda: lambda x: x.tanh().cumprod(2),
     "grid_sample": lambda: lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False),
     "layers": lambda: nn.Sequential(
         *(nn.Conv2d(8, 8, 3, 2, 1, groups=2), nn.ReLU6(), nn.ConvTranspose2d(8, 6, 3, 2, 1, 1), nn.ReLU()),
@@ -76,7 +77,9 @@ def assert_sound(case, every_stage):
 
 def test_every_op_has_a_meaning():
     by_the_evaluator = {*LEAVES, "item", "draw", "guard", "require"} - {"scalar"}
-    assert set(_native.op_names()) == {*MEANINGS, *by_the_evaluator, "library"}  # Only a GPU's own passes make that.
+    by_formula = {"cumprod"}  # Each has a case below.
+    # Only a GPU's own passes make "library".
+    assert set(_native.op_names()) == {*MEANINGS, *by_the_evaluator, *by_formula, "library"}
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
