@@ -46,12 +46,12 @@ void BufferTable::place(const Stage& stage) {
     arena_ = own_arena_.get();
     if (device_.redzone > 0) arena_->set_accessible(arena_->memory, false);
   }
+}
 
-  for (const int index : stage.outputs) {
-    const Buffer& buffer = program_.buffers[index];
-    Tensor& output = outputs_.at(buffer.index);
-    output = device_.allocate(buffer.dtype, shape_of(buffer.shape), {.zeroed = buffer.zeroed, .is_result = true});
-    addresses_[index] = static_cast<std::byte*>(output.data);
+void BufferTable::open_outputs(const Step& step) {
+  if (!step.defines.empty()) return;  // Their sizes are not known yet.
+  for (const int index : step.buffers) {
+    if (program_.buffers[index].kind == Buffer::Kind::output && !program_.buffers[index].is_adopted) data(index);
   }
 }
 
@@ -68,6 +68,9 @@ void BufferTable::release_after(int step) {
 }
 
 std::vector<Tensor> BufferTable::finish() {
+  for (int index = 0; index < std::ssize(program_.buffers); ++index) {
+    if (program_.buffers[index].kind == Buffer::Kind::output) data(index);  // No step may have touched an empty one.
+  }
   arena_->needed = std::max(arena_->needed, layout_.extent());
   return std::move(outputs_);
 }
@@ -120,12 +123,16 @@ std::byte* BufferTable::locate(int index) {
   if (buffer.kind == Buffer::Kind::constant) {
     return static_cast<std::byte*>(const_cast<void*>(constants_[buffer.index].get()));
   }
-  ensure(layout_.offset(index) >= 0, "a buffer is used before it has any memory");
-  return open_temporary(index);
+  ensure(!buffer.is_adopted, "a buffer is used before it has been adopted");
+  if (buffer.kind == Buffer::Kind::temporary) return open_temporary(index);
+  Tensor& output = outputs_.at(buffer.index);
+  output = device_.allocate(buffer.dtype, shape_of(buffer.shape), {.zeroed = buffer.zeroed, .is_result = true});
+  return static_cast<std::byte*>(output.data);
 }
 
 std::byte* BufferTable::open_temporary(int index) {
   const Buffer& buffer = program_.buffers[index];
+  ensure(layout_.offset(index) >= 0, "a buffer is used before its size is known");
   // The arena cannot grow, as steps hold addresses in it.
   if (layout_.offset(index) + layout_.bytes(index) > std::ssize(arena_->memory)) {
     const Tensor apart = device_.allocate(buffer.dtype, shape_of(buffer.shape), {.zeroed = buffer.zeroed});

@@ -21,8 +21,11 @@ class BufferTable {
   /// Works in the tape's arena, around the kept values, which are the first `kept` inputs. Each may be overwritten
   /// after its last use, unless the tape is to `retain` them.
   void continue_from(const Tape& tape, int64_t kept, bool retain);
-  /// Finds room for the buffers whose sizes the stage has learnt.
+  /// Finds room for the temporaries whose sizes the stage has learnt.
   void place(const Stage& stage);
+  /// An output is allocated for its first step, as eager does, which keeps the peak low. This does it ahead of the
+  /// step, so that no kernel starts on a result that is too large.
+  void open_outputs(const Step& step);
   /// Gives up the buffers whose last use was this step.
   void release_after(int step);
   /// Gives the outputs, after the last step.

@@ -68,6 +68,7 @@ void Frame::run_step(const Step& step) {
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); };
   try {
     device_.check_for_interrupt();
+    buffers_.open_outputs(step);
     if (options_.profile) options_.profile->push_back({.name = step.name, .origin = step.origin, .start = elapsed()});
     step.run(*this);
     if (StepRecord* done = record()) {

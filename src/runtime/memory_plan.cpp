@@ -40,11 +40,8 @@ MemoryPlan::MemoryPlan(const Program& program)
 
   std::vector<int> temporaries;
   for (int buffer = 0; buffer < std::ssize(program.buffers); ++buffer) {
-    if (program.buffers[buffer].is_adopted) continue;
-    Stage& stage = stages[stage_of(program.buffers[buffer].shape)];
-    if (program.buffers[buffer].kind == Buffer::Kind::output) stage.outputs.push_back(buffer);
-    if (program.buffers[buffer].kind != Buffer::Kind::temporary) continue;
-    stage.temporaries.push_back(buffer);
+    if (program.buffers[buffer].kind != Buffer::Kind::temporary || program.buffers[buffer].is_adopted) continue;
+    stages[stage_of(program.buffers[buffer].shape)].temporaries.push_back(buffer);
     for (const int other : temporaries) {
       if (lifetimes[other].last < lifetimes[buffer].first || lifetimes[buffer].last < lifetimes[other].first) continue;
       conflicts[buffer].push_back(other);

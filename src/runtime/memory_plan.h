@@ -16,7 +16,6 @@ struct Lifetime {
 struct Stage {
   std::vector<int> checks;
   std::vector<int> temporaries;
-  std::vector<int> outputs;
 };
 
 /// What can be worked out about a program's memory before any size is known.

@@ -120,6 +120,11 @@ TEST_F(OnAFakeDevice, BackwardWorksAroundWhatTheTapeKeeps) {
   }
 }
 
+TEST_F(OnAFakeDevice, AnOutputTakesNoMemoryBeforeItsStep) {
+  for_the_fake(kFourSums + "return %d").run(device, {}, {device.resident(x)});
+  EXPECT_EQ(device.allocations_at_launch, (Ints{2, 2, 2, 3}));  // The input and the arena, and then the output.
+}
+
 TEST_F(OnAFakeDevice, AProfileWaitsAfterEachStep) {
   std::vector<StepRecord> profile;
   for_the_fake(kFourSums + "return %d").run(device, {}, {x}, {.profile = &profile});

@@ -149,6 +149,7 @@ void FakeDevice::fill_with_zeros(std::span<std::byte> bytes) {
 }
 
 void FakeDevice::launch(const std::vector<Tensor>& tensors, std::function<void(const std::vector<Tensor>&)> kernel) {
+  allocations_at_launch.push_back(allocations);
   std::vector<Tensor> reachable;
   for (const Tensor& tensor : tensors) {
     const int64_t offset = fake_offset(tensor.data);

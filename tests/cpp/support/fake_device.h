@@ -34,6 +34,7 @@ class FakeDevice : public Device {
   int waits = 0;
   int64_t bytes_in_use = 0;
   Ints arena_sizes;
+  Ints allocations_at_launch;
 
  private:
   class FakeArena;
