@@ -72,6 +72,7 @@ void bind_backends(nb::module_& module) {
   nb::class_<Target>(module, "Target").def(nb::init<>());
   module.def("native_target", native_target);
   module.def("gpu_target", gpu_target);
+  module.def("offline_gpu_target", [] { return Target{cuda::backend(nullptr)}; });
   module.def("compile_cuda", compile_cuda);
   module.def("active_isa", [] { return std::string(name_of(cpu::active_isa())); });
   module.def(

@@ -10,7 +10,6 @@ void bind_backends(nb::module_& module);
 void bind_captions(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_execution(nb::module_& module);
-void bind_fault_hooks(nb::module_& module);
 void bind_frames(nb::module_& module);
 void bind_guards(nb::module_& module);
 void bind_inspection(nb::module_& module);

@@ -155,10 +155,13 @@ void bind_inspection(nb::module_& module) {
     return op && has_trait(*op, kKernel) && !has_trait(*op, kEffect);
   });
 
-  module.def("pass_names", [](bool differentiating) {
-    return passes::pass_names(differentiating ? passes::Purpose::differentiating : passes::Purpose::running);
-  });
-  module.def("run_pass", passes::run_pass);
+  nb::enum_<passes::Purpose>(module, "Purpose")
+      .value("running", passes::Purpose::running)
+      .value("differentiating", passes::Purpose::differentiating)
+      .value("finishing", passes::Purpose::finishing);
+  nb::class_<passes::Pass>(module, "Pass").def_ro("name", &passes::Pass::name).def("run", passes::run_pass);
+  module.def("pipeline",
+             [](const Target& target, passes::Purpose purpose) { return target.backend->pipeline(purpose); });
   module.def("without_idle_detaches", [](const Graph& graph, int64_t inputs, const Ints& wanted) {
     return autodiff::without_idle_detaches(graph, {inputs}, wanted);
   });

@@ -47,7 +47,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   boxwright::python::bind_captions(module);
   boxwright::python::bind_capture(module);
   boxwright::python::bind_execution(module);
-  boxwright::python::bind_fault_hooks(module);
   boxwright::python::bind_frames(module);
   boxwright::python::bind_guards(module);
   boxwright::python::bind_inspection(module);

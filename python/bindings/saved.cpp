@@ -7,6 +7,7 @@
 
 #include "api/loaded_model.h"
 #include "arrays.h"
+#include "backends.h"
 #include "bindings.h"
 #include "cpu/device.h"
 #include "format/saved_model.h"
@@ -35,11 +36,11 @@ void write(const nb::bytes& path, const Graph& graph, const std::vector<std::pai
   format::write_model(target, model);
 }
 
-void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread) {
+void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread, const Target& target) {
   const std::string source = path_from(path);
   const nb::gil_scoped_release unlocked;
   cpu::CpuDevice device(threads, signal_check(main_thread));
-  new (self) LoadedModel(source, device);
+  new (self) LoadedModel(source, device, target.backend);
 }
 
 /// NumPy has no bfloat16, so that goes out as its bits.

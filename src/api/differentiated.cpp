@@ -7,7 +7,6 @@
 #include "ir/op_table.h"
 #include "ir/ops.h"
 #include "loops/fusion_plan.h"
-#include "passes/fault_hook.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 
@@ -28,8 +27,8 @@ std::vector<bool> stored_nodes(const Graph& graph) {
 
 Differentiated::Differentiated(const Graph& graph, Request request)
     : request_(std::move(request)),
-      graph_(passes::optimise(autodiff::without_idle_detaches(graph, {request_.inputs}, request_.wanted),
-                              passes::Purpose::differentiating)),
+      graph_(run_passes(request_.backend->pipeline(passes::Purpose::differentiating),
+                        autodiff::without_idle_detaches(graph, {request_.inputs}, request_.wanted))),
       problem_{graph_,
                {request_.inputs},
                request_.wanted,
@@ -39,13 +38,14 @@ Differentiated::Differentiated(const Graph& graph, Request request)
 
 Differentiated::Half Differentiated::forward() const {
   const Derived derived = derive_forward();
-  return {Executable::of_optimised(derived.graph, std::ssize(saved_.kept), request_.backend), derived.sources};
+  const Graph graph = run_passes(request_.backend->pipeline(passes::Purpose::finishing), derived.graph);
+  return {Executable::of_optimised(graph, std::ssize(saved_.kept), request_.backend), derived.sources};
 }
 
 Differentiated::Half Differentiated::backward(const Ints& outputs) const {
   const Derived derived = derive_backward(outputs);
-  return {Executable::of_optimised(passes::optimise(derived.graph), 0, request_.backend), derived.sources,
-          derived.reached};
+  const Graph graph = run_passes(request_.backend->pipeline(passes::Purpose::running), derived.graph);
+  return {Executable::of_optimised(graph, 0, request_.backend), derived.sources, derived.reached};
 }
 
 Differentiated::Derived Differentiated::derive_forward() const {
@@ -59,7 +59,6 @@ Differentiated::Derived Differentiated::derive_backward(const Ints& outputs) con
   Ints sources;
   std::ranges::copy_if(saved_.sources, std::back_inserter(sources), [&](int64_t i) { return i < request_.inputs; });
   Graph graph = with_varying_inputs(derived.graph, derived.graph.outputs, sources);
-  if (const auto hook = passes::fault_hook.load()) hook("differentiate", graph_, graph);
   return {std::move(graph), sources, derived.reached};
 }
 

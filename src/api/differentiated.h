@@ -28,7 +28,7 @@ class Differentiated {
     Ints reached;  // For backward: the source whose gradient each result is.
   };
 
-  /// A half that is not compiled yet. Forward has been through the passes, and backward has not.
+  /// A half that is not compiled yet. Forward lacks only the finishing passes, and backward lacks them all.
   struct Derived {
     Graph graph;
     Ints sources;

@@ -20,8 +20,8 @@ Graph checked_as_from_a_file(const Graph& graph, const Graph& optimised) {
   return with_preconditions(optimised);
 }
 
-Graph ready_to_lower(const Graph& graph, Executable::Source source) {
-  Graph optimised = passes::optimise(graph);
+Graph ready_to_lower(const Graph& graph, Executable::Source source, const Backend& backend) {
+  Graph optimised = run_passes(backend.pipeline(passes::Purpose::running), graph);
   if (source == Executable::Source::file) return checked_as_from_a_file(graph, optimised);
   // The result is dropped: verifying may refuse a graph, but must never change its program.
   if (passes::verification_wanted()) checked_as_from_a_file(graph, optimised);
@@ -34,7 +34,7 @@ Executable::Executable(const Graph& optimised, int64_t kept, SharedBackend backe
     : backend_(std::move(backend)), program_(backend_->lower(optimised, true, kept)), plan_(program_) {}
 
 Executable::Executable(const Graph& graph, Source source, const SharedBackend& backend)
-    : Executable(ready_to_lower(graph, source), 0, backend) {}
+    : Executable(ready_to_lower(graph, source, *backend), 0, backend) {}
 
 std::vector<Tensor> Executable::run(Device& device, const ConstantData& constants, const std::vector<Tensor>& inputs,
                                     const RunOptions& options) const {

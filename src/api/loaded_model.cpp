@@ -65,7 +65,7 @@ Tensor carrier_of(const Port& port, const Tensor& number) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(const std::string& path, Device& device) {
+LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBackend& backend) {
   std::vector<Parameter> parameters;
   format::SavedModel saved = format::read_model(path, [&](DType dtype, const Ints& shape) {
     return parameters.emplace_back(Parameter{Tensor::allocate(dtype, shape)}).tensor.data;
@@ -89,7 +89,7 @@ LoadedModel::LoadedModel(const std::string& path, Device& device) {
 
   try {
     run_with_stack(kStackBytes + kStackBytesPerNode * saved.graph.nodes().size(),
-                   [&] { executable_ = std::make_unique<Executable>(saved.graph, Executable::Source::file); });
+                   [&] { executable_ = std::make_unique<Executable>(saved.graph, Executable::Source::file, backend); });
     ConstantCache cache;
     Weights weights(*executable_, std::move(parameters), cache, device);
     weights.prepare(*executable_, cache, device);

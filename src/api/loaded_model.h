@@ -20,7 +20,7 @@ struct Port {
 /// A .bxw file, compiled for this CPU. It keeps only the packed weights, and threads may share it.
 class LoadedModel {
  public:
-  LoadedModel(const std::string& path, Device& device);
+  LoadedModel(const std::string& path, Device& device, const SharedBackend& backend = cpu::backend());
 
   /// A call that takes another way through the model's code than the example did is an Error of kind `guard_miss`.
   std::vector<Tensor> run(Device& device, std::vector<Tensor> given) const;

@@ -4,9 +4,12 @@
 #include <memory>
 #include <string>
 
-#include "runtime/program.h"
+#include "lowering/backend.h"
 
 namespace boxwright::cpu {
+
+/// What its kernels can do, however loops are run.
+const passes::Target& target();
 
 /// Runs loops as bytecode, and so needs no compiler.
 const SharedBackend& backend();

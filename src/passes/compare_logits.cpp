@@ -49,7 +49,7 @@ Graph compare_logits(const Graph& graph) {
       return std::nullopt;
     }
 
-    const Value logits = r.same_views(scores, source->operands[0]);
+    const Value logits = r.replay_views(scores, source->operands[0]);
     const bool inclusive = (node.op == Op::le) == asks_if_above;
     const float first = first_logit_past(static_cast<float>(threshold), inclusive, precision);
     const Value boundary = r.full_like(logits, Expr::real(first));

@@ -37,7 +37,7 @@ std::optional<Value> fold_into(Rewriter& r, Op op, Value layer, Value other) {
     weight = r.add(op, {weight, r.along(*vector, 0, weight.shape())});
   }
   bias = r.add(op, {bias, *vector});
-  return r.again(*layer.node, operands);
+  return r.add_like(*layer.node, operands);
 }
 
 }  // namespace

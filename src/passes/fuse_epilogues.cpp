@@ -10,7 +10,7 @@
 namespace boxwright::passes {
 namespace {
 
-Value extended(Rewriter& r, Value layer, const Values& operands, const Attributes& attributes) {
+Value in_place_of(Rewriter& r, Value layer, const Values& operands, const Attributes& attributes) {
   r.origin = layer->origin;
   return r.add(layer->op, operands, attributes);
 }
@@ -26,53 +26,58 @@ const ops::Epilogue& epilogue_of(Value layer) { return layer->as<ops::Epilogue>(
 
 bool is_activated(Value layer) { return epilogue_of(layer).activation || epilogue_of(layer).gated; }
 
-std::optional<Value> fuse_residual(Rewriter& r, Value layer, Value residual) {
+std::optional<Value> fuse_residual(Rewriter& r, const Target& target, Value layer, Value residual) {
   if (!has_trait(layer->op, kResidual) || r.uses(layer) != 1 || layer->operands.size() > 3 ||
       epilogue_of(layer).clamp || epilogue_of(layer).activation || is_broadcast(residual)) {
     return std::nullopt;
   }
-  return extended(r, layer, joined(layer->operands, {residual}), layer->attributes);
+  if (!target.can_fuse(Fusion::residual, *layer.node)) return std::nullopt;
+  return in_place_of(r, layer, joined(layer->operands, {residual}), layer->attributes);
 }
 
-std::optional<Value> fuse_clamp(Rewriter& r, Op op, Value layer, Value limit) {
+std::optional<Value> fuse_clamp(Rewriter& r, const Target& target, Op op, Value layer, Value limit) {
   const auto number = uniform_number(limit);
   if (!has_trait(layer->op, kClamp) || r.uses(layer) != 1 || is_activated(layer) || !number || std::isnan(*number)) {
     return std::nullopt;
   }
+  if (!target.can_fuse(Fusion::clamp, *layer.node)) return std::nullopt;
   std::array range = epilogue_of(layer).clamp.value_or(std::array{-HUGE_VAL, HUGE_VAL});
   for (double& end : range) end = op == Op::maximum ? std::max(end, *number) : std::min(end, *number);
-  return extended(r, layer, layer->operands, layer->attributes.with(&ops::Epilogue::clamp, range));
+  return in_place_of(r, layer, layer->operands, layer->attributes.with(&ops::Epilogue::clamp, range));
 }
 
 /// The x of a once-used op(x, number).
-std::optional<Value> beneath(const Rewriter& r, std::optional<Value> value, Op op, double number) {
+std::optional<Value> first_operand_of(const Rewriter& r, std::optional<Value> value, Op op, double number) {
   if (!value || !value->is(op) || r.uses(*value) != 1 || uniform_number((*value)->operands[1]) != number)
     return std::nullopt;
   return (*value)->operands[0];
 }
 
 /// Both activations use their input twice.
-std::optional<Value> fuse_activation(Rewriter& r, Value layer, ops::Activation activation) {
+std::optional<Value> fuse_activation(Rewriter& r, const Target& target, Value layer, ops::Activation activation) {
   if (!has_trait(layer->op, kResidual) || r.uses(layer) != 2 || is_activated(layer)) return std::nullopt;
-  return extended(r, layer, layer->operands, layer->attributes.with(&ops::Epilogue::activation, activation));
+  const Fusion fusion = activation == ops::Activation::silu ? Fusion::silu : Fusion::hard_swish;
+  if (!target.can_fuse(fusion, *layer.node)) return std::nullopt;
+  return in_place_of(r, layer, layer->operands, layer->attributes.with(&ops::Epilogue::activation, activation));
 }
 
 /// x * sigmoid(x)
-std::optional<Value> fuse_silu(Rewriter& r, Value x, Value gate) {
+std::optional<Value> fuse_silu(Rewriter& r, const Target& target, Value x, Value gate) {
   if (!gate.is(Op::sigmoid) || gate->operands[0] != x || r.uses(gate) != 1) return std::nullopt;
-  return fuse_activation(r, x, ops::Activation::silu);
+  return fuse_activation(r, target, x, ops::Activation::silu);
 }
 
 /// x * min(max(x + 3, 0), 6) / 6
-std::optional<Value> fuse_hard_swish(Rewriter& r, Value product, Value divisor) {
+std::optional<Value> fuse_hard_swish(Rewriter& r, const Target& target, Value product, Value divisor) {
   if (!product.is(Op::mul) || r.uses(product) != 1 || uniform_number(divisor) != 6) return std::nullopt;
   const Value x = product->operands[0];
-  const auto shifted = beneath(r, beneath(r, product->operands[1], Op::minimum, 6), Op::maximum, 0);
-  return beneath(r, shifted, Op::add, 3) == x ? fuse_activation(r, x, ops::Activation::hard_swish) : std::nullopt;
+  const auto shifted = first_operand_of(r, first_operand_of(r, product->operands[1], Op::minimum, 6), Op::maximum, 0);
+  return first_operand_of(r, shifted, Op::add, 3) == x ? fuse_activation(r, target, x, ops::Activation::hard_swish)
+                                                       : std::nullopt;
 }
 
 /// where(gate <= 0, 0, layer), which is the gradient of a ReLU before a convolution.
-std::optional<Value> fuse_gate(Rewriter& r, Value closed, Value zero, Value layer) {
+std::optional<Value> fuse_gate(Rewriter& r, const Target& target, Value closed, Value zero, Value layer) {
   const auto number = uniform_number(zero);
   if (!layer.is(Op::conv_transpose) || r.uses(layer) != 1 || epilogue_of(layer).gated || number != 0 ||
       std::signbit(*number) || !closed.is(Op::le) || uniform_number(closed->operands[1]) != 0) {
@@ -80,26 +85,27 @@ std::optional<Value> fuse_gate(Rewriter& r, Value closed, Value zero, Value laye
   }
   const Value gate = closed->operands[0];
   if (gate.type() != layer.type() || is_broadcast(gate)) return std::nullopt;
-  return extended(r, layer, joined(layer->operands, {gate}), layer->attributes.with(&ops::Epilogue::gated, true));
+  if (!target.can_fuse(Fusion::gate, *layer.node)) return std::nullopt;
+  return in_place_of(r, layer, joined(layer->operands, {gate}), layer->attributes.with(&ops::Epilogue::gated, true));
 }
 
-std::optional<Value> fuse(Rewriter& r, const Node& node, const Values& operands) {
+std::optional<Value> fuse(Rewriter& r, const Target& target, const Node& node, const Values& operands) {
   switch (node.op) {
     case Op::add: {
       // The later layer takes the earlier one's result, which keeps their order.
       const auto [earlier, later] = std::minmax(operands[0], operands[1]);
-      const auto fused = fuse_residual(r, later, earlier);
-      return fused ? fused : fuse_residual(r, earlier, later);
+      const auto fused = fuse_residual(r, target, later, earlier);
+      return fused ? fused : fuse_residual(r, target, earlier, later);
     }
     case Op::maximum:
     case Op::minimum:
-      return fuse_clamp(r, node.op, operands[0], operands[1]);
+      return fuse_clamp(r, target, node.op, operands[0], operands[1]);
     case Op::mul:
-      return fuse_silu(r, operands[0], operands[1]);
+      return fuse_silu(r, target, operands[0], operands[1]);
     case Op::div:
-      return fuse_hard_swish(r, operands[0], operands[1]);
+      return fuse_hard_swish(r, target, operands[0], operands[1]);
     case Op::where:
-      return fuse_gate(r, operands[0], operands[1], operands[2]);
+      return fuse_gate(r, target, operands[0], operands[1], operands[2]);
     default:
       return std::nullopt;
   }
@@ -107,13 +113,16 @@ std::optional<Value> fuse(Rewriter& r, const Node& node, const Values& operands)
 
 }  // namespace
 
-Graph fuse_epilogues(const Graph& graph) { return Rewriter::run(graph, fuse); }
+Graph fuse_epilogues(const Graph& graph, const Target& target) {
+  return Rewriter::run(
+      graph, [&](Rewriter& r, const Node& node, const Values& operands) { return fuse(r, target, node, operands); });
+}
 
-Graph fuse_differentiable_epilogues(const Graph& graph) {
-  return Rewriter::run(graph, [](Rewriter& r, const Node& node, const Values& operands) {
+Graph fuse_differentiable_epilogues(const Graph& graph, const Target& target) {
+  return Rewriter::run(graph, [&](Rewriter& r, const Node& node, const Values& operands) {
     const auto* extremum = node.attributes.find<ops::Extremum>();
     const bool stops_at_limit = extremum && extremum->tie == false;
-    return node.op == Op::add || stops_at_limit ? fuse(r, node, operands) : std::nullopt;
+    return node.op == Op::add || stops_at_limit ? fuse(r, target, node, operands) : std::nullopt;
   });
 }
 

@@ -13,9 +13,9 @@ namespace {
 
 using Nodes = std::vector<const Node*>;
 
-class Segment {
+class SegmentScheduler {
  public:
-  explicit Segment(const Nodes& nodes) {
+  explicit SegmentScheduler(const Nodes& nodes) {
     std::map<std::tuple<Value, Value, Attributes>, int> keys;
     for (const Node* node : nodes) {
       // Every node outside a group is one of its own, named by its id.
@@ -84,11 +84,11 @@ Graph group_shared_layers(const Graph& graph) {
     if (node->defined_symbols().empty()) {
       pending.push_back(node.get());
     } else {
-      Segment(std::exchange(pending, {})).append_in_order(order);
+      SegmentScheduler(std::exchange(pending, {})).append_in_order(order);
       order.push_back(node.get());
     }
   }
-  Segment(pending).append_in_order(order);
+  SegmentScheduler(pending).append_in_order(order);
   return copy_nodes(order, graph.outputs);
 }
 

@@ -16,10 +16,10 @@ std::optional<Value> with_chosen_filters(Rewriter& r, const Node& gather, Value 
   const Value x = layer->operands[0];
   const Value weight = layer->operands[1];
   r.origin = layer->origin;
-  const Value filters = r.again(gather, {r.reshape(weight, part(weight.shape(), 0, 2)), indices[1]});
+  const Value filters = r.add_like(gather, {r.reshape(weight, part(weight.shape(), 0, 2)), indices[1]});
   const Value spread = r.expand(r.reshape(filters, {x.shape()[0], 1, 1, x.shape()[3]}), x.shape());
   const Value sums = r.add(Op::reduce_sum, {r.add(Op::mul, {x, spread})}, ops::Reduce{{3}});
-  return r.add(Op::add, {sums, r.along(r.again(gather, {layer->operands[2], indices[1]}), 0, sums.shape())});
+  return r.add(Op::add, {sums, r.along(r.add_like(gather, {layer->operands[2], indices[1]}), 0, sums.shape())});
 }
 
 bool serves_one_reader(const Rewriter& r, Value value) {
@@ -30,11 +30,11 @@ bool serves_one_reader(const Rewriter& r, Value value) {
 /// The gather of `views`, with what lies beneath them replaced by `source`.
 Value hoist(Rewriter& r, const Node& gather, Value views, Value source, const Values& indices) {
   if (has_trait(source->op, kPointwise) && source->operands.size() == 1 && r.uses(source) == 1) {
-    return r.again(*source.node, {hoist(r, gather, views, source->operands[0], indices)});
+    return r.add_like(*source.node, {hoist(r, gather, views, source->operands[0], indices)});
   }
-  const Value viewed = r.same_views(views, source);
+  const Value viewed = r.replay_views(views, source);
   const auto chosen = with_chosen_filters(r, gather, viewed, indices);
-  return chosen ? *chosen : r.again(gather, joined({viewed}, indices));
+  return chosen ? *chosen : r.add_like(gather, joined({viewed}, indices));
 }
 
 }  // namespace

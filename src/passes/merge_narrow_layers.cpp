@@ -50,7 +50,7 @@ Graph merge_narrow_layers(const Graph& graph) {
         biases.push_back(r.translated(member->operands[2]));
       }
       const Value bias = r.concat(biases, 0);
-      const Value merged = r.again(node, {operands[0], r.concat(weights, 0), bias});
+      const Value merged = r.add_like(node, {operands[0], r.concat(weights, 0), bias});
       int64_t start = 0;
       for (const Node* member : groups.at(&node)) {
         pieces[member] = r.slice(merged, 3, start, width_of(*member));

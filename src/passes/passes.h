@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/target.h"
 
 namespace boxwright::passes {
 
@@ -33,13 +34,13 @@ Graph permute_linear_weights(const Graph& graph);
 Graph fold_norms(const Graph& graph);
 
 /// Moves residuals, clamps and activations into the kernel that produces their input.
-Graph fuse_epilogues(const Graph& graph);
+Graph fuse_epilogues(const Graph& graph, const Target& target);
 
 /// The same, for those whose derivative follows from the kernel's result: residuals, and clamps such as ReLU.
-Graph fuse_differentiable_epilogues(const Graph& graph);
+Graph fuse_differentiable_epilogues(const Graph& graph, const Target& target);
 
 /// Moves a product with a number, such as a temperature, into the softmax that reads it.
-Graph scale_softmax(const Graph& graph);
+Graph scale_softmax(const Graph& graph, const Target& target);
 
 /// Joins convolutions of one input that have only a few output channels each, so that the input is read once.
 Graph merge_narrow_layers(const Graph& graph);
@@ -51,7 +52,7 @@ Graph compare_logits(const Graph& graph);
 Graph hoist_gathers(const Graph& graph);
 
 /// Makes a chain of convolutions that only a gather reads compute just the pixels that it needs.
-Graph sparsify_convolutions(const Graph& graph);
+Graph sparsify_convolutions(const Graph& graph, const Target& target);
 
 /// Lets NMS stop at the cut that follows it.
 Graph limit_nms(const Graph& graph);
@@ -65,5 +66,15 @@ Graph limit_rounding(const Graph& graph);
 /// Puts convolutions that share a weight next to each other, such as a head's over the levels of a pyramid, so that
 /// a back end can run them as one.
 Graph group_shared_layers(const Graph& graph);
+
+/// Replaces each op that the target has no kernel for by its formula in simpler ones.
+Graph expand_formulas(const Graph& graph, const Target& target);
+
+/// Turns convolutions and products into `library` nodes. Their biases become loops.
+Graph call_libraries(const Graph& graph);
+
+/// Where one mask filters rows and another filters what is left, applies both at once. The host then waits for one
+/// count and not two.
+Graph merge_filters(const Graph& graph);
 
 }  // namespace boxwright::passes

@@ -19,7 +19,7 @@ Graph permute_linear_weights(const Graph& graph) {
     const Value filters = r.reshape(weight, joined({weight.shape()[0]}, features));
     operands[0] = r.reshape(map->operands[0], flat.shape());
     operands[1] = r.reshape(r.permute(filters, inverse_order(order)), weight.shape());
-    return r.again(node, operands);
+    return r.add_like(node, operands);
   });
 }
 

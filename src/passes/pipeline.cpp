@@ -1,92 +1,94 @@
 #include "passes/pipeline.h"
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
-#include <string_view>
 
 #include "ir/error.h"
 #include "ir/verify.h"
-#include "passes/fault_hook.h"
 #include "passes/passes.h"
 
 namespace boxwright::passes {
-namespace {
 
-struct Pass {
-  std::string_view name;
-  Graph (*run)(const Graph&);
-  std::optional<Purpose> only_for;
-};
+Pipeline pipeline_for(const Target& target, Purpose purpose) {
+  Pipeline pipeline;
+  const auto add = [&](std::string_view name, Graph (*pass)(const Graph&)) { pipeline.push_back({name, pass}); };
+  const auto add_for_target = [&](std::string_view name, Graph (*pass)(const Graph&, const Target&)) {
+    pipeline.push_back({name, [pass, &target](const Graph& graph) { return pass(graph, target); }});
+  };
+  const bool differentiating = purpose == Purpose::differentiating;
 
-constexpr auto kPipeline = std::to_array<Pass>({
-    {"remove_dead_code", remove_dead_code},
-    {"remove_gradient_marks", remove_gradient_marks, Purpose::running},
-    // Early: the other passes, and the kernels, know no half type.
-    {"widen_halves", widen_halves},
-    {"simplify_views", simplify_views},
+  if (purpose != Purpose::finishing) {
+    add("remove_dead_code", remove_dead_code);
+    if (!differentiating) add("remove_gradient_marks", remove_gradient_marks);
+    // Early, because the passes that follow know no half type.
+    add("widen_halves", widen_halves);
+    add("simplify_views", simplify_views);
     // The passes from here on count uses, which are only right once duplicates are merged.
-    {"merge_common_nodes", merge_common_nodes},
-    // Before folding and fusion: they look for a layer directly under its user, with no permute between.
-    {"sink_permutes", sink_permutes},
-    {"simplify_views", simplify_views},
-    // A trained weight would be permuted in every call, and is larger than the map.
-    {"permute_linear_weights", permute_linear_weights, Purpose::running},
-    // Before epilogues: a scale cannot pass a residual or a clamp.
-    {"fold_norms", fold_norms},
-    // Before epilogues too: siblings may differ in theirs.
-    {"merge_narrow_layers", merge_narrow_layers},
-    {"fuse_epilogues", fuse_epilogues, Purpose::running},
-    {"fuse_differentiable_epilogues", fuse_differentiable_epilogues, Purpose::differentiating},
-    {"scale_softmax", scale_softmax, Purpose::running},
-    // This leaves a sigmoid with only a gather to read it, for the next pass.
-    {"compare_logits", compare_logits},
-    {"hoist_gathers", hoist_gathers},
-    // After epilogues: an activation between two convolutions would end the chain.
-    {"sparsify_convolutions", sparsify_convolutions, Purpose::running},
-    {"limit_nms", limit_nms},
-    {"limit_sorts", limit_sorts},
-    {"limit_rounding", limit_rounding, Purpose::differentiating},
-    // A head that is shared by several levels has been folded once for each.
-    {"merge_common_nodes", merge_common_nodes},
-    // Last: it tells a shared weight by its being one value.
-    {"group_shared_layers", group_shared_layers},
-});
+    add("merge_common_nodes", merge_common_nodes);
 
-}  // namespace
+    // Layout comes before folding and fusion, which look for a layer directly under its user, with no permute between.
+    add("sink_permutes", sink_permutes);
+    add("simplify_views", simplify_views);
+    // A trained weight would be permuted in every call, and is larger than the map.
+    if (!differentiating) add("permute_linear_weights", permute_linear_weights);
+
+    // Before epilogues, because a scale cannot pass a residual or a clamp.
+    add("fold_norms", fold_norms);
+    // Before epilogues too, because siblings may differ in theirs.
+    add("merge_narrow_layers", merge_narrow_layers);
+    if (differentiating) {
+      add_for_target("fuse_differentiable_epilogues", fuse_differentiable_epilogues);
+    } else {
+      add_for_target("fuse_epilogues", fuse_epilogues);
+      add_for_target("scale_softmax", scale_softmax);
+    }
+
+    // This leaves a sigmoid with only a gather to read it, for the next pass.
+    add("compare_logits", compare_logits);
+    add("hoist_gathers", hoist_gathers);
+    // After epilogues, because an activation between two convolutions would end the chain.
+    if (!differentiating) add_for_target("sparsify_convolutions", sparsify_convolutions);
+    add("limit_nms", limit_nms);
+    add("limit_sorts", limit_sorts);
+    if (differentiating) add("limit_rounding", limit_rounding);
+
+    // A head that is shared by several levels has been folded once for each.
+    add("merge_common_nodes", merge_common_nodes);
+    // After that, because it tells a shared weight by its being one value.
+    add("group_shared_layers", group_shared_layers);
+  }
+
+  // The rest takes apart ops that the passes above and the derivatives need whole.
+  if (!differentiating) {
+    // After the last merge of duplicates, because a formula repeats what is cheaper to compute twice than to store.
+    add_for_target("expand_formulas", expand_formulas);
+    // After formulas, which may hold products.
+    if (target.multiplies_in_libraries()) add("call_libraries", call_libraries);
+    // After formulas too, because it moves only rows that are computed in loops.
+    if (target.waits_for_sizes()) add("merge_filters", merge_filters);
+  }
+  return pipeline;
+}
+
+Graph run_pass(const Pass& pass, const Graph& graph) {
+  try {
+    Graph result = pass.rewrite(graph);
+    if (verification_wanted()) verify(result);
+    return result;
+  } catch (const Error& error) {
+    fail(error.kind, "pass ", pass.name, ": ", error.what());
+  }
+}
+
+Graph run_passes(const Pipeline& pipeline, const Graph& graph) {
+  verify(graph);
+  Graph current = run_pass(pipeline.at(0), graph);
+  for (const Pass& pass : tail(pipeline, 1)) current = run_pass(pass, current);
+  return current;
+}
 
 bool verification_wanted() {
   const char* setting = std::getenv("BOXWRIGHT_VERIFY");
   return setting && std::string_view(setting) == "1";
-}
-
-std::vector<std::string_view> pass_names(Purpose purpose) {
-  std::vector<std::string_view> names;
-  for (const Pass& pass : kPipeline) {
-    if (pass.only_for.value_or(purpose) == purpose) names.push_back(pass.name);
-  }
-  return names;
-}
-
-Graph run_pass(std::string_view name, const Graph& graph) {
-  const auto* pass = std::ranges::find(kPipeline, name, &Pass::name);
-  ensure(pass != kPipeline.end(), "no pass is named ", name);
-  try {
-    Graph result = pass->run(graph);
-    if (const auto hook = fault_hook.load()) hook(name, graph, result);
-    if (verification_wanted()) verify(result);
-    return result;
-  } catch (const Error& error) {
-    fail(error.kind, "pass ", name, ": ", error.what());
-  }
-}
-
-Graph optimise(const Graph& graph, Purpose purpose) {
-  verify(graph);
-  const std::vector<std::string_view> names = pass_names(purpose);
-  Graph current = run_pass(names[0], graph);
-  for (const std::string_view name : tail(names, 1)) current = run_pass(name, current);
-  return current;
 }
 
 }  // namespace boxwright::passes

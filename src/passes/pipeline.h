@@ -1,25 +1,35 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
 #include "ir/graph.h"
+#include "passes/target.h"
 
 namespace boxwright::passes {
 
-enum class Purpose {
-  running,
-  differentiating,  // The result has the same gradients too, and every node of it has a derivative.
+struct Pass {
+  std::string_view name;
+  std::function<Graph(const Graph&)> rewrite;
 };
 
-/// Runs the passes. With BOXWRIGHT_VERIFY=1 in the environment, the graph is verified after each.
-Graph optimise(const Graph& graph, Purpose purpose = Purpose::running);
+/// Passes in the order that they run. Some come twice.
+using Pipeline = std::vector<Pass>;
 
-/// The passes that `optimise` runs, in order. Some come twice.
-std::vector<std::string_view> pass_names(Purpose purpose);
+enum class Purpose {
+  running,          // The result is ready to be lowered.
+  differentiating,  // The result has the same gradients too, and every node of it has a derivative.
+  finishing,        // Makes the result of `differentiating` ready to be lowered, once backward is derived from it.
+};
 
-/// One step of `optimise`.
-Graph run_pass(std::string_view name, const Graph& graph);
+/// `target` must outlive the result.
+Pipeline pipeline_for(const Target& target, Purpose purpose);
+
+/// An error names the pass. With BOXWRIGHT_VERIFY=1 in the environment, the result is verified.
+Graph run_pass(const Pass& pass, const Graph& graph);
+
+Graph run_passes(const Pipeline& pipeline, const Graph& graph);
 
 /// Whether BOXWRIGHT_VERIFY asks the compiler to check its own work.
 bool verification_wanted();

@@ -30,14 +30,18 @@ const Values& Rewriter::visit(const Node& node) {
   return *results;
 }
 
-Value Rewriter::same_views(Value views, Value source) {
-  return has_trait(views->op, kView) ? again(*views.node, {same_views(views->operands[0], source)}) : source;
+Value Rewriter::replay_views(Value views, Value source) {
+  return has_trait(views->op, kView) ? add_like(*views.node, {replay_views(views->operands[0], source)}) : source;
 }
 
 bool is_bare_layer(const Rewriter& r, Value value) {
   const auto* epilogue = value->attributes.find<ops::Epilogue>();
   return has_trait(value->op, kAffine) && r.uses(value) == 1 && value->operands.size() == 3 &&
          !(epilogue && (epilogue->clamp || epilogue->activation));
+}
+
+Value narrowed(Builder& b, Value x, DType type) {
+  return x.dtype() != type && x.is(Op::cast) && x->operands[0].dtype() == type ? x->operands[0] : b.cast(x, type);
 }
 
 std::optional<double> uniform_number(Value value) {

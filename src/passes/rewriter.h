@@ -25,10 +25,10 @@ class Rewriter : public Builder {
   int uses(Value value) const { return uses_.contains(value) ? uses_.at(value) : 0; }
 
   /// Another node like `node`, on other operands.
-  Value again(const Node& node, Values operands) { return add(node.op, std::move(operands), node.attributes); }
+  Value add_like(const Node& node, Values operands) { return add(node.op, std::move(operands), node.attributes); }
 
   /// The chain of views that ends in `views`, on `source` instead of what is beneath it.
-  Value same_views(Value views, Value source);
+  Value replay_views(Value views, Value source);
 
  private:
   Rewriter(const Graph& old, const Rule& rule)
@@ -44,6 +44,9 @@ class Rewriter : public Builder {
 
 /// The number that fills `value`, if it is known when compiling.
 std::optional<double> uniform_number(Value value);
+
+/// `x` as the narrower `type`: what it was cast up from, if that has the type, and otherwise a cast.
+Value narrowed(Builder& b, Value x, DType type);
 
 /// Whether `value` is a layer that has one use, and nothing after its bias.
 bool is_bare_layer(const Rewriter& r, Value value);

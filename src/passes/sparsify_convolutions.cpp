@@ -9,13 +9,11 @@ namespace boxwright::passes {
 namespace {
 
 /// How a gather reaches a convolution: through reshapes, and perhaps by taking one image of the batch.
-struct Path {
+struct GatherPath {
   Value layer;
   Value batch;  // What the image is taken from, if one is.
   int64_t image = 0;
 };
-
-bool can_be_sparse(Value value) { return value.is(Op::conv) && value->operands.size() == 3 && !value->constant; }
 
 bool keeps_pixels_in_place(Value layer) {
   const auto& geometry = layer->as<ops::ConvGeometry>();
@@ -25,7 +23,7 @@ bool keeps_pixels_in_place(Value layer) {
 
 class Sparsifier {
  public:
-  explicit Sparsifier(const Graph& graph) : uses_(graph.use_counts()) {
+  Sparsifier(const Graph& graph, const Target& target) : target_(target), uses_(graph.use_counts()) {
     std::map<Value, std::set<int64_t>> images;
     for (const auto& node : graph.nodes()) {
       if (const auto path = node->op == Op::gather ? trace(*node) : std::nullopt) {
@@ -42,7 +40,7 @@ class Sparsifier {
 
   std::optional<Value> rewrite(Rewriter& r, const Node& gather, Values operands) {
     if (!paths_.contains(&gather)) return std::nullopt;
-    const Path& path = paths_.at(&gather);
+    const GatherPath& path = paths_.at(&gather);
     Shape pixels = part(path.layer.shape(), 0, 3);
     if (path.batch.node) pixels[0] = 1;
 
@@ -56,10 +54,15 @@ class Sparsifier {
     const Value result = sparse(r, path.layer, wanted, path);
     r.origin = gather.origin;
     operands[0] = r.reshape(result, operands[0].shape());
-    return r.again(gather, operands);
+    return r.add_like(gather, operands);
   }
 
  private:
+  bool can_be_sparse(Value value) const {
+    return value.is(Op::conv) && value->operands.size() == 3 && !value->constant &&
+           target_.can_fuse(Fusion::pixel_mask, *value.node);
+  }
+
   /// How many of the gather's rows make a pixel, or 0 if a row can span two.
   static int64_t rows_per_pixel(const Node& gather, Value layer) {
     const int64_t row =
@@ -68,8 +71,8 @@ class Sparsifier {
     return row > 0 && channels % row == 0 ? channels / row : 0;
   }
 
-  std::optional<Path> trace(const Node& gather) {
-    Path path;
+  std::optional<GatherPath> trace(const Node& gather) {
+    GatherPath path;
     Value at = gather.operands[0];
     const auto skip_reshapes = [&] {
       while (at.is(Op::reshape) && (uses_[at] == 1 || at == path.batch)) at = at->operands[0];
@@ -89,11 +92,11 @@ class Sparsifier {
   }
 
   /// `layer` of the old graph, computed only where `wanted`.
-  Value sparse(Rewriter& r, Value layer, Value wanted, const Path& path) {
+  Value sparse(Rewriter& r, Value layer, Value wanted, const GatherPath& path) {
     const Value source = layer->operands[0];
     Value x = r.translated(source);
     if (can_be_sparse(source) && uses_[source] == 1 && keeps_pixels_in_place(layer)) {
-      x = sparse(r, source, widened(r, wanted, layer), path);
+      x = sparse(r, source, pixels_read(r, wanted, layer), path);
     } else if (path.batch.node) {
       x = r.slice(x, 0, path.image, 1);
     }
@@ -102,7 +105,7 @@ class Sparsifier {
                  layer->attributes.with(&ops::Conv::sparse, true));
   }
 
-  static Value widened(Rewriter& r, Value wanted, Value layer) {
+  static Value pixels_read(Rewriter& r, Value wanted, Value layer) {
     const ops::Pair kernel = ops::pair_of(static_sizes(tail(layer->operands[1].shape(), 2)));
     const ops::MaxPool window{ops::pair_of(tail(wanted.shape(), 1)),
                               {.kernel = kernel, .padding = layer->as<ops::ConvGeometry>().padding}};
@@ -110,14 +113,15 @@ class Sparsifier {
     return r.cast(r.reshape(wide, wanted.shape()), DType::boolean);
   }
 
+  const Target& target_;
   std::map<Value, int> uses_;
-  std::map<const Node*, Path> paths_;
+  std::map<const Node*, GatherPath> paths_;
 };
 
 }  // namespace
 
-Graph sparsify_convolutions(const Graph& graph) {
-  Sparsifier sparsifier(graph);
+Graph sparsify_convolutions(const Graph& graph, const Target& target) {
+  Sparsifier sparsifier(graph, target);
   return Rewriter::run(graph, [&](Rewriter& r, const Node& node, const Values& operands) {
     return sparsifier.rewrite(r, node, operands);
   });

@@ -8,6 +8,7 @@
 #include "ir/op_table.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
+#include "passes/rewriter.h"
 
 namespace boxwright::passes {
 namespace {
@@ -59,9 +60,9 @@ bool goes_before_cast(const Node& node) {
   return node.op == Op::reshape ? !node.constant : node.op == Op::gather && node.operands[0]->constant;
 }
 
-class Widener : Builder {
+class HalfWidener : Builder {
  public:
-  explicit Widener(const Graph& old) : old_(old), read_outside_products_(read_outside_products(old)) {}
+  explicit HalfWidener(const Graph& old) : old_(old), read_outside_products_(read_outside_products(old)) {}
 
   Graph run() {
     for (const auto& node : old_.nodes()) {
@@ -71,18 +72,13 @@ class Widener : Builder {
     Values outputs;
     for (const Value output : old_.outputs) {
       origin = output->origin;
-      outputs.push_back(is_half(output.dtype()) ? narrowed(wide(output), output.dtype()) : wide(output));
+      outputs.push_back(is_half(output.dtype()) ? narrowed(*this, wide(output), output.dtype()) : wide(output));
     }
     return extract(graph, outputs, true);
   }
 
  private:
   Value wide(Value old) const { return results_[old->id][old.index]; }
-
-  Value narrowed(Value x, DType type) {
-    const auto source = narrow_source(x, type);
-    return source ? *source : cast(x, type);
-  }
 
   Value rounded(Value x, DType type) {
     if (narrow_source(beneath_views(x), type)) return x;
@@ -136,6 +132,6 @@ class Widener : Builder {
 
 }  // namespace
 
-Graph widen_halves(const Graph& graph) { return Widener(graph).run(); }
+Graph widen_halves(const Graph& graph) { return HalfWidener(graph).run(); }
 
 }  // namespace boxwright::passes

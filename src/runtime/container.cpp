@@ -1,7 +1,6 @@
 #include "runtime/container.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <initializer_list>
 #include <limits>
@@ -12,15 +11,6 @@
 
 namespace boxwright {
 namespace {
-
-/// Tests give a folder that stands for `/`.
-std::string system_path(const std::string& path) {
-  static const std::string root = [] {
-    const char* given = std::getenv("BOXWRIGHT_TEST_SYSTEM_ROOT");  // NOLINT(concurrency-mt-unsafe): read once.
-    return std::string(given ? given : "");
-  }();
-  return root + path;
-}
 
 /// The number after the word `label` in a file, or the file's first word if `label` is empty.
 std::optional<int64_t> read_number(const std::string& path, const std::string& label = "") {
@@ -34,9 +24,9 @@ std::optional<int64_t> read_number(const std::string& path, const std::string& l
 /// The folders of the process's group and of those above it, for a version 1 `controller`, or for version 2 if that is
 /// empty. Some may not exist: a container can have its own group mounted as the root.
 std::vector<std::string> group_folders(const std::string& controller) {
-  const std::string mount = system_path(controller.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller);
+  const std::string mount = controller.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller;
   std::vector<std::string> folders{mount};
-  std::ifstream groups(system_path("/proc/self/cgroup"));
+  std::ifstream groups("/proc/self/cgroup");
   std::string number;
   std::string controllers;
   std::string path;
@@ -69,7 +59,7 @@ std::optional<int64_t> cpu_quota() {
 
 int64_t bytes_available() {
   int64_t available = std::numeric_limits<int64_t>::max() / 2;
-  const std::string summary = system_path("/proc/meminfo");
+  const std::string summary = "/proc/meminfo";
   if (const auto memory = read_number(summary, "MemAvailable:")) {
     available = (*memory + read_number(summary, "SwapFree:").value_or(0)) * 1024;
   }

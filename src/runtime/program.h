@@ -91,16 +91,4 @@ struct Program {
 /// The contents of a program's constant buffers, in the order of its recipes.
 using ConstantData = std::vector<std::shared_ptr<const void>>;
 
-/// Makes programs for one kind of device.
-class Backend {
- public:
-  virtual ~Backend() = default;
-
-  /// If `fold_constants`, what depends only on parameters becomes a recipe; otherwise only parameters and literals do.
-  /// The last `kept` outputs of the graph are not returned, but left on a tape.
-  virtual Program lower(const Graph& graph, bool fold_constants, int64_t kept = 0) const = 0;
-};
-
-using SharedBackend = std::shared_ptr<const Backend>;
-
 }  // namespace boxwright

@@ -1,5 +1,8 @@
 """Faults for the debugging tools to find. Each is a context manager, and acts on what is compiled and run inside it.
 
+Inside it, each back end that Boxwright asks its extension for comes wrapped, and shows the fault what its passes and
+kernels give. A kernel's fault acts after its step, so the next layer of a chain of convolutions does not see it.
+
 Forked children inherit a fault. For a new process, run this file in the place of Python:
 
     python faults.py "wrong_kernel('conv')" SCRIPT.py [ARGS]
@@ -17,17 +20,56 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
+from unittest import mock
 
+import numpy as np
+
+from aids import wrapped_backend
 from boxwright import _native
+
+_MAKERS_OF_BACK_ENDS = ("Target", "native_target", "gpu_target", "offline_gpu_target")
+_PASSES = {
+    each.name
+    for target in (_native.Target(), _native.offline_gpu_target())
+    for purpose in _native.Purpose
+    for each in _native.pipeline(target, purpose)
+}
+
+
+class _Planted:
+    """What the wrapped back ends call. They may outlive a fault, and then do no harm."""
+
+    fault = None
+
+    @classmethod
+    def after_pass(cls, name, before, after):
+        return cls.fault and cls.fault.after_pass(name, before, after)
+
+    @classmethod
+    def after_kernel(cls, signature, memory, dtype, shape):
+        if cls.fault:
+            cls.fault.after_kernel(signature, memory.view(np.int16 if dtype == "bfloat16" else dtype).reshape(shape))
+
+
+def _wrapping(make):
+    return lambda *args: wrapped_backend(make(*args), _Planted)
 
 
 class _Fault(contextlib.AbstractContextManager):
     def __enter__(self):
-        _native.plant_faults(self)
+        self._patches = contextlib.ExitStack()
+        for owner, name, replacement in self.replacements():
+            self._patches.enter_context(mock.patch.object(owner, name, replacement))
         return self
 
     def __exit__(self, *_):
-        _native.plant_faults(None)
+        self._patches.close()
+
+    def replacements(self):
+        yield _Planted, "fault", self
+        for name in _MAKERS_OF_BACK_ENDS:
+            yield _native, name, _wrapping(getattr(_native, name))
 
     def after_pass(self, name, before, after):
         """Gives the text of a graph to take the place of `after`, or None."""
@@ -47,11 +89,37 @@ class _InKernel(_Fault):
 
 class _InPass(_Fault):
     def __init__(self, name, act):
-        assert name in (*_native.pass_names(False), *_native.pass_names(True), "differentiate")
+        assert name in _PASSES
         self._name, self._act = name, act
 
     def after_pass(self, name, before, after):
         return self._act(str(before), str(after)) if name == self._name else None
+
+
+class _InDerivation(_Fault):
+    """Acts on the backward graph: where a tool is given it, and where the first pass is."""
+
+    def __init__(self, act):
+        self._act = act
+
+    def replacements(self):
+        derive, compile_backward = _native.Differentiated.derive_backward, _native.Differentiated.backward
+        first_pass = _native.pipeline(_native.Target(), _native.Purpose.running)[0].name
+
+        def derive_backward(halves, outputs):
+            derived = derive(halves, outputs)
+            text = self._act(str(halves.derive_forward().graph), str(derived.graph))
+            graph = _native.parse_graph(text or str(derived.graph))
+            return SimpleNamespace(graph=graph, sources=derived.sources, reached=derived.reached)
+
+        def backward(halves, outputs):
+            text = str(derive_backward(halves, outputs).graph)
+            with mock.patch.object(_Planted, "fault", _InPass(first_pass, lambda *_: text)):
+                return compile_backward(halves, outputs)
+
+        yield from super().replacements()
+        yield _native.Differentiated, "derive_backward", derive_backward
+        yield _native.Differentiated, "backward", backward
 
 
 def throw(*_):
@@ -87,7 +155,7 @@ def bad_rewrite(name, pattern, replacement):
         is_at_work = len(re.findall(pattern, after)) > len(re.findall(pattern, before))
         return re.sub(pattern, replacement, after) if is_at_work else None
 
-    return _InPass(name, act)
+    return _InDerivation(act) if name == "differentiate" else _InPass(name, act)
 
 
 def failing_pass(name, where="", act=throw):

@@ -25,7 +25,7 @@ SOURCE = WORKSPACE / "source"
 TOOLCHAIN = ("g++", "cmake", "ninja-build")
 EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_kernel_benchmarks"
 RUNNER, LIBRARY = "boxwright-run", "boxwright"
-FUZZER, TEST_DEVICE = "boxwright_fuzzer", "boxwright_test_device"
+FUZZER, TEST_DEVICE, TEST_AIDS = "boxwright_fuzzer", "boxwright_test_device", "boxwright_test_aids"
 
 CORE_LIBRARIES = ("libhwy-dev", "nlohmann-json3-dev", "zlib1g-dev")
 CAPTION_LIBRARIES = ("fonts-noto-core", "libstb-dev", "libutf8proc-dev")

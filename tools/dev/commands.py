@@ -50,6 +50,7 @@ from tools.dev.build import (
     KERNEL_BENCHMARKS,
     LIBRARY,
     RUNNER,
+    TEST_AIDS,
     TEST_DEVICE,
     TESTS,
     TOOLCHAIN,
@@ -126,7 +127,7 @@ def test(arguments: list[str]) -> NoReturn:
         sys.exit(googletest.run([build.program(TESTS)], arguments, sanitizer_variables()))
 
     if options.detectron2 and options.only != "cpp":
-        _exec_pytest(_detectron2_environment(), ["--detectron2", *arguments])
+        _exec_pytest(_detectron2_environment(TEST_AIDS), ["--detectron2", *arguments])
 
     if options.gpu:
         os.chdir(ROOT)
@@ -136,7 +137,7 @@ def test(arguments: list[str]) -> NoReturn:
     if not (options.only or options.torch or _names_tests(arguments)):
         # Built together, these keep every core busy.
         _environment("dev")
-        build_with_test_device().make(TESTS, EXTENSION, LIBRARY, RUNNER, TEST_DEVICE)
+        build_with_test_device().make(TESTS, EXTENSION, LIBRARY, RUNNER, TEST_DEVICE, TEST_AIDS)
 
     if options.only in (None, "cpp"):
         cpp_arguments = [argument for argument in arguments if argument != "--full"] if options.only else []
@@ -147,6 +148,7 @@ def test(arguments: list[str]) -> NoReturn:
     # The extension does not link libtorch, so one build of it serves both environments.
     environment = Environment(options.torch)
     _environment_with_boxwright("dev", "bench")
+    host_build().make(TEST_AIDS)
     environment.provide("dev", "test")
     if options.only == "python" or options.torch or (not options.only and _names_tests(arguments)):
         _exec_pytest(environment, arguments)
@@ -275,11 +277,11 @@ def _environment_with_boxwright(*groups: str) -> Environment:
     return environment
 
 
-def _detectron2_environment() -> Detectron2Environment:
+def _detectron2_environment(*targets: str) -> Detectron2Environment:
     environment = Detectron2Environment()
     environment.provide()
     _environment_with_boxwright("dev")
-    extension_build(environment).make(EXTENSION)
+    extension_build(environment).make(EXTENSION, *targets)
     return environment
 
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/fault_hook.h"
 #include "cpu/lowering/conv_steps.h"
 #include "cpu/lowering/loop_steps.h"
 #include "cpu/resource_pool.h"
@@ -22,20 +21,6 @@ StepFunction lower_kernel(std::span<Site> sites) {
   BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_LOWER)
 #undef BOXWRIGHT_LOWER
   fail(ErrorKind::internal, name_of(op), " is not computed by a kernel");
-}
-
-StepFunction with_fault_hook(StepFunction kernel, Site& site) {
-  std::vector<Type> operands;
-  for (const Value operand : site.node.operands) operands.push_back(operand.type());
-  const std::string signature =
-      join_text(name_of(site.node.op), " ", operands, " -> ", site.node.types, " @ ", site.node.origin);
-  return [kernel = std::move(kernel), signature, out = site.output(), dtype = site.node.types[0].dtype](Frame& frame) {
-    kernel(frame);
-    Tensor result{.data = out.data(frame), .dtype = dtype};
-    for (const Slot size : out.shape) result.shape.push_back(frame.integer(size));
-    result.strides = dense_strides(result.shape);
-    if (const auto hook = fault_hook.load()) hook(signature, result);
-  };
 }
 
 /// An empty tensor may have other axes of any length, which a kernel would count through.
@@ -67,13 +52,22 @@ void add_step(Lowering& lowering, std::span<const loops::Task> tasks, NativeLoop
   } else {
     step.run = unless_nothing_results(lower_kernel(sites), sites);
   }
-  if (fault_hook && !first.loop && !first.outputs.empty()) step.run = with_fault_hook(std::move(step.run), sites[0]);
   lowering.program.steps.push_back(std::move(step));
 }
+
+class CpuTarget : public passes::Target {
+ public:
+  bool has_kernel(const Node& node) const override { return has_trait(node.op, kKernel) && node.op != Op::library; }
+  bool can_fuse(passes::Fusion /*fusion*/, const Node& /*node*/) const override { return true; }
+  bool multiplies_in_libraries() const override { return false; }
+  bool waits_for_sizes() const override { return false; }
+};
 
 class CpuBackend : public Backend {
  public:
   CpuBackend(CppCompiler compiler, Native use) : compiler_(std::move(compiler)), use_(use) {}
+
+  passes::Pipeline pipeline(passes::Purpose purpose) const override { return pipeline_for(target(), purpose); }
 
   Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
     Lowering lowering(graph, fold_constants, kept);
@@ -82,9 +76,7 @@ class CpuBackend : public Backend {
     // What folds constants runs once, and is not worth compiling.
     const bool is_native = compiler_ && fold_constants;
     for (std::span rest(lowering.schedule.tasks); !rest.empty();) {
-      // The hook must see each result before the next layer does.
-      const size_t count =
-          !fault_hook && !rest[0].loop && ops::is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
+      const size_t count = !rest[0].loop && ops::is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
       if (!lowering.absorb(*rest[0].node)) add_step(lowering, rest.first(count), is_native ? &native : nullptr);
       rest = rest.subspan(count);
     }
@@ -98,6 +90,11 @@ class CpuBackend : public Backend {
 };
 
 }  // namespace
+
+const passes::Target& target() {
+  static const CpuTarget instance;
+  return instance;
+}
 
 const SharedBackend& backend() {
   static const SharedBackend instance = native_backend(nullptr, Native::always);

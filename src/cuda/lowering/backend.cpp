@@ -3,7 +3,6 @@
 #include "cuda/lowering/launches.h"
 #include "cuda/lowering/site.h"
 #include "cuda/lowering/waves.h"
-#include "cuda/passes/passes.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
 
@@ -12,12 +11,13 @@ namespace {
 
 constexpr int64_t kAlignment = 256;  // As the driver allocates. The libraries pick slower kernels for less.
 
-void lower_kernel(Site& site) {
-  struct Kernel {
-    void (*lower)(Site&);
-    bool takes_only_float32 = false;
-  };
-  static const std::map<Op, Kernel> kKernels{
+struct KernelLowering {
+  void (*lower)(Site&);
+  bool takes_only_float32 = false;
+};
+
+const std::map<Op, KernelLowering>& kernel_lowerings() {
+  static const std::map<Op, KernelLowering> kKernels{
       {Op::library, {lower_library}},
       {Op::draw, {lower_draw}},
       {Op::top_k, {lower_top_k}},
@@ -39,7 +39,12 @@ void lower_kernel(Site& site) {
       {Op::paste_masks, {lower_paste, true}},
       {Op::paste_sampled, {lower_paste, true}},
   };
-  const Kernel& kernel = kKernels.at(site.node.op);
+  return kKernels;
+}
+
+void lower_kernel(Site& site) {
+  if (!kernel_lowerings().contains(site.node.op)) unsupported(name_of(site.node.op), ": the GPU has no kernel for it");
+  const KernelLowering& kernel = kernel_lowerings().at(site.node.op);
   for (size_t i = 0; i < site.node.operands.size() && kernel.takes_only_float32; ++i) {
     const DType dtype = site.node.operands[i].dtype();
     if (dtype != DType::f32 && (i == 0 || is_float(dtype)))
@@ -75,12 +80,31 @@ Step read_step(Program& program, const std::vector<const Work*>& works) {
   return step;
 }
 
+class CudaTarget : public passes::Target {
+ public:
+  bool has_kernel(const Node& node) const override {
+    // The kernel has a thread for each output, which would be too few with one window.
+    if (node.op == Op::adaptive_avg_pool) return !node.as<ops::AdaptiveAvgPool>().is_global();
+    const bool is_product =
+        has_trait(node.op, kResidual) || node.op == Op::matmul || node.op == Op::conv_weight_gradient;
+    return is_product || kernel_lowerings().contains(node.op);
+  }
+
+  /// A library call gives the bare product, and a GPU is quicker on every pixel than on a few.
+  bool can_fuse(passes::Fusion /*fusion*/, const Node& /*node*/) const override { return false; }
+
+  bool multiplies_in_libraries() const override { return true; }
+  bool waits_for_sizes() const override { return true; }
+};
+
 class CudaBackend : public Backend {
  public:
   explicit CudaBackend(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
 
-  Program lower(const Graph& given, bool fold_constants, int64_t kept) const override {
-    const Graph graph = merge_filters(call_libraries(expand_composites(given)));
+  passes::Pipeline pipeline(passes::Purpose purpose) const override { return pipeline_for(target(), purpose); }
+
+  Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
+    ensure(gpu_ != nullptr, "there is no GPU to lower for");
     Lowering lowering(graph, fold_constants, kept);
     Plan plan{lowering};
     add_works(plan);
@@ -111,6 +135,11 @@ class CudaBackend : public Backend {
 };
 
 }  // namespace
+
+const passes::Target& target() {
+  static const CudaTarget instance;
+  return instance;
+}
 
 SharedBackend backend(std::shared_ptr<Gpu> gpu) { return std::make_shared<CudaBackend>(std::move(gpu)); }
 

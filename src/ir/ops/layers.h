@@ -124,6 +124,10 @@ struct ConvTranspose {
     constexpr int64_t kLongestStride = 1024;  // Each pair of phases has its own packed weights.
     geometry.require(node.operands[1].shape(), kLongestStride, p);
     p.require_range("output_padding", output_padding, 0);
+    for (int i = 0; size && i < 2; ++i) {
+      const Expr steps = floor_div((*size)[i] - geometry.span(node.operands[1].shape(), i), geometry.stride[i]);
+      p.require(equal(steps + 1, node.operands[0].shape()[1 + i]), "no convolution of this size gives the operand's");
+    }
   }
 };
 BOXWRIGHT_OP(conv_transpose, ConvTranspose, "x, weight, bias, residual?, gate?", kKernel | kResidual | kClamp)

@@ -5,9 +5,12 @@
 
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "passes/targets.h"
 
 namespace boxwright::passes {
 namespace {
+
+using testing::for_cpu;
 
 void expect_rewrite(Graph (*pass)(const Graph&), const std::string& start, const std::string& before,
                     const std::string& after) {
@@ -145,13 +148,14 @@ TEST(Norms, NothingFoldsIntoASharedLayerOrFromTheLeftOfADivision) {
 }
 
 TEST(Epilogues, AResidualAndThenAClampJoinTheLayer) {
-  expect_rewrite(fuse_epilogues, kLayer,
+  expect_rewrite(for_cpu<fuse_epilogues>, kLayer,
                  "%y = linear(%x, %w, %b)\n%s = add(%x, %y)\n%z = maximum(%s, %zeros)\nreturn %z",
                  "%z = linear(%x, %w, %b, %x) {clamp=[0.0, inf]}\nreturn %z");
 }
 
 TEST(Epilogues, AResidualCannotFollowAClamp) {
-  expect_kept(fuse_epilogues, kLayer, "%y = linear(%x, %w, %b) {clamp=[0.0, inf]}\n%z = add(%x, %y)\nreturn %z");
+  expect_kept(for_cpu<fuse_epilogues>, kLayer,
+              "%y = linear(%x, %w, %b) {clamp=[0.0, inf]}\n%z = add(%x, %y)\nreturn %z");
 }
 
 const std::string kTransposed = R"(
@@ -172,19 +176,20 @@ std::string transposed(const std::string& operands, const std::string& attribute
 }
 
 TEST(Epilogues, AResidualAndThenAGateJoinATransposedConvolution) {
-  expect_rewrite(fuse_epilogues, kTransposed,
+  expect_rewrite(for_cpu<fuse_epilogues>, kTransposed,
                  transposed("") + "%s = add(%x, %y)\n%z = where(%closed, %zeros, %s)\nreturn %z",
                  transposed(", %x, %gate", ", gated=1") + "return %y");
 }
 
 TEST(Epilogues, NothingFollowsAGate) {
   for (const char* user : {"add(%x, %y)", "minimum(%y, %zeros)", "where(%closed, %zeros, %y)"}) {
-    expect_kept(fuse_epilogues, kTransposed, transposed(", %gate", ", gated=1") + "%z = " + user + "\nreturn %z");
+    expect_kept(for_cpu<fuse_epilogues>, kTransposed,
+                transposed(", %gate", ", gated=1") + "%z = " + user + "\nreturn %z");
   }
 }
 
 TEST(Epilogues, AGateGivesOnlyZeros) {
-  expect_kept(fuse_epilogues, kTransposed, transposed("") + "%z = where(%closed, %x, %y)\nreturn %z");
+  expect_kept(for_cpu<fuse_epilogues>, kTransposed, transposed("") + "%z = where(%closed, %x, %y)\nreturn %z");
 }
 
 TEST(GradientMarks, GoWithWhatOnlyTheyRead) {
@@ -199,7 +204,7 @@ TEST(GradientMarks, GoWithWhatOnlyTheyRead) {
 }
 
 TEST(DifferentiableEpilogues, AResidualAndAReluJoinTheLayer) {
-  expect_rewrite(fuse_differentiable_epilogues, kLayer,
+  expect_rewrite(for_cpu<fuse_differentiable_epilogues>, kLayer,
                  "%l = linear(%x, %w, %b)\n%s = add(%l, %x)\n%y = maximum(%s, %zeros) {tie=0}\nreturn %y",
                  "%y = linear(%x, %w, %b, %x) {clamp=[0.0, inf]}\nreturn %y");
 }
@@ -208,7 +213,7 @@ TEST(DifferentiableEpilogues, NothingJoinsWhoseDerivativeTheResultCannotTell) {
   // These clamps pass a gradient at their limit but not beyond it, and the result is the same for both.
   for (const std::string epilogue :
        {"%y = maximum(%l, %zeros) {tie=1}", "%y = maximum(%l, %zeros)", "%gate = sigmoid(%l)\n%y = mul(%l, %gate)"}) {
-    expect_kept(fuse_differentiable_epilogues, kLayer, "%l = linear(%x, %w, %b)\n" + epilogue + "\nreturn %y");
+    expect_kept(for_cpu<fuse_differentiable_epilogues>, kLayer, "%l = linear(%x, %w, %b)\n" + epilogue + "\nreturn %y");
   }
 }
 
@@ -347,6 +352,35 @@ TEST(WidenHalves, KeepsNoWideCopyOfAnEmbedding) {
     %table = parameter() {dtype="bfloat16", index=0, shape=[1000, 8]}
     %rows = gather(%table, %index) {from_end=0}
     return %rows)");
+}
+
+TEST(Formulas, AReluJoinsTheLastLoopOfAGroupNorm) {
+  const Graph graph = testing::for_gpu<expand_formulas>(
+      parse_graph(kLayer + "%y = group_norm(%x, %b, %b) {epsilon=0.1, groups=2}\n%z = maximum(%y, %zeros)\nreturn %z"));
+  ASSERT_TRUE(graph.outputs[0].is(Op::reshape));
+  EXPECT_TRUE(graph.outputs[0]->operands[0].is(Op::maximum));
+}
+
+std::string two_half_layers(const std::string& between) {
+  return "%y = linear(%x, %w, %b) {float16=1}\n%v2 = " + between +
+         "\n%z = linear(%v2, %w, %b) {float16=1}\nreturn %v2, %z";
+}
+
+bool is_stored_as_half(Value value) { return value.is(Op::cast) && value->operands[0].dtype() == DType::f16; }
+
+TEST(Libraries, WhatLiesBetweenTwoHalfLayersIsHalfForAllItsReaders) {
+  const Graph graph = call_libraries(parse_graph(kLayer + two_half_layers("maximum(%y, %zeros)")));
+  ASSERT_TRUE(is_stored_as_half(graph.outputs[0]));
+  EXPECT_EQ(graph.use_counts().at(graph.outputs[0]->operands[0]), 2);
+}
+
+TEST(Libraries, NothingElseIsRounded) {
+  for (const char* between : {"exp(%y)", "maximum(%x, %zeros)"}) {
+    EXPECT_FALSE(is_stored_as_half(call_libraries(parse_graph(kLayer + two_half_layers(between))).outputs[0]));
+  }
+  const Graph sum =
+      call_libraries(parse_graph(kLayer + "%y = linear(%x, %w, %b) {float16=1}\n%z = add(%y, %x)\nreturn %z"));
+  EXPECT_TRUE(sum.outputs[0].is(Op::add));
 }
 
 }  // namespace

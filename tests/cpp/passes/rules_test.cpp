@@ -108,7 +108,7 @@ TEST_P(Rule, FiresAndKeepsTheResults) {
     ASSERT_TRUE(gives(after, draft, expected, scene.tolerance));
     // Beside the other passes too.
     const auto purpose = round % 3 == 0 ? passes::Purpose::differentiating : passes::Purpose::running;
-    const Graph optimised = passes::remove_gradient_marks(passes::optimise(before, purpose));
+    const Graph optimised = passes::remove_gradient_marks(run_passes(pipeline_for(cpu::target(), purpose), before));
     ASSERT_TRUE(gives(optimised, draft, expected, scene.tolerance));
   }
   EXPECT_GE(firings, kFewestFirings);

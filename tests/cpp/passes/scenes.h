@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "passes/targets.h"
 #include "support/draft.h"
 
 namespace boxwright::testing {

@@ -1,5 +1,4 @@
 // Rules that compute only what a threshold, a gather or a cut goes on to select.
-#include "cuda/passes/passes.h"
 #include "ir/term.h"
 #include "passes/passes.h"
 #include "passes/scenes.h"
@@ -115,11 +114,11 @@ std::vector<Scene> selection_scenes() {
       {"thresholded_sigmoid", compare_logits, thresholded_sigmoid},
       {"gathered_unary", hoist_gathers, gathered_unary},
       {"chosen_channel", hoist_gathers, chosen_channel, kReordered},
-      {"gathered_tower", sparsify_convolutions, gathered_tower, kReordered},
-      {"tower_gathered_by_image", sparsify_convolutions, tower_gathered_by_image, kReordered},
+      {"gathered_tower", for_cpu<sparsify_convolutions>, gathered_tower, kReordered},
+      {"tower_gathered_by_image", for_cpu<sparsify_convolutions>, tower_gathered_by_image, kReordered},
       {"cut_nms", limit_nms, cut_nms},
       {"cut_sort", limit_sorts, cut_sort},
-      {"filtered_twice", cuda::merge_filters, filtered_twice},
+      {"filtered_twice", merge_filters, filtered_twice},
   };
 }
 

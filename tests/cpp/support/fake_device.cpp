@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "cpu/backend.h"
 #include "ir/error.h"
 #include "lowering/lowering.h"
 #include "runtime/executor.h"
@@ -55,6 +56,8 @@ void run_fake_nonzero(Frame& frame, const BufferView& mask, const BufferView& po
 class FakeBackend : public Backend {
  public:
   explicit FakeBackend(FakeResults results) : results_(results) {}
+
+  passes::Pipeline pipeline(passes::Purpose purpose) const override { return pipeline_for(cpu::target(), purpose); }
 
   Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
     Lowering lowering(graph, fold_constants, kept);

@@ -9,6 +9,7 @@ import torch
 from torchvision.transforms.functional import to_pil_image
 
 import boxwright
+from aids import SYSTEM_ROOT_LIBRARY
 from saving import installed
 from tools.workload import photo
 
@@ -42,7 +43,7 @@ def system_with(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(f"{text}\n")
-    return os.environ | {"BOXWRIGHT_TEST_SYSTEM_ROOT": str(root)}
+    return os.environ | {"LD_PRELOAD": str(SYSTEM_ROOT_LIBRARY), "BOXWRIGHT_TEST_SYSTEM_ROOT": str(root)}
 
 
 def printed(script, variables):

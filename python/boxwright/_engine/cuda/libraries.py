@@ -1,6 +1,6 @@
 """The functions of `library` nodes, which PyTorch hands to cuDNN and cuBLAS under its own flags.
 
-Operands and results are channels-last, as src/cuda/passes/call_libraries.cpp describes.
+Operands and results are channels-last, as src/passes/call_libraries.cpp describes.
 """
 
 from __future__ import annotations

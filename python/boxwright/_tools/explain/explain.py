@@ -60,10 +60,12 @@ class Explanation:
             if not case.seeded:
                 raise ValueError(f"boxwright: graph {graph} has no backward; explain the model in train mode")
             derived = running.differentiated(case).derive_backward(case.seeded)
-            case, first = Case(derived.graph, [], []), "differentiate"
+            case, first = Case(derived.graph, [], [], gpu=case.gpu), "differentiate"
         if after == first:
             return str(case.graph)
-        names = _native.pass_names(bool(case.seeded))
+        names = running.pass_names(case, running.purpose_of(case))
+        if case.seeded:
+            names += running.pass_names(case, _native.Purpose.finishing)
         if after is not None and after not in names:
             valid = ", ".join(dict.fromkeys([first, *names]))
             raise ValueError(f"boxwright: after: expected one of {valid}; got {after!r}")

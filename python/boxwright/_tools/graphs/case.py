@@ -83,7 +83,7 @@ class Case:
         return dataclasses.replace(self, graph=graph)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return parsed, (str(self.graph), self.inputs, self.parameters, self.wanted, self.written)
+        return parsed, (str(self.graph), self.inputs, self.parameters, self.wanted, self.written, self.gpu)
 
     @functools.cached_property
     def nodes(self) -> list[Node]:

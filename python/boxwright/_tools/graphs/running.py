@@ -12,6 +12,7 @@ from torch.utils.dlpack import from_dlpack
 
 from boxwright import _native
 from boxwright._engine.cuda.host import Host
+from boxwright._native import Purpose
 from boxwright._profile import KernelTime
 from boxwright._tools.graphs.case import Case, fill_at_random, seeds_for
 from boxwright._torch.memory import export
@@ -30,10 +31,25 @@ class Ran(NamedTuple):
     tape: _native.Tape  # Knows the value of each size.
 
 
+def purpose_of(case: Case) -> Purpose:
+    return Purpose.differentiating if case.seeded else Purpose.running
+
+
+def pass_names(case: Case, purpose: Purpose) -> list[str]:
+    return [each.name for each in _native.pipeline(_target_of(case), purpose)]
+
+
 def after_pass(name: str, case: Case) -> Case:
-    graph = _native.run_pass(name, case.graph)
+    passes = {each.name: each for purpose in Purpose for each in _native.pipeline(_target_of(case), purpose)}
+    graph = passes[name].run(case.graph)
     _native.verify_graph(graph)
     return case.with_graph(graph)
+
+
+def after_passes(purpose: Purpose, case: Case) -> Case:
+    for name in pass_names(case, purpose):
+        case = after_pass(name, case)
+    return case
 
 
 def before_passes(case: Case) -> Case:
@@ -44,22 +60,22 @@ def before_passes(case: Case) -> Case:
 
 def differentiated(case: Case, host: Host | None = None) -> _native.Differentiated:
     varying = sorted(source for source in {*case.wanted, *case.written} if source >= len(case.inputs))
-    return _native.Differentiated(case.graph, len(case.inputs), case.wanted, varying, case.seeded, _target_of(host))
+    return _native.Differentiated(
+        case.graph, len(case.inputs), case.wanted, varying, case.seeded, _target_of(case, host)
+    )
 
 
 def run_lowered(case: Case, threads: int, host: Host | None = None) -> Ran:
     """Of a graph that has been through the passes."""
     tape = _native.Tape()
-    executable = _native.lower(case.graph, _target_of(host))
+    executable = _native.lower(case.graph, _target_of(case, host))
     return Ran(_run(executable, case, case.inputs, threads, _native.Taping.record, tape, host), None, {}, tape)
 
 
 def run_whole(case: Case, threads: int, host: Host | None = None) -> Ran:
-    """With the passes, and with backward if the case has one. It runs on the CPU, unless it is given a GPU's `host`."""
+    """With the passes, and with backward if the case has one. A GPU's case needs that GPU's `host`."""
     if not case.seeded:
-        for name in _native.pass_names(False):
-            case = after_pass(name, case)
-        return run_lowered(case, threads, host)
+        return run_lowered(after_passes(Purpose.running, case), threads, host)
 
     halves, tape = differentiated(case, host), _native.Tape()
     half = halves.forward()
@@ -91,8 +107,11 @@ def _run(
     return Run(executable, [KernelTime(*record) for record in records], results)
 
 
-def _target_of(host: Host | None) -> _native.Target:
-    return host.target if host else _native.Target()
+def _target_of(case: Case, host: Host | None = None) -> _native.Target:
+    """Passes need no `host`, so those of a GPU run in a forked child too, and on a machine that has none."""
+    if host:
+        return host.target
+    return _native.offline_gpu_target() if case.gpu else _native.Target()
 
 
 def _draw(distribution: str, arguments: list[float], capsule: Any) -> None:

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from boxwright import _native
@@ -55,12 +56,13 @@ class Builder:
     def _substituted(self, value: Any) -> Any:
         return _native.with_values(value, self._symbols) if isinstance(value, _native.Expr) else value
 
-    def finish(self, outputs: Sequence[Value]) -> Case:
+    def finish(self, outputs: Sequence[Value], gpu: torch.device | None) -> Case:
         self._graph.outputs = [self.copies[value] for value in outputs]
         _native.verify_graph(self._graph)
         inputs, parameters = ([tensor for tensor, _ in self._data[kind]] for kind in SOURCES)
         sources = [*self._data["input"], *self._data["parameter"]]
-        return Case(self._graph, inputs, parameters, [number for number, (_, wanted) in enumerate(sources) if wanted])
+        wanted = [number for number, (_, is_wanted) in enumerate(sources) if is_wanted]
+        return Case(self._graph, inputs, parameters, wanted, gpu=gpu)
 
 
 def symbols_defined_by(nodes: Sequence[Node]) -> set[int]:
@@ -121,7 +123,8 @@ class Cutter:
                 if value not in builder.copies and not provide(value):
                     return None
             builder.add_copy(node, vars(node.attributes))
-        return builder.finish(outputs) if all(value in builder.copies or provide(value) for value in outputs) else None
+        has_outputs = all(value in builder.copies or provide(value) for value in outputs)
+        return builder.finish(outputs, case.gpu) if has_outputs else None
 
     def _exposed(self, nodes: list[Node], inside: set[int]) -> list[Value]:
         returned = set(self._case.graph.outputs)

@@ -80,7 +80,7 @@ def _resized(case: Case, extent: Extent, size: int) -> Case:
         for value, (_, shape) in zip(node.results, node.types, strict=True):
             pairs = zip(shape, builder.types[value].shape, strict=True)
             changes = {old: new for old, new in pairs if type(old) is type(new) is int and new < old} | changes
-    return builder.finish(case.graph.outputs)
+    return builder.finish(case.graph.outputs, case.gpu)
 
 
 def _fitted(shape: list[Any], source: list[Any]) -> list[Any]:

@@ -38,7 +38,7 @@ GRAPH = r'''
 INPUTS = [{inputs}]
 PARAMETERS = [{parameters}]
 
-sys.exit(reproduce({stage!r}, GRAPH, INPUTS, PARAMETERS, wanted={wanted}, threads={threads}, seconds={seconds:g}))
+sys.exit(reproduce({stage!r}, GRAPH, INPUTS, PARAMETERS, wanted={wanted}, threads={threads}, seconds={seconds:g}{gpu}))
 """
 
 
@@ -57,6 +57,7 @@ def script_for(stage: str, case: Case, trials: Trials, summary: str) -> str:
         wanted=list(case.wanted),
         threads=trials.threads,
         seconds=trials.seconds,
+        gpu=", for_gpu=True" if case.gpu else "",
     )
 
 
@@ -83,9 +84,10 @@ def reproduce(
     wanted: list[int],
     threads: int,
     seconds: float,
+    for_gpu: bool = False,
 ) -> int:
-    """Runs `stage` on the graph, says what happened, and gives the exit status."""
-    case = parsed(graph, inputs, parameters, wanted)
+    """Runs `stage` on the graph, says what happened, and gives the exit status. It needs no GPU, even `for_gpu`."""
+    case = parsed(graph, inputs, parameters, wanted, (), torch.device("cuda") if for_gpu else None)
     if "--here" in sys.argv[1:]:
         torch.set_num_threads(1)
         failure = failure_of(stage, case, threads)

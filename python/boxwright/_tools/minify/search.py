@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -63,13 +64,16 @@ class Search:
 
     def _watch(self, case: Case, is_probe: bool) -> None:
         """Each graph runs in a child before the engine runs it here."""
-        with deadline(0), plain_torch():
-            failure = self.trials.run(PIPELINE, case, checks_results=False)
-            is_fault = failure and (self._has_meaning(case) or failure.kind != "exception")
-        if failure and is_fault:
-            self._stopped_at = Found(case, failure)
-            raise _StopError
-        if not failure and not is_probe:
+        for variant in _variants(case):
+            with deadline(0), plain_torch():
+                failure = self.trials.run(PIPELINE, variant, checks_results=False)
+                is_fault = failure and (self._has_meaning(variant) or failure.kind != "exception")
+            if failure and is_fault:
+                self._stopped_at = Found(variant, failure)
+                raise _StopError
+            if failure:
+                return
+        if not is_probe:
             self.cases.append(case)
 
     def _has_meaning(self, case: Case) -> bool:
@@ -91,7 +95,7 @@ class Search:
         return found
 
     def in_results(self) -> Found | None:
-        for case in self.cases:
+        for case in itertools.chain.from_iterable(map(_variants, self.cases)):
             for candidate in itertools.chain(_stretches(case), [case]):
                 if failure := self.trials.run(PIPELINE, candidate):
                     return Found(candidate, failure)
@@ -103,6 +107,11 @@ class Search:
             if its_own := self.trials.run(suspect.stage, suspect.case):
                 return suspect, its_own
         return Suspect(PIPELINE, case, bool(case.seeded)), failure
+
+
+def _variants(case: Case) -> list[Case]:
+    """A GPU's case is tried on the CPU too, since only there do the loops run that both back ends share."""
+    return [dataclasses.replace(case, gpu=None), case] if case.gpu else [case]
 
 
 def _stretches(case: Case) -> Iterator[Case]:

@@ -35,7 +35,7 @@ def first_mismatch(case: Case, found: Results, expected: Results) -> Mismatch | 
         if not suspects:
             break
         try:
-            rounded = _tensors(case, results_of(case, Rounding(run)))
+            rounded = _tensors(case, results_of(case, Rounding(run, bool(case.gpu))))
         except MeaninglessError:  # Rounding can even fail a check.
             return None
         suspects = {

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
+from boxwright._engine.cuda.libraries import FUNCTIONS
 from boxwright._tools.reference.meaning import Meaning, Operation, channels_first, channels_last
 
 _ACTIVATIONS = {"silu": F.silu, "hard_swish": F.hardswish}
@@ -90,6 +91,7 @@ MEANINGS: dict[str, Meaning] = {
     "conv_weight_gradient": lambda op, *pairs: op.blurred(_conv_weight_gradient(op, *pairs)),
     "linear": lambda op, x, weight, bias, *others: _epilogue(op, F.linear(x, weight, bias), *others),
     "matmul": lambda op, a, b: op.blurred(a @ b),
+    "library": lambda op, a, b: op.blurred(FUNCTIONS[op.function](a, b, op.settings, op.shape).reshape(op.shape)),
     "attention": _attention,
     "group_norm": _group_norm,
     "layer_norm": lambda op, x, weight, bias: op.blurred(F.layer_norm(x, x.shape[-1:], weight, bias, op.epsilon)),

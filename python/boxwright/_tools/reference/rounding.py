@@ -8,7 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from boxwright._tools.graphs.case import Node
+from boxwright._tools.graphs.case import Node, name_of
 
 _OF_A_SUM = 1e-4
 _OF_ONE_OP = 2e-6
@@ -21,6 +21,7 @@ _TERMS = {
     **dict.fromkeys(("group_norm", "layer_norm", "softmax", "cumsum", "reduce_sum", "reduce_prod"), 0),
     **dict.fromkeys(("avg_pool", "adaptive_avg_pool", "resize_bilinear", "sample_points"), 0),
     **dict.fromkeys(("paste_masks", "paste_sampled", "resized_peaks"), 0),
+    "library": 0,
     "max_pool_gradient": 1,
     "scatter": 1,
 }
@@ -35,7 +36,9 @@ HALVES = (torch.float16, torch.bfloat16)
 class Rounding:
     """Runs 2n and 2n + 1 have opposite errors, so one of them tips each close comparison."""
 
-    def __init__(self, run: int) -> None:
+    def __init__(self, run: int, for_gpu: bool = False) -> None:
+        """Only a GPU multiplies in float16."""
+        self._narrow_types = HALVES if for_gpu else (torch.bfloat16,)
         self._generator = torch.Generator().manual_seed(run // 2)
         self._sign = -1 if run % 2 else 1
         self.filler = self._sign * _SKIPPED_PIXEL
@@ -44,7 +47,8 @@ class Rounding:
         position = _TERMS.get(node.op)
         if position is None or (node.op == "scatter" and not node.attributes.accumulate):
             return operands
-        size = torch.finfo(torch.bfloat16).eps if node.op in _LAYERS and node.attributes.bfloat16 else _OF_A_SUM
+        narrow = [each for each in self._narrow_types if node.op in _LAYERS and getattr(node.attributes, name_of(each))]
+        size = torch.finfo(narrow[0]).eps if narrow else _OF_A_SUM
         return [self._relative(each, size) if place == position else each for place, each in enumerate(operands)]
 
     def of_sums(self, sums: Tensor) -> Tensor:

@@ -5,17 +5,16 @@
 #include <set>
 #include <utility>
 
-#include "cuda/passes/passes.h"
-#include "ir/builder.h"
 #include "ir/op_table.h"
-#include "ir/ops.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
 
-namespace boxwright::cuda {
+namespace boxwright::passes {
 namespace {
 
-class Merger {
+class FilterMerger {
  public:
-  Merger(const Graph& graph, const Node& first)
+  FilterMerger(const Graph& graph, const Node& first)
       : graph_(graph),
         first_(first),
         count_(first.as<ops::Choice>().defines),
@@ -30,29 +29,18 @@ class Merger {
   }
 
   Graph merged() const {
-    Builder b;
-    std::vector<Values> results;
-    const auto translated = [&](Values values) {
-      for (Value& value : values) value = results[value->id][value.index];
-      return values;
-    };
     Value first_mask;
-    for (const auto& node : graph_.nodes()) {
-      b.origin = node->origin;
-      const Values operands = translated(node->operands);
-      if (node.get() == &first_) {
-        first_mask = b.reshape(operands[0], {rows_});
-        results.push_back({b.iota(rows_)});
-      } else if (node.get() == second_) {
-        const Expr count = Expr::size_symbol(node->as<ops::Choice>().defines->number.i, rows_);
-        results.push_back({b.add(Op::nonzero, {b.add(Op::bit_and, {first_mask, operands[0]})}, ops::Nonzero{{count}})});
-      } else if (mentions_count(*node)) {
-        results.push_back({b.add(node->op, operands, for_all_rows(*node))});
-      } else {
-        results.push_back(b.graph.add_copy(*node, operands).results());
+    return Rewriter::run(graph_, [&](Rewriter& r, const Node& node, const Values& operands) -> std::optional<Value> {
+      if (&node == &first_) {
+        first_mask = r.reshape(operands[0], {rows_});
+        return r.iota(rows_);
       }
-    }
-    return extract(b.graph, translated(graph_.outputs), true);
+      if (&node == second_) {
+        const Expr count = Expr::size_symbol(node.as<ops::Choice>().defines->number.i, rows_);
+        return r.add(Op::nonzero, {r.add(Op::bit_and, {first_mask, operands[0]})}, ops::Nonzero{{count}});
+      }
+      return mentions_count(node) ? std::optional(r.add(node.op, operands, for_all_rows(node))) : std::nullopt;
+    });
   }
 
  private:
@@ -124,9 +112,9 @@ class Merger {
 Graph merge_filters(const Graph& graph) {
   for (const auto& node : graph.nodes()) {
     if (node->op != Op::nonzero) continue;
-    if (Merger merger(graph, *node); merger.applies()) return merge_filters(merger.merged());
+    if (FilterMerger merger(graph, *node); merger.applies()) return merge_filters(merger.merged());
   }
-  return extract(graph, graph.outputs, true);
+  return remove_dead_code(graph);
 }
 
-}  // namespace boxwright::cuda
+}  // namespace boxwright::passes

@@ -1,0 +1,144 @@
+// A back end that is another one, but shows Python what each of its passes and kernels gives. tests/python/faults.py
+// plants its faults there. Programs are lowered by the inner back end, so they are the ones that a user gets.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <deque>
+#include <set>
+
+#include "backends.h"
+#include "ir/error.h"
+#include "ir/op_table.h"
+#include "ir/text.h"
+#include "loops/schedule.h"
+#include "runtime/executor.h"
+
+namespace boxwright::testing {
+namespace {
+
+namespace nb = nanobind;
+
+/// What the test raises becomes an internal error, as a broken invariant would.
+template <class Call>
+void in_python(const Call& call) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    call();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    fail(ErrorKind::internal, nb::str(error.value()).c_str());
+  }
+}
+
+/// The first result of a kernel, and where a call has it.
+struct KernelResult {
+  KernelResult(const Node& node, int buffer, ExprTable& exprs)
+      : dtype(node.types[0].dtype), shape(exprs.add_all(node.types[0].shape)), buffer(buffer) {
+    std::vector<Type> operands;
+    for (const Value operand : node.operands) operands.push_back(operand.type());
+    signature = join_text(name_of(node.op), " ", operands, " -> ", node.types, " @ ", node.origin);
+  }
+
+  void show(nb::handle observer, Frame& frame) const {
+    nb::list sizes;
+    int64_t bytes = byte_size(dtype);
+    for (const Slot size : shape) {
+      sizes.append(frame.integer(size));
+      bytes *= frame.integer(size);
+    }
+    const nb::ndarray<nb::numpy, uint8_t> memory(frame.data(buffer), {static_cast<size_t>(bytes)});
+    observer.attr("after_kernel")(signature, nb::cast(memory, nb::rv_policy::reference), name_of(dtype), sizes);
+  }
+
+  std::string signature;
+  DType dtype;
+  std::vector<Slot> shape;
+  int buffer;
+};
+
+/// For each step of `program`, the kernels that it runs. Steps keep the schedule's order, and a result's buffer is one
+/// that no earlier step uses. Only convolutions share a step.
+std::vector<std::vector<KernelResult>> kernels_by_step(Program& program, const loops::Schedule& schedule) {
+  std::deque<const Node*> kernels;
+  for (const loops::Task& task : schedule.tasks) {
+    if (!task.loop && !task.outputs.empty()) kernels.push_back(task.node);
+  }
+  const auto holds = [&](const Buffer& buffer, const Type& type) {
+    const bool is_temporary =
+        buffer.kind == Buffer::Kind::temporary && buffer.shape == program.exprs.add_all(type.shape);
+    return buffer.dtype == type.dtype && (is_temporary || buffer.kind == Buffer::Kind::output);
+  };
+
+  std::vector<std::vector<KernelResult>> results;
+  std::set<int> used;
+  for (const auto& step : program.steps) {
+    std::vector<KernelResult>& own = results.emplace_back();
+    for (const int buffer : step.buffers) {
+      if (!used.insert(buffer).second || kernels.empty()) continue;
+      const Node& node = *kernels.front();
+      const bool has_room = own.empty() || node.op == Op::conv || node.op == Op::conv_transpose;
+      if (!has_room || step.name != name_of(node.op) || !holds(program.buffers[buffer], node.types[0])) continue;
+      own.emplace_back(node, buffer, program.exprs);
+      kernels.pop_front();
+    }
+  }
+  ensure(kernels.empty(), "the wrapped back end cannot find the result of a kernel");
+  return results;
+}
+
+class WrappedBackend : public Backend {
+ public:
+  WrappedBackend(SharedBackend inner, nb::handle observer, bool shows_kernels)
+      : inner_(std::move(inner)), observer_(observer), shows_kernels_(shows_kernels) {}
+
+  passes::Pipeline pipeline(passes::Purpose purpose) const override {
+    passes::Pipeline pipeline = inner_->pipeline(purpose);
+    for (passes::Pass& pass : pipeline) {
+      pass.rewrite = [inner = pass, observer = observer_](const Graph& before) {
+        Graph after = inner.rewrite(before);
+        in_python([&] {
+          constexpr auto kLent = nb::rv_policy::reference;
+          const nb::object text =
+              observer.attr("after_pass")(inner.name, nb::cast(before, kLent), nb::cast(after, kLent));
+          if (!text.is_none()) after = parse_graph(nb::cast<std::string>(text));
+        });
+        return after;
+      };
+    }
+    return pipeline;
+  }
+
+  Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
+    Program program = inner_->lower(graph, fold_constants, kept);
+    if (!shows_kernels_) return program;
+    const auto constants = fold_constants ? loops::Constants::fold : loops::Constants::compute;
+    const auto kernels = kernels_by_step(program, loops::schedule(graph, constants, kept));
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      auto& run = program.steps[i].run;
+      run = [inner = run, results = kernels[i], observer = observer_](Frame& frame) {
+        inner(frame);
+        for (const KernelResult& result : results) in_python([&] { result.show(observer, frame); });
+      };
+    }
+    return program;
+  }
+
+ private:
+  SharedBackend inner_;
+  nb::handle observer_;
+  bool shows_kernels_;
+};
+
+/// `observer` must live as long as the process. A GPU's results are not in the host's memory, and so are not shown.
+python::Target wrapped(python::Target target, nb::handle observer) {
+  target.backend = std::make_shared<WrappedBackend>(target.backend, observer, !target.gpu);
+  return target;
+}
+
+}  // namespace
+}  // namespace boxwright::testing
+
+NB_MODULE(_wrapped_backend, module) {  // NOLINT(performance-unnecessary-value-param): the macro declares it.
+  module.def("wrapped", boxwright::testing::wrapped);
+}
