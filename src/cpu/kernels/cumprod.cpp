@@ -27,8 +27,8 @@ void running_products(const T* x, T* out, int64_t blocks, int64_t length, int64_
 
 }  // namespace
 
-RunStep lower_cumprod(Site& site) {
-  return by_element_type(site, [&]<class T>(T) -> RunStep {
+StepFunction lower_cumprod(Site& site) {
+  return by_element_type(site, [&]<class T>(T) -> StepFunction {
     return
         [x = site.input_of_any_dtype(0), out = site.output(), axis = site.node.as<ops::Cumprod>().axis](Frame& frame) {
           const int64_t blocks = x.count(frame) / x.count(frame, axis);
