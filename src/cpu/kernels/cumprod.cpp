@@ -33,7 +33,7 @@ StepFunction lower_cumprod(Site& site) {
         [x = site.input_of_any_dtype(0), out = site.output(), axis = site.node.as<ops::Cumprod>().axis](Frame& frame) {
           const int64_t blocks = x.count(frame) / x.count(frame, axis);
           running_products(x.data<T>(frame), out.data<T>(frame), blocks, x.size(frame, axis), x.count(frame, axis + 1),
-                           frame.workers());
+                           workers_of(frame));
         };
   });
 }
