@@ -10,10 +10,10 @@ from aten_cases import CASES
 from torch import nn
 
 from boxwright import _native
-from boxwright._tools.graphs.case import LEAVES
+from boxwright._tools.graphs.bound_graph import LEAVES
 from boxwright._tools.graphs.recording import Example, Recorder
-from boxwright._tools.minify import stages
-from boxwright._tools.minify.stages import PIPELINE, failure_of, suspects
+from boxwright._tools.minify import compiler_stages
+from boxwright._tools.minify.compiler_stages import PIPELINE, failure_of, suspects
 from boxwright._tools.reference.evaluation import MEANINGS, has_meaning, results_of
 from boxwright._tools.reference.judging import first_mismatch
 from support import random_boxes
@@ -67,7 +67,7 @@ def assert_sound(case, every_stage):
         return mismatch
 
     compared = []
-    with mock.patch.object(stages, "first_mismatch", compare):
+    with mock.patch.object(compiler_stages, "first_mismatch", compare):
         assert failure_of(PIPELINE, case, 1) is None
         assert len(compared) == 1
         for stage, given, _ in suspects(case) if every_stage else ():

@@ -8,17 +8,17 @@ from test_minify import BACKWARD, WRONG, assert_minified, picker
 
 import boxwright
 import faults
-from boxwright._tools.minify.search import Search
+from boxwright._tools.minify.fault_search import FaultSearch
 
 
 @pytest.fixture(autouse=True)
 def _graphs_are_a_gpus(monkeypatch):
-    watch = Search._watch
+    watch = FaultSearch._watch
 
     def watch_as_a_gpus(search, case, is_probe):
         watch(search, dataclasses.replace(case, gpu=torch.device("cuda")), is_probe)
 
-    monkeypatch.setattr(Search, "_watch", watch_as_a_gpus)
+    monkeypatch.setattr(FaultSearch, "_watch", watch_as_a_gpus)
 
 
 @pytest.mark.parametrize(

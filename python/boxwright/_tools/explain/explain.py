@@ -12,7 +12,7 @@ from boxwright._errors import GuardMissError
 from boxwright._tools.explain.programs import Program, program_of
 from boxwright._tools.explain.text import text_of
 from boxwright._tools.graphs import running
-from boxwright._tools.graphs.case import Case
+from boxwright._tools.graphs.bound_graph import BoundGraph
 from boxwright._tools.graphs.recording import Recorder, examples_of, threads_of
 
 
@@ -30,7 +30,7 @@ class Explanation:
     fallbacks: list[str]
     recompiles: list[Recompile]
     programs: list[Program] = dataclasses.field(repr=False)
-    _cases: list[Case] = dataclasses.field(repr=False, compare=False)  # One for each program.
+    _bound_graphs: list[BoundGraph] = dataclasses.field(repr=False, compare=False)  # One for each program.
 
     def __str__(self) -> str:
         return self.text()
@@ -53,26 +53,26 @@ class Explanation:
 
         "capture" gives the graph before any pass, and so does "differentiate" for backward.
         """
-        if not 0 <= graph < len(self._cases):
-            raise ValueError(f"boxwright: graph: expected a number under {len(self._cases)}, got {graph}")
-        case, first = self._cases[graph], "capture"
+        if not 0 <= graph < len(self._bound_graphs):
+            raise ValueError(f"boxwright: graph: expected a number under {len(self._bound_graphs)}, got {graph}")
+        bound, first = self._bound_graphs[graph], "capture"
         if backward:
-            if not case.seeded:
+            if not bound.seeded:
                 raise ValueError(f"boxwright: graph {graph} has no backward; explain the model in train mode")
-            derived = running.differentiated(case).derive_backward(case.seeded)
-            case, first = Case(derived.graph, [], [], gpu=case.gpu), "differentiate"
+            derived = running.differentiated(bound).derive_backward(bound.seeded)
+            bound, first = BoundGraph(derived.graph, [], [], gpu=bound.gpu), "differentiate"
         if after == first:
-            return str(case.graph)
-        names = running.pass_names(case, running.purpose_of(case))
-        if case.seeded:
-            names += running.pass_names(case, _native.Purpose.finishing)
+            return str(bound.graph)
+        names = running.pass_names(bound, running.purpose_of(bound))
+        if bound.seeded:
+            names += running.pass_names(bound, _native.Purpose.finishing)
         if after is not None and after not in names:
             valid = ", ".join(dict.fromkeys([first, *names]))
             raise ValueError(f"boxwright: after: expected one of {valid}; got {after!r}")
-        case = running.before_passes(case)
+        bound = running.before_passes(bound)
         for name in names[: None if after is None else len(names) - names[::-1].index(after)]:
-            case = running.after_pass(name, case)
-        return str(case.graph)
+            bound = running.after_pass(name, bound)
+        return str(bound.graph)
 
 
 def explain(
@@ -93,11 +93,11 @@ def explain(
     own = getattr(model, "_boxwright_engine", None)
     calls = more_args if args is None and own else (args, *more_args)
     examples, threads = examples_of("explain", model, calls, kwargs), threads_of(model)
-    offered: dict[int, Case] = {}  # By how many had been compiled before it. One that then failed to is replaced.
+    offered: dict[int, BoundGraph] = {}  # By how many had been compiled before it. One that then failed to is replaced.
 
-    def watch(case: Case, is_probe: bool) -> None:
+    def watch(bound: BoundGraph, is_probe: bool) -> None:
         if not is_probe:
-            offered[recorder.engine.runtime.compilations] = case
+            offered[recorder.engine.runtime.compilations] = bound
 
     recorder = Recorder(model, watch, threads)
     for example in examples:
@@ -105,14 +105,14 @@ def explain(
     engines = [own, recorder.engine] if own else [recorder.engine]
     graphs = (recorder.engine if examples else engines[0]).runtime.compilations
 
-    programs, cases = [], []
-    for case in [case for before, case in offered.items() if before < graphs]:
+    programs, bound_graphs = [], []
+    for bound in [bound for before, bound in offered.items() if before < graphs]:
         try:
-            programs.append(program_of(case, threads))
+            programs.append(program_of(bound, threads))
         except GuardMissError:  # Its capture presumed too much, and the next one is a recompile that says so.
             continue
-        cases.append(case)
+        bound_graphs.append(bound)
     fallbacks = list(dict.fromkeys(reason for engine in engines for reason in engine.reports.reasons()))
     earlier = list(own.runtime.recompiles) if own else []
     recompiles = earlier + [each for each in recorder.engine.runtime.recompiles if each not in earlier]
-    return Explanation(graphs, fallbacks, recompiles, programs, cases)
+    return Explanation(graphs, fallbacks, recompiles, programs, bound_graphs)

@@ -7,7 +7,7 @@ import itertools
 
 from boxwright import _native
 from boxwright._engine.cuda.host import host_for
-from boxwright._tools.graphs.case import Case
+from boxwright._tools.graphs.bound_graph import BoundGraph
 from boxwright._tools.graphs.running import Run, run_whole
 
 
@@ -70,10 +70,10 @@ class Program:
     backward: Half | None
 
 
-def program_of(case: Case, threads: int) -> Program:
-    ran = run_whole(case, threads, host_for(case.gpu) if case.gpu else None)
+def program_of(bound: BoundGraph, threads: int) -> Program:
+    ran = run_whole(bound, threads, host_for(bound.gpu) if bound.gpu else None)
     sizes: dict[str, Size] = {}
-    for node in case.nodes:
+    for node in bound.nodes:
         for symbol in node.defined_symbols:
             if node.op == "input":
                 axis = list(map(str, node.types[0].shape)).index(str(symbol))
@@ -86,12 +86,12 @@ def program_of(case: Case, threads: int) -> Program:
                 continue
 
     def checks(op: str) -> list[Guard]:
-        return [Guard(str(node.attributes.condition), node.origin) for node in case.nodes if node.op == op]
+        return [Guard(str(node.attributes.condition), node.origin) for node in bound.nodes if node.op == op]
 
     return Program(
-        _module_of(case),
-        [str(node.types[0]) for node in case.nodes if node.op == "input"],
-        [str(case.type_of(value)) for value in case.graph.outputs],
+        _module_of(bound),
+        [str(node.types[0]) for node in bound.nodes if node.op == "input"],
+        [str(bound.type_of(value)) for value in bound.graph.outputs],
         list(sizes.values()),
         checks("guard"),
         checks("require"),
@@ -100,8 +100,8 @@ def program_of(case: Case, threads: int) -> Program:
     )
 
 
-def _module_of(case: Case) -> str:
-    origins = [node.origin for node in case.ops if node.origin]
+def _module_of(bound: BoundGraph) -> str:
+    origins = [node.origin for node in bound.ops if node.origin]
     names = [origin.partition(" (")[0].split(".") if " (" in origin or ":" not in origin else [] for origin in origins]
     shared = itertools.takewhile(lambda level: len(set(level)) == 1, zip(*names, strict=False))
     return ".".join(level[0] for level in shared)

@@ -19,7 +19,7 @@ from boxwright._engine.engine import Engine
 from boxwright._errors import FallbackWarning, RecompileWarning, UnsupportedError
 from boxwright._guards.reachable import Reachable
 from boxwright._settings import Settings
-from boxwright._tools.graphs.case import Case, parsed
+from boxwright._tools.graphs.bound_graph import BoundGraph, parsed
 from boxwright._torch import generators
 from boxwright._torch.tensors import is_strided
 from boxwright._torch.trees import flatten
@@ -42,8 +42,8 @@ def threads_of(model: object) -> int:
 
 
 class Recorder:
-    def __init__(self, model: Callable[..., Any], watch: Callable[[Case, bool], None], threads: int) -> None:
-        """`watch` gets each case before it is compiled, and whether it only answers a question during a capture."""
+    def __init__(self, model: Callable[..., Any], watch: Callable[[BoundGraph, bool], None], threads: int) -> None:
+        """`watch` gets each graph before it is compiled, and whether it only answers a question during a capture."""
         self.engine = Engine(original_of(model), Settings(strict=False, autotune=False, threads=threads))
         self.engine.runtime.watcher = functools.partial(_hand_over, watch)
         self.warnings: list[str] = []
@@ -65,7 +65,7 @@ class Recorder:
 
 
 def _hand_over(
-    watch: Callable[[Case, bool], None],
+    watch: Callable[[BoundGraph, bool], None],
     graph: _native.Graph,
     inputs: list[Tensor],
     parameters: list[Tensor],
@@ -77,7 +77,7 @@ def _hand_over(
         return watch(parsed(str(graph), inputs, parameters), True)  # The importer only lends this graph.
     wanted = captured.sources_with_gradients()
     written = [len(inputs) + place for kind, place in captured.written if kind == "parameter"]
-    return watch(Case(graph, inputs, parameters, wanted, written, gpu=captured.gpu), False)
+    return watch(BoundGraph(graph, inputs, parameters, wanted, written, gpu=captured.gpu), False)
 
 
 def _tensors_in(example: Example) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""Compiles and runs a case directly, so that a tool sees each program and no cache or fallback comes between."""
+"""Compiles and runs a graph directly, so that a tool sees each program and no cache or fallback comes between."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from boxwright import _native
 from boxwright._engine.cuda.host import Host
 from boxwright._native import Purpose
 from boxwright._profile import KernelTime
-from boxwright._tools.graphs.case import Case, fill_at_random, seeds_for
+from boxwright._tools.graphs.bound_graph import BoundGraph, fill_at_random, seeds_for
 from boxwright._torch.memory import export
 
 
@@ -31,65 +31,65 @@ class Ran(NamedTuple):
     tape: _native.Tape  # Knows the value of each size.
 
 
-def purpose_of(case: Case) -> Purpose:
-    return Purpose.differentiating if case.seeded else Purpose.running
+def purpose_of(bound: BoundGraph) -> Purpose:
+    return Purpose.differentiating if bound.seeded else Purpose.running
 
 
-def pass_names(case: Case, purpose: Purpose) -> list[str]:
-    return [each.name for each in _native.pipeline(_target_of(case), purpose)]
+def pass_names(bound: BoundGraph, purpose: Purpose) -> list[str]:
+    return [each.name for each in _native.pipeline(_target_of(bound), purpose)]
 
 
-def after_pass(name: str, case: Case) -> Case:
-    passes = {each.name: each for purpose in Purpose for each in _native.pipeline(_target_of(case), purpose)}
-    graph = passes[name].run(case.graph)
+def after_pass(name: str, bound: BoundGraph) -> BoundGraph:
+    passes = {each.name: each for purpose in Purpose for each in _native.pipeline(_target_of(bound), purpose)}
+    graph = passes[name].run(bound.graph)
     _native.verify_graph(graph)
-    return case.with_graph(graph)
+    return bound.with_graph(graph)
 
 
-def after_passes(purpose: Purpose, case: Case) -> Case:
-    for name in pass_names(case, purpose):
-        case = after_pass(name, case)
-    return case
+def after_passes(purpose: Purpose, bound: BoundGraph) -> BoundGraph:
+    for name in pass_names(bound, purpose):
+        bound = after_pass(name, bound)
+    return bound
 
 
-def before_passes(case: Case) -> Case:
-    if not case.seeded:
-        return case
-    return case.with_graph(_native.without_idle_detaches(case.graph, len(case.inputs), case.wanted))
+def before_passes(bound: BoundGraph) -> BoundGraph:
+    if not bound.seeded:
+        return bound
+    return bound.with_graph(_native.without_idle_detaches(bound.graph, len(bound.inputs), bound.wanted))
 
 
-def differentiated(case: Case, host: Host | None = None) -> _native.Differentiated:
-    varying = sorted(source for source in {*case.wanted, *case.written} if source >= len(case.inputs))
+def differentiated(bound: BoundGraph, host: Host | None = None) -> _native.Differentiated:
+    varying = sorted(source for source in {*bound.wanted, *bound.written} if source >= len(bound.inputs))
     return _native.Differentiated(
-        case.graph, len(case.inputs), case.wanted, varying, case.seeded, _target_of(case, host)
+        bound.graph, len(bound.inputs), bound.wanted, varying, bound.seeded, _target_of(bound, host)
     )
 
 
-def run_lowered(case: Case, threads: int, host: Host | None = None) -> Ran:
+def run_lowered(bound: BoundGraph, threads: int, host: Host | None = None) -> Ran:
     """Of a graph that has been through the passes."""
     tape = _native.Tape()
-    executable = _native.lower(case.graph, _target_of(case, host))
-    return Ran(_run(executable, case, case.inputs, threads, _native.Taping.record, tape, host), None, {}, tape)
+    executable = _native.lower(bound.graph, _target_of(bound, host))
+    return Ran(_run(executable, bound, bound.inputs, threads, _native.Taping.record, tape, host), None, {}, tape)
 
 
-def run_whole(case: Case, threads: int, host: Host | None = None) -> Ran:
-    """With the passes, and with backward if the case has one. A GPU's case needs that GPU's `host`."""
-    if not case.seeded:
-        return run_lowered(after_passes(Purpose.running, case), threads, host)
+def run_whole(bound: BoundGraph, threads: int, host: Host | None = None) -> Ran:
+    """With the passes, and with backward if the graph has one. A GPU's graph needs that GPU's `host`."""
+    if not bound.seeded:
+        return run_lowered(after_passes(Purpose.running, bound), threads, host)
 
-    halves, tape = differentiated(case, host), _native.Tape()
+    halves, tape = differentiated(bound, host), _native.Tape()
     half = halves.forward()
-    inputs = [case.sources[source] for source in half.sources]
-    forward = _run(half.executable, case, inputs, threads, _native.Taping.record, tape, host)
-    half = halves.backward(case.seeded)
-    inputs = [*seeds_for(case, forward.results), *(case.sources[source] for source in half.sources)]
-    backward = _run(half.executable, case, inputs, threads, _native.Taping.use_up, tape, host)
+    inputs = [bound.sources[source] for source in half.sources]
+    forward = _run(half.executable, bound, inputs, threads, _native.Taping.record, tape, host)
+    half = halves.backward(bound.seeded)
+    inputs = [*seeds_for(bound, forward.results), *(bound.sources[source] for source in half.sources)]
+    backward = _run(half.executable, bound, inputs, threads, _native.Taping.use_up, tape, host)
     return Ran(forward, backward, dict(zip(half.reached, backward.results, strict=True)), tape)
 
 
 def _run(
     executable: _native.Executable,
-    case: Case,
+    bound: BoundGraph,
     inputs: Sequence[Tensor],
     threads: int,
     taping: _native.Taping,
@@ -99,7 +99,7 @@ def _run(
     cache = _native.ConstantCache()
     records: list[Any] = []
     with host.serving() if host else contextlib.nullcontext():
-        weights = _native.Weights(executable, [(export(each), 0) for each in case.parameters], cache, host)
+        weights = _native.Weights(executable, [(export(each), 0) for each in bound.parameters], cache, host)
         weights.prepare(executable, cache, threads, False, host)
         arrays = list(map(export, inputs))
         given = executable.run(weights, arrays, threads, False, None, records, _draw, taping, tape, host)
@@ -107,11 +107,11 @@ def _run(
     return Run(executable, [KernelTime(*record) for record in records], results)
 
 
-def _target_of(case: Case, host: Host | None = None) -> _native.Target:
+def _target_of(bound: BoundGraph, host: Host | None = None) -> _native.Target:
     """Passes need no `host`, so those of a GPU run in a forked child too, and on a machine that has none."""
     if host:
         return host.target
-    return _native.offline_gpu_target() if case.gpu else _native.Target()
+    return _native.offline_gpu_target() if bound.gpu else _native.Target()
 
 
 def _draw(distribution: str, arguments: list[float], capsule: Any) -> None:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from boxwright import _native
-from boxwright._tools.graphs.case import Case
+from boxwright._tools.graphs.bound_graph import BoundGraph
 from boxwright._tools.graphs.recording import Example, examples_of, threads_of
-from boxwright._tools.minify.children import DiedError, in_child
+from boxwright._tools.minify.child_process import DiedError, in_child
+from boxwright._tools.minify.compiler_stages import BACK_END, DIFFERENTIATE, PIPELINE, Failure
+from boxwright._tools.minify.fault_search import FaultSearch, plain_torch
 from boxwright._tools.minify.script import script_for
-from boxwright._tools.minify.search import Search, plain_torch
 from boxwright._tools.minify.shrinking import Shrinker
-from boxwright._tools.minify.stages import BACK_END, DIFFERENTIATE, PIPELINE, Failure
 from boxwright._tools.wording import counted
 
 _LONGEST_GRAPH_SHOWN = 40  # Lines.
@@ -126,38 +126,38 @@ def _minified(
     model: Callable[..., Any], examples: Sequence[Example], threads: int, timeout: float, careful: bool
 ) -> Minified:
     """Unless it is `careful`, it expects no crash or hang but one that the calls themselves meet."""
-    search = Search(model, threads, timeout)
+    search = FaultSearch(model, threads, timeout)
     found = search.in_calls(examples)
-    graphs = len(search.cases) + bool(found and found.case)
+    graphs = len(search.bound_graphs) + bool(found and found.bound)
     is_deadly = found is not None and found.failure.kind != "exception"
-    search.trials = search.trials._replace(apart=careful or is_deadly)
+    search.runner = search.runner._replace(in_children=careful or is_deadly)
     with plain_torch():
-        if found and found.case:
+        if found and found.bound:
             found = search.narrowed(found)
         found = found or search.in_results()
         if found is None:
             return Minified(graphs)
-        if found.case is None:
+        if found.bound is None:
             return Minified(graphs, found.failure.kind, found.failure.message.removeprefix("boxwright: "), "capture")
-        suspect, failure = search.culprit(found.case, found.failure)
-        shrinker = Shrinker(search.trials, suspect.stage, suspect.case, failure)
+        suspect, failure = search.culprit(found.bound, found.failure)
+        shrinker = Shrinker(search.runner, suspect.stage, suspect.bound, failure)
         shrinker.shrink()
 
-    case, failure = shrinker.case, shrinker.failure
+    bound, failure = shrinker.bound, shrinker.failure
     result = Minified(
         graphs,
         failure.kind,
         failure.message,
-        _part_of_back_end(case) if suspect.stage == BACK_END else suspect.stage,
-        suspect.is_backward or bool(case.seeded),
-        [node.op for node in case.ops],
-        list(dict.fromkeys(node.origin for node in case.ops if node.origin)),
-        str(case.graph),
+        _part_of_back_end(bound) if suspect.stage == BACK_END else suspect.stage,
+        suspect.is_backward or bool(bound.seeded),
+        [node.op for node in bound.ops],
+        list(dict.fromkeys(node.origin for node in bound.ops if node.origin)),
+        str(bound.graph),
     )
-    return dataclasses.replace(result, script=script_for(suspect.stage, case, search.trials, result._summary()))
+    return dataclasses.replace(result, script=script_for(suspect.stage, bound, search.runner, result._summary()))
 
 
-def _part_of_back_end(case: Case) -> str:
+def _part_of_back_end(bound: BoundGraph) -> str:
     """The kernel, if only one is left."""
-    kernels = {node.op for node in case.ops if _native.has_kernel(node.op)}
+    kernels = {node.op for node in bound.ops if _native.has_kernel(node.op)}
     return f"kernel {kernels.pop()}" if len(kernels) == 1 else "lowering"

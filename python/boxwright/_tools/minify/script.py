@@ -1,4 +1,4 @@
-"""Writes a failing case as a script that needs no model, and is what that script calls."""
+"""Writes a failing graph as a script that needs no model, and is what that script calls."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
-from boxwright._tools.graphs.case import Case, noise, parsed
+from boxwright._tools.graphs.bound_graph import BoundGraph, noise, parsed
+from boxwright._tools.minify.compiler_stages import StageRunner, failure_of
 from boxwright._tools.minify.shrinking import LARGEST_LITERAL
-from boxwright._tools.minify.stages import Trials, failure_of
 from boxwright._torch import build
 from boxwright._version import __version__
 
@@ -42,22 +42,22 @@ sys.exit(reproduce({stage!r}, GRAPH, INPUTS, PARAMETERS, wanted={wanted}, thread
 """
 
 
-def script_for(stage: str, case: Case, trials: Trials, summary: str) -> str:
-    lines = [f"\n    {_expression(tensor, number)}," for number, tensor in enumerate(case.sources)]
-    inputs, parameters = lines[: len(case.inputs)], lines[len(case.inputs) :]
+def script_for(stage: str, bound: BoundGraph, runner: StageRunner, summary: str) -> str:
+    lines = [f"\n    {_expression(tensor, number)}," for number, tensor in enumerate(bound.sources)]
+    inputs, parameters = lines[: len(bound.inputs)], lines[len(bound.inputs) :]
     return _TEMPLATE.format(
         summary="\n# ".join(summary.splitlines()),
         version=__version__,
         backend=f"cpu {_native.active_isa()}",
         torch=build.VERSION,
-        graph=str(case.graph).replace("'", "\\27"),
+        graph=str(bound.graph).replace("'", "\\27"),
         inputs="".join(inputs) + "\n" * bool(inputs),
         parameters="".join(parameters) + "\n" * bool(parameters),
         stage=stage,
-        wanted=list(case.wanted),
-        threads=trials.threads,
-        seconds=trials.seconds,
-        gpu=", for_gpu=True" if case.gpu else "",
+        wanted=list(bound.wanted),
+        threads=runner.threads,
+        seconds=runner.seconds,
+        gpu=", for_gpu=True" if bound.gpu else "",
     )
 
 
@@ -87,11 +87,11 @@ def reproduce(
     for_gpu: bool = False,
 ) -> int:
     """Runs `stage` on the graph, says what happened, and gives the exit status. It needs no GPU, even `for_gpu`."""
-    case = parsed(graph, inputs, parameters, wanted, (), torch.device("cuda") if for_gpu else None)
+    bound = parsed(graph, inputs, parameters, wanted, (), torch.device("cuda") if for_gpu else None)
     if "--here" in sys.argv[1:]:
         torch.set_num_threads(1)
-        failure = failure_of(stage, case, threads)
+        failure = failure_of(stage, bound, threads)
     else:
-        failure = Trials(threads, seconds).run(stage, case)
+        failure = StageRunner(threads, seconds).run(stage, bound)
     print(f"{stage}: {failure.kind}: {failure.message}" if failure else f"{stage}: no fault")
     return 1 if failure else 0

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._errors import Error, InputError, UnsupportedError
-from boxwright._tools.graphs.case import (
+from boxwright._tools.graphs.bound_graph import (
     SOURCES,
-    Case,
+    BoundGraph,
     Node,
     Value,
     fill_at_random,
@@ -40,7 +40,7 @@ class Results(NamedTuple):
 class Evaluation:
     def __init__(
         self,
-        case: Case,
+        bound: BoundGraph,
         *,
         keeps_all: bool = False,
         rounding: Rounding | None = None,
@@ -48,19 +48,19 @@ class Evaluation:
         sources: list[Tensor] | None = None,
     ) -> None:
         """Unless it `keeps_all`, a value goes after its last use. `given` are the symbols of a forward call."""
-        self.case = case
+        self.bound = bound
         self.values: dict[Value, Tensor] = {}
         self.symbols: dict[int, Any] = dict(given or {})
         self._rounding = rounding
-        self._sources = case.sources if sources is None else sources
+        self._sources = bound.sources if sources is None else sources
         self._done = 0
-        self._last_uses = {} if keeps_all else {value: node.id for node in case.nodes for value in node.operands}
-        for output in case.graph.outputs:
+        self._last_uses = {} if keeps_all else {value: node.id for node in bound.nodes for value in node.operands}
+        for output in bound.graph.outputs:
             self._last_uses.pop(output, None)
 
     def advance(self, end: int | None = None) -> Evaluation:
         """Up to the node with the id `end`, or through all."""
-        for node in self.case.nodes[self._done : end]:
+        for node in self.bound.nodes[self._done : end]:
             try:
                 self.values.update(zip(node.results, self._results_of(node), strict=True))
             except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
@@ -75,7 +75,7 @@ class Evaluation:
 
     def outputs(self) -> list[Tensor]:
         self.advance()
-        return [self.values[output] for output in self.case.graph.outputs]
+        return [self.values[output] for output in self.bound.graph.outputs]
 
     def _number(self, value: Any) -> Any:
         return _native.with_values(value, self.symbols) if isinstance(value, _native.Expr) else value
@@ -103,7 +103,7 @@ class Evaluation:
 
     def _leaf(self, node: Node) -> list[Tensor]:
         if node.op in SOURCES:
-            return [self._sources[self.case.number_of(node)]]
+            return [self._sources[self.bound.number_of(node)]]
         (dtype, shape), data = node.types[0], bytearray(node.attributes.data)
         return [torch.frombuffer(data, dtype=dtype).reshape(shape) if data else torch.empty(shape, dtype=dtype)]
 
@@ -138,7 +138,7 @@ class Evaluation:
         attributes = {name: mapped(each, self._number) for name, each in vars(node.attributes).items()}
         number, _ = graph.add(node.op, [(index, 0) for index in range(len(operands))], attributes, node.origin)
         graph.outputs = [(number, 0)]
-        formula = Case(_native.with_formulas(graph), operands, [])
+        formula = BoundGraph(_native.with_formulas(graph), operands, [])
         if any(each.op == node.op for each in formula.nodes):
             raise UnsupportedError(f"{node.op} has neither a formula nor a meaning in {__package__}")
         return Evaluation(formula, rounding=self._rounding).outputs()
@@ -148,12 +148,12 @@ def _as_it_is(x: Tensor) -> Tensor:
     return x
 
 
-def results_of(case: Case, rounding: Rounding | None = None) -> Results:
-    wanted = case.wanted if case.seeded else ()
+def results_of(bound: BoundGraph, rounding: Rounding | None = None) -> Results:
+    wanted = bound.wanted if bound.seeded else ()
     with torch.enable_grad():
-        sources = [each.detach().requires_grad_(number in wanted) for number, each in enumerate(case.sources)]
-        outputs = Evaluation(case, rounding=rounding, sources=sources).outputs()
-        seeded = zip((outputs[place] for place in case.seeded), seeds_for(case, outputs), strict=True)
+        sources = [each.detach().requires_grad_(number in wanted) for number, each in enumerate(bound.sources)]
+        outputs = Evaluation(bound, rounding=rounding, sources=sources).outputs()
+        seeded = zip((outputs[place] for place in bound.seeded), seeds_for(bound, outputs), strict=True)
         roots = [(output, seed) for output, seed in seeded if output.requires_grad]
         if roots:
             torch.autograd.backward([output for output, _ in roots], [seed for _, seed in roots])
@@ -161,9 +161,9 @@ def results_of(case: Case, rounding: Rounding | None = None) -> Results:
     return Results([output.detach() for output in outputs], gradients)
 
 
-def has_meaning(case: Case) -> bool:
+def has_meaning(bound: BoundGraph) -> bool:
     try:
-        Evaluation(case).advance()
+        Evaluation(bound).advance()
     except MeaninglessError:
         return False
     return True

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from boxwright._tools.graphs.case import Case
+from boxwright._tools.graphs.bound_graph import BoundGraph
 from boxwright._tools.reference.evaluation import MeaninglessError, Results, results_of
 from boxwright._tools.reference.rounding import Rounding
 
@@ -22,11 +22,11 @@ class Mismatch(NamedTuple):
     description: str
 
 
-def first_mismatch(case: Case, found: Results, expected: Results) -> Mismatch | None:
+def first_mismatch(bound: BoundGraph, found: Results, expected: Results) -> Mismatch | None:
     """A tensor is wrong if its largest or its RMS error is well beyond what exaggerated rounding does to it."""
     if len(found.outputs) != len(expected.outputs):
         return Mismatch(None, f"there are {len(found.outputs)} outputs, not {len(expected.outputs)}")
-    ours, right = _tensors(case, found), _tensors(case, expected)
+    ours, right = _tensors(bound, found), _tensors(bound, expected)
     excess = {
         key: _norms(_errors(ours[key], right[key])) - _ALWAYS_ALLOWED * _norms(_sizes(right[key])) for key in right
     }
@@ -35,7 +35,7 @@ def first_mismatch(case: Case, found: Results, expected: Results) -> Mismatch | 
         if not suspects:
             break
         try:
-            rounded = _tensors(case, results_of(case, Rounding(run, bool(case.gpu))))
+            rounded = _tensors(bound, results_of(bound, Rounding(run, bool(bound.gpu))))
         except MeaninglessError:  # Rounding can even fail a check.
             return None
         suspects = {
@@ -44,17 +44,17 @@ def first_mismatch(case: Case, found: Results, expected: Results) -> Mismatch | 
             if (beyond > _TIMES_ROUNDING * _norms(_errors(rounded[key], right[key]))).any()
         }
     for kind, number in suspects:
-        name = f"output {number}" if kind == "output" else f"the gradient of {_source_name(case, number)}"
+        name = f"output {number}" if kind == "output" else f"the gradient of {_source_name(bound, number)}"
         difference = _difference(ours[kind, number], right[kind, number])
         return Mismatch(number if kind == "output" else None, f"{name} {difference}")
     return None
 
 
-def _tensors(case: Case, results: Results) -> dict[tuple[str, int], Tensor]:
+def _tensors(bound: BoundGraph, results: Results) -> dict[tuple[str, int], Tensor]:
     tensors = {("output", place): output for place, output in enumerate(results.outputs)}
-    for source in case.wanted if case.seeded else ():
+    for source in bound.wanted if bound.seeded else ():
         gradient = results.gradients.get(source)
-        tensors["gradient", source] = torch.zeros_like(case.sources[source]) if gradient is None else gradient
+        tensors["gradient", source] = torch.zeros_like(bound.sources[source]) if gradient is None else gradient
     return tensors
 
 
@@ -82,8 +82,8 @@ def _norms(x: Tensor) -> Tensor:
     return torch.stack([x.abs().max().double(), rms])
 
 
-def _source_name(case: Case, source: int) -> str:
-    return f"input {source}" if source < len(case.inputs) else f"parameter {source - len(case.inputs)}"
+def _source_name(bound: BoundGraph, source: int) -> str:
+    return f"input {source}" if source < len(bound.inputs) else f"parameter {source - len(bound.inputs)}"
 
 
 def _difference(found: Tensor, right: Tensor) -> str:

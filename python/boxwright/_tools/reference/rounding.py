@@ -8,7 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from boxwright._tools.graphs.case import Node, name_of
+from boxwright._tools.graphs.bound_graph import Node, name_of
 
 _OF_A_SUM = 1e-4
 _OF_ONE_OP = 2e-6

@@ -69,7 +69,7 @@ def mapped(attribute: Any, function: Callable[[Any], Any]) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Case:
+class BoundGraph:
     """Inputs and then parameters are numbered together, as *sources*."""
 
     graph: _native.Graph
@@ -79,7 +79,7 @@ class Case:
     written: Sequence[int] = ()  # Those that the model changes in each call.
     gpu: torch.device | None = None  # The one that the model runs it on. The tensors here are on the CPU.
 
-    def with_graph(self, graph: _native.Graph) -> Case:
+    def with_graph(self, graph: _native.Graph) -> BoundGraph:
         return dataclasses.replace(self, graph=graph)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,21 +119,21 @@ class Case:
 
     @functools.cached_property
     def seeded(self) -> list[int]:
-        """The outputs that backward starts from. Without any, the case has no backward."""
+        """The outputs that backward starts from. Without any, the graph has no backward."""
         return [place for place, value in enumerate(self.graph.outputs) if value in self.active]
 
 
-def parsed(text: str, *data: Any) -> Case:
-    return Case(_native.parse_graph(text), *data)
+def parsed(text: str, *data: Any) -> BoundGraph:
+    return BoundGraph(_native.parse_graph(text), *data)
 
 
 def noise(shape: Sequence[int], dtype: torch.dtype, seed: int) -> Tensor:
     return torch.randn(tuple(shape), generator=torch.Generator().manual_seed(seed), dtype=torch.float32).to(dtype)
 
 
-def seeds_for(case: Case, outputs: Sequence[Tensor]) -> list[Tensor]:
+def seeds_for(bound: BoundGraph, outputs: Sequence[Tensor]) -> list[Tensor]:
     """Gradients for the seeded outputs. Ones would hide a transposed or shifted gradient."""
-    return [noise(outputs[place].shape, outputs[place].dtype, 1000 + place) for place in case.seeded]
+    return [noise(outputs[place].shape, outputs[place].dtype, 1000 + place) for place in bound.seeded]
 
 
 def fill_at_random(tensor: Tensor, distribution: str, arguments: Sequence[float]) -> Tensor:
