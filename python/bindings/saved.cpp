@@ -11,7 +11,7 @@
 #include "bindings.h"
 #include "cpu/device.h"
 #include "format/saved_model.h"
-#include "runtime/container.h"
+#include "runtime/cgroups.h"
 #include "runtime/threads.h"
 
 namespace boxwright::python {

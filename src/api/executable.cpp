@@ -38,19 +38,19 @@ Executable::Executable(const Graph& graph, Source source, const SharedBackend& b
 
 std::vector<Tensor> Executable::run(Device& device, const ConstantData& constants, const std::vector<Tensor>& inputs,
                                     const RunOptions& options) const {
-  return Frame(program_, plan_, constants, device, options).run(inputs);
+  return ExecutionFrame(program_, plan_, constants, device, options).run(inputs);
 }
 
 std::vector<Tensor> Executable::run_forward(Device& device, const ConstantData& constants,
                                             const std::vector<Tensor>& inputs, Tape& tape,
                                             const RunOptions& options) const {
-  return Frame(program_, plan_, constants, device, options).run_forward(inputs, tape);
+  return ExecutionFrame(program_, plan_, constants, device, options).run_forward(inputs, tape);
 }
 
 std::vector<Tensor> Executable::run_backward(Device& device, const ConstantData& constants,
                                              const std::vector<Tensor>& inputs, Tape& tape, bool retain,
                                              const RunOptions& options) const {
-  return Frame(program_, plan_, constants, device, options).run_backward(inputs, tape, retain);
+  return ExecutionFrame(program_, plan_, constants, device, options).run_backward(inputs, tape, retain);
 }
 
 }  // namespace boxwright

@@ -14,7 +14,7 @@ Weights::Weights(const Executable& executable, std::vector<Parameter> parameters
     : parameters_(std::move(parameters)), hashes_(parameters_.size()) {
   take_fingerprints(executable.program(), device);
   std::erase_if(cache, [](const auto& entry) { return entry.second.expired(); });
-  for (const Recipe& recipe : executable.program().recipes) {
+  for (const ConstantRecipe& recipe : executable.program().recipes) {
     const auto found = cache.find(keys_.emplace_back(join_text(key_of(recipe), device.id)));
     constants_.push_back(found == cache.end() ? nullptr : found->second.lock());
   }
@@ -22,7 +22,7 @@ Weights::Weights(const Executable& executable, std::vector<Parameter> parameters
 
 void Weights::take_fingerprints(const Program& program, Device& device) {
   std::set<int64_t> copied;
-  for (const Recipe& recipe : program.recipes) {
+  for (const ConstantRecipe& recipe : program.recipes) {
     for (const auto& node : recipe.graph.nodes()) {
       if (node->op != Op::parameter) continue;
       const int64_t index = node->as<ops::Source>().index;
@@ -37,7 +37,7 @@ void Weights::take_fingerprints(const Program& program, Device& device) {
 }
 
 /// The recipe's text, with each parameter named by its memory and contents: its index differs between programs.
-std::string Weights::key_of(const Recipe& recipe) const {
+std::string Weights::key_of(const ConstantRecipe& recipe) const {
   Graph named;
   std::string identities;
   std::vector<const Node*> copies;
@@ -66,7 +66,8 @@ void Weights::prepare(const Executable& executable, ConstantCache& cache, Device
   device.wait();  // Calls may use them from any stream of work.
 }
 
-std::shared_ptr<const void> Weights::make_constant(const Recipe& recipe, const Backend& backend, Device& device) const {
+std::shared_ptr<const void> Weights::make_constant(const ConstantRecipe& recipe, const Backend& backend,
+                                                   Device& device) const {
   const Tensor tensor = evaluate(recipe.graph, backend, device);
   if (recipe.pack) return recipe.pack(tensor, device);
   return {std::make_shared<Tensor>(tensor), tensor.data};
@@ -88,8 +89,8 @@ Tensor Weights::evaluate(const Graph& graph, const Backend& backend, Device& dev
 
   const Program program = backend.lower(graph, false);
   ConstantData sources;
-  for (const Recipe& recipe : program.recipes) sources.push_back(make_constant(recipe, backend, device));
-  return Frame(program, MemoryPlan(program), sources, device).run({})[0];
+  for (const ConstantRecipe& recipe : program.recipes) sources.push_back(make_constant(recipe, backend, device));
+  return ExecutionFrame(program, MemoryPlan(program), sources, device).run({})[0];
 }
 
 }  // namespace boxwright

@@ -35,9 +35,9 @@ class Weights {
 
  private:
   void take_fingerprints(const Program& program, Device& device);
-  std::string key_of(const Recipe& recipe) const;
+  std::string key_of(const ConstantRecipe& recipe) const;
   Tensor evaluate(const Graph& graph, const Backend& backend, Device& device) const;
-  std::shared_ptr<const void> make_constant(const Recipe& recipe, const Backend& backend, Device& device) const;
+  std::shared_ptr<const void> make_constant(const ConstantRecipe& recipe, const Backend& backend, Device& device) const;
 
   std::vector<Parameter> parameters_;
   std::vector<uint64_t> hashes_;  // By parameter: zero unless it has a fingerprint.

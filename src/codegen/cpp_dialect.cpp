@@ -15,7 +15,7 @@ constexpr int64_t kLongestUnsplit = 256;
 class Function {
  public:
   /// `inner` is the extent that a loop without a reduction has innermost.
-  Function(const Nest& nest, int inner) : nest_(nest), printer_(nest), last_(nest.rank() - 1), inner_(inner) {}
+  Function(const LoopNest& nest, int inner) : nest_(nest), printer_(nest), last_(nest.rank() - 1), inner_(inner) {}
 
   /// All but its name.
   std::string text() {
@@ -133,8 +133,8 @@ class Function {
     return join_text(text, "auto* __restrict out = static_cast<", printer_.output_type(), "*>(box.output);\n");
   }
 
-  const Nest& nest_;
-  Printer printer_;
+  const LoopNest& nest_;
+  LoopPrinter printer_;
   int last_;
   int inner_;
   Extents known_;
@@ -142,12 +142,12 @@ class Function {
 
 }  // namespace
 
-bool is_unsplit(const Nest& nest, int extent) {
+bool is_unsplit(const LoopNest& nest, int extent) {
   return extent == nest.rank() - 1 && less_equal(nest.extent(extent), kLongestUnsplit).is_true() &&
          nest.extent(extent).is_constant();
 }
 
-int CppSource::add(const Nest& nest) {
+int CppSource::add(const LoopNest& nest) {
   const int last = nest.rank() - 1;
   Function function(nest, last);
   std::string text = function.text();

@@ -11,13 +11,13 @@ namespace boxwright::codegen {
 constexpr const char* kEntriesSymbol = "boxwright_entries";
 
 /// Whether the code for an extent always runs over all of it, which lets the compiler unroll it.
-bool is_unsplit(const Nest& nest, int extent);
+bool is_unsplit(const LoopNest& nest, int extent);
 
 /// C++ for the loops of one program. Their code takes no extent, and no axis that is indexed, to be empty.
 class CppSource {
  public:
   /// The loop's place among the entries. Loops that print alike share one.
-  int add(const Nest& nest);
+  int add(const LoopNest& nest);
 
   bool empty() const { return places_.empty(); }
   std::string text() const;

@@ -8,7 +8,7 @@ namespace {
 
 class DeviceFunction {
  public:
-  explicit DeviceFunction(const Nest& nest) : printer(nest) {}
+  explicit DeviceFunction(const LoopNest& nest) : printer(nest) {}
 
   std::string count(const Extents& extents) {
     std::string text;
@@ -42,12 +42,12 @@ class DeviceFunction {
     return function;
   }
 
-  Printer printer;
+  LoopPrinter printer;
 };
 
 }  // namespace
 
-CudaFunction print_map(const Nest& nest) {
+CudaFunction print_map(const LoopNest& nest) {
   DeviceFunction f(nest);
   const Extents all = nest.all();
   const std::string target = join_text("out[", f.printer.address(nest.loop.store, all), "]");
@@ -55,7 +55,7 @@ CudaFunction print_map(const Nest& nest) {
                             f.printer.statements(all), f.printer.store(target, f.printer.result()), "});\n"));
 }
 
-CudaFunction print_reduction(const Nest& nest) {
+CudaFunction print_reduction(const LoopNest& nest) {
   DeviceFunction f(nest);
   const Extents rows = nest.folded();
   return f.around(
@@ -65,7 +65,7 @@ CudaFunction print_reduction(const Nest& nest) {
       "Split split, void* totals, ");
 }
 
-Extents contending_extents(const Nest& nest) {
+Extents contending_extents(const LoopNest& nest) {
   const std::vector<int>& apart = nest.loop.scatter.value().apart;
   Extents extents = nest.all_but({apart.begin(), apart.end()});
   if (const auto indirect = nest.loop.store.indirect) {
@@ -74,7 +74,7 @@ Extents contending_extents(const Nest& nest) {
   return extents;
 }
 
-CudaFunction print_scatter_targets(const Nest& nest) {
+CudaFunction print_scatter_targets(const LoopNest& nest) {
   DeviceFunction f(nest);
   const Extents lines = contending_extents(nest);
   const auto indirect = nest.loop.store.indirect;
@@ -85,7 +85,7 @@ CudaFunction print_scatter_targets(const Nest& nest) {
       "int64_t* targets, ");
 }
 
-CudaFunction print_sorted_scatter(const Nest& nest) {
+CudaFunction print_sorted_scatter(const LoopNest& nest) {
   DeviceFunction f(nest);
   const Extents lines = contending_extents(nest);
   const Extents along = nest.all_but(lines);

@@ -17,18 +17,18 @@ struct CudaFunction {
 };
 
 /// An element for each thread.
-CudaFunction print_map(const Nest& nest);
+CudaFunction print_map(const LoopNest& nest);
 
 /// Takes a Split, and room for the totals of its chunks.
-CudaFunction print_reduction(const Nest& nest);
+CudaFunction print_reduction(const LoopNest& nest);
 
 /// The extents along which a scatter's writes may meet, or its indices change. Along the others it writes in lines.
-Extents contending_extents(const Nest& nest);
+Extents contending_extents(const LoopNest& nest);
 
 /// Takes a list, and writes the start of each line there.
-CudaFunction print_scatter_targets(const Nest& nest);
+CudaFunction print_scatter_targets(const LoopNest& nest);
 
 /// Takes that list, sorted. One thread does all the writes to an element, in order.
-CudaFunction print_sorted_scatter(const Nest& nest);
+CudaFunction print_sorted_scatter(const LoopNest& nest);
 
 }  // namespace boxwright::codegen

@@ -9,7 +9,7 @@ using Kind = loops::Instruction::Kind;
 
 class Simplifier {
  public:
-  explicit Simplifier(Nest& nest) : nest_(nest), loop_(nest.loop) {
+  explicit Simplifier(LoopNest& nest) : nest_(nest), loop_(nest.loop) {
     for (loops::Instruction& instruction : loop_.body) {
       if (instruction.kind == Kind::load || instruction.kind == Kind::position)
         addresses_.push_back(&instruction.address);
@@ -82,7 +82,7 @@ class Simplifier {
     if (loop_.reduction) loop_.reduction = {loop_.reduction->op, marked.front(), marked.back() + 1};
   }
 
-  Nest& nest_;
+  LoopNest& nest_;
   loops::Loop& loop_;
   std::vector<loops::Address*> addresses_;
   std::vector<bool> is_marked_;  // By extent: folded by a reduction, or keeping a scatter's writes apart.
@@ -90,7 +90,7 @@ class Simplifier {
 
 }  // namespace
 
-Nest::Nest(const loops::BoundLoop& bound) : loop(bound.loop), arguments(bound.arguments) {
+LoopNest::LoopNest(const loops::BoundLoop& bound) : loop(bound.loop), arguments(bound.arguments) {
   Simplifier(*this).run();
   for (const loops::Instruction& instruction : loop.body) {
     Extents extents = moving(instruction.address);
@@ -106,15 +106,15 @@ Nest::Nest(const loops::BoundLoop& bound) : loop(bound.loop), arguments(bound.ar
   }
 }
 
-Expr Nest::count(const Extents& extents) const {
+Expr LoopNest::count(const Extents& extents) const {
   Expr product = 1;
   for (const int d : extents) product = product * extent(d);
   return product;
 }
 
-Extents Nest::all() const { return all_but({}); }
+Extents LoopNest::all() const { return all_but({}); }
 
-Extents Nest::all_but(const Extents& extents) const {
+Extents LoopNest::all_but(const Extents& extents) const {
   Extents others;
   for (int d = 0; d < rank(); ++d) {
     if (!extents.contains(d)) others.insert(d);
@@ -122,14 +122,14 @@ Extents Nest::all_but(const Extents& extents) const {
   return others;
 }
 
-Extents Nest::folded() const {
+Extents LoopNest::folded() const {
   Extents extents;
   if (!loop.reduction) return extents;
   for (int d = loop.reduction->first; d < loop.reduction->last; ++d) extents.insert(d);
   return extents;
 }
 
-Extents Nest::moving(const loops::Address& address) const {
+Extents LoopNest::moving(const loops::Address& address) const {
   Extents extents;
   for (int d = 0; d < std::ssize(address.strides); ++d) {
     if (arguments[address.strides[d]] != 0) extents.insert(d);

@@ -11,8 +11,8 @@ using Extents = std::set<int>;
 
 /// A loop made ready to print. Its sizes are not known, but their expressions are, so extents that every address walks
 /// as one are merged, and those of size 1 are gone. It has at least one, and so has a reduction to fold.
-struct Nest {
-  explicit Nest(const loops::BoundLoop& bound);
+struct LoopNest {
+  explicit LoopNest(const loops::BoundLoop& bound);
 
   int rank() const { return static_cast<int>(loop.extents.size()); }
   const Expr& extent(int d) const { return arguments[loop.extents[d]]; }

@@ -88,12 +88,12 @@ std::string type_name(DType dtype) {
   return kNames.at(static_cast<size_t>(dtype));
 }
 
-std::string Printer::argument(loops::Argument number) {
+std::string LoopPrinter::argument(loops::Argument number) {
   arguments_[number] = nest_.arguments[number]->type == ExprType::real ? "double" : "int64_t";
   return join_text("a", number);
 }
 
-std::string Printer::address(const loops::Address& address, const Extents& known) {
+std::string LoopPrinter::address(const loops::Address& address, const Extents& known) {
   std::string text = nest_.arguments[address.offset] == 0 ? "" : argument(address.offset);
   const auto add = [&](const std::string& term) { text += (text.empty() ? "" : " + ") + term; };
   if (address.indirect) add(name_of_register(*address.indirect));
@@ -104,7 +104,7 @@ std::string Printer::address(const loops::Address& address, const Extents& known
   return text.empty() ? "0" : text;
 }
 
-std::string Printer::computed(const loops::Instruction& instruction) const {
+std::string LoopPrinter::computed(const loops::Instruction& instruction) const {
   std::vector<std::string> operands(instruction.operands.size());
   std::ranges::transform(instruction.operands, operands.begin(), name_of_register);
   const DType from = nest_.loop.body[instruction.operands.back()].dtype;
@@ -115,7 +115,7 @@ std::string Printer::computed(const loops::Instruction& instruction) const {
   return fill_message(pattern, operands);
 }
 
-std::string Printer::value_of(const loops::Instruction& instruction) {
+std::string LoopPrinter::value_of(const loops::Instruction& instruction) {
   switch (instruction.kind) {
     case Kind::argument:
       return argument(instruction.argument) + (instruction.dtype == DType::boolean ? " != 0" : "");
@@ -131,7 +131,7 @@ std::string Printer::value_of(const loops::Instruction& instruction) {
   }
 }
 
-std::string Printer::statement(loops::Register name) {
+std::string LoopPrinter::statement(loops::Register name) {
   const loops::Instruction& instruction = nest_.loop.body[name];
   const std::string type = type_name(instruction.dtype);
   if (instruction.kind != Kind::sum) {
@@ -143,7 +143,7 @@ std::string Printer::statement(loops::Register name) {
                    instruction.operands[0], ";\n}\nconst auto r", name, " = static_cast<", type, ">(s", name, ");\n");
 }
 
-std::vector<bool> Printer::needed_by(loops::Register wanted) const {
+std::vector<bool> LoopPrinter::needed_by(loops::Register wanted) const {
   std::vector<bool> needed(wanted + 1);
   needed[wanted] = true;
   for (loops::Register name = wanted; name >= 0; --name) {
@@ -155,7 +155,7 @@ std::vector<bool> Printer::needed_by(loops::Register wanted) const {
   return needed;
 }
 
-std::string Printer::terms_of(loops::Register sum) {
+std::string LoopPrinter::terms_of(loops::Register sum) {
   std::string text;
   for (loops::Register name = nest_.loop.body[sum].operands[1] + 1; name < sum; ++name) {
     if (nest_.is_term[name]) text += statement(name);
@@ -163,7 +163,7 @@ std::string Printer::terms_of(loops::Register sum) {
   return text;
 }
 
-std::string Printer::statements(const Extents& known) {
+std::string LoopPrinter::statements(const Extents& known) {
   std::string text;
   for (loops::Register name = 0; name < std::ssize(nest_.loop.body); ++name) {
     if (nest_.is_term[name] || !std::ranges::includes(known, nest_.varies[name])) continue;
@@ -172,7 +172,7 @@ std::string Printer::statements(const Extents& known) {
   return text;
 }
 
-std::string Printer::statements_for(loops::Register wanted) {
+std::string LoopPrinter::statements_for(loops::Register wanted) {
   const std::vector<bool> needed = needed_by(wanted);
   std::string text;
   for (loops::Register name = 0; name <= wanted; ++name) {
@@ -181,9 +181,9 @@ std::string Printer::statements_for(loops::Register wanted) {
   return text;
 }
 
-std::string Printer::result() const { return name_of_register(nest_.loop.result); }
+std::string LoopPrinter::result() const { return name_of_register(nest_.loop.result); }
 
-std::string Printer::store(const std::string& target, const std::string& value) const {
+std::string LoopPrinter::store(const std::string& target, const std::string& value) const {
   const loops::Loop& loop = nest_.loop;
   if (!loop.scatter || !loop.scatter->accumulate) return join_text(target, " = ", value, ";\n");
   const DType dtype = loop.body[loop.result].dtype;
@@ -191,7 +191,7 @@ std::string Printer::store(const std::string& target, const std::string& value) 
                    "));\n");
 }
 
-std::string Printer::fold() const {
+std::string LoopPrinter::fold() const {
   static const std::map<Op, std::string_view> kFolds{
       {Op::reduce_sum, "Sum"},   {Op::reduce_prod, "Product"},         {Op::reduce_max, "Greatest"},
       {Op::reduce_min, "Least"}, {Op::reduce_argmax, "FirstGreatest"}, {Op::reduce_argmin, "FirstLeast"}};
@@ -199,14 +199,14 @@ std::string Printer::fold() const {
   return join_text(kFolds.at(loop.reduction.value().op), "<", wide_type(loop.body[loop.result].dtype), ">");
 }
 
-std::string Printer::output_type() const {
+std::string LoopPrinter::output_type() const {
   const loops::Loop& loop = nest_.loop;
   const bool is_position =
       loop.reduction && (loop.reduction->op == Op::reduce_argmax || loop.reduction->op == Op::reduce_argmin);
   return type_name(is_position ? DType::i64 : loop.body[loop.result].dtype);
 }
 
-std::map<int, std::string> Printer::inputs() const {
+std::map<int, std::string> LoopPrinter::inputs() const {
   std::map<int, std::string> types;
   for (const loops::Instruction& instruction : nest_.loop.body) {
     if (instruction.kind == Kind::load) types[instruction.buffer] = type_name(instruction.dtype);
@@ -214,7 +214,7 @@ std::map<int, std::string> Printer::inputs() const {
   return types;
 }
 
-bool Printer::may_fault() const {
+bool LoopPrinter::may_fault() const {
   return std::ranges::any_of(nest_.loop.body, [](const loops::Instruction& instruction) {
     return instruction.kind == Kind::index || divides_integers(instruction);
   });

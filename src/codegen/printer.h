@@ -15,10 +15,10 @@ namespace boxwright::codegen {
 /// The C++ type of an element. Half types are their bits.
 std::string type_name(DType dtype);
 
-class Printer {
+class LoopPrinter {
  public:
   /// The code that a dialect writes around the statements provides `out` and `faults`.
-  explicit Printer(const Nest& nest) : nest_(nest) {}
+  explicit LoopPrinter(const LoopNest& nest) : nest_(nest) {}
 
   /// The statements that are not written yet, and that depend on no extent but those that are `known`.
   std::string statements(const Extents& known);
@@ -50,7 +50,7 @@ class Printer {
   std::vector<bool> needed_by(loops::Register wanted) const;
   std::string terms_of(loops::Register sum);
 
-  const Nest& nest_;
+  const LoopNest& nest_;
   std::set<loops::Register> written_;
   std::map<loops::Argument, std::string> arguments_;
 };

@@ -5,7 +5,7 @@
 namespace boxwright {
 
 StepFunction drawing_into(const BufferView& result, const ops::Draw& draw, ExprTable& exprs) {
-  return [result, draw, slots = exprs.add_all(draw.arguments)](Frame& frame) {
+  return [result, draw, slots = exprs.add_all(draw.arguments)](ExecutionFrame& frame) {
     Shape numbers;
     for (size_t i = 0; i < slots.size(); ++i) {
       numbers.push_back(Expr::constant(draw.arguments[i]->type, frame.number(slots[i])));

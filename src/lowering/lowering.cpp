@@ -22,7 +22,7 @@ int Lowering::add_buffer(Buffer buffer) {
   return static_cast<int>(program.buffers.size()) - 1;
 }
 
-int Lowering::add_constant(Value value, Recipe::Pack pack, std::string layout) {
+int Lowering::add_constant(Value value, ConstantRecipe::Pack pack, std::string layout) {
   program.recipes.push_back({extract(graph_, {value}, false), std::move(pack), std::move(layout)});
   return add_buffer({.kind = Buffer::Kind::constant, .index = static_cast<int>(program.recipes.size()) - 1});
 }
@@ -49,7 +49,7 @@ int Lowering::buffer_of(int storage) {
   return buffers_[storage] = add_buffer(std::move(buffer));
 }
 
-int Lowering::packed_buffer_of(int storage, const Recipe::Pack& pack, const std::string& layout) {
+int Lowering::packed_buffer_of(int storage, const ConstantRecipe::Pack& pack, const std::string& layout) {
   const auto [entry, is_new] = packed_.try_emplace({storage, layout});
   if (is_new) entry->second = add_constant(schedule.storages[storage].value, pack, layout);
   return entry->second;

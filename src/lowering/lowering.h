@@ -18,7 +18,7 @@ class Lowering {
   /// as it is too.
   int buffer_of(int storage);
   /// A buffer for what `pack` makes of a constant storage.
-  int packed_buffer_of(int storage, const Recipe::Pack& pack, const std::string& layout);
+  int packed_buffer_of(int storage, const ConstantRecipe::Pack& pack, const std::string& layout);
   /// A tensor of this type, which lies there.
   BufferView view_of(const loops::Location& location, const Type& type);
   int add_temporary(DType dtype, const Expr& count);
@@ -33,7 +33,7 @@ class Lowering {
 
  private:
   int add_buffer(Buffer buffer);
-  int add_constant(Value value, Recipe::Pack pack, std::string layout);
+  int add_constant(Value value, ConstantRecipe::Pack pack, std::string layout);
 
   const Graph& graph_;
   std::map<int, int> buffers_;                         // By storage.

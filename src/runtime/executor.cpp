@@ -16,8 +16,8 @@ namespace {
 
 }  // namespace
 
-Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Device& device,
-             RunOptions options)
+ExecutionFrame::ExecutionFrame(const Program& program, const MemoryPlan& plan, const ConstantData& constants,
+                               Device& device, RunOptions options)
     : program_(program),
       plan_(plan),
       device_(device),
@@ -27,19 +27,19 @@ Frame::Frame(const Program& program, const MemoryPlan& plan, const ConstantData&
   ensure(program.device == device.id, "a program for ", program.device, " was called on ", device.id);
 }
 
-std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs) {
+std::vector<Tensor> ExecutionFrame::run(const std::vector<Tensor>& inputs) {
   bind_inputs(inputs);
   return run_steps();
 }
 
-std::vector<Tensor> Frame::run_forward(const std::vector<Tensor>& inputs, Tape& tape) {
+std::vector<Tensor> ExecutionFrame::run_forward(const std::vector<Tensor>& inputs, Tape& tape) {
   std::vector<Tensor> outputs = run(inputs);
   buffers_.leave_on(tape);
   tape.symbols = std::move(symbols_);
   return outputs;
 }
 
-std::vector<Tensor> Frame::run_backward(const std::vector<Tensor>& inputs, Tape& tape, bool retain) {
+std::vector<Tensor> ExecutionFrame::run_backward(const std::vector<Tensor>& inputs, Tape& tape, bool retain) {
   for (const Slot symbol : program_.given) {
     // One that is only the bound of another is never evaluated, and forward's back end may have done away with it.
     const auto found = tape.symbols.find(program_.exprs.expr(symbol)->number.i);
@@ -54,7 +54,7 @@ std::vector<Tensor> Frame::run_backward(const std::vector<Tensor>& inputs, Tape&
   return outputs;
 }
 
-std::vector<Tensor> Frame::run_steps() {
+std::vector<Tensor> ExecutionFrame::run_steps() {
   begin_stage();
   for (Tensor& input : buffers_.inputs) input = device_.resident(std::move(input));
   for (int index = 0; index < std::ssize(program_.steps); ++index) {
@@ -64,7 +64,7 @@ std::vector<Tensor> Frame::run_steps() {
   return buffers_.finish();
 }
 
-void Frame::run_step(const Step& step) {
+void ExecutionFrame::run_step(const Step& step) {
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); };
   try {
     device_.check_for_interrupt();
@@ -81,12 +81,12 @@ void Frame::run_step(const Step& step) {
   }
 }
 
-void Frame::bind(Slot symbol, Number value) {
+void ExecutionFrame::bind(Slot symbol, Number value) {
   values_.bind(symbol, value);
   symbols_[program_.exprs.expr(symbol)->number.i] = value;
 }
 
-void Frame::bind_inputs(std::vector<Tensor> inputs) {
+void ExecutionFrame::bind_inputs(std::vector<Tensor> inputs) {
   const int64_t expected = std::ranges::count(program_.buffers, Buffer::Kind::input, &Buffer::kind);
   if (std::ssize(inputs) != expected) bad_input("expected ", expected, " inputs, got ", inputs.size());
   buffers_.inputs = std::move(inputs);
@@ -107,8 +107,8 @@ void Frame::bind_inputs(std::vector<Tensor> inputs) {
   }
 }
 
-void Frame::check(int index) {
-  const Check& check = program_.checks[index];
+void ExecutionFrame::check(int index) {
+  const SizeCheck& check = program_.checks[index];
   if (integer(check.condition)) return;
   if (check.is_guard) {
     raise(
@@ -122,19 +122,19 @@ void Frame::check(int index) {
         check.origin);
 }
 
-void Frame::begin_stage() {
+void ExecutionFrame::begin_stage() {
   const Stage& stage = plan_.stages[stage_];
   for (const int index : stage.checks) check(index);
   buffers_.place(stage);
 }
 
-void Frame::define(Slot symbol, Number value) {
+void ExecutionFrame::define(Slot symbol, Number value) {
   bind(symbol, value);
   ++stage_;
   begin_stage();
 }
 
-void Frame::draw(const std::string& distribution, const Shape& arguments, const Tensor& result) const {
+void ExecutionFrame::draw(const std::string& distribution, const Shape& arguments, const Tensor& result) const {
   ensure(options_.draw != nullptr, "the program draws random numbers, but the call has no generator");
   options_.draw(distribution, arguments, result);
 }

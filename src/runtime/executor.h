@@ -32,10 +32,10 @@ struct RunOptions {
 };
 
 /// One call of a program on a device: it runs the steps, and gives them the values of sizes and their buffers.
-class Frame {
+class ExecutionFrame {
  public:
-  Frame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Device& device,
-        RunOptions options = {});
+  ExecutionFrame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Device& device,
+                 RunOptions options = {});
 
   /// Runs every step, and returns the output buffers. A frame runs once.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "ir/error.h"
-#include "runtime/container.h"
+#include "runtime/cgroups.h"
 #include "runtime/foreign_memory.h"
 #include "runtime/poison.h"
 

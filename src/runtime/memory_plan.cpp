@@ -31,7 +31,7 @@ MemoryPlan::MemoryPlan(const Program& program)
   };
 
   int latest_guard = 0;
-  for (const Check& check : program.checks) {
+  for (const SizeCheck& check : program.checks) {
     const int stage = stage_of(joined(check.values, {check.condition}));
     stages[stage].checks.push_back(static_cast<int>(overtakes_guard.size()));
     overtakes_guard.push_back(stage < latest_guard);

@@ -12,7 +12,7 @@
 
 namespace boxwright {
 
-class Frame;
+class ExecutionFrame;
 
 using Slot = ExprTable::Slot;
 
@@ -41,7 +41,7 @@ struct BufferView {
   std::vector<Slot> shape;
 };
 
-using StepFunction = std::function<void(Frame&)>;
+using StepFunction = std::function<void(ExecutionFrame&)>;
 
 /// The unit that the executor runs, profiles and plans memory by. Its buffers never overlap each other.
 struct Step {
@@ -53,7 +53,7 @@ struct Step {
 };
 
 /// A guard or a requirement. Each runs as soon as its symbols have values.
-struct Check {
+struct SizeCheck {
   Slot condition = 0;
   bool is_guard = true;
   std::string message;
@@ -62,7 +62,7 @@ struct Check {
 };
 
 /// How to make a constant buffer from the parameters: this is constant folding, kept so that it can be done again.
-struct Recipe {
+struct ConstantRecipe {
   using Pack = std::function<std::shared_ptr<const void>(const Tensor&, Device&)>;
 
   Graph graph;         // Has one output.
@@ -80,8 +80,8 @@ struct Program {
   ExprTable exprs;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
-  std::vector<Check> checks;
-  std::vector<Recipe> recipes;
+  std::vector<SizeCheck> checks;
+  std::vector<ConstantRecipe> recipes;
   std::vector<BufferView> kept;  // The values that stay in their buffers after the call, for backward.
   std::vector<Slot> given;       // Symbols whose values come from a tape.
   /// What the device keeps from call to call, such as threads. It lives as long as any program holds it.

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "ir/error.h"
-#include "runtime/container.h"
+#include "runtime/cgroups.h"
 
 namespace boxwright {
 

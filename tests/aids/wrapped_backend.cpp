@@ -40,7 +40,7 @@ struct KernelResult {
     signature = join_text(name_of(node.op), " ", operands, " -> ", node.types, " @ ", node.origin);
   }
 
-  void show(nb::handle observer, Frame& frame) const {
+  void show(nb::handle observer, ExecutionFrame& frame) const {
     nb::list sizes;
     int64_t bytes = byte_size(dtype);
     for (const Slot size : shape) {
@@ -116,7 +116,7 @@ class WrappedBackend : public Backend {
     const auto kernels = kernels_by_step(program, loops::schedule(graph, constants, kept));
     for (size_t i = 0; i < kernels.size(); ++i) {
       auto& run = program.steps[i].run;
-      run = [inner = run, results = kernels[i], observer = observer_](Frame& frame) {
+      run = [inner = run, results = kernels[i], observer = observer_](ExecutionFrame& frame) {
         inner(frame);
         for (const KernelResult& result : results) in_python([&] { result.show(observer, frame); });
       };

@@ -2,7 +2,7 @@
 #include <type_traits>
 
 #include "cpu/kernels/grain.h"
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 
 namespace boxwright::cpu {
 namespace {
@@ -27,14 +27,14 @@ void running_products(const T* x, T* out, int64_t blocks, int64_t length, int64_
 
 }  // namespace
 
-StepFunction lower_cumprod(Site& site) {
-  return by_element_type(site, [&]<class T>(T) -> StepFunction {
-    return
-        [x = site.input_of_any_dtype(0), out = site.output(), axis = site.node.as<ops::Cumprod>().axis](Frame& frame) {
-          const int64_t blocks = x.count(frame) / x.count(frame, axis);
-          running_products(x.data<T>(frame), out.data<T>(frame), blocks, x.size(frame, axis), x.count(frame, axis + 1),
-                           workers_of(frame));
-        };
+StepFunction lower_cumprod(StepBuilder& builder) {
+  return by_element_type(builder, [&]<class T>(T) -> StepFunction {
+    return [x = builder.input_of_any_dtype(0), out = builder.output(),
+            axis = builder.node.as<ops::Cumprod>().axis](ExecutionFrame& frame) {
+      const int64_t blocks = x.count(frame) / x.count(frame, axis);
+      running_products(x.data<T>(frame), out.data<T>(frame), blocks, x.size(frame, axis), x.count(frame, axis + 1),
+                       workers_of(frame));
+    };
   });
 }
 

@@ -11,12 +11,12 @@
 namespace boxwright::cpu {
 namespace {
 
-StepFunction lower_kernel(std::span<Site> sites) {
-  if (sites.size() > 1) return lower_convolutions(sites);
-  const Op op = sites[0].node.op;
+StepFunction lower_kernel(std::span<StepBuilder> builders) {
+  if (builders.size() > 1) return lower_convolutions(builders);
+  const Op op = builders[0].node.op;
 #define BOXWRIGHT_LOWER(name)                                    \
   if constexpr (ops::Declaration<Op::name>::kTraits & kKernel) { \
-    if (op == Op::name) return lower_##name(sites[0]);           \
+    if (op == Op::name) return lower_##name(builders[0]);        \
   }
   BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_LOWER)
 #undef BOXWRIGHT_LOWER
@@ -24,16 +24,16 @@ StepFunction lower_kernel(std::span<Site> sites) {
 }
 
 /// An empty tensor may have other axes of any length, which a kernel would count through.
-StepFunction unless_nothing_results(StepFunction kernel, std::span<Site> sites) {
+StepFunction unless_nothing_results(StepFunction kernel, std::span<StepBuilder> builders) {
   std::vector<std::vector<Slot>> shapes;
-  for (Site& site : sites) {
-    if (site.node.op == Op::draw || !site.node.defined_symbols().empty()) return kernel;
-    for (const Type& type : site.node.types) {
+  for (StepBuilder& builder : builders) {
+    if (builder.node.op == Op::draw || !builder.node.defined_symbols().empty()) return kernel;
+    for (const Type& type : builder.node.types) {
       shapes.emplace_back();
-      for (const Expr& size : type.shape) shapes.back().push_back(site.slot(size));
+      for (const Expr& size : type.shape) shapes.back().push_back(builder.slot(size));
     }
   }
-  return [kernel = std::move(kernel), shapes](Frame& frame) {
+  return [kernel = std::move(kernel), shapes](ExecutionFrame& frame) {
     const auto has_elements = [&](const std::vector<Slot>& shape) {
       return std::ranges::all_of(shape, [&](Slot size) { return frame.integer(size) != 0; });
     };
@@ -45,12 +45,12 @@ void add_step(Lowering& lowering, std::span<const loops::Task> tasks, NativeLoop
   const loops::Task& first = tasks[0];
   Step step{.name = first.loop ? "loop" : std::string(name_of(first.node->op)), .origin = first.node->origin};
   if (!first.loop) step.defines = first.node->defined_symbols();
-  std::vector<Site> sites;
-  for (const loops::Task& task : tasks) sites.emplace_back(lowering, task, step);
+  std::vector<StepBuilder> builders;
+  for (const loops::Task& task : tasks) builders.emplace_back(lowering, task, step);
   if (first.loop) {
-    step.run = native ? native->lower(sites[0], first) : lower_to_bytecode(sites[0], first);
+    step.run = native ? native->lower(builders[0], first) : lower_to_bytecode(builders[0], first);
   } else {
-    step.run = unless_nothing_results(lower_kernel(sites), sites);
+    step.run = unless_nothing_results(lower_kernel(builders), builders);
   }
   lowering.program.steps.push_back(std::move(step));
 }

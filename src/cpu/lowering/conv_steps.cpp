@@ -85,25 +85,26 @@ bool can_chain(Tasks chain, const loops::Task& next) {
 /// One convolution node.
 struct Convolution : Layer {
   /// Of the layers that share a weight, only one `packs` it.
-  Convolution(Site& site, bool packs)
-      : Layer(site),
-        params(conv_params(site.node)),
-        wanted(ops::is_sparse(site.node) ? site.optional_input(3) : std::nullopt),
-        gate(site.node.as<ops::Epilogue>().gated ? site.optional_input(site.node.operands.size() - 1) : std::nullopt),
-        skips_zeros(params.transposed && site.node.as<ops::ConvTranspose>().skips_zeros),
-        weight(packs ? site.packed_input(1, packer(params), layout_of(params), packed_floats(params)) : nullptr) {}
+  Convolution(StepBuilder& builder, bool packs)
+      : Layer(builder),
+        params(conv_params(builder.node)),
+        wanted(ops::is_sparse(builder.node) ? builder.optional_input(3) : std::nullopt),
+        gate(builder.node.as<ops::Epilogue>().gated ? builder.optional_input(builder.node.operands.size() - 1)
+                                                    : std::nullopt),
+        skips_zeros(params.transposed && builder.node.as<ops::ConvTranspose>().skips_zeros),
+        weight(packs ? builder.packed_input(1, packer(params), layout_of(params), packed_floats(params)) : nullptr) {}
 
-  static Site::Pack packer(const ConvParams& params) {
+  static StepBuilder::Pack packer(const ConvParams& params) {
     return [params](const Tensor& weight, Workers& workers, std::span<float> room) {
       return pack_conv(params, static_cast<const float*>(weight.data), workers, room);
     };
   }
 
-  std::shared_ptr<const PackedConv> packed(Frame& frame) const {
+  std::shared_ptr<const PackedConv> packed(ExecutionFrame& frame) const {
     return std::static_pointer_cast<const PackedConv>(weight(frame));
   }
 
-  ConvImage image(Frame& frame) const {
+  ConvImage image(ExecutionFrame& frame) const {
     return {x.data(frame),
             out.data(frame),
             residual_data(frame),
@@ -119,7 +120,7 @@ struct Convolution : Layer {
   std::optional<Operand> wanted;
   std::optional<Operand> gate;
   bool skips_zeros;
-  Site::Packed weight;
+  StepBuilder::Packed weight;
 };
 
 /// Sizes within a factor of about 1.4 share a choice.
@@ -136,7 +137,7 @@ bool is_sparse(std::span<const ConvImage> images) {
   return std::ranges::any_of(images, [](const ConvImage& image) { return image.wanted != nullptr; });
 }
 
-ConvAlgorithm choose(Frame& frame, const Convolution& layer, const PackedConv& packed,
+ConvAlgorithm choose(ExecutionFrame& frame, const Convolution& layer, const PackedConv& packed,
                      std::span<const ConvImage> images) {
   const ConvAlgorithm cheapest = cheapest_algorithm(packed, images);
   // A sparse layer's work changes from call to call, and only the cost model can follow that.
@@ -152,7 +153,7 @@ ConvAlgorithm choose(Frame& frame, const Convolution& layer, const PackedConv& p
   return candidates[frame.tuning()->choose(tuning_key(layer, images, workers_of(frame).size()), names, run)];
 }
 
-void record(Frame& frame, const Convolution& layer, const PackedConv& packed, ConvAlgorithm algorithm,
+void record(ExecutionFrame& frame, const Convolution& layer, const PackedConv& packed, ConvAlgorithm algorithm,
             std::span<const ConvImage> images) {
   StepRecord* record = frame.record();
   if (!record) return;
@@ -166,7 +167,7 @@ void record(Frame& frame, const Convolution& layer, const PackedConv& packed, Co
                               images.size() > 1 ? join_text(" and ", images.size() - 1, " more") : "");
 }
 
-void run_pool(Frame& frame, const std::vector<Convolution>& layers) {
+void run_pool(ExecutionFrame& frame, const std::vector<Convolution>& layers) {
   std::vector<ConvImage> images(layers.size());
   std::ranges::transform(layers, images.begin(), [&](const Convolution& layer) { return layer.image(frame); });
   const auto packed = layers[0].packed(frame);
@@ -179,7 +180,7 @@ void run_pool(Frame& frame, const std::vector<Convolution>& layers) {
   record(frame, layers[0], *packed, algorithm, images);
 }
 
-void run_chain(Frame& frame, const std::vector<Convolution>& layers) {
+void run_chain(ExecutionFrame& frame, const std::vector<Convolution>& layers) {
   std::vector<std::shared_ptr<const PackedConv>> weights;
   std::vector<ChainLink> links;
   for (const Convolution& layer : layers) {
@@ -213,14 +214,15 @@ size_t convolutions_in_step(Tasks tasks) {
   return std::max(longest(can_pool), longest(can_chain));
 }
 
-StepFunction lower_convolutions(std::span<Site> sites) {
-  const bool is_pool = is_same_layer(sites.front().node, sites.back().node);
+StepFunction lower_convolutions(std::span<StepBuilder> builders) {
+  const bool is_pool = is_same_layer(builders.front().node, builders.back().node);
   std::vector<Convolution> layers;
-  for (Site& site : sites) layers.emplace_back(site, !is_pool || layers.empty());
-  return [layers = std::move(layers), run = is_pool ? run_pool : run_chain](Frame& frame) { run(frame, layers); };
+  for (StepBuilder& builder : builders) layers.emplace_back(builder, !is_pool || layers.empty());
+  return
+      [layers = std::move(layers), run = is_pool ? run_pool : run_chain](ExecutionFrame& frame) { run(frame, layers); };
 }
 
-StepFunction lower_conv(Site& site) { return lower_convolutions({&site, 1}); }
-StepFunction lower_conv_transpose(Site& site) { return lower_convolutions({&site, 1}); }
+StepFunction lower_conv(StepBuilder& builder) { return lower_convolutions({&builder, 1}); }
+StepFunction lower_conv_transpose(StepBuilder& builder) { return lower_convolutions({&builder, 1}); }
 
 }  // namespace boxwright::cpu

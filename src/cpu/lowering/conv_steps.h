@@ -5,7 +5,7 @@
 #include <span>
 
 #include "cpu/dense/conv.h"
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 
 namespace boxwright::cpu {
 
@@ -18,6 +18,6 @@ std::string geometry_of(const ConvParams& params);
 /// How many of `tasks`, of which the first is a convolution, go into its step.
 size_t convolutions_in_step(std::span<const loops::Task> tasks);
 
-StepFunction lower_convolutions(std::span<Site> sites);
+StepFunction lower_convolutions(std::span<StepBuilder> builders);
 
 }  // namespace boxwright::cpu

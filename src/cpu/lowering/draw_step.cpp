@@ -1,8 +1,10 @@
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 #include "lowering/draw.h"
 
 namespace boxwright::cpu {
 
-StepFunction lower_draw(Site& site) { return drawing_into(site.output(), site.node.as<ops::Draw>(), site.exprs()); }
+StepFunction lower_draw(StepBuilder& builder) {
+  return drawing_into(builder.output(), builder.node.as<ops::Draw>(), builder.exprs());
+}
 
 }  // namespace boxwright::cpu

@@ -4,7 +4,7 @@
 #include "cpu/kernels/resize.h"
 #include "cpu/kernels/resized_peaks.h"
 #include "cpu/kernels/sample_points.h"
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 
 namespace boxwright::cpu {
 namespace {
@@ -17,8 +17,8 @@ PoolWindow window_of(const ops::PoolWindow& window) {
 
 /// A step for kernel(input, output, sizes, frame).
 template <class Kernel>
-StepFunction mapping(Site& site, Kernel kernel) {
-  return [x = site.input(0), out = site.output(), kernel](Frame& frame) {
+StepFunction mapping(StepBuilder& builder, Kernel kernel) {
+  return [x = builder.input(0), out = builder.output(), kernel](ExecutionFrame& frame) {
     const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), out.plane(frame)};
     kernel(x.data(frame), out.data(frame), sizes, frame);
   };
@@ -26,11 +26,11 @@ StepFunction mapping(Site& site, Kernel kernel) {
 
 /// A step for kernel(input, output, sizes, variant, scales, workers).
 template <class Kernel>
-StepFunction resizing(Site& site, Kernel kernel, bool variant) {
-  const ops::ExprPair& scales = site.node.as<ops::Resizing>().scales;
-  const Slot scale_h = site.slot(scales[0]);
-  const Slot scale_w = site.slot(scales[1]);
-  return mapping(site, [=](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+StepFunction resizing(StepBuilder& builder, Kernel kernel, bool variant) {
+  const ops::ExprPair& scales = builder.node.as<ops::Resizing>().scales;
+  const Slot scale_h = builder.slot(scales[0]);
+  const Slot scale_w = builder.slot(scales[1]);
+  return mapping(builder, [=](const float* x, float* out, const ImageMapping& sizes, ExecutionFrame& frame) {
     const auto given = [&](Slot scale) {
       return frame.number(scale).f > 0 ? std::optional(frame.number(scale).f) : std::nullopt;
     };
@@ -40,46 +40,46 @@ StepFunction resizing(Site& site, Kernel kernel, bool variant) {
 
 }  // namespace
 
-StepFunction lower_max_pool(Site& site) {
-  return mapping(site, [window = site.node.as<ops::PoolWindow>()](const float* x, float* out, const ImageMapping& sizes,
-                                                                  Frame& frame) {
+StepFunction lower_max_pool(StepBuilder& builder) {
+  return mapping(builder, [window = builder.node.as<ops::PoolWindow>()](
+                              const float* x, float* out, const ImageMapping& sizes, ExecutionFrame& frame) {
     max_pool(x, out, sizes, window_of(window), plane_of(window.dilation), workers_of(frame));
   });
 }
 
-StepFunction lower_max_pool_gradient(Site& site) {
-  return [x = site.input(0), gradient = site.input(1), out = site.output(),
-          window = site.node.as<ops::PoolWindow>()](Frame& frame) {
+StepFunction lower_max_pool_gradient(StepBuilder& builder) {
+  return [x = builder.input(0), gradient = builder.input(1), out = builder.output(),
+          window = builder.node.as<ops::PoolWindow>()](ExecutionFrame& frame) {
     const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), gradient.plane(frame)};
     max_pool_gradient(x.data(frame), gradient.data(frame), out.data(frame), sizes, window_of(window),
                       plane_of(window.dilation), workers_of(frame));
   };
 }
 
-StepFunction lower_avg_pool(Site& site) {
-  return mapping(
-      site, [pool = site.node.as<ops::AvgPool>()](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
-        avg_pool(x, out, sizes, window_of(pool.window), pool.count_padding, pool.divisor, workers_of(frame));
-      });
+StepFunction lower_avg_pool(StepBuilder& builder) {
+  return mapping(builder, [pool = builder.node.as<ops::AvgPool>()](const float* x, float* out,
+                                                                   const ImageMapping& sizes, ExecutionFrame& frame) {
+    avg_pool(x, out, sizes, window_of(pool.window), pool.count_padding, pool.divisor, workers_of(frame));
+  });
 }
 
-StepFunction lower_adaptive_avg_pool(Site& site) {
-  return mapping(site, [](const float* x, float* out, const ImageMapping& sizes, Frame& frame) {
+StepFunction lower_adaptive_avg_pool(StepBuilder& builder) {
+  return mapping(builder, [](const float* x, float* out, const ImageMapping& sizes, ExecutionFrame& frame) {
     adaptive_avg_pool(x, out, sizes, workers_of(frame));
   });
 }
 
-StepFunction lower_resize_nearest(Site& site) {
-  return resizing(site, resize_nearest, site.node.as<ops::ResizeNearest>().exact);
+StepFunction lower_resize_nearest(StepBuilder& builder) {
+  return resizing(builder, resize_nearest, builder.node.as<ops::ResizeNearest>().exact);
 }
 
-StepFunction lower_resize_bilinear(Site& site) {
-  return resizing(site, resize_bilinear, site.node.as<ops::ResizeBilinear>().align_corners);
+StepFunction lower_resize_bilinear(StepBuilder& builder) {
+  return resizing(builder, resize_bilinear, builder.node.as<ops::ResizeBilinear>().align_corners);
 }
 
-StepFunction lower_sample_points(Site& site) {
-  return [x = site.input(0), rows = site.input(1), columns = site.input(2), gains = site.optional_input(3),
-          out = site.output()](Frame& frame) {
+StepFunction lower_sample_points(StepBuilder& builder) {
+  return [x = builder.input(0), rows = builder.input(1), columns = builder.input(2), gains = builder.optional_input(3),
+          out = builder.output()](ExecutionFrame& frame) {
     const Points points{rows.data(frame), columns.data(frame), gains ? gains->data(frame) : nullptr,
                         rows.size(frame, 1), rows.size(frame, 2)};
     sample_points(x.data(frame), x.size(frame, 0), x.plane(frame), x.size(frame, 3), points, out.data(frame),
@@ -87,23 +87,24 @@ StepFunction lower_sample_points(Site& site) {
   };
 }
 
-StepFunction lower_paste_masks(Site& site) {
-  return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output()](Frame& frame) {
+StepFunction lower_paste_masks(StepBuilder& builder) {
+  return [masks = builder.input(0), boxes = builder.input(1), out = builder.zeroed_output()](ExecutionFrame& frame) {
     paste_masks(masks.data(frame), boxes.data<int64_t>(frame), out.data(frame), masks.size(frame, 0),
                 masks.plane(frame), out.plane(frame), workers_of(frame));
   };
 }
 
-StepFunction lower_paste_sampled(Site& site) {
-  return [masks = site.input(0), boxes = site.input(1), out = site.zeroed_output(),
-          threshold = static_cast<float>(site.node.as<ops::PasteSampled>().threshold)](Frame& frame) {
+StepFunction lower_paste_sampled(StepBuilder& builder) {
+  return [masks = builder.input(0), boxes = builder.input(1), out = builder.zeroed_output(),
+          threshold = static_cast<float>(builder.node.as<ops::PasteSampled>().threshold)](ExecutionFrame& frame) {
     paste_sampled(masks.data(frame), boxes.data(frame), out.data<uint8_t>(frame), masks.size(frame, 0),
                   masks.plane(frame), out.plane(frame), threshold, workers_of(frame));
   };
 }
 
-StepFunction lower_resized_peaks(Site& site) {
-  return [x = site.input(0), sizes = site.input(1), values = site.output(0), positions = site.output(1)](Frame& frame) {
+StepFunction lower_resized_peaks(StepBuilder& builder) {
+  return [x = builder.input(0), sizes = builder.input(1), values = builder.output(0),
+          positions = builder.output(1)](ExecutionFrame& frame) {
     const Heatmaps maps{x.data(frame), x.size(frame, 0), x.size(frame, 1), {x.size(frame, 2), x.size(frame, 3)}};
     resized_peaks(maps, sizes.data(frame), values.data(frame), positions.data<int64_t>(frame), workers_of(frame));
   };

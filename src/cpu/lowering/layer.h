@@ -3,18 +3,18 @@
 #include <optional>
 
 #include "cpu/dense/epilogue.h"
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 
 namespace boxwright::cpu {
 
 /// What convolutions and linear layers share.
 struct Layer {
-  explicit Layer(Site& site)
-      : x(site.input(0)),
-        bias(site.input(2)),
-        residual(ops::has_residual(site.node) ? site.optional_input(3) : std::nullopt),
-        out(site.output()) {
-    const auto& fused = site.node.as<ops::Epilogue>();
+  explicit Layer(StepBuilder& builder)
+      : x(builder.input(0)),
+        bias(builder.input(2)),
+        residual(ops::has_residual(builder.node) ? builder.optional_input(3) : std::nullopt),
+        out(builder.output()) {
+    const auto& fused = builder.node.as<ops::Epilogue>();
     if (fused.clamp) {
       settings.low = static_cast<float>(fused.clamp->front());
       settings.high = static_cast<float>(fused.clamp->back());
@@ -24,13 +24,13 @@ struct Layer {
     }
   }
 
-  Epilogue epilogue(Frame& frame) const {
+  Epilogue epilogue(ExecutionFrame& frame) const {
     Epilogue result = settings;
     result.bias = bias.data(frame);
     return result;
   }
 
-  const float* residual_data(Frame& frame) const { return residual ? residual->data(frame) : nullptr; }
+  const float* residual_data(ExecutionFrame& frame) const { return residual ? residual->data(frame) : nullptr; }
 
   Operand x;
   Operand bias;

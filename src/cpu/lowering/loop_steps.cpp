@@ -14,20 +14,20 @@ namespace {
 constexpr int64_t kLeastTimed = 16384;
 
 /// What a loop is called with.
-struct Bindings {
+struct LoopArguments {
   struct Values {
     std::vector<Number> numbers;
     std::vector<const void*> inputs;
     void* output;
   };
 
-  Bindings(Site& site, const loops::Task& task, const std::vector<Expr>& exprs, PackedLoads loads)
-      : output(site.use(task.outputs[0])), packed(std::move(loads)) {
-    for (const Expr& argument : exprs) arguments.push_back(site.slot(argument));
-    for (const loops::Location& input : task.inputs) inputs.push_back(site.use(input.storage));
+  LoopArguments(StepBuilder& builder, const loops::Task& task, const std::vector<Expr>& exprs, PackedLoads loads)
+      : output(builder.use(task.outputs[0])), packed(std::move(loads)) {
+    for (const Expr& argument : exprs) arguments.push_back(builder.slot(argument));
+    for (const loops::Location& input : task.inputs) inputs.push_back(builder.use(input.storage));
   }
 
-  Values in(Frame& frame) const {
+  Values in(ExecutionFrame& frame) const {
     Values values{std::vector<Number>(arguments.size()), std::vector<const void*>(inputs.size()), frame.data(output)};
     for (size_t i = 0; i < arguments.size(); ++i) values.numbers[i] = frame.number(arguments[i]);
     for (size_t i = 0; i < inputs.size(); ++i) values.inputs[i] = frame.data(inputs[i]);
@@ -42,9 +42,9 @@ struct Bindings {
 };
 
 /// A loop in both forms. A nest's arguments begin with the loop's own, so one list serves both.
-struct TwoForms {
-  void operator()(Frame& frame) const {
-    const Bindings::Values values = bindings.in(frame);
+struct TunedLoop {
+  void operator()(ExecutionFrame& frame) const {
+    const LoopArguments::Values values = bindings.in(frame);
     const auto run = [&](bool as_native) {
       if (as_native && native.run(entries->get(), values.numbers, values.inputs, values.output, workers_of(frame)))
         return;
@@ -65,7 +65,7 @@ struct TwoForms {
     if (StepRecord* record = frame.record()) record->detail = is_native ? "native" : "bytecode";
   }
 
-  Bindings bindings;
+  LoopArguments bindings;
   CompiledLoop bytecode;
   NativeLoop native;
   std::shared_ptr<const std::shared_ptr<const void>> entries;
@@ -82,27 +82,28 @@ std::string name_of_loop(const loops::BoundLoop& bound) {
 
 }  // namespace
 
-StepFunction lower_to_bytecode(Site& site, const loops::Task& task) {
+StepFunction lower_to_bytecode(StepBuilder& builder, const loops::Task& task) {
   loops::BoundLoop bound = task.loop.value();
   const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
-  return [loop = CompiledLoop(bound.loop), bindings = Bindings(site, task, bound.arguments, packed)](Frame& frame) {
-    const Bindings::Values values = bindings.in(frame);
+  return [loop = CompiledLoop(bound.loop),
+          bindings = LoopArguments(builder, task, bound.arguments, packed)](ExecutionFrame& frame) {
+    const LoopArguments::Values values = bindings.in(frame);
     loop.run(values.numbers, values.inputs, values.output, workers_of(frame));
   };
 }
 
-StepFunction NativeLoops::lower(Site& site, const loops::Task& task) {
+StepFunction NativeLoops::lower(StepBuilder& builder, const loops::Task& task) {
   loops::BoundLoop bound = task.loop.value();
   const PackedLoads packed(bound, static_cast<int>(task.inputs.size()));
-  const codegen::Nest nest(bound);
+  const codegen::LoopNest nest(bound);
   const bool adds = bound.loop.scatter && bound.loop.scatter->accumulate;
-  return TwoForms{Bindings(site, task, nest.arguments, packed),
-                  CompiledLoop(bound.loop),
-                  NativeLoop(nest, source_.add(nest)),
-                  entries_,
-                  use_,
-                  !adds,
-                  name_of_loop(bound)};
+  return TunedLoop{LoopArguments(builder, task, nest.arguments, packed),
+                   CompiledLoop(bound.loop),
+                   NativeLoop(nest, source_.add(nest)),
+                   entries_,
+                   use_,
+                   !adds,
+                   name_of_loop(bound)};
 }
 
 void NativeLoops::compile(const CppCompiler& compiler) {

@@ -4,18 +4,18 @@
 
 #include "codegen/cpp_dialect.h"
 #include "cpu/backend.h"
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 
 namespace boxwright::cpu {
 
-StepFunction lower_to_bytecode(Site& site, const loops::Task& task);
+StepFunction lower_to_bytecode(StepBuilder& builder, const loops::Task& task);
 
 /// The loops of one program, which are compiled together once all are known.
 class NativeLoops {
  public:
   explicit NativeLoops(Native use) : use_(use) {}
 
-  StepFunction lower(Site& site, const loops::Task& task);
+  StepFunction lower(StepBuilder& builder, const loops::Task& task);
   void compile(const CppCompiler& compiler);
 
  private:

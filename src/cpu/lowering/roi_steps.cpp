@@ -1,21 +1,21 @@
 #include "cpu/kernels/roi_align.h"
 #include "cpu/kernels/roi_pool.h"
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 
 namespace boxwright::cpu {
 namespace {
 
 /// A step for kernel(align, maps, rois, levels, count, pooled, workers), in either direction.
 template <class Map, class Kernel>
-StepFunction aligning(Site& site, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
-  const auto& attributes = site.node.as<ops::RoiAlign>();
-  const auto* gradient = site.node.attributes.find<ops::RoiAlignGradient>();
+StepFunction aligning(StepBuilder& builder, const std::vector<Operand>& maps, const Operand& pooled, Kernel kernel) {
+  const auto& attributes = builder.node.as<ops::RoiAlign>();
+  const auto* gradient = builder.node.attributes.find<ops::RoiAlignGradient>();
   const RoiAlign settings{.sampling_ratio = attributes.sampling,
                           .aligned = attributes.aligned,
                           .position_sensitive = attributes.bins.position_sensitive,
                           .whole_pixels = gradient && gradient->whole_pixels};
-  return [rois = site.input(0), chosen = site.input(1), scales = attributes.scales, maps, pooled, settings,
-          kernel](Frame& frame) {
+  return [rois = builder.input(0), chosen = builder.input(1), scales = attributes.scales, maps, pooled, settings,
+          kernel](ExecutionFrame& frame) {
     std::vector<RoiAlign::Level> levels(maps.size());
     std::vector<Map*> data(maps.size());
     for (size_t i = 0; i < maps.size(); ++i) {
@@ -34,24 +34,24 @@ StepFunction aligning(Site& site, const std::vector<Operand>& maps, const Operan
 
 }  // namespace
 
-StepFunction lower_roi_align(Site& site) {
+StepFunction lower_roi_align(StepBuilder& builder) {
   std::vector<Operand> maps;
-  for (size_t i = 2; i < site.node.operands.size(); ++i) maps.push_back(site.input(i));
-  return aligning<const float>(site, maps, site.output(), roi_align);
+  for (size_t i = 2; i < builder.node.operands.size(); ++i) maps.push_back(builder.input(i));
+  return aligning<const float>(builder, maps, builder.output(), roi_align);
 }
 
-StepFunction lower_roi_align_gradient(Site& site) {
+StepFunction lower_roi_align_gradient(StepBuilder& builder) {
   std::vector<Operand> maps;
-  maps.reserve(site.node.types.size());
-  for (int i = 0; i < std::ssize(site.node.types); ++i) maps.push_back(site.output(i));
-  return aligning<float>(site, maps, site.input(2), roi_align_gradient);
+  maps.reserve(builder.node.types.size());
+  for (int i = 0; i < std::ssize(builder.node.types); ++i) maps.push_back(builder.output(i));
+  return aligning<float>(builder, maps, builder.input(2), roi_align_gradient);
 }
 
-StepFunction lower_roi_pool(Site& site) {
-  const auto& attributes = site.node.as<ops::RoiPool>();
-  const auto pixels = attributes.bins.position_sensitive ? std::nullopt : std::optional(site.output(1));
-  return [rois = site.input(0), x = site.input(1), out = site.output(), scale = attributes.scale,
-          pixels](Frame& frame) {
+StepFunction lower_roi_pool(StepBuilder& builder) {
+  const auto& attributes = builder.node.as<ops::RoiPool>();
+  const auto pixels = attributes.bins.position_sensitive ? std::nullopt : std::optional(builder.output(1));
+  return [rois = builder.input(0), x = builder.input(1), out = builder.output(), scale = attributes.scale,
+          pixels](ExecutionFrame& frame) {
     const RoiPool pool{{x.data(frame), x.plane(frame), scale}, x.size(frame, 0), x.size(frame, 3), out.plane(frame)};
     const int64_t count = rois.size(frame, 0);
     if (pixels) {

@@ -20,15 +20,15 @@ void record_gradient(StepRecord& record, const WeightGradient& problem, ConvAlgo
 
 }  // namespace
 
-StepFunction lower_conv_weight_gradient(Site& site) {
-  const auto& layer = site.node.as<ops::ConvWeightGradient>();
+StepFunction lower_conv_weight_gradient(StepBuilder& builder) {
+  const auto& layer = builder.node.as<ops::ConvWeightGradient>();
   const ConvParams geometry{.y = conv_axis(layer.geometry, 0, layer.kernel[0]),
                             .x = conv_axis(layer.geometry, 1, layer.kernel[1]),
                             .groups = layer.geometry.groups};
   std::vector<Operand> operands;
-  for (size_t i = 0; i < site.node.operands.size(); ++i) operands.push_back(site.input(i));
+  for (size_t i = 0; i < builder.node.operands.size(); ++i) operands.push_back(builder.input(i));
 
-  return [geometry, operands, out = site.output()](Frame& frame) {
+  return [geometry, operands, out = builder.output()](ExecutionFrame& frame) {
     ConvParams params = geometry;
     params.in_channels = operands[0].last_size(frame);
     params.out_channels = operands[1].last_size(frame);

@@ -121,7 +121,7 @@ class NativeLoop::Tiling {
   int64_t chunks_ = 1;
 };
 
-NativeLoop::NativeLoop(const codegen::Nest& nest, int place)
+NativeLoop::NativeLoop(const codegen::LoopNest& nest, int place)
     : place_(place),
       extents_(nest.loop.extents),
       reduces_(nest.loop.reduction.has_value()),

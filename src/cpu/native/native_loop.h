@@ -13,7 +13,7 @@ namespace boxwright::cpu {
 class NativeLoop {
  public:
   /// `place` is the loop's among the entries of its source.
-  NativeLoop(const codegen::Nest& nest, int place);
+  NativeLoop(const codegen::LoopNest& nest, int place);
 
   /// The number of positions; or 0 if the code does not apply, since something is empty.
   int64_t work(std::span<const Number> arguments) const;

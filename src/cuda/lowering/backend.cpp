@@ -1,7 +1,7 @@
 #include "cuda/backend.h"
 
-#include "cuda/lowering/launches.h"
-#include "cuda/lowering/site.h"
+#include "cuda/lowering/command_builder.h"
+#include "cuda/lowering/module_builder.h"
 #include "cuda/lowering/waves.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kAlignment = 256;  // As the driver allocates. The libraries pick slower kernels for less.
 
 struct KernelLowering {
-  void (*lower)(Site&);
+  void (*lower)(CommandBuilder&);
   bool takes_only_float32 = false;
 };
 
@@ -42,40 +42,41 @@ const std::map<Op, KernelLowering>& kernel_lowerings() {
   return kKernels;
 }
 
-void lower_kernel(Site& site) {
-  if (!kernel_lowerings().contains(site.node.op)) unsupported(name_of(site.node.op), ": the GPU has no kernel for it");
-  const KernelLowering& kernel = kernel_lowerings().at(site.node.op);
-  for (size_t i = 0; i < site.node.operands.size() && kernel.takes_only_float32; ++i) {
-    const DType dtype = site.node.operands[i].dtype();
+void lower_kernel(CommandBuilder& builder) {
+  if (!kernel_lowerings().contains(builder.node.op))
+    unsupported(name_of(builder.node.op), ": the GPU has no kernel for it");
+  const KernelLowering& kernel = kernel_lowerings().at(builder.node.op);
+  for (size_t i = 0; i < builder.node.operands.size() && kernel.takes_only_float32; ++i) {
+    const DType dtype = builder.node.operands[i].dtype();
     if (dtype != DType::f32 && (i == 0 || is_float(dtype)))
-      unsupported(name_of(site.node.op), ": the GPU has no kernel for ", dtype);
+      unsupported(name_of(builder.node.op), ": the GPU has no kernel for ", dtype);
   }
-  kernel.lower(site);
+  kernel.lower(builder);
 }
 
-void add_works(Plan& plan) {
-  for (const loops::Task& task : plan.lowering.schedule.tasks) {
-    if (!task.loop && plan.lowering.absorb(*task.node)) {
-      plan.hold_for(*task.node);
+void add_commands(CommandGraph& commands) {
+  for (const loops::Task& task : commands.lowering.schedule.tasks) {
+    if (!task.loop && commands.lowering.absorb(*task.node)) {
+      commands.hold_for(*task.node);
       continue;
     }
-    Site site(plan, task);
-    (task.loop ? lower_loop : lower_kernel)(site);
-    site.finish();
+    CommandBuilder builder(commands, task);
+    (task.loop ? lower_loop : lower_kernel)(builder);
+    builder.finish();
   }
 }
 
-Step read_step(Program& program, const std::vector<const Work*>& works) {
-  Step step{.name = "read", .origin = works[0]->origin};
-  std::vector<std::pair<Slot, int64_t>> reads;
-  for (const Work* work : works) {
-    const Read& read = std::get<Read>(work->what);
+Step readback_step(Program& program, const std::vector<const Command*>& commands) {
+  Step step{.name = "read", .origin = commands[0]->origin};
+  std::vector<std::pair<Slot, int64_t>> readbacks;
+  for (const Command* command : commands) {
+    const Readback& read = std::get<Readback>(command->what);
     step.defines.push_back(read.symbol);
-    reads.emplace_back(program.exprs.add(read.symbol), read.slot);
+    readbacks.emplace_back(program.exprs.add(read.symbol), read.slot);
   }
-  step.run = [reads](Frame& frame) {
+  step.run = [readbacks](ExecutionFrame& frame) {
     const std::span<const Number> slots = gpu_of(frame).read();
-    for (const auto& [symbol, slot] : reads) frame.define(symbol, slots[slot]);
+    for (const auto& [symbol, slot] : readbacks) frame.define(symbol, slots[slot]);
   };
   return step;
 }
@@ -106,27 +107,28 @@ class CudaBackend : public Backend {
   Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
     ensure(gpu_ != nullptr, "there is no GPU to lower for");
     Lowering lowering(graph, fold_constants, kept);
-    Plan plan{lowering};
-    add_works(plan);
+    CommandGraph commands{lowering};
+    add_commands(commands);
 
     Program& program = lowering.program;
     program.device = gpu_->id();
     program.alignment = kAlignment;
-    Launches launches(program, fold_constants);
-    for (const Wave& wave : in_waves(plan.works)) {
-      for (const Work* work : wave.on_host) {
-        program.steps.push_back({work->name, work->origin, work->buffers, {}, std::get<HostWork>(work->what)});
+    ModuleBuilder module(program, fold_constants);
+    for (const Wave& wave : in_waves(commands.all)) {
+      for (const Command* command : wave.on_host) {
+        program.steps.push_back(
+            {command->name, command->origin, command->buffers, {}, std::get<HostCommand>(command->what)});
       }
-      launches.add(wave.parts);
-      if (!wave.reads.empty()) program.steps.push_back(read_step(program, wave.reads));
+      module.add(wave.sub_kernels);
+      if (!wave.readbacks.empty()) program.steps.push_back(readback_step(program, wave.readbacks));
     }
-    launches.load(*gpu_);
+    module.load(*gpu_);
 
-    const auto begin = [slots = plan.slots, sites = launches.fault_sites()](Frame& frame) {
+    const auto begin = [slots = commands.slots, sites = module.fault_sites()](ExecutionFrame& frame) {
       gpu_of(frame).begin(slots, sites);
     };
     program.steps.insert(program.steps.begin(), {.name = "begin", .run = begin});
-    program.steps.push_back({.name = "end", .run = [](Frame& frame) { gpu_of(frame).end(); }});
+    program.steps.push_back({.name = "end", .run = [](ExecutionFrame& frame) { gpu_of(frame).end(); }});
     return std::move(lowering).finish();
   }
 

@@ -2,18 +2,19 @@
 
 #include <vector>
 
-#include "cuda/lowering/work.h"
+#include "cuda/lowering/commands.h"
 
 namespace boxwright::cuda {
 
-/// Works that can go out together: the host's in order, then one launch for all the parts, then one wait for the reads.
+/// Commands that can go out together: the host's in order, then one launch for all the sub-kernels, then one wait for
+/// the readbacks.
 struct Wave {
-  std::vector<const Work*> on_host;
-  std::vector<const Work*> parts;
-  std::vector<const Work*> reads;
+  std::vector<const Command*> on_host;
+  std::vector<const Command*> sub_kernels;
+  std::vector<const Command*> readbacks;
 };
 
-/// As few as the works' order allows.
-std::vector<Wave> in_waves(const std::vector<Work>& works);
+/// As few as the commands' order allows.
+std::vector<Wave> in_waves(const std::vector<Command>& commands);
 
 }  // namespace boxwright::cuda

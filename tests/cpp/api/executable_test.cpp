@@ -80,6 +80,28 @@ TEST_F(Pipeline, ConstantsAreSharedUntilTheirParameterChanges) {
   EXPECT_EQ(run(prepared(scale, 1), {1}), Floats{4});
 }
 
+// The manual quotes this.
+TEST(Running, FromAGraphToItsResults) {
+  const Graph graph = parse_graph(R"text(
+    %x = input() {dtype="float32", index=0, shape=[2]}
+    %p = parameter() {dtype="float32", index=0, shape=[2]}
+    %sums = cumsum(%p)
+    %y = mul(%x, %sums)
+    return %y)text");
+  const std::vector<Parameter> parameters{{vector_of({1, 2})}};
+  const std::vector<Tensor> inputs{vector_of({5, 7})};
+
+  const Executable executable(graph);  // The passes, fusion and lowering.
+  cpu::CpuDevice device(/*threads=*/2);
+
+  ConstantCache cache;
+  Weights weights(executable, parameters, cache, device);
+  weights.prepare(executable, cache, device);  // Folds and packs the weights, once.
+
+  const std::vector<Tensor> results = executable.run(device, weights.constants(), inputs);
+  EXPECT_EQ(testing::floats_of(results.at(0)), (Floats{5, 21}));
+}
+
 TEST(Verifying, LeavesTheProgramAsItIs) {
   const Graph graph = parse_graph(R"text(
     size s0

@@ -25,7 +25,7 @@ std::span<T> elements_in(const Tensor& dense) {
   return {static_cast<T*>(dense.data), static_cast<size_t>(dense.element_count())};
 }
 
-void run_fake_cumsum(Frame& frame, const BufferView& x, const BufferView& y, FakeResults results) {
+void run_fake_cumsum(ExecutionFrame& frame, const BufferView& x, const BufferView& y, FakeResults results) {
   auto& device = static_cast<FakeDevice&>(frame.device());
   if (results == FakeResults::adopted) frame.adopt(y.buffer, device.allocate(y.dtype, frame.shape(y.shape), {}));
   device.launch({frame.tensor(x), frame.tensor(y)}, [results](const std::vector<Tensor>& tensors) {
@@ -38,7 +38,7 @@ void run_fake_cumsum(Frame& frame, const BufferView& x, const BufferView& y, Fak
   });
 }
 
-void run_fake_nonzero(Frame& frame, const BufferView& mask, const BufferView& positions, Slot count) {
+void run_fake_nonzero(ExecutionFrame& frame, const BufferView& mask, const BufferView& positions, Slot count) {
   auto& device = static_cast<FakeDevice&>(frame.device());
   Ints found;
   device.launch({frame.tensor(mask)}, [&](const std::vector<Tensor>& tensors) {
@@ -77,18 +77,18 @@ class FakeBackend : public Backend {
     Step step{.buffers = {x.buffer, y.buffer}, .defines = node.defined_symbols()};
     ensure(node.op == Op::cumsum || node.op == Op::nonzero, "the fake device has no such kernel");
     if (task.loop) {  // It copies a folded result to an output.
-      step.run = [x, y](Frame& frame) { frame.device().copy(frame.tensor(x), frame.tensor(y)); };
+      step.run = [x, y](ExecutionFrame& frame) { frame.device().copy(frame.tensor(x), frame.tensor(y)); };
       return step;
     }
     if (node.op == Op::nonzero) {
-      step.run = [x, y, count = lowering.program.exprs.add(step.defines[0])](Frame& frame) {
+      step.run = [x, y, count = lowering.program.exprs.add(step.defines[0])](ExecutionFrame& frame) {
         run_fake_nonzero(frame, x, y, count);
       };
       return step;
     }
     lowering.program.buffers[y.buffer].zeroed = results_ == FakeResults::zeroed;
     lowering.program.buffers[y.buffer].is_adopted = results_ == FakeResults::adopted;
-    step.run = [x, y, results = results_](Frame& frame) { run_fake_cumsum(frame, x, y, results); };
+    step.run = [x, y, results = results_](ExecutionFrame& frame) { run_fake_cumsum(frame, x, y, results); };
     return step;
   }
 

@@ -12,7 +12,7 @@
 
 namespace boxwright::cuda {
 
-inline GpuDevice& gpu_of(Frame& frame) { return static_cast<GpuDevice&>(frame.device()); }
+inline GpuDevice& gpu_of(ExecutionFrame& frame) { return static_cast<GpuDevice&>(frame.device()); }
 
 struct Pointer {
   int buffer = 0;
@@ -40,41 +40,41 @@ struct Argument {
 using Arguments = std::vector<Argument>;
 
 /// An input error that the sizes alone show.
-struct Refusal {
+struct SizeError {
   Expr condition;
   std::string message;
   bool is_about_an_index = false;
 };
 
 /// A share of a launch: `blocks` calls of a device function.
-struct Part {
+struct SubKernel {
   std::string header;    // In cuda/kernels.
   std::string function;  // Its name there; or, for a printed loop, its text from the parameters on.
   Expr blocks;
   Arguments arguments;  // After the block's number.
   int64_t shared_bytes = 0;
   bool may_fault = false;  // It then takes Faults too.
-  std::vector<Refusal> refusals;
+  std::vector<SizeError> size_errors;
 
   bool is_printed() const { return function.starts_with("("); }
 };
 
 /// Something that the host does, such as calling a library.
-using HostWork = StepFunction;
+using HostCommand = StepFunction;
 
-/// Gives a symbol the number that a part left in the mailbox.
-struct Read {
+/// Gives a symbol the number that a sub-kernel left in the mailbox.
+struct Readback {
   Expr symbol;
   int64_t slot = 0;
 };
 
-struct Work {
+struct Command {
   /// In the order that they take within a wave.
-  std::variant<HostWork, Part, Read> what;
+  std::variant<HostCommand, SubKernel, Readback> what;
   std::string name;
   std::string origin;
   std::vector<int> buffers;
-  std::vector<int> after;  // The earlier works that it must follow.
+  std::vector<int> after;  // The earlier commands that it must follow.
 };
 
 }  // namespace boxwright::cuda

@@ -1,4 +1,4 @@
-#include "runtime/container.h"
+#include "runtime/cgroups.h"
 
 #include <algorithm>
 #include <fstream>

@@ -3,14 +3,14 @@
 #include "codegen/cuda_dialect.h"
 #include "codegen/printer.h"
 #include "cuda/kernels/contract.h"
-#include "cuda/lowering/site.h"
+#include "cuda/lowering/command_builder.h"
 #include "ir/error.h"
 
 namespace boxwright::cuda {
 namespace {
 
 using codegen::Extents;
-using codegen::Nest;
+using codegen::LoopNest;
 using generated::kThreads;
 using Kind = loops::Instruction::Kind;
 
@@ -21,8 +21,8 @@ constexpr int64_t kWarp = 32;
 Expr positive(const Expr& e) { return less(0, e); }
 
 /// No index is right for an empty axis, so a check has no harmless one to go on with.
-std::vector<Refusal> empty_axes(const Nest& nest) {
-  std::vector<Refusal> refusals;
+std::vector<SizeError> empty_axes(const LoopNest& nest) {
+  std::vector<SizeError> size_errors;
   const auto& body = nest.loop.body;
   for (int64_t i = 0; i < std::ssize(body); ++i) {
     if (body[i].kind != Kind::index) continue;
@@ -31,21 +31,21 @@ std::vector<Refusal> empty_axes(const Nest& nest) {
       const auto sum = std::ranges::find(body.begin() + i, body.end(), Kind::sum, &loops::Instruction::kind);
       is_reached = both(is_reached, positive(nest.arguments[sum->argument]));
     }
-    refusals.push_back({both(is_reached, less_equal(nest.arguments[body[i].argument], 0)),
-                        "index: every index is out of range for a dimension of size 0", true});
+    size_errors.push_back({both(is_reached, less_equal(nest.arguments[body[i].argument], 0)),
+                           "index: every index is out of range for a dimension of size 0", true});
   }
-  return refusals;
+  return size_errors;
 }
 
-Part part_of(Site& site, const Nest& nest, const codegen::CudaFunction& function, const Expr& blocks,
-             Arguments arguments = {}) {
+SubKernel sub_kernel_of(CommandBuilder& builder, const LoopNest& nest, const codegen::CudaFunction& function,
+                        const Expr& blocks, Arguments arguments = {}) {
   for (const loops::Argument number : function.arguments) arguments.emplace_back(nest.arguments[number]);
-  for (const int number : function.inputs) arguments.emplace_back(site.input(number));
-  arguments.emplace_back(site.output());
+  for (const int number : function.inputs) arguments.emplace_back(builder.input(number));
+  arguments.emplace_back(builder.output());
   return {"loops", function.text, blocks, arguments, 0, function.may_fault, empty_axes(nest)};
 }
 
-void lower_reduction(Site& site, const Nest& nest) {
+void lower_reduction(CommandBuilder& builder, const LoopNest& nest) {
   const Extents folded = nest.folded();
   const Expr rows = nest.count(folded);
   const Expr outputs = nest.count(nest.all_but(folded));
@@ -65,45 +65,45 @@ void lower_reduction(Site& site, const Nest& nest) {
                     1);
   const Argument totals =
       is_one_pass ? Argument()
-                  : site.scratch(select(less(1, chunks), outputs * chunks, 0) * (generated::kLargestTotalBytes / 8));
+                  : builder.scratch(select(less(1, chunks), outputs * chunks, 0) * (generated::kLargestTotalBytes / 8));
 
-  Part part = part_of(site, nest, codegen::print_reduction(nest), groups * chunks,
-                      {Arguments{outputs, rows, lanes, chunks, rows_are_adjacent}, totals});
-  part.shared_bytes = generated::kFoldBytes;
-  site.launch(part);
+  SubKernel sub_kernel = sub_kernel_of(builder, nest, codegen::print_reduction(nest), groups * chunks,
+                                       {Arguments{outputs, rows, lanes, chunks, rows_are_adjacent}, totals});
+  sub_kernel.shared_bytes = generated::kFoldBytes;
+  builder.launch(sub_kernel);
   if (is_one_pass) return;
-  const codegen::Printer printer(nest);
-  site.launch({"loops",
-               join_text("finish_reduction<", printer.fold(), ", ", printer.output_type(), ">"),
-               select(less(1, chunks), ceil_div(outputs * kWarp, kThreads), 0),
-               {Arguments{outputs, chunks, kWarp, 1, true}, totals, site.output()},
-               generated::kFoldBytes});
+  const codegen::LoopPrinter printer(nest);
+  builder.launch({"loops",
+                  join_text("finish_reduction<", printer.fold(), ", ", printer.output_type(), ">"),
+                  select(less(1, chunks), ceil_div(outputs * kWarp, kThreads), 0),
+                  {Arguments{outputs, chunks, kWarp, 1, true}, totals, builder.output()},
+                  generated::kFoldBytes});
 }
 
 /// Whether the order of a scatter's writes makes no difference: none meet, or those that do store the same value.
-bool is_order_free(const Nest& nest) {
+bool is_order_free(const LoopNest& nest) {
   const loops::Scatter& scatter = nest.loop.scatter.value();
   const Extents meeting = nest.all_but({scatter.apart.begin(), scatter.apart.end()});
   const auto changes_result = [&](int d) { return nest.varies[nest.loop.result].contains(d); };
   return meeting.empty() || (!scatter.accumulate && std::ranges::none_of(meeting, changes_result));
 }
 
-void lower_scatter(Site& site, const Nest& nest) {
+void lower_scatter(CommandBuilder& builder, const LoopNest& nest) {
   const Expr all = nest.count(nest.all());
   const Expr lines = select(positive(all), nest.count(codegen::contending_extents(nest)), 0);
-  const Pointer targets = site.scratch(lines);
-  site.launch(part_of(site, nest, codegen::print_scatter_targets(nest), blocks_for(lines), {targets}));
-  const Pointer sorted = rank(site, targets, DType::i64, 1, lines, lines, false).first;
-  site.launch(part_of(site, nest, codegen::print_sorted_scatter(nest), blocks_for(all), {sorted}));
+  const Pointer targets = builder.scratch(lines);
+  builder.launch(sub_kernel_of(builder, nest, codegen::print_scatter_targets(nest), blocks_for(lines), {targets}));
+  const Pointer sorted = rank(builder, targets, DType::i64, 1, lines, lines, false).first;
+  builder.launch(sub_kernel_of(builder, nest, codegen::print_sorted_scatter(nest), blocks_for(all), {sorted}));
 }
 
 }  // namespace
 
-void lower_loop(Site& site) {
-  const Nest nest(site.task.loop.value());
-  if (nest.loop.reduction) return lower_reduction(site, nest);
-  if (nest.loop.scatter && !is_order_free(nest)) return lower_scatter(site, nest);
-  site.launch(part_of(site, nest, codegen::print_map(nest), blocks_for(nest.count(nest.all()))));
+void lower_loop(CommandBuilder& builder) {
+  const LoopNest nest(builder.task.loop.value());
+  if (nest.loop.reduction) return lower_reduction(builder, nest);
+  if (nest.loop.scatter && !is_order_free(nest)) return lower_scatter(builder, nest);
+  builder.launch(sub_kernel_of(builder, nest, codegen::print_map(nest), blocks_for(nest.count(nest.all()))));
 }
 
 }  // namespace boxwright::cuda

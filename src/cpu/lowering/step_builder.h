@@ -13,34 +13,34 @@
 namespace boxwright::cpu {
 
 inline Workers& workers_of(Device& device) { return static_cast<CpuDevice&>(device).workers(); }
-inline Workers& workers_of(Frame& frame) { return workers_of(frame.device()); }
+inline Workers& workers_of(ExecutionFrame& frame) { return workers_of(frame.device()); }
 
 /// A dense tensor as a step finds it at run time.
 struct Operand : BufferView {
   template <class T = float>
-  T* data(Frame& frame) const {
+  T* data(ExecutionFrame& frame) const {
     return reinterpret_cast<T*>(frame.data(buffer) + frame.integer(byte_offset));
   }
 
-  int64_t size(Frame& frame, int64_t axis) const { return frame.integer(shape[axis]); }
-  int64_t last_size(Frame& frame) const { return frame.integer(shape.back()); }
+  int64_t size(ExecutionFrame& frame, int64_t axis) const { return frame.integer(shape[axis]); }
+  int64_t last_size(ExecutionFrame& frame) const { return frame.integer(shape.back()); }
   /// The product of the sizes of the axes from `first` on, less the last `omitted`.
-  int64_t count(Frame& frame, int64_t first = 0, int64_t omitted = 0) const;
+  int64_t count(ExecutionFrame& frame, int64_t first = 0, int64_t omitted = 0) const;
   /// The product of all sizes but the last.
-  int64_t rows(Frame& frame) const { return count(frame, 0, 1); }
+  int64_t rows(ExecutionFrame& frame) const { return count(frame, 0, 1); }
   /// Of an [n, h, w, ...] tensor.
-  Plane plane(Frame& frame) const { return {size(frame, 1), size(frame, 2)}; }
+  Plane plane(ExecutionFrame& frame) const { return {size(frame, 1), size(frame, 2)}; }
 };
 
 /// One task being turned into a step. It notes the buffers that the step asks for.
-class Site {
+class StepBuilder {
  public:
   /// Gives a weight in a kernel's own layout.
-  using Packed = std::function<std::shared_ptr<const void>(Frame&)>;
+  using Packed = std::function<std::shared_ptr<const void>(ExecutionFrame&)>;
   /// Makes that layout, in `room` unless it is too small.
   using Pack = std::function<std::shared_ptr<const void>(const Tensor&, Workers&, std::span<float> room)>;
 
-  Site(Lowering& lowering, const loops::Task& task, Step& step)
+  StepBuilder(Lowering& lowering, const loops::Task& task, Step& step)
       : node(*task.node), lowering_(lowering), task_(task), step_(step) {}
 
   ExprTable& exprs() { return lowering_.program.exprs; }
@@ -72,8 +72,8 @@ class Site {
 
 /// lower(T{}), for the element type T of the first operand.
 template <class Lower>
-StepFunction by_element_type(Site& site, Lower lower) {
-  switch (const DType dtype = site.node.operands[0].dtype()) {
+StepFunction by_element_type(StepBuilder& builder, Lower lower) {
+  switch (const DType dtype = builder.node.operands[0].dtype()) {
     case DType::f32:
       return lower(float{});
     case DType::f64:
@@ -81,12 +81,12 @@ StepFunction by_element_type(Site& site, Lower lower) {
     case DType::i64:
       return lower(int64_t{});
     default:
-      unsupported(name_of(site.node.op), ": the CPU has no kernel for ", dtype);
+      unsupported(name_of(builder.node.op), ": the CPU has no kernel for ", dtype);
   }
 }
 
 // Each op with the trait kKernel has a function lower_<op>, in any file of the back end. Without it, nothing links.
-#define BOXWRIGHT_LOWER(name) StepFunction lower_##name(Site& site);
+#define BOXWRIGHT_LOWER(name) StepFunction lower_##name(StepBuilder& builder);
 BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_LOWER)
 #undef BOXWRIGHT_LOWER
 

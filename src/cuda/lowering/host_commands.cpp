@@ -1,14 +1,14 @@
 // What the host's framework does: the libraries' calls, and random numbers.
 #include <algorithm>
 
-#include "cuda/lowering/site.h"
+#include "cuda/lowering/command_builder.h"
 #include "lowering/draw.h"
 
 namespace boxwright::cuda {
 namespace {
 
 struct LibraryCall {
-  void operator()(Frame& frame) const {
+  void operator()(ExecutionFrame& frame) const {
     const auto is_empty = [&](const BufferView& view) { return std::ranges::count(frame.shape(view.shape), 0) > 0; };
     GpuDevice& gpu = gpu_of(frame);
     const Ints shape = frame.shape(result.shape);
@@ -27,15 +27,15 @@ struct LibraryCall {
 
 }  // namespace
 
-void lower_library(Site& site) {
-  const auto& library = site.node.as<ops::Library>();
-  site.on_host(library.function, LibraryCall{library.function, library.settings, site.input_view(0), site.input_view(1),
-                                             site.adopted_output()});
+void lower_library(CommandBuilder& builder) {
+  const auto& library = builder.node.as<ops::Library>();
+  builder.on_host(library.function, LibraryCall{library.function, library.settings, builder.input_view(0),
+                                                builder.input_view(1), builder.adopted_output()});
 }
 
-void lower_draw(Site& site) {
-  site.follow("draw");
-  site.on_host("draw", drawing_into(site.output_view(), site.node.as<ops::Draw>(), site.exprs()));
+void lower_draw(CommandBuilder& builder) {
+  builder.follow("draw");
+  builder.on_host("draw", drawing_into(builder.output_view(), builder.node.as<ops::Draw>(), builder.exprs()));
 }
 
 }  // namespace boxwright::cuda

@@ -1,4 +1,4 @@
-#include "cpu/lowering/site.h"
+#include "cpu/lowering/step_builder.h"
 
 #include "ir/op_table.h"
 
@@ -6,21 +6,21 @@ namespace boxwright::cpu {
 
 using StorageKind = loops::Storage::Kind;
 
-int64_t Operand::count(Frame& frame, int64_t first, int64_t omitted) const {
+int64_t Operand::count(ExecutionFrame& frame, int64_t first, int64_t omitted) const {
   int64_t product = 1;
   for (int64_t axis = first; axis < std::ssize(shape) - omitted; ++axis) product *= size(frame, axis);
   return product;
 }
 
-int Site::use(int storage) { return step_.buffers.emplace_back(lowering_.buffer_of(storage)); }
+int StepBuilder::use(int storage) { return step_.buffers.emplace_back(lowering_.buffer_of(storage)); }
 
-Operand Site::operand(const loops::Location& location, Value value) {
+Operand StepBuilder::operand(const loops::Location& location, Value value) {
   const BufferView view = lowering_.view_of(location, value.type());
   step_.buffers.push_back(view.buffer);
   return {view};
 }
 
-Operand Site::input(size_t position) {
+Operand StepBuilder::input(size_t position) {
   const DType dtype = node.operands[position].dtype();
   if (dtype != DType::f32 && (position == 0 || is_float(dtype))) {
     unsupported(name_of(node.op), ": the CPU has no kernel for ", dtype);
@@ -28,21 +28,24 @@ Operand Site::input(size_t position) {
   return input_of_any_dtype(position);
 }
 
-Operand Site::input_of_any_dtype(size_t position) { return operand(task_.inputs[position], node.operands[position]); }
+Operand StepBuilder::input_of_any_dtype(size_t position) {
+  return operand(task_.inputs[position], node.operands[position]);
+}
 
-std::optional<Operand> Site::optional_input(size_t position) {
+std::optional<Operand> StepBuilder::optional_input(size_t position) {
   return position < node.operands.size() ? std::optional(input(position)) : std::nullopt;
 }
 
-Operand Site::output(int position) { return operand({task_.outputs[position]}, node.result(position)); }
+Operand StepBuilder::output(int position) { return operand({task_.outputs[position]}, node.result(position)); }
 
-Operand Site::zeroed_output() {
+Operand StepBuilder::zeroed_output() {
   Operand result = output();
   lowering_.program.buffers[result.buffer].zeroed = true;
   return result;
 }
 
-Site::Packed Site::packed_input(size_t position, const Pack& pack, const std::string& layout, const Expr& floats) {
+StepBuilder::Packed StepBuilder::packed_input(size_t position, const Pack& pack, const std::string& layout,
+                                              const Expr& floats) {
   const int storage = task_.inputs[position].storage;
   const loops::Storage& holder = lowering_.schedule.storages[storage];
   if (holder.kind == StorageKind::constant && holder.value == node.operands[position]) {
@@ -50,10 +53,12 @@ Site::Packed Site::packed_input(size_t position, const Pack& pack, const std::st
       return pack(tensor, workers_of(device), {});
     };
     return [buffer = step_.buffers.emplace_back(lowering_.packed_buffer_of(storage, pack_apart, layout))](
-               Frame& frame) { return std::shared_ptr<const void>(std::shared_ptr<const void>(), frame.data(buffer)); };
+               ExecutionFrame& frame) {
+      return std::shared_ptr<const void>(std::shared_ptr<const void>(), frame.data(buffer));
+    };
   }
   const int room = step_.buffers.emplace_back(lowering_.add_temporary(DType::f32, floats));
-  return [weight = input(position), pack, room, room_size = slot(floats)](Frame& frame) {
+  return [weight = input(position), pack, room, room_size = slot(floats)](ExecutionFrame& frame) {
     return pack(frame.tensor(weight), workers_of(frame),
                 std::span(reinterpret_cast<float*>(frame.data(room)), frame.integer(room_size)));
   };
