@@ -19,7 +19,7 @@ std::string from_bytes(const nb::object& object) {
 }
 
 /// `compile(source)` gives the path of a shared library.
-Target native_target(const nb::callable& compile, bool always) {
+BackendHandle native_backend(const nb::callable& compile, bool always) {
   const auto compiler = [compile = held(compile)](const std::string& source, const char* symbol) {
     const nb::gil_scoped_acquire gil;
     const std::string path = from_bytes((*compile)(source));
@@ -40,7 +40,7 @@ Target native_target(const nb::callable& compile, bool always) {
 }
 
 /// `compile(source, architecture)` gives an image.
-Target gpu_target(int ordinal, const nb::callable& compile) {
+BackendHandle gpu_backend(int ordinal, const nb::callable& compile) {
   const auto gpu =
       std::make_shared<cuda::Gpu>(ordinal, [compile = held(compile)](const std::string& source, int architecture) {
         const nb::gil_scoped_acquire gil;
@@ -69,10 +69,10 @@ std::shared_ptr<const nb::object> held(nb::object object) {
 }
 
 void bind_backends(nb::module_& module) {
-  nb::class_<Target>(module, "Target").def(nb::init<>());
-  module.def("native_target", native_target);
-  module.def("gpu_target", gpu_target);
-  module.def("offline_gpu_target", [] { return Target{cuda::backend(nullptr)}; });
+  nb::class_<BackendHandle>(module, "Backend").def(nb::init<>());
+  module.def("native_backend", native_backend);
+  module.def("gpu_backend", gpu_backend);
+  module.def("offline_gpu_backend", [] { return BackendHandle{cuda::backend(nullptr)}; });
   module.def("compile_cuda", compile_cuda);
   module.def("active_isa", [] { return std::string(name_of(cpu::active_isa())); });
   module.def(

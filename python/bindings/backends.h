@@ -9,7 +9,7 @@
 namespace boxwright::python {
 
 /// What Python holds of a back end.
-struct Target {
+struct BackendHandle {
   SharedBackend backend = cpu::backend();
   std::shared_ptr<cuda::Gpu> gpu;  // If it is one's.
 };

@@ -123,11 +123,11 @@ void bind_gradients(nb::module_& module) {
       .def(
           "__init__",
           [](Differentiated* self, const Graph& graph, int64_t inputs, Ints wanted, Ints varying, Ints outputs,
-             const Target& target) {
+             const BackendHandle& handle) {
             new (self) Differentiated(
-                graph, {inputs, std::move(wanted), std::move(varying), std::move(outputs), target.backend});
+                graph, {inputs, std::move(wanted), std::move(varying), std::move(outputs), handle.backend});
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("target") = Target(), Unlocked())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("backend") = BackendHandle(), Unlocked())
       .def("forward", &Differentiated::forward, Unlocked())
       .def("backward", &Differentiated::backward, Unlocked())
       .def("derive_forward", &Differentiated::derive_forward)
@@ -144,10 +144,10 @@ void bind_execution(nb::module_& module) {
   nb::class_<Executable>(module, "Executable")
       .def(
           "__init__",
-          [](Executable* self, const Graph& graph, const Target& target) {
-            new (self) Executable(graph, Executable::Source::importer, target.backend);
+          [](Executable* self, const Graph& graph, const BackendHandle& handle) {
+            new (self) Executable(graph, Executable::Source::importer, handle.backend);
           },
-          nb::arg(), nb::arg("target") = Target(), Unlocked())
+          nb::arg(), nb::arg("backend") = BackendHandle(), Unlocked())
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
            nb::arg(), nb::arg().none(), nb::arg("host") = nb::none(), nb::arg("watches") = false,
            nb::arg("allocate") = nb::none())

@@ -150,7 +150,7 @@ void bind_inspection(nb::module_& module) {
     for (const Op op : all_ops()) names.push_back(name_of(op));
     return names;
   });
-  module.def("has_kernel", [](std::string_view name) {
+  module.def("runs_as_kernel", [](std::string_view name) {
     const auto op = op_named(name);
     return op && has_trait(*op, kKernel) && !has_trait(*op, kEffect);
   });
@@ -161,14 +161,16 @@ void bind_inspection(nb::module_& module) {
       .value("finishing", passes::Purpose::finishing);
   nb::class_<passes::Pass>(module, "Pass").def_ro("name", &passes::Pass::name).def("run", passes::run_pass);
   module.def("pipeline",
-             [](const Target& target, passes::Purpose purpose) { return target.backend->pipeline(purpose); });
+             [](const BackendHandle& handle, passes::Purpose purpose) { return handle.backend->pipeline(purpose); });
   module.def("without_idle_detaches", [](const Graph& graph, int64_t inputs, const Ints& wanted) {
     return autodiff::without_idle_detaches(graph, {inputs}, wanted);
   });
   module.def(
       "lower",
-      [](const Graph& graph, const Target& target) { return Executable::of_optimised(graph, 0, target.backend); },
-      nb::arg(), nb::arg("target") = Target());
+      [](const Graph& graph, const BackendHandle& handle) {
+        return Executable::of_optimised(graph, 0, handle.backend);
+      },
+      nb::arg(), nb::arg("backend") = BackendHandle());
   module.def("value_on", [](const Tape& tape, nb::handle e) { return from_expr(value_on(tape, to_expr(e))); });
   module.def("buffers_of", buffers_of);
 }

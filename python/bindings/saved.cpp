@@ -36,11 +36,11 @@ void write(const nb::bytes& path, const Graph& graph, const std::vector<std::pai
   format::write_model(target, model);
 }
 
-void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread, const Target& target) {
+void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread, const BackendHandle& handle) {
   const std::string source = path_from(path);
   const nb::gil_scoped_release unlocked;
   cpu::CpuDevice device(threads, signal_check(main_thread));
-  new (self) LoadedModel(source, device, target.backend);
+  new (self) LoadedModel(source, device, handle.backend);
 }
 
 /// NumPy has no bfloat16, so that goes out as its bits.

@@ -40,7 +40,7 @@ class TorchArena : public Arena {
 }  // namespace
 
 TorchGpuDevice::TorchGpuDevice(nb::handle host)
-    : GpuDevice(*nb::cast<const Target&>(host.attr("target")).gpu,
+    : GpuDevice(*nb::cast<const BackendHandle&>(host.attr("backend")).gpu,
                 bits_as<cuda::Stream>(nb::cast<uintptr_t>(host.attr("stream")())),
                 host.attr("set_accessible").is_none() ? 0 : kGpuRedzone),
       host_(host) {}

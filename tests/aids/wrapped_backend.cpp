@@ -131,9 +131,9 @@ class WrappedBackend : public Backend {
 };
 
 /// `observer` must live as long as the process. A GPU's results are not in the host's memory, and so are not shown.
-python::Target wrapped(python::Target target, nb::handle observer) {
-  target.backend = std::make_shared<WrappedBackend>(target.backend, observer, !target.gpu);
-  return target;
+python::BackendHandle wrapped(python::BackendHandle handle, nb::handle observer) {
+  handle.backend = std::make_shared<WrappedBackend>(handle.backend, observer, !handle.gpu);
+  return handle;
 }
 
 }  // namespace

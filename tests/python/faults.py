@@ -28,12 +28,12 @@ import numpy as np
 from aids import wrapped_backend
 from boxwright import _native
 
-_MAKERS_OF_BACK_ENDS = ("Target", "native_target", "gpu_target", "offline_gpu_target")
+_MAKERS_OF_BACK_ENDS = ("Backend", "native_backend", "gpu_backend", "offline_gpu_backend")
 _PASSES = {
     each.name
-    for target in (_native.Target(), _native.offline_gpu_target())
+    for backend in (_native.Backend(), _native.offline_gpu_backend())
     for purpose in _native.Purpose
-    for each in _native.pipeline(target, purpose)
+    for each in _native.pipeline(backend, purpose)
 }
 
 
@@ -104,7 +104,7 @@ class _InDerivation(_Fault):
 
     def replacements(self):
         derive, compile_backward = _native.Differentiated.derive_backward, _native.Differentiated.backward
-        first_pass = _native.pipeline(_native.Target(), _native.Purpose.running)[0].name
+        first_pass = _native.pipeline(_native.Backend(), _native.Purpose.running)[0].name
 
         def derive_backward(halves, outputs):
             derived = derive(halves, outputs)

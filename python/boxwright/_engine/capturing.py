@@ -32,7 +32,7 @@ def capture_with(
         if runtime.watcher:
             runtime.watcher(graph, call.inputs, parameters, None)
         host = host_for(gpu) if gpu else None
-        program = Program(_native.Executable(graph, host.target if host else _native.Target()), runtime, host)
+        program = Program(_native.Executable(graph, host.backend if host else _native.Backend()), runtime, host)
         # Undoing would also repeat what other threads draw meanwhile.
         with generators.undone() if program.draws else contextlib.nullcontext():
             return [output.item() for output in program.run(parameters, call.inputs)]

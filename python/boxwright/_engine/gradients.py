@@ -31,7 +31,7 @@ def program_for(captured: Captured, runtime: Runtime) -> Program | Differentiate
     host = host_for(captured.gpu) if captured.gpu else None
     if captured.sources_with_gradients():
         return DifferentiatedProgram(captured, runtime, host)
-    return Program(_native.Executable(captured.graph, runtime.target_for(host)), runtime, host)
+    return Program(_native.Executable(captured.graph, runtime.backend_for(host)), runtime, host)
 
 
 class DifferentiatedProgram:
@@ -46,7 +46,7 @@ class DifferentiatedProgram:
         self.written = {place + (inputs if kind == "parameter" else 0) for kind, place in captured.written}
         self._varying = {place for place in (*places_of(captured.wanted), *self.written) if place >= inputs}
         request = inputs, self.wanted, sorted(self._varying), self.outputs
-        self._graph = _native.Differentiated(captured.graph, *request, runtime.target_for(host))
+        self._graph = _native.Differentiated(captured.graph, *request, runtime.backend_for(host))
         self.saved = self._graph.saved_sources
         self.forward = self._half(self._graph.forward())
         self.executable = self.forward.program.executable

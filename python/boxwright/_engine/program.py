@@ -17,7 +17,7 @@ from torch.utils.dlpack import to_dlpack
 
 from boxwright import _native
 from boxwright._capture.results import Captured
-from boxwright._engine.cpu.native_code import cpu_target
+from boxwright._engine.cpu.native_code import cpu_backend
 from boxwright._engine.cpu.tuning import Tuner
 from boxwright._engine.cuda.host import Host
 from boxwright._engine.recompiles import Recompile
@@ -53,11 +53,11 @@ class Runtime:
         self.watcher: GraphWatcher | None = None  # A tool's, which sees each graph before it is compiled.
 
     @functools.cached_property
-    def _cpu_target(self) -> _native.Target:
-        return cpu_target(self.settings)
+    def _cpu_backend(self) -> _native.Backend:
+        return cpu_backend(self.settings)
 
-    def target_for(self, host: Host | None) -> _native.Target:
-        return host.target if host else self._cpu_target
+    def backend_for(self, host: Host | None) -> _native.Backend:
+        return host.backend if host else self._cpu_backend
 
     def run_options(self) -> tuple[int, bool]:
         threads = self.settings.threads or within_quota(torch.get_num_threads())

@@ -47,7 +47,7 @@ class LoadedModel:
         self._threads = threads or _native.available_threads()
         os.stat(path)  # Refuses a path with a NUL, at which the extension would cut it short.
         try:
-            self._model = _native.LoadedModel(os.fsencode(path), self._threads, on_main_thread(), _native.Target())
+            self._model = _native.LoadedModel(os.fsencode(path), self._threads, on_main_thread(), _native.Backend())
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         try:

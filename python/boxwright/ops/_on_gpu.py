@@ -19,7 +19,7 @@ _RUNTIME = Runtime(Settings(strict=True, autotune=False, threads=1))
 @functools.lru_cache(maxsize=256)
 def _program(device: torch.device, text: str) -> Program:
     host = host_for(device)
-    return Program(_native.lower(_native.parse_graph(text), host.target), _RUNTIME, host)
+    return Program(_native.lower(_native.parse_graph(text), host.backend), _RUNTIME, host)
 
 
 def _run(inputs: list[tuple[Tensor, str]], statements: str) -> Tensor:

@@ -28,17 +28,17 @@ _ISA_FLAGS = {"avx2": _AVX2, "avx512": _AVX512}
 _LONGEST_LOG = 2000
 
 
-def cpu_target(settings: Settings) -> _native.Target:
+def cpu_backend(settings: Settings) -> _native.Backend:
     if settings.codegen == "native":
-        return _native.native_target(functools.partial(_library_for, _compiler()), True)
+        return _native.native_backend(functools.partial(_library_for, _compiler()), True)
     if settings.codegen is None and settings.autotune:
         try:
             command = _compiler()
             _library_for(command, "static_assert(__builtin_bit_cast(unsigned, 0.f) == 0);\n#include <math.h>\n")
-            return _native.native_target(functools.partial(_library_for, command), False)
+            return _native.native_backend(functools.partial(_library_for, command), False)
         except CompilerError as error:
             warn(f"{error}\n  So max-autotune tries no native code; codegen='bytecode' says not to.", RuntimeWarning)
-    return _native.Target()
+    return _native.Backend()
 
 
 def _compiler() -> list[str]:

@@ -38,7 +38,7 @@ class Host:
     def __init__(self, device: torch.device) -> None:
         torch.cuda.init()
         self.device = device
-        self.target = _native.gpu_target(device.index, nvrtc.image_for)
+        self.backend = _native.gpu_backend(device.index, nvrtc.image_for)
 
     def stream(self) -> int:
         return int(torch.cuda.current_stream(self.device).cuda_stream)

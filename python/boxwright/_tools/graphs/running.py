@@ -36,11 +36,11 @@ def purpose_of(bound: BoundGraph) -> Purpose:
 
 
 def pass_names(bound: BoundGraph, purpose: Purpose) -> list[str]:
-    return [each.name for each in _native.pipeline(_target_of(bound), purpose)]
+    return [each.name for each in _native.pipeline(_backend_of(bound), purpose)]
 
 
 def after_pass(name: str, bound: BoundGraph) -> BoundGraph:
-    passes = {each.name: each for purpose in Purpose for each in _native.pipeline(_target_of(bound), purpose)}
+    passes = {each.name: each for purpose in Purpose for each in _native.pipeline(_backend_of(bound), purpose)}
     graph = passes[name].run(bound.graph)
     _native.verify_graph(graph)
     return bound.with_graph(graph)
@@ -61,14 +61,14 @@ def before_passes(bound: BoundGraph) -> BoundGraph:
 def differentiated(bound: BoundGraph, host: Host | None = None) -> _native.Differentiated:
     varying = sorted(source for source in {*bound.wanted, *bound.written} if source >= len(bound.inputs))
     return _native.Differentiated(
-        bound.graph, len(bound.inputs), bound.wanted, varying, bound.seeded, _target_of(bound, host)
+        bound.graph, len(bound.inputs), bound.wanted, varying, bound.seeded, _backend_of(bound, host)
     )
 
 
 def run_lowered(bound: BoundGraph, threads: int, host: Host | None = None) -> Ran:
     """Of a graph that has been through the passes."""
     tape = _native.Tape()
-    executable = _native.lower(bound.graph, _target_of(bound, host))
+    executable = _native.lower(bound.graph, _backend_of(bound, host))
     return Ran(_run(executable, bound, bound.inputs, threads, _native.Taping.record, tape, host), None, {}, tape)
 
 
@@ -107,11 +107,11 @@ def _run(
     return Run(executable, [KernelTime(*record) for record in records], results)
 
 
-def _target_of(bound: BoundGraph, host: Host | None = None) -> _native.Target:
+def _backend_of(bound: BoundGraph, host: Host | None = None) -> _native.Backend:
     """Passes need no `host`, so those of a GPU run in a forked child too, and on a machine that has none."""
     if host:
-        return host.target
-    return _native.offline_gpu_target() if bound.gpu else _native.Target()
+        return host.backend
+    return _native.offline_gpu_backend() if bound.gpu else _native.Backend()
 
 
 def _draw(distribution: str, arguments: list[float], capsule: Any) -> None:

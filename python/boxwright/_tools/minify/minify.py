@@ -159,5 +159,5 @@ def _minified(
 
 def _part_of_back_end(bound: BoundGraph) -> str:
     """The kernel, if only one is left."""
-    kernels = {node.op for node in bound.ops if _native.has_kernel(node.op)}
+    kernels = {node.op for node in bound.ops if _native.runs_as_kernel(node.op)}
     return f"kernel {kernels.pop()}" if len(kernels) == 1 else "lowering"
