@@ -1,6 +1,9 @@
 // The one executor and memory plan, on a device that is not the CPU.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
+#include "ir/error.h"
 #include "ir/text.h"
 #include "support/fake_device.h"
 #include "support/running.h"

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/program.h"
+#include "lowering/backend.h"
 
 namespace boxwright::testing {
 
