@@ -28,7 +28,6 @@ struct FieldName {
 
 /// From the text of the arguments of BOXWRIGHT_ATTRIBUTES.
 std::vector<FieldName> field_names(std::string_view list);
-std::vector<std::string_view> comma_separated(std::string_view list);
 
 namespace reflection {
 

@@ -4,6 +4,18 @@
 #include "ir/error.h"
 
 namespace boxwright {
+namespace {
+
+std::vector<std::string_view> comma_separated(std::string_view list) {
+  std::vector<std::string_view> items;
+  while (!list.empty()) {
+    items.push_back(list.substr(0, list.find(", ")));
+    list.remove_prefix(std::min(items.back().size() + 2, list.size()));
+  }
+  return items;
+}
+
+}  // namespace
 
 struct Attributes::State {
   const AttributeSchema* schema;
@@ -58,15 +70,6 @@ std::vector<FieldName> field_names(std::string_view list) {
     names.push_back({is_marked ? item.substr(kMark.size(), item.size() - kMark.size() - 1) : item, !is_marked});
   }
   return names;
-}
-
-std::vector<std::string_view> comma_separated(std::string_view list) {
-  std::vector<std::string_view> items;
-  while (!list.empty()) {
-    items.push_back(list.substr(0, list.find(", ")));
-    list.remove_prefix(std::min(items.back().size() + 2, list.size()));
-  }
-  return items;
 }
 
 }  // namespace boxwright

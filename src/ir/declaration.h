@@ -38,12 +38,12 @@
 
 /// `operands` names each: "x, bias?" has an optional one, and "x, indices..." one or more indices.
 /// It must begin its line, where the build looks for it.
-#define BOXWRIGHT_OP(name, Struct, operands, traits)        \
-  template <>                                               \
-  struct Declaration<Op::name> {                            \
-    using Fields = Struct;                                  \
-    static constexpr std::string_view kOperands = operands; \
-    static constexpr unsigned kTraits = traits;             \
+#define BOXWRIGHT_OP(name, Struct, operands, traits)   \
+  template <>                                          \
+  struct Declaration<Op::name> {                       \
+    using Fields = Struct;                             \
+    static constexpr const char* kOperands = operands; \
+    static constexpr unsigned kTraits = traits;        \
   };
 
 // NOLINTEND(bugprone-macro-parentheses)
