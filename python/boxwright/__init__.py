@@ -18,6 +18,7 @@ from boxwright._saved.loaded import LoadedModel, load
 from boxwright._version import __version__
 
 __all__ = [
+    "Detector",
     "Error",
     "FallbackWarning",
     "InputError",
@@ -33,6 +34,7 @@ __all__ = [
     "__version__",
     "bench",
     "compile",
+    "detector",
     "explain",
     "export",
     "load",
@@ -46,9 +48,11 @@ __all__ = [
 
 # These import PyTorch, which a process that only loads models neither has nor wants in its memory.
 _NEEDING_TORCH = {
+    "Detector": "_detectors.base",
     "Stats": "_engine",
     "bench": "_tools.bench.bench",
     "compile": "_compile",
+    "detector": "_detectors.libraries",
     "explain": "_tools.explain.explain",
     "export": "_export.export",
     "minify": "_tools.minify.minify",
@@ -63,6 +67,8 @@ if TYPE_CHECKING:
     from boxwright import ops
     from boxwright._adapters import register_adapter
     from boxwright._compile import compile, profile, stats
+    from boxwright._detectors.base import Detector
+    from boxwright._detectors.libraries import detector
     from boxwright._engine import Stats
     from boxwright._export.export import export
     from boxwright._tools.bench.bench import bench

@@ -21,6 +21,7 @@ from boxwright._capture.obstacle import Obstacle
 from boxwright._compile import original_of
 from boxwright._engine.arguments import check_call, describe_arguments
 from boxwright._errors import Error, InputError, ModelFileError, UnsupportedError
+from boxwright._export.detectors import as_saved
 from boxwright._export.tracing import Trace, Tracer, name_arguments
 from boxwright._saved.loaded import load
 from boxwright._torch.memory import export as as_capsule
@@ -46,7 +47,7 @@ def export(
         model: An `nn.Module` in eval mode, or a function. It may not write to its arguments or buffers.
         args: Example arguments, such as `([image],)`. Those that are not tensors are fixed in the file.
         path: The file to write, which by custom ends in `.bxw`.
-        class_names: The name of each label, from label 0.
+        class_names: The name of each label, from label 0. By default, a `Detector`'s own.
         kwargs: Example arguments by name.
 
     Raises:
@@ -65,7 +66,8 @@ def export_with_properties(
 ) -> None:
     check_call("export", model, args, kwargs)
     _check_class_names(class_names)
-    model, kwargs = original_of(model), dict(kwargs or {})
+    model, args, kwargs, own_names, own_properties = as_saved(original_of(model), args, dict(kwargs or {}))
+    class_names, properties = own_names if class_names is None else class_names, {**own_properties, **properties}
     arguments, conventions = name_arguments(model, args, kwargs), conventions_of(model)
     properties = {"producer": f"boxwright {__version__}", **conventions.properties, **properties}
 

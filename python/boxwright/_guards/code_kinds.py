@@ -36,6 +36,7 @@ _STANDARD = os.path.dirname(sysconfig.__file__).removesuffix(f"{os.sep}sysconfig
 _OF_BOXWRIGHT = {
     "": CodeKind.TRUSTED,
     "_adapters": CodeKind.LAYER,
+    "_detectors": CodeKind.MODEL,
     "_guards.stand_ins": CodeKind.MODEL,
     "_guards.forwarding": CodeKind.FORWARDER,
     "_capture.builtin_functions": CodeKind.FORWARDER,
