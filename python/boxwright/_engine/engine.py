@@ -20,6 +20,7 @@ from boxwright._capture.session import current_session
 from boxwright._engine import Stats
 from boxwright._engine.arguments import describe_arguments
 from boxwright._engine.bad_input import judged_by_eager
+from boxwright._engine.lists.separate_images import separate_images
 from boxwright._engine.outcomes import NoProgram, Unchecked
 from boxwright._engine.program import Runtime
 from boxwright._engine.program_cache import ProgramCache
@@ -68,14 +69,9 @@ class Engine:
         if isinstance(self.target, torch.nn.parallel.DistributedDataParallel):  # It must prepare for each backward.
             return self._run_in_parts({id(self.target.module)}, args, kwargs)
         try:
-            outcome = self._run_program(args, kwargs, weights)
-            if isinstance(outcome, Unchecked):
-                outcome = self._run_program_checked(outcome, args, kwargs, weights)
-            if not isinstance(outcome, NoProgram):
-                return outcome
-            if self.settings.strict and not outcome.obstacle.may_be_bad_input:
-                raise outcome.obstacle.error
-            return self._run_in_pytorch(outcome, (*weights, *args), kwargs)
+            if (images := separate_images(self.target, args, kwargs)) is not None:
+                return [self._run(([image],), {}, weights)[0] for image in images]
+            return self._run(args, kwargs, weights)
         except Error as error:
             error._arguments = error._arguments or describe_arguments(self.target, args, kwargs)
             raise error.with_traceback(None) from error.__cause__
@@ -89,6 +85,16 @@ class Engine:
         self.runtime.epoch += 1
         self._programs.forget()
         self._submodules.clear()
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
+        outcome = self._run_program(args, kwargs, weights)
+        if isinstance(outcome, Unchecked):
+            outcome = self._run_program_checked(outcome, args, kwargs, weights)
+        if not isinstance(outcome, NoProgram):
+            return outcome
+        if self.settings.strict and not outcome.obstacle.may_be_bad_input:
+            raise outcome.obstacle.error
+        return self._run_in_pytorch(outcome, (*weights, *args), kwargs)
 
     def _run_program(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
         """On one that exists, or on a new one. Gives the model's result, `Unchecked` or `NoProgram`."""

@@ -6,12 +6,17 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from torch.nn import Module
+from torch.nn.modules import module as torch_module
 
 _HOOK_ID = -1  # PyTorch numbers its own from zero.
 
 
 def has_forward_hooks(module: Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def has_global_forward_hooks() -> bool:
+    return bool(torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
 
 
 def tapped(

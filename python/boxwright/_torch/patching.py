@@ -87,6 +87,13 @@ def behind_dispatcher(value: object) -> tuple[Any, Function | None]:
     return (site.hidden, _this_thread.replacements.get(site.place)) if site else (value, None)
 
 
+def unpatched(function: Any) -> Any:
+    """What is behind Boxwright's own dispatchers and lasting wrappers. Anyone else's wrapper stays."""
+    function = behind_dispatcher(function)[0]
+    is_ours = isinstance(function, types.FunctionType) and function in _lasting_wrappers
+    return unpatched(function.__wrapped__) if is_ours else function
+
+
 def wrap_for_good(owner: type, name: str, wrap: Callable[[Function], Function]) -> None:
     """For every thread, and only once. A method that `owner` inherits is wrapped for it alone, and not in its base."""
     with PATCH_LOCK:
