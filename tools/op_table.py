@@ -38,7 +38,6 @@ LIMITS = (
     Limit("scatter scatter_reduce", "Reducing by a product", "reducing by a product"),
     Limit("unique", "`dim`", "aten.unique_dim"),
     Limit("unique_consecutive", "`dim`, on a tensor of several dimensions", "comparing whole slices"),
-    Limit("upsample_bicubic2d upsample_bilinear2d", "Integer images", "integer images are not blended"),
 )
 
 # The rest of the Core ATen set, apart from the backward ops.

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from boxwright._capture.new_tensors import legacy_constructors
 from boxwright._capture.session import Traced
 from boxwright._torch.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, presumed
 
@@ -66,4 +67,5 @@ SYMBOLIC_BUILTINS: dict[Any, Callable[..., Any]] = {
     max: _extreme(max, torch.sym_max),
     len: _len,
     isinstance: _isinstance,
+    **legacy_constructors(),
 }

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from boxwright import _native
+from boxwright._capture.new_tensors import as_legacy_constructor, from_numbers, is_dynamic
 from boxwright._capture.session import Session, Traced
-from boxwright._errors import UnsupportedError
+from boxwright._errors import Error, UnsupportedError
 from boxwright._torch.modules import check_batch_size
-from boxwright._torch.symbols import SYMBOLIC_TYPES
+from boxwright._torch.symbols import to_python
 
 
 class Functions(TorchFunctionMode):
@@ -34,31 +36,24 @@ def _refuse(session: Session, function: Any, *_args: Any, **_kwargs: Any) -> Any
     raise session.fail(UnsupportedError(f"Tensor.{name} needs the tensor's data, strides or gradient in Python"))
 
 
-def _is_dynamic(data: Any) -> bool:
-    if isinstance(data, (list, tuple)):
-        return any(map(_is_dynamic, data))
-    return isinstance(data, (Tensor, *SYMBOLIC_TYPES))
-
-
-def _from_numbers(data: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
-    if isinstance(data, (list, tuple)):
-        return torch.stack([_from_numbers(item, dtype, device) for item in data])
-    if isinstance(data, Tensor):
-        return data.detach().reshape(()).to(device, dtype or data.dtype)
-    return torch.full((), data, dtype=dtype, device=device)
-
-
 def _make_tensor(session: Session, function: Any, *args: Any, **options: Any) -> Any:
     """torch.tensor and its kin, for data with sizes or tensors in it."""
-    like, data = args[:2] if function is Tensor.new_tensor else (None, args[0] if args else None)
+    names = _POSITIONAL_NAMES[function]
+    named = dict(zip(names, args, strict=False), **options)
+    like, data = named.get("self"), named.get("data", named.get("obj"))
     if options.get("requires_grad"):
         _refuse(session, Tensor.requires_grad_)
-    if isinstance(data, Tensor) or not _is_dynamic(data) or len(args) > (1 if like is None else 2):
+    if isinstance(data, Tensor) or not is_dynamic(data) or len(args) > len(names):
         return function(*args, **options)
-    device = options.get("device")
+    device = named.get("device")
     if device is None:
         device = torch.get_default_device() if like is None else like.device
-    return _from_numbers(data, options.get("dtype") or (None if like is None else like.dtype), device)
+    return from_numbers(data, named.get("dtype") or (None if like is None else like.dtype), device)
+
+
+def _new(_session: Session, function: Any, like: Tensor, *args: Any, **options: Any) -> Any:
+    made = None if options else as_legacy_constructor(args, like.dtype, like.device)
+    return function(like, *args, **options) if made is None else made
 
 
 def _contiguous(session: Session, _function: Any, tensor: Tensor, memory_format: Any = torch.contiguous_format) -> Any:
@@ -67,11 +62,23 @@ def _contiguous(session: Session, _function: Any, tensor: Tensor, memory_format:
     return torch.ops.aten.contiguous.default(tensor, memory_format=memory_format)
 
 
-def _strides(session: Session, function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    plain_question = function is Tensor.is_contiguous and not args and not kwargs
-    if plain_question and session.importer.is_contiguous(session.handle_of(tensor)):
-        return True
-    return _refuse(session, function)
+def _about_strides(session: Session, question: Callable[..., Any], tensor: Tensor, *args: Any) -> Any:
+    session.importer.locate()
+    try:
+        return _native.run_untraced(question, session.handle_of(tensor), *args)
+    except Error as error:
+        raise session.fail(error) from None
+
+
+def _is_contiguous(
+    session: Session, _function: Any, tensor: Tensor, *, memory_format: Any = torch.contiguous_format
+) -> bool:
+    return bool(to_python(session.importer, _about_strides(session, session.strides.has_format, tensor, memory_format)))
+
+
+def _stride(session: Session, _function: Any, tensor: Tensor, dim: int | None = None) -> Any:
+    strides = [to_python(session.importer, each) for each in _about_strides(session, session.strides.of, tensor)]
+    return tuple(strides) if dim is None else strides[dim]
 
 
 def _to_list(session: Session, function: Any, tensor: Tensor) -> Any:
@@ -140,22 +147,31 @@ def _batch_norm(session: Session, function: Any, *args: Any, **kwargs: Any) -> A
 _Any: Any = Tensor
 _REFUSED = (
     *(_Any.numpy, _Any.__array__, _Any.__dlpack__, _Any.data_ptr, _Any.untyped_storage, _Any.storage),
+    _Any.storage_offset,
     *(_Any.__repr__, _Any.__format__, _Any.__reduce_ex__, _Any.__deepcopy__, _Any.apply_, _Any.map_),
     *(_Any.backward, _Any.register_hook, _Any.retain_grad, _Any.requires_grad_, torch.autograd.grad),
     *(_Any.requires_grad.__set__, _Any.data.__set__, _Any.grad.__get__, _Any.grad_fn.__get__),
 )
+_POSITIONAL_NAMES: dict[Any, tuple[str, ...]] = {
+    torch.tensor: ("data",),
+    torch.as_tensor: ("data",),
+    torch.asarray: ("obj",),
+    _Any.new_tensor: ("self", "data"),
+}
 _STRIDE_OPS = ("stride", "sym_stride", "storage_offset", "sym_storage_offset", "is_contiguous", "sym_is_contiguous")
 _STRIDE_PACKETS = [getattr(torch.ops.aten, name) for name in _STRIDE_OPS]
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((*_REFUSED, *_STRIDE_PACKETS), _refuse),
     **{getattr(packet, overload): _refuse for packet in _STRIDE_PACKETS for overload in packet.overloads()},
-    **dict.fromkeys((torch.tensor, torch.as_tensor, _Any.new_tensor), _make_tensor),
-    **dict.fromkeys((_Any.is_contiguous, _Any.stride, _Any.storage_offset), _strides),
+    **dict.fromkeys(_POSITIONAL_NAMES, _make_tensor),
     **dict.fromkeys((_Any.__getitem__, _Any.__setitem__), _index),
     **dict.fromkeys((torch.narrow, _Any.narrow), _narrow),
     torch.linspace: _linspace,
     torch.nn.functional.batch_norm: _batch_norm,
+    _Any.new: _new,
     _Any.contiguous: _contiguous,
+    _Any.is_contiguous: _is_contiguous,
+    _Any.stride: _stride,
     _Any.tolist: _to_list,
     _Any.requires_grad.__get__: _requires_grad,
     _Any.data.__get__: lambda _session, _function, tensor: torch.ops.aten.detach.default(tensor),

@@ -9,14 +9,18 @@ import torch
 
 from boxwright import _native
 from boxwright._capture.in_place_views import IN_PLACE_VIEWS, InPlaceViews
+from boxwright._capture.new_tensors import from_numbers
 from boxwright._capture.session import Session, Traced
 from boxwright._errors import UnsupportedError
 from boxwright._torch import clamps
 from boxwright._torch.dispatch import OpHandler, pushed, without_modes, without_torch_function
 from boxwright._torch.operators import decompose, is_composite, schema_of
 
-# Ops that give Python a number or change a tensor's attributes, and so have no rule in the importer.
-ANSWERED_HERE = ("item", "_local_scalar_dense", "is_nonzero", "equal", "allclose", "detach_", *IN_PLACE_VIEWS)
+# Ops that give Python a number, or read or change a tensor's attributes, and so have no rule in the importer.
+ANSWERED_HERE = (
+    *("item", "_local_scalar_dense", "is_nonzero", "equal", "allclose", "_shape_as_tensor", "detach_"),
+    *IN_PLACE_VIEWS,
+)
 _NAMESPACES = ("aten", "torchvision", "boxwright")  # Those whose ops the importer knows by name.
 # Overloads that share only their name with a rule.
 _OTHER_MEANINGS = {("view", "dtype"), ("view_copy", "dtype")}
@@ -56,6 +60,9 @@ class Ops(OpHandler):
         if name == "allclose":
             with pushed(self):
                 return bool(torch.isclose(*args, **kwargs).all())
+        if name == "_shape_as_tensor":
+            with pushed(self):
+                return from_numbers(list(args[0].shape), torch.int64, "cpu")
         if name in ("lift_fresh", "lift_fresh_copy") and not isinstance(args[0], Traced):
             with without_modes():
                 return self.session.add_constant(args[0])

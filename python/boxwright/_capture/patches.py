@@ -56,6 +56,26 @@ def refusal(cause: str) -> Callable[..., None]:
     return lambda *_call, **_options: refuse(cause)
 
 
+def blind_to_strides(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """A replacement for a function that asks about strides only to choose how its one result lies in memory."""
+    session = active_session()
+    strides, before = session.strides, session.strides.are_hidden
+    strides.are_hidden = True
+    try:
+        result = original(*args, **kwargs)
+    finally:
+        strides.are_hidden = before
+
+    def in_eager(given: list[Any], named: list[Any]) -> Tensor:
+        return original(*given, **dict(zip(names, named, strict=True)))
+
+    names = list(kwargs)
+    if not any(result is each for each in (*args, *kwargs.values())):
+        call = strides.call("clone", None, {"given": args, "named": list(kwargs.values())}, session.handle_of)
+        strides.put_down_to(in_eager, call, session.handle_of(result))
+    return result
+
+
 def _float(original: Callable[[Any], float], value: Any) -> Any:
     return torch.sym_float(active_session().item(value)) if isinstance(value, Tensor) else original(value)
 

@@ -135,7 +135,7 @@ class Session:
         self.wanted = 0  # The sources whose gradients are recorded, as bits.
         self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
         self.tensor_objects = tensor_objects.TensorObjects()
-        self._strides = Strides(importer, len(inputs), self.tensor_objects.assumptions)
+        self.strides = Strides(importer, len(inputs), self.tensor_objects.assumptions)
         self._arrays: list[tuple[_native.Handle, _native.Spans, list[int]]] = []  # NumPy's, with their hashes.
         self._lifted: dict[int, _native.Handle] = {}
         # By storage, a bit for each input and then each parameter that a gradient could flow back to.
@@ -188,7 +188,7 @@ class Session:
         on_host = tensor.cpu()
         data = ctypes.string_at(on_host.data_ptr(), tensor.nbytes)
         handle = self.importer.add_constant(native_dtype(tensor.dtype), tensor.shape, data)
-        self._strides.add_constant(handle, tensor.device)
+        self.strides.add_constant(handle, tensor.device)
         return self.wrap(handle, tensor.device)
 
     def check_arrays(self) -> None:
@@ -243,14 +243,14 @@ class Session:
             self.importer.locate()
             self.importer.set_recording(is_grad_enabled() or is_in_autograd_function())
             converted = {key: self._convert(item, tensors) for key, item in arguments.items()}
-            in_eager = self._strides.call(name, op, arguments, self.handle_of)
+            in_eager = self.strides.call(name, op, arguments, self.handle_of)
             device = devices.device_of_result(name, arguments, tensors)
             if (moved := devices.as_a_copy(name, arguments, device))[1] is not arguments:
                 name, arguments = moved
                 converted = {key: self._convert(item, []) for key, item in arguments.items()}
             self.importer.set_draws_on_gpu(device.type == "cuda")
             handles = self.importer.call(name, converted, in_eager)
-            self._strides.add_results(in_eager, handles, device)
+            self.strides.add_results(in_eager, handles, device)
         except Error as error:
             raise self.fail(error) from None
         if is_grad_enabled() and name != "detach":
@@ -315,7 +315,7 @@ class Session:
 
     def _add_source(self, handle: _native.Handle, tensor: Tensor, number: int) -> None:
         self._sources[self.importer.storage_of(handle)] = 1 << number
-        self._strides.add_source(handle, tensor, number)
+        self.strides.add_source(handle, tensor, number)
         self.wanted |= (self.grad_enabled and tensor.requires_grad) << number
 
     def _any_wanted(self, tensors: Iterable[Tensor]) -> bool:

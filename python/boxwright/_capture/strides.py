@@ -1,6 +1,6 @@
-"""How a traced tensor would lie in eager's memory, for the few ops whose result depends on that.
+"""How a traced tensor would lie in eager's memory, for code that asks, and the few ops whose result depends on that.
 
-Nothing is worked out until such an op asks. Most tensors are then row-major for any sizes, by what made them. For the
+Nothing is worked out until one asks. Most tensors are then row-major for any sizes, by what made them. For the
 others PyTorch is asked, by running the ops that made them on blank tensors. The program is guarded on what the answer
 rests on: the layouts of the arguments and weights that were looked at, and which sizes are 0 or 1.
 """
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
+from boxwright._capture import stride_formulas
 from boxwright._capture.tensor_objects import Assumption
 from boxwright._errors import UnsupportedError
 from boxwright._native import Aliasing
@@ -60,6 +61,7 @@ class _Node:
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)  # With nodes in place of tensors.
     position: int = 0  # Among the call's results.
     source: tuple[Tensor, bool, int] | None = None  # Or else the real tensor, whether it is a weight, and its number.
+    function: Callable[..., Tensor] | None = None  # What eager calls, if that is more than one op.
     stands_for_a_copy: bool = False  # The importer took it to be contiguous, and gave it as its own `contiguous()`.
     kind: _Kind | None = None
     strides: tuple[int, ...] | None = None  # In the call being captured.
@@ -86,6 +88,7 @@ class Strides:
         self._input_count = input_count
         self._assumptions = assumptions
         self._nodes: dict[int, _Node] = {}  # By the id of the handle.
+        self.are_hidden = False  # Code that asks is told of a contiguous tensor that is in no other format.
 
     def add_source(self, handle: _native.Handle, tensor: Tensor, number: int) -> None:
         """`number` counts the inputs and then the parameters."""
@@ -109,6 +112,54 @@ class Strides:
             call.arguments["self"].stands_for_a_copy = True
         for position, handle in enumerate(handles):
             self._nodes[id(handle)] = _Node(handle, device, call.name, call.op, call.arguments, position)
+
+    def put_down_to(self, function: Callable[..., Tensor], call: OpCall, result: _native.Handle) -> None:
+        """The strides of `result` are those that `function` gives for the arguments of `call`."""
+        device = self._nodes[id(result)].device
+        self._nodes[id(result)] = _Node(result, device, call.name, arguments=call.arguments, function=function)
+
+    def has_format(self, handle: _native.Handle, memory_format: torch.memory_format) -> _native.Scalar:
+        """`Tensor.is_contiguous`, as a condition on the sizes."""
+        node, sizes = self._nodes[id(handle)], handle.shape
+        is_usual = memory_format not in _CHANNELS_LAST.values()
+        if self.are_hidden or not (is_usual or _CHANNELS_LAST.get(node.rank) == memory_format):
+            return is_usual
+        if is_usual and (self._importer.is_contiguous(handle) or _is_packed(node)):
+            return True
+        with without_modes():
+            if is_usual and node.source:
+                return self._assume_contiguity(*node.source)
+            if (strides := self._formulas(node)) is None:
+                return self._example(node).is_contiguous(memory_format=memory_format)
+        if is_usual:
+            return stride_formulas.are_contiguous(sizes, strides)
+        return stride_formulas.are_dense(sizes, strides, [0, *range(2, node.rank), 1])
+
+    def of(self, handle: _native.Handle) -> list[_native.Scalar]:
+        """`Tensor.stride`, in terms of the sizes."""
+        if self.are_hidden:
+            return stride_formulas.dense(handle.shape, range(len(handle.shape)))
+        with without_modes():
+            strides = self._formulas(self._nodes[id(handle)])
+        if strides is None:
+            raise UnsupportedError("stride() of a tensor that has gaps, or is permuted and empty, is not compiled")
+        return strides
+
+    def _formulas(self, node: _Node) -> list[_native.Scalar] | None:
+        """None unless it is a view of a tensor without gaps."""
+        sizes = node.handle.shape
+        if node.name in stride_formulas.VIEWS:
+            operand = node.operands[0]
+            strides = self._formulas(operand)
+            if strides is None:
+                return None
+            return stride_formulas.of_view(node.name, node.arguments, operand.handle.shape, sizes, strides)
+        if _run(self._kind(node)) is _Kind.CONTIGUOUS:
+            return stride_formulas.dense(sizes, range(node.rank))
+        example = self._example(node)
+        order = _order_of(example.shape, example.stride())
+        is_dense = stride_formulas.dense(example.shape, order) == list(example.stride())
+        return stride_formulas.dense(sizes, order) if is_dense else None
 
     def order(self, node: _Node) -> list[int]:
         if sum(size != 1 for size in node.handle.shape) <= 1 or _is_packed(node):
@@ -224,6 +275,12 @@ class Strides:
                 self._importer.specialise(size)
         return [self._importer.evaluate(size) for size in node.handle.shape]
 
+    def _assume_contiguity(self, tensor: Tensor, is_weight: bool, number: int) -> bool:
+        found = tensor.is_contiguous()
+        cause = f"the code asks whether {'a weight' if is_weight else 'an argument'} is contiguous, and that changed"
+        self._assumptions["contiguous", number] = Assumption(lambda now: now[number].is_contiguous() == found, cause)
+        return found
+
     def _assume_layout(self, tensor: Tensor, is_weight: bool, number: int) -> _Kind:
         layout = _layout_of(tensor)
         holds = functools.partial(_lies_alike, number, tensor.shape, tensor.stride(), layout)
@@ -296,7 +353,7 @@ def _called(node: _Node, tensor_for: Callable[[_Node], Tensor], importer: _nativ
         return importer.evaluate(value) if isinstance(value, _native.Expr) else value
 
     names = schema_of(node.op).defaults if node.op else node.arguments
-    op = node.op or getattr(torch.ops.aten, node.name)
+    op = node.function or node.op or getattr(torch.ops.aten, node.name)
     results = op(**{name: real(node.arguments[name]) for name in names if name in node.arguments})
     return cast("Tensor", results if isinstance(results, Tensor) else results[node.position])
 

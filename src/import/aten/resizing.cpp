@@ -1,4 +1,5 @@
 // Resizing. Nearest and bilinear float32 images have kernels; the rest is a weighted gather along each axis in turn.
+// Bytes are blended in fixed point, with the roundings of ATen's kernel.
 #include <array>
 
 #include "import/aten/windows.h"
@@ -106,43 +107,105 @@ Term cubic_weight(const Term& x, double a) {
   return (x <= 1).choose(near, (x < 2).choose(far, 0));
 }
 
-Weights interpolating(Builder& b, const Axis& axis, bool cubic, bool align_corners, DType precision) {
+/// Most of ATen's kernels copy an axis that keeps its size, whatever the factor.
+Expr step_unless_kept(const Axis& axis, bool align_corners) {
+  return select(equal(axis.size, axis.from), Expr::real(1), step_of(axis, align_corners));
+}
+
+Weights interpolating(Builder& b, const Axis& axis, const Expr& step, bool cubic, bool align_corners, DType precision) {
   const Shape shape{axis.size, cubic ? 4 : 2};
-  const Expr usual = step_of(axis, align_corners);
-  const Expr step = cubic ? usual : select(equal(axis.size, axis.from), Expr::real(1), usual);
   const Term index = index_along(b, 0, shape).to(precision);
   Term source = align_corners ? index * step : (index + 0.5) * step - 0.5;
   if (!cubic) source = source.at_least(0);
-  const Term below = source.apply(Op::floor).at_most(axis.from - 1);
+  // ATen takes this floor in float32, whatever the precision.
+  const Term below = source.to(DType::f32).apply(Op::floor).to(precision).at_most(axis.from - 1);
   const Term offset = index_along(b, 1, shape) - (cubic ? 1 : 0);
-  const Term distance = ((source - below).at_most(1) - offset.to(precision)).abs();
+  const Term distance = ((source - below).at_least(0).at_most(1) - offset.to(precision)).abs();
   return {below.to(DType::i64) + offset, cubic ? cubic_weight(distance, -0.75) : 1 - distance};
 }
 
 /// The filter widens with the step, and what falls outside the image is left out.
-Weights antialiasing(Builder& b, const Axis& axis, bool cubic, bool align_corners, DType precision) {
-  const Expr step = select(equal(axis.size, axis.from), Expr::real(1), step_of(axis, align_corners));
+Weights antialiasing(Builder& b, const Axis& axis, const Expr& step, bool cubic, DType precision) {
   const Expr width = maximum(step, Expr::real(1));
   const Expr support = width * (cubic ? 2 : 1);
-  const Shape shape{axis.size, convert(apply_op(ExprOp::real_ceil, {support}), ExprType::integer) * 2 + 1};
+  // The filter covers no more pixels than it is wide, unless float32 has rounded its ends apart.
+  const Expr reach = convert(apply_op(ExprOp::real_ceil, {support * 2}), ExprType::integer);
+  const Shape shape{axis.size, precision == DType::f64 ? reach : reach + 1};
   const Term centre = (index_along(b, 0, shape).to(precision) + 0.5) * step;
   const Term position = (centre - support + 0.5).to(DType::i64).at_least(0) + index_along(b, 1, shape);
-  const Term distance = ((position.to(precision) - centre + 0.5) / width).abs();
+  const Term distance = ((position.to(precision) - centre + 0.5) * quotient(1, width)).abs();
   const Term weight =
       (position < axis.from).choose(cubic ? cubic_weight(distance, -0.5) : (1 - distance).at_least(0), 0);
   const Term total(b, b.expand(reduce_keeping(b, Op::reduce_sum, weight, {1}), shape));
   return {position, total.equals(0).choose(weight, weight / total)};
 }
 
+Weights weights_for(Call& c, const Axis& axis, Filter filter, DType precision) {
+  const bool align_corners = c.flag("align_corners");
+  const bool always_blends = filter == Filter::cubic && is_float(c.self().dtype());
+  const Expr step = (always_blends ? step_of : step_unless_kept)(axis, align_corners);
+  const bool cubic = filter == Filter::cubic || filter == Filter::smooth_cubic;
+  return filter >= Filter::smooth_linear ? antialiasing(c.b, axis, step, cubic, precision)
+                                         : interpolating(c.b, axis, step, cubic, align_corners, precision);
+}
+
 Value blend(Call& c, Value x, int64_t position, const Axis& axis, Filter filter, DType precision) {
   const bool smooth = filter >= Filter::smooth_linear;
-  const bool cubic = filter == Filter::cubic || filter == Filter::smooth_cubic;
-  const Weights w = (smooth ? antialiasing : interpolating)(c.b, axis, cubic, c.flag("align_corners"), precision);
+  const Weights w = weights_for(c, axis, filter, precision);
   const Term taps(c.b, gather_taps(c.b, x, position, w.position));
   const Term weight = laid_over(c.b, c.carried_as(w.weight, x.dtype()), position, taps.shape());
   // The spare taps of a wide filter must not spread a NaN.
   const Term terms = smooth ? weight.equals(0).choose(0, taps * weight) : taps * weight;
   return c.b.add(Op::reduce_sum, {terms}, ops::Reduce{{position + 1}});
+}
+
+constexpr int64_t kFractionBits = 22;  // The most that ATen gives a weight.
+constexpr int64_t kFixedOne = int64_t{1} << kFractionBits;
+
+/// Each tap's weight plus those of the earlier taps that fall on its pixel, as several do at the border.
+Term gathered_on_pixels(Builder& b, const Weights& w, const Expr& pixels) {
+  const Shape pairs = joined(w.weight.shape(), {w.weight.shape()[1]});
+  const Term pixel = w.position.at_least(0).at_most(pixels - 1);
+  const auto of_other = [&](Value table) { return Term(b, b.expand(b.unsqueeze(table, 1), pairs)); };
+  const Term counts =
+      of_other(pixel).equals(laid_over(b, pixel, 0, pairs)) & (index_along(b, 2, pairs) <= index_along(b, 1, pairs));
+  return {b, b.add(Op::reduce_sum, {counts.choose(of_other(w.weight), 0)}, ops::Reduce{{2}})};
+}
+
+/// The largest power of two by which `weights` can be scaled and still fit in 16 bits.
+Value fixed_point_scale(Builder& b, Value weights) {
+  const Term largest(b, b.expand(b.add(Op::reduce_max, {weights}, ops::Reduce{{0, 1}}), {kFractionBits + 1}));
+  const Term scale = Term::combine(Op::pow, 2, index_along(b, 0, largest.shape())).to(DType::f64);
+  return b.add(Op::reduce_max, {(largest * scale + 0.5 < 32768).choose(scale, 1)}, ops::Reduce{{0}});
+}
+
+/// The weights as ATen rounds them, in units of 1 / kFixedOne. It gives each pixel one weight before it does.
+Term in_fixed_point(Builder& b, const Weights& w, const Expr& pixels, bool repeats_border) {
+  Term weight = repeats_border ? gathered_on_pixels(b, w, pixels) : w.weight;
+  const Shape& shape = w.weight.shape();
+  const Term scale(b, b.expand(fixed_point_scale(b, weight), shape));
+  if (repeats_border) {
+    const Term is_last_on_pixel =
+        index_along(b, 1, shape).equals(shape[1] - 1) | ((0 <= w.position) & (w.position < pixels - 1));
+    weight = is_last_on_pixel.choose(weight, 0);
+  }
+  const Term scaled = weight * scale;
+  const Term rounded = (scaled < 0).choose(scaled - 0.5, scaled + 0.5).apply(Op::trunc);
+  return (rounded * (kFixedOne / scale)).to(DType::i32);
+}
+
+/// Resizes the last axis, and makes it the first. Each tap is then one long row in memory, which a loop reads whole.
+Value blend_bytes(Call& c, Value x, const Axis& axis, Filter filter) {
+  Builder& b = c.b;
+  const Weights w = weights_for(c, axis, filter, DType::f64);
+  const Shape others = part(x.shape(), 0, x.rank() - 1);
+  const Value rows = b.reshape(b.move_axis(x, x.rank() - 1, 0), {axis.from, element_count(others)});
+  const Term taps = Term(b, gather_taps(b, rows, 0, w.position)).to(DType::i32);
+  const Term weight = laid_over(b, in_fixed_point(b, w, axis.from, filter < Filter::smooth_linear), 0, taps.shape());
+  const Term sum(b, b.add(Op::reduce_sum, {taps * weight}, ops::Reduce{{1}}));
+  // With its fraction cleared the sum is exact in float32, whose product is quicker than a division of integers.
+  const Term whole = (sum + kFixedOne / 2).at_least(0).at_most(255 * kFixedOne) & -kFixedOne;
+  return b.reshape((whole.to(DType::f32) * (1.0 / kFixedOne)).to(DType::u8), joined({axis.size}, others));
 }
 
 Value resize(Call& c, Filter filter) {
@@ -160,7 +223,10 @@ Value resize(Call& c, Filter filter) {
                ? on_images(c, Op::resize_bilinear, x, ops::ResizeBilinear{sizes, c.flag("align_corners")})
                : on_images(c, Op::resize_nearest, x, ops::ResizeNearest{sizes, exact});
   }
-  if (filter >= Filter::linear && !is_float(x.dtype())) unsupported(c.name(), ": integer images are not blended");
+  if (filter >= Filter::linear && !is_float(x.dtype())) {
+    if (x.dtype() != DType::u8 || axes.size() != 2) bad_input(c.name(), ": cannot blend a tensor of ", x.dtype());
+    return c.b.permute(blend_bytes(c, blend_bytes(c, x, axes[1], filter), axes[0], filter), {2, 3, 0, 1});
+  }
 
   const Expr second = either(is_small(axes), as_channels_last);
   const DType precision = x.dtype() == DType::f64 ? DType::f64 : DType::f32;

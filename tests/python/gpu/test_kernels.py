@@ -145,6 +145,13 @@ def test_pools_and_resizes():
     check_gradients(resampled, (maps(2, 3, 9, 11),), (maps(0, 3, 6, 6),), (maps(1, 5, 32, 21),))
 
 
+def test_resizing_bytes():
+    def resized(x):
+        return [F.interpolate(x, (13, 7), mode="bicubic"), F.interpolate(x, (5, 24), mode="bilinear", antialias=True)]
+
+    check(resized, *((torch.randint(256, shape, dtype=torch.uint8),) for shape in ((2, 3, 9, 11), (1, 1, 32, 21))))
+
+
 def test_sampling_points():
     grid = (torch.rand(2, 5, 6, 2) * 2.6 - 1.3).requires_grad_()
     check_gradients(lambda x, grid: F.grid_sample(x, grid, align_corners=False), (maps(2, 16, 7, 9), grid))

@@ -160,6 +160,7 @@ ON_ANY_SIZE = {
         torch.allclose(x, x + 1e-7, atol=1e-5),
         bool((x < 99).all()),
         aten._local_scalar_dense((x > 0).sum()),
+        torch._shape_as_tensor(x),
     ),
     "views in place": lambda x: (x + 1).t_().unsqueeze_(0).transpose_(1, 2).squeeze_(0).detach_(),
     "copies of views": lambda x: (aten.slice_copy(x, 1, 1), aten.select_copy(x[None], 0, 0), aten.alias(x) + 1),

@@ -133,8 +133,7 @@ def with_dtypes(names):
 def test_samples(name, dtype):
     outcome = run(name, dtype)
     assert_accounted_for(outcome)
-    blends_bytes = dtype == torch.uint8 and re.search("bilinear|bicubic", name)
-    assert bool(outcome.agreed) == (name not in ALL_REFUSED and not blends_bytes)
+    assert bool(outcome.agreed) == (name not in ALL_REFUSED)
 
 
 IN_PLACE = [name for name in NAMES if opinfo.OPINFOS[name].inplace_variant and not name.startswith("as_strided")]
@@ -188,7 +187,6 @@ def test_every_limit_in_the_docs_is_real():
         *default_outcomes(),
         run("addbmm", torch.float32, in_place=True),
         run("arange", torch.int64),
-        run("nn.functional.interpolate.bilinear", torch.uint8),
     ]
     causes = [cause for outcome in outcomes for cause in outcome.refusals]
     with pytest.raises(boxwright.UnsupportedError) as refusal:  # No sample asks for a sparse gradient that eager gives.

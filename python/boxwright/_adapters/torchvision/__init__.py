@@ -18,7 +18,7 @@ from torchvision.ops import poolers
 from torchvision.tv_tensors._torch_function_helpers import _FORCE_TORCHFUNCTION_SUBCLASS, _must_return_subclass
 
 from boxwright import _native
-from boxwright._adapters.torchvision import training
+from boxwright._adapters.torchvision import training, transforms
 from boxwright._capture.patches import Redirection
 from boxwright._capture.session import active_session, record_op
 from boxwright._torch.dispatch import without_modes
@@ -55,6 +55,7 @@ def patches() -> list[Patch | Redirection]:
         Redirection(roi_heads.heatmaps_to_keypoints, _locate_keypoints),
         Redirection(box_ops.masks_to_boxes, _bound_masks),
         *training.patches(),
+        *transforms.patches(),
     ]
 
 
