@@ -11,7 +11,8 @@ import threading
 CAPTURE_LOCK = threading.RLock()  # Held while a model is looked at or captured, and so while libraries are patched.
 WEIGHTS_LOCK = threading.RLock()  # Held while weights are folded and packed.
 PATCH_LOCK = threading.RLock()  # Held while a patch is put in place or taken away.
+CACHE_LOCK = threading.RLock()  # Held while a model's cache, which has several parts, is read or filled.
 
 # Those that were registered last are acquired first.
-for _lock in (PATCH_LOCK, WEIGHTS_LOCK, CAPTURE_LOCK):
+for _lock in (CACHE_LOCK, PATCH_LOCK, WEIGHTS_LOCK, CAPTURE_LOCK):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -24,6 +24,7 @@ from boxwright._capture.origin import Origins, call_from
 from boxwright._capture.python_numbers import Conversions, operator_patches
 from boxwright._capture.results import Captured, finish
 from boxwright._capture.session import Session, Traced, active_session, current_session, refuse
+from boxwright._capture.size_caches import CacheTrial, run_with_caches
 from boxwright._errors import Error, UnsupportedError
 from boxwright._guards import causes
 from boxwright._guards.categories import forget_classifications
@@ -36,8 +37,8 @@ from boxwright._torch.symbols import SYMBOLIC_TYPES
 from boxwright._torch.trees import flatten
 from boxwright._values.size_text import has_placeholder
 
-# Runs a graph on these parameters and the call's inputs, on this GPU if any, and gives the number in each output.
-Probe = Callable[[_native.Graph, list[Tensor], torch.device | None], Sequence[float]]
+# Runs a graph on these parameters and the call's inputs, on this GPU if any, and gives its outputs.
+Probe = Callable[[_native.Graph, list[Tensor], torch.device | None], Sequence[Tensor]]
 
 _TRIES = 3  # At finding the state as it was read, when another thread may be changing it.
 
@@ -48,6 +49,7 @@ class CaptureOptions(NamedTuple):
     keeps_strides: bool
     differentiable: bool  # The graph says where gradients go.
     initialises: bool = True  # Writes that a second run neither repeats nor notices are kept.
+    fills_caches: bool = True  # The graph also outputs what the model's code would keep for this size.
 
 
 class Adapters(NamedTuple):
@@ -117,7 +119,7 @@ class _Run:
 
 def _steady_run(runner: _Runner, initialises: bool) -> tuple[_Run, bool]:
     """A run that changes nothing, and whether it took an earlier one to bring the model to that state."""
-    first = runner.run()
+    first = runner.run_with_caches()
     if isinstance(first.result, Error):
         return first.failed(first.result), False
     if not (effect := first.side_effect()):
@@ -179,16 +181,21 @@ class _Runner:
             recording.close()
         forget_classifications()
 
-    def run(self) -> _Run:
+    def run_with_caches(self) -> _Run:
+        return run_with_caches(self.run, self._call.inputs, self._probe, self._options.fills_caches)
+
+    def run(self, caches: CacheTrial | None = None) -> _Run:
         conversions = Conversions(self._keeps_numbers_symbolic)
-        run = self._run(conversions)
+        run = self._run(conversions, caches)
+        if run.recording.caches.has_acted:
+            return run
         if type(run.result) is UnsupportedError and conversions.made:  # A symbolic `int()` or `float()` may be why.
             run.undoing.close()
             self._keeps_numbers_symbolic = False
-            return self.run()
+            return self.run(caches)
         return run
 
-    def _run(self, conversions: Conversions) -> _Run:
+    def _run(self, conversions: Conversions, caches: CacheTrial | None) -> _Run:
         origins, seed = self._origins, torch.initial_seed()
         replaced = [*self._adapters.patches(), *patches.language_patches(), *operator_patches(), *conversions.patches()]
         surroundings = Surroundings(
@@ -201,7 +208,8 @@ class _Runner:
             {each.function: each for each in replaced if isinstance(each, patches.Redirection)},
         )
         roots = [(self._target, "the model"), (self._adapters.registered, "the adapters")]
-        recording = Recording(surroundings, [*roots, *((each, type(each).__name__) for each in self.survivors)])
+        roots += [(each, type(each).__name__) for each in self.survivors]
+        recording = Recording(surroundings, roots, caches.plan if caches else None)
         self._recordings.append(recording)
         session = self._session(recording)
         with session.undoing:
@@ -209,7 +217,7 @@ class _Runner:
             result: Captured | Error
             try:
                 in_place = [each for each in replaced if isinstance(each, Patch)]
-                result = call_from("", self._trace, (session, in_place), {})
+                result = call_from("", self._trace, (session, in_place, caches), {})
             except Error as error:
                 result = error
             if seed != torch.initial_seed():
@@ -225,23 +233,25 @@ class _Runner:
             session = held[0]()
             assert session is not None
             with without_modes():
-                return _native.run_untraced(probe, graph, parameters, session.gpu)
+                return [each.item() for each in _native.run_untraced(probe, graph, parameters, session.gpu)]
 
         importer = Importer(run_so_far, options.optimistic, options.differentiable, self._origins)
         session = Session(importer, self._origins, self._call.inputs, parameters, recording)
         held.append(weakref.ref(session))
         return session
 
-    def _trace(self, session: Session, in_place: list[Patch]) -> Captured:
+    def _trace(self, session: Session, in_place: list[Patch], caches: CacheTrial | None) -> Captured:
         traced = session.add_inputs(self._options.keeps_strides)
         with session, patched(*in_place), plain_module_calls(), modes.recording(session):
             args, kwargs = self._call.arguments(traced)
             leaves, outline = flatten((args, kwargs))
+            if caches:
+                caches.begin(session, traced)
             result = _call_model(session, self._target, args, kwargs)
             leaves_after, outline_after = flatten((args, kwargs))
             if outline_after != outline or any(a is not b for a, b in zip(leaves_after, leaves, strict=True)):
                 raise UnsupportedError("the call changes a list, dict or object that it was given")
-            return finish(session, traced, result, self._options.keeps_strides)
+            return finish(session, traced, result, self._options.keeps_strides, caches.end(session) if caches else ())
 
 
 def _call_model(session: Session, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

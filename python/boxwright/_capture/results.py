@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._capture import views
+from boxwright._capture.cache_fills import Caches
 from boxwright._capture.devices import CPU
 from boxwright._capture.session import Session, Traced
 from boxwright._capture.tensor_objects import Assumption, TypeAndAttributes, attributes_of
@@ -67,6 +68,7 @@ class Captured:
     reads_requires_grad: bool
     assumptions: list[Assumption]
     attributes_read: list[str]  # Of inputs. Their values are part of the graph.
+    caches: Caches | None = None  # The model's, whose values are the graph's last outputs.
 
     def sources_with_gradients(self) -> list[int]:
         """The numbers of the inputs and then parameters that want a gradient, and that some output gives one."""
@@ -77,7 +79,9 @@ def places_of(bits: int) -> list[int]:
     return [place for place in range(bits.bit_length()) if bits >> place & 1]
 
 
-def finish(session: Session, inputs: list[Traced], result: Any, keeps_strides: bool) -> Captured:
+def finish(
+    session: Session, inputs: list[Traced], result: Any, keeps_strides: bool, cached: Sequence[Tensor] = ()
+) -> Captured:
     values, outline = _flatten_result(result)
     session.check_histories(values)
     session.check_arrays()
@@ -95,6 +99,8 @@ def finish(session: Session, inputs: list[Traced], result: Any, keeps_strides: b
             written.append(outputs.leaf_for(tensor))
             leaves.append(outputs.add("output", tensor))
             sources.append(session.sources_of(tensor) if importer.storage_of(handle) in session.recorded_writes else 0)
+    outputs.tensors += cached
+    sources += [0] * len(cached)
 
     return Captured(
         graph=importer.finish([session.handle_of(tensor) for tensor in outputs.tensors]),

@@ -28,14 +28,14 @@ def capture_with(
 ) -> Guarded | Obstacle:
     """Modules are named by their place in `root`."""
 
-    def probe(graph: _native.Graph, parameters: list[Tensor], gpu: torch.device | None) -> list[float]:
+    def probe(graph: _native.Graph, parameters: list[Tensor], gpu: torch.device | None) -> list[Tensor]:
         if runtime.watcher:
             runtime.watcher(graph, call.inputs, parameters, None)
         host = host_for(gpu) if gpu else None
         program = Program(_native.Executable(graph, host.backend if host else _native.Backend()), runtime, host)
         # Undoing would also repeat what other threads draw meanwhile.
         with generators.undone() if program.draws else contextlib.nullcontext():
-            return [output.item() for output in program.run(parameters, call.inputs)]
+            return program.run(parameters, call.inputs)
 
     with CAPTURE_LOCK:
         return capture(target, call, Origins(root), probe, ADAPTERS, options)
@@ -44,6 +44,6 @@ def capture_with(
 def capture_alone(target: Callable[..., Any], root: object, call: Call, optimistic: bool) -> Captured | Obstacle:
     """A capture of which no program is kept, and no gradient taken."""
     runtime = Runtime(Settings(strict=True, autotune=False, threads=None))
-    options = CaptureOptions(optimistic, keeps_strides=False, differentiable=False)
+    options = CaptureOptions(optimistic, keeps_strides=False, differentiable=False, fills_caches=False)
     outcome = capture_with(runtime, target, root, call, options)
     return outcome if isinstance(outcome, Obstacle) else outcome.captured

@@ -42,6 +42,7 @@ class CompiledCall:
         is_evaluating = not state.training and not program.draws
         self.awaits_check = captured.gpu is not None and is_evaluating
         self.rejection: str | None = None
+        self._caches = captured.caches
         self._replays = captured.replays
         self._assumptions = captured.assumptions
         self._wanted = captured.wanted
@@ -69,6 +70,9 @@ class CompiledCall:
             return NoProgram(Obstacle(UnsupportedError(cause)))
         if self.rejection:
             return NoProgram(Obstacle(UnsupportedError(self.rejection)), compiles_submodules=False)
+        visit = self._caches.visit(inputs) if self._caches else None
+        if self._caches and not visit:
+            return Miss("a cache of the model's is in another state")
 
         try:
             outputs = pools["output"] = self.program.run(parameters, inputs, call.weights)
@@ -85,6 +89,8 @@ class CompiledCall:
             being_checked.append(self)
         for place in self._moved:
             outputs[place] = outputs[place].cpu()
+        if visit and not visit.finish(outputs):
+            return Miss("a cache of the model's does not hold what its code would compute now")
         # Writes come first, since a reshape of a written argument may be a copy.
         count = len(self._leaves) - len(written)
         for tensor, contents in zip(written, self._leaves[count:], strict=True):

@@ -243,6 +243,8 @@ class Calls:
         """It is called as eager would call it, and asked again in each call. A cache must not get a traced tensor."""
         given = *args, *kwargs.values()
         is_cached = self._routes.is_old(function) and function.cache_parameters()["maxsize"] != 0
+        if is_cached and (traced := self._writes.caches.memoised(function, args, dict(kwargs))):
+            return traced
         if not is_cached or not all(type(each) in SYMBOLIC_TYPES or self._reads.is_lasting(each) for each in given):
             return functools.partial(stand_ins.call, function.__wrapped__)
         self._reads.text(*given)

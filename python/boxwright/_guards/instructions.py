@@ -49,6 +49,7 @@ class Observer:
         """`redirections` replace the functions with those ids, and so do `builtins` in the model's own code."""
         self._reads = reads
         self._writes = writes
+        self._caches = writes.caches
         self._calls = calls
         self._operations = calls.operations
         self._are_one_tensor = are_one_tensor
@@ -118,14 +119,26 @@ class Observer:
     def special(self, _frame: FrameType, name: str, *operands: Any) -> None:
         self._operations.special(name, *operands)
 
-    def store_item(self, _frame: FrameType, _detail: None, value: Any, container: Any, *key: Any) -> None:
+    def load_item(self, _frame: FrameType, _detail: None, container: Any, key: Any) -> Swap:
+        if entry := self._caches.entry_for(container, key):
+            return 0, entry
+        self._operations.special("__getitem__", container, key)
+        return None
+
+    def store_item(self, _frame: FrameType, _detail: None, value: Any, container: Any, *key: Any) -> Swap:
+        if not key[1:] and (entry := self._caches.entry_for(container, key[0])):
+            return 1, entry
         self._operations.special("__setitem__", container, slice(*key) if key[1:] else key[0], value)
+        return None
 
     def load_slice(self, _frame: FrameType, _detail: None, container: Any, start: Any, stop: Any) -> None:
         self._operations.special("__getitem__", container, slice(start, stop))
 
-    def contains(self, _frame: FrameType, _detail: None, item: Any, container: Any) -> None:
+    def contains(self, _frame: FrameType, _detail: None, item: Any, container: Any) -> Swap:
+        if entry := self._caches.entry_for(container, item):
+            return 1, entry
         self._operations.special("__contains__", container, item)
+        return None
 
     def operator(self, _frame: FrameType, name: str, left: Any, right: Any) -> None:
         self._operations.operator(left, right, name)
@@ -143,10 +156,12 @@ class Observer:
     def read_whole(self, _frame: FrameType, _detail: None, *operands: Any) -> None:
         self._reads.everything(operands)
 
-    def compare(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> None:
+    def compare(self, frame: FrameType, is_for_equality: bool, left: Any, right: Any) -> Swap:
         self._reads.everything((left, right))
         self._reads.text(left, right)
         self._reads.comparison(left, right)
+        verdict = self._caches.verdict_for(frame, left, right) if is_for_equality else None
+        return None if verdict is None else (0, verdict)
 
     def identify(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> Swap:
         if left is right:
@@ -225,7 +240,7 @@ _HARMLESS = re.compile(
 _SIMPLE: dict[str, Hook] = {
     name: hook
     for names, hook in (
-        ("BINARY_SUBSCR", Hook(Observer.special, 2, "__getitem__")),
+        ("BINARY_SUBSCR", Hook(Observer.load_item, 2)),
         ("DELETE_SUBSCR", Hook(Observer.special, 2, "__delitem__")),
         ("GET_LEN", Hook(Observer.special, 1, "__len__")),
         ("STORE_SUBSCR", Hook(Observer.store_item, 3)),
@@ -243,7 +258,6 @@ _SIMPLE: dict[str, Hook] = {
             Hook(Observer.read_whole, 1),
         ),
         ("FORMAT_WITH_SPEC", Hook(Observer.read_whole, 2)),
-        ("COMPARE_OP", Hook(Observer.compare, 2)),
         ("IS_OP", Hook(Observer.identify, 2)),
     )
     for name in names.split()
@@ -264,6 +278,7 @@ _BY_NAME: dict[str, tuple[Callable[..., Swap], int]] = {
 }
 # How many of the argument's bits are flags.
 _FLAG_BITS = {"LOAD_GLOBAL": int(_VERSION >= (3, 11)), "LOAD_ATTR": int(_VERSION >= (3, 12)), "LOAD_SUPER_ATTR": 2}
+_COMPARISON_FLAGS = 5 if _VERSION >= (3, 13) else 4 if _VERSION >= (3, 12) else 0
 _UNARY_PLUS, _IMPORT_STAR = 5, 2  # Of CALL_INTRINSIC_1.
 
 
@@ -290,6 +305,8 @@ def _hook_for(code: CodeType, name: str, arg: int, keywords: tuple[str, ...]) ->
         return Hook(Observer.operator, 2, f"__{'i' * (way == 'INPLACE')}{_OPERATORS.get(operator, operator.lower())}__")
     if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")):
         return Hook(Observer.truth, 1)
+    if name == "COMPARE_OP":
+        return Hook(Observer.compare, 2, dis.cmp_op[arg >> _COMPARISON_FLAGS] in ("==", "!="))
     if name == "FORMAT_VALUE":
         return Hook(Observer.read_whole, 2 if arg & 4 else 1)
     if name == "MATCH_CLASS":

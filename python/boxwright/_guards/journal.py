@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from boxwright._guards import causes
@@ -78,9 +78,17 @@ class Journal:
         """`owner` is dropped by the only code that knows it, so what was written to it does not count."""
         self._excused.add(id(owner))
 
-    def first_effect(self) -> Effect | None:
-        """Something that is different for the call having been made."""
-        return next(self._effects(), None)
+    def first_effect(self, apart_from: Sequence[tuple[Any, Hashable]] = ()) -> Effect | None:
+        """Something that is different for the call having been made. `apart_from` has containers, each with a key."""
+        return next(self._effects({(id(container), key) for container, key in apart_from}), None)
+
+    def has_changed(self, container: Any, key: Any) -> bool:
+        """For an entry of a dict or an item of a list, which the call has written."""
+        if type(container) is list:
+            before = next(edit.before for edit in self._edits if edit.container is container)
+            return key < min(len(before), len(container)) and not self._is_alike(container[key], before[key])
+        place = self._places[id(container), key]
+        return not self._is_alike(place.get(), place.original)
 
     def written_values(self) -> list[Any]:
         in_places = (place.get() for (owner, _), place in self._places.items() if owner not in self._excused)
@@ -108,16 +116,17 @@ class Journal:
     def _effect(self, cause: str) -> Effect:
         return Effect(cause, self._locate())
 
-    def _effects(self) -> Iterator[Effect]:
+    def _effects(self, ignored: set[tuple[int, Hashable]]) -> Iterator[Effect]:
         yield from (message.effect for message in self._messages if message.effect)
         # What is there now may be another thread's doing, so this goes by what the call itself wrote.
         by_container = collections.defaultdict(list)
         for edit in self._edits:
-            by_container[id(edit.container)].append(edit)
+            if not ignored or not _only_replaces(edit, ignored):
+                by_container[id(edit.container)].append(edit)
         yield from (edits[0].effect for edits in by_container.values() if not _cancel_out(edits))
-        for (owner, _), place in self._places.items():
+        for (owner, key), place in self._places.items():
             last = place.get() if place.written[-1] is ANY_VALUE else place.written[-1]
-            if owner not in self._excused and not self._is_alike(last, place.original):
+            if owner not in self._excused and (owner, key) not in ignored and not self._is_alike(last, place.original):
                 yield place.effect
 
     def _is_alike(self, new: Any, old: Any) -> bool:
@@ -134,6 +143,11 @@ class Journal:
 
 def _is_same(first: Any, second: Any) -> bool:
     return first is second or (is_constant(first) and are_equal(first, second))
+
+
+def _only_replaces(edit: _Edit, places: set[tuple[int, Hashable]]) -> bool:
+    changed = (at for at, pair in enumerate(zip(edit.before, edit.after, strict=False)) if not _is_same(*pair))
+    return len(edit.before) == len(edit.after) and all((id(edit.container), at) in places for at in changed)
 
 
 def _cancel_out(edits: list[_Edit]) -> bool:

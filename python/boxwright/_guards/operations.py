@@ -74,6 +74,8 @@ class Operations:
     def method(self, name: str, owner: Any, args: Arguments, kwargs: Keywords) -> StandIn:
         reads = self._reads
         category, base, _, _ = classify(owner)
+        if name in ("get", "setdefault") and args and (entry := self._writes.caches.entry_for(owner, args[0])):
+            return entry.get if name == "get" else entry.setdefault  # type: ignore[no-any-return]
         if base is str and name not in _BUILDING_TEXT:
             reads.text(owner, *args)
         elif name in _LOOKING_UP:

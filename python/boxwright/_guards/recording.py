@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from boxwright._guards import stand_ins
+from boxwright._guards.cache_watch import CachePlan, CacheWatch
 from boxwright._guards.calls import Calls, Outside
 from boxwright._guards.categories import Category, classify
 from boxwright._guards.frame_tracer import FrameTracer
@@ -34,13 +35,14 @@ class Surroundings(NamedTuple):
 
 
 class Recording:
-    def __init__(self, surroundings: Surroundings, roots: Iterable[tuple[object, str]]) -> None:
+    def __init__(self, surroundings: Surroundings, roots: Iterable[tuple[object, str]], plan: CachePlan | None) -> None:
         """`roots` are the objects that the code starts from, each with a name."""
-        self._routes = Routes()
+        self._routes = plan.routes if plan and plan.routes else Routes()
         self._reads = Reads(self._routes, surroundings.refuse)
         self.journal = Journal(surroundings.locate, self._routes.is_old)
         locks = Locks(self._reads, self.journal, surroundings.count_ops)
-        writes = Writes(self._reads, self.journal, locks.is_any_held)
+        self.caches = CacheWatch(self._reads, plan)
+        writes = Writes(self._reads, self.journal, self.caches, locks.is_any_held)
         self._calls = Calls(self._reads, writes, self.journal, locks, surroundings.outside)
         tables = (
             {id(key): value for key, value in each.items()}

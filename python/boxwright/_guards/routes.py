@@ -79,7 +79,7 @@ class Routes:
         self._guards: list[Guard] = []
         self._numbers: dict[int, int] = {}  # Of each old object's guard, by its id.
         self._kept: list[object] = []  # Keeps those ids from being reused.
-        self._done: set[Hashable] = set()
+        self._done: set[tuple[int, Hashable]] = set()
         self._classes: dict[int, type] = {}  # Those whose special methods are guarded.
         self._forms: dict[int, object] = {}
         self._modules: list[int] = []
@@ -88,6 +88,7 @@ class Routes:
         # By a class's id, the special methods that C may call on a value, and that may be borrowed.
         self.borrowed: dict[int, list[str]] = {}
         self.memory: set[int] = set()  # The ids of what owns the memory of the old arrays.
+        self.unguarded: set[tuple[int, Any]] = set()  # The places of caches, each as its container's id and its key.
 
     def guards(self, catches: bool) -> Guards:
         return Guards(self._guards, self._forms, self._modules, list(self._locks), catches)
@@ -113,6 +114,10 @@ class Routes:
     def is_done(self, owner: object, what: Hashable) -> bool:
         return (self._numbers.get(id(owner)), what) in self._done
 
+    def reads_of(self, owner: object) -> set[Hashable]:
+        number = self._numbers[id(owner)]
+        return {what for each, what in self._done if each == number}
+
     def root(self, value: object, label: str) -> None:
         """Makes `value` old, though no route leads to it."""
         if id(value) not in self._numbers:
@@ -132,10 +137,15 @@ class Routes:
 
     def read(self, owner: object, fetch: _native.Fetch, operand: object, value: object, name: object = None) -> None:
         """Guards that fetching from `owner`, which is old, gives `value` or its like."""
+        if self.unguarded and fetch in (Fetch.entry, Fetch.item) and (id(owner), operand) in self.unguarded:
+            self.pin(owner)
+            return
         number = self._numbers[id(owner)]
         self._add(fetch, number, operand, value, name if type(name) is str else self._guards[number].label)
 
     def read_presence(self, mapping: dict[Any, Any], key: Hashable) -> None:
+        if (id(mapping), key) in self.unguarded:
+            return
         check = Check.present if dict.__contains__(mapping, key) else Check.identical
         label = key if type(key) is str else self.label_of(mapping)
         self._guards.append(Guard(Fetch.entry, self._numbers[id(mapping)], key, check, ABSENT, label))

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from boxwright import _native
 from boxwright._guards import causes
+from boxwright._guards.cache_watch import CacheWatch
 from boxwright._guards.categories import Category, are_equal, class_attribute, classify, items_of
 from boxwright._guards.code_kinds import is_watched
 from boxwright._guards.contents import CONTAINERS, is_defined_in_python
@@ -25,7 +26,8 @@ from boxwright._values.absent import ABSENT
 class Writes:
     """A write also guards on what it replaces, since storing what is there already is no side effect."""
 
-    def __init__(self, reads: Reads, journal: Journal, is_locked: Callable[[], bool]) -> None:
+    def __init__(self, reads: Reads, journal: Journal, caches: CacheWatch, is_locked: Callable[[], bool]) -> None:
+        self.caches = caches
         self._reads = reads
         self._routes = reads.routes
         self._journal = journal
@@ -65,7 +67,7 @@ class Writes:
             self._by_descriptor(cell, self._routes.label_of(cell), value, vars(types.CellType)["cell_contents"])
 
     def entry(self, mapping: Any, key: Any, value: Any) -> None:
-        if not self._routes.is_old(mapping):
+        if not self._routes.is_old(mapping) or self.caches.takes_write(mapping, key):
             return
         self._reads.entry(mapping, key)
         original = dict.get(mapping, key, ABSENT)
@@ -86,6 +88,10 @@ class Writes:
         if category is Category.DICT:
             self.entry(container, key, value)
         elif category in CONTAINERS:
+            is_in_list = type(container) is list and type(key) is int and 0 <= key < len(container)
+            is_replaced = is_in_list and value is not ABSENT and self._routes.is_old(container)
+            if is_replaced and self.caches.takes_write(container, key):
+                return
             if type(key) is slice:
                 self._reads.iteration(value)
             self.edit(container, *(("__delitem__", (key,)) if value is ABSENT else ("__setitem__", (key, value))))
