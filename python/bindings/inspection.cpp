@@ -41,16 +41,24 @@ nb::list from_exprs(const Shape& exprs) {
   return items;
 }
 
+Graph copy_of(const Graph& graph) {
+  std::vector<const Node*> nodes;
+  for (const auto& node : graph.nodes()) nodes.push_back(node.get());
+  return copy_nodes(nodes, graph.outputs);
+}
+
 nb::object from_attribute(const NamedAttribute& attribute) {
   if (!attribute.value) return nb::none();
   if (const auto* one = std::get_if<Expr>(&*attribute.value)) return from_expr(*one);
   if (const auto* many = std::get_if<Shape>(&*attribute.value)) return from_exprs(*many);
+  if (const auto* region = std::get_if<Region>(&*attribute.value)) return nb::cast(copy_of(region->graph()));
   const auto& text = std::get<std::string>(*attribute.value);
   return nb::bytes(text.data(), text.size());
 }
 
 AttributeValue to_attribute(nb::handle object) {
   if (nb::bytes text; nb::try_cast(object, text)) return std::string(text.c_str(), text.size());
+  if (nb::isinstance<Graph>(object)) return Region(copy_of(nb::cast<const Graph&>(object)));
   if (!nb::isinstance<nb::list>(object)) return to_expr(object);
   Shape items;
   for (const nb::handle item : object) items.push_back(to_expr(item));

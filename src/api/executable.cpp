@@ -2,6 +2,7 @@
 
 #include "format/vocabulary.h"
 #include "ir/preconditions.h"
+#include "ir/regions.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
@@ -12,9 +13,11 @@ namespace {
 /// `optimised` with the requirements that a graph from a file needs. Throws if `graph` could not be in one.
 Graph checked_as_from_a_file(const Graph& graph, const Graph& optimised) {
   // Whatever compiles must be fit to save, unless it draws random numbers.
-  const auto draws = [](const auto& node) { return node->op == Op::draw; };
-  if (std::ranges::none_of(graph.nodes(), draws))
-    format::check_vocabulary(format::in_file_vocabulary(passes::remove_gradient_marks(graph)));
+  bool draws = false;
+  for_each_node(graph, [&](const Node& node) { draws = draws || node.op == Op::draw; });
+  if (!draws) {
+    format::check_vocabulary(format::in_file_vocabulary(rewrite_all_levels(graph, passes::remove_gradient_marks)));
+  }
   // After the passes, which could turn a checked slice into one that is folded before any check has run.
   verify(optimised);
   return with_preconditions(optimised);

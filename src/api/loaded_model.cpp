@@ -9,6 +9,7 @@
 #include "format/saved_model.h"
 #include "ir/error.h"
 #include "ir/ops.h"
+#include "ir/regions.h"
 #include "runtime/threads.h"
 
 namespace boxwright {
@@ -88,7 +89,9 @@ LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBa
   checksum = std::move(saved.checksum);
 
   try {
-    run_with_stack(kStackBytes + kStackBytesPerNode * saved.graph.nodes().size(),
+    size_t nodes = 0;
+    for_each_node(saved.graph, [&](const Node&) { ++nodes; });
+    run_with_stack(kStackBytes + kStackBytesPerNode * nodes,
                    [&] { executable_ = std::make_unique<Executable>(saved.graph, Executable::Source::file, backend); });
     ConstantCache cache;
     Weights weights(*executable_, std::move(parameters), cache, device);

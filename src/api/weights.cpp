@@ -60,6 +60,8 @@ std::string Weights::key_of(const ConstantRecipe& recipe) const {
 
 void Weights::prepare(const Executable& executable, ConstantCache& cache, Device& device) {
   for (size_t i = 0; i < constants_.size(); ++i) {
+    // Several regions may read one weight.
+    if (!constants_[i]) constants_[i] = cache[keys_[i]].lock();
     if (constants_[i]) continue;
     cache[keys_[i]] = constants_[i] = make_constant(executable.program().recipes[i], executable.backend(), device);
   }

@@ -15,7 +15,7 @@ CpuDevice::CpuDevice(int threads, std::function<void()> interrupt_check, std::sh
       pool_(std::move(pool)) {}
 
 Block::Use CpuDevice::use_for(AllocationOptions options) {
-  if (!options.is_result) return Block::Use::dense;
+  if (!options.is_result && !options.is_of_region) return Block::Use::dense;
   return options.zeroed ? Block::Use::sparse : Block::Use::result;
 }
 

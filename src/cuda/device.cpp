@@ -31,7 +31,7 @@ void GpuDevice::launch(Function kernel, int64_t blocks, int64_t shared_bytes, st
   std::array<void*, 1> parameters{const_cast<Number*>(words.data())};
   driver().launch(kernel, std::min<int64_t>(blocks, gpu_.most_blocks()), 1, 1, kThreads, 1, 1, shared_bytes, stream_,
                   parameters.data(), nullptr);
-  has_news_ = has_news_ || may_fault;
+  if (may_fault) running_.back().has_news = true;
 }
 
 void GpuDevice::fill_with_zeros(std::span<std::byte> bytes) {
@@ -82,35 +82,43 @@ void GpuDevice::expect(const Fingerprints& fingerprints) {
   watched_total_ = std::reduce(fingerprints.hashes.begin(), fingerprints.hashes.end());
 }
 
-void GpuDevice::begin(int64_t slots, std::span<const FaultSite> sites) {
+void GpuDevice::begin(int64_t slots, std::span<const FaultSite> sites, bool is_of_region) {
+  if (!is_of_region) running_.clear();  // An error may have ended the last call.
   const std::span<const Tensor> watched = std::exchange(watched_, {});
-  expected_total_ = std::exchange(watched_total_, 0);
-  sites_ = sites;
-  has_news_ = !watched.empty();
+  RunningProgram& program = running_.emplace_back(
+      RunningProgram{.expected_total = std::exchange(watched_total_, 0), .sites = sites, .has_news = !watched.empty()});
   if (slots == 0 && sites.empty() && watched.empty()) return;
-  mail_.resize(kFirstSlot + slots);
-  mailbox_ = allocate(DType::i64, {std::ssize(mail_)}, {.zeroed = true});
+  program.mail.resize(kFirstSlot + slots);
+  program.mailbox = allocate(DType::i64, {std::ssize(program.mail)}, {.zeroed = true});
   if (!watched.empty()) add_fingerprints(watched, mailbox() + kWeightsTotal, 0);
 }
 
 void GpuDevice::end() {
-  if (has_news_) read();
-  mailbox_ = {};
+  if (running_.back().has_news) read();
+  running_.pop_back();
 }
 
 std::span<const Number> GpuDevice::read() {
-  download(mailbox_, mail_.data());
-  has_news_ = false;
-  if (bits_as<uint64_t>(mail_[kWeightsTotal].i) != expected_total_) throw StaleWeights();
-  if (mail_[kFaultSite].i != 0) raise_fault();
-  return std::span(mail_).subspan(kFirstSlot);
+  // What went wrong around a region came first, and may be the cause of whatever the region has found.
+  for (RunningProgram& program : running_) {
+    if (program.has_news || &program == &running_.back()) read_mail(program);
+  }
+  return std::span(running_.back().mail).subspan(kFirstSlot);
 }
 
-void GpuDevice::raise_fault() const {
-  const FaultSite& site = sites_[mail_[kFaultSite].i - 1];
-  const auto fault = static_cast<Fault>(mail_[kFaultKind].i);
-  const int64_t value = mail_[kFaultValue].i;
-  const int64_t limit = mail_[kFaultLimit].i;
+void GpuDevice::read_mail(RunningProgram& program) {
+  download(program.mailbox, program.mail.data());
+  program.has_news = false;
+  if (bits_as<uint64_t>(program.mail[kWeightsTotal].i) != program.expected_total) throw StaleWeights();
+  if (program.mail[kFaultSite].i != 0) raise_fault(program);
+}
+
+void GpuDevice::raise_fault(const RunningProgram& program) {
+  const std::vector<Number>& mail = program.mail;
+  const FaultSite& site = program.sites[mail[kFaultSite].i - 1];
+  const auto fault = static_cast<Fault>(mail[kFaultKind].i);
+  const int64_t value = mail[kFaultValue].i;
+  const int64_t limit = mail[kFaultLimit].i;
   const std::array messages{
       join_text("index: ", value, " is out of range for a dimension of size ", limit),
       std::string("integer division by zero"),

@@ -34,12 +34,13 @@ class GpuDevice : public Device {
   std::vector<uint64_t> hash(std::span<const Tensor> tensors) override;
   void expect(const Fingerprints& fingerprints) override;
 
-  /// Starts a program that uses `slots` for numbers, and has these `sites`, which must outlive it.
-  void begin(int64_t slots, std::span<const FaultSite> sites);
+  /// Starts a program that uses `slots` for numbers, and has these `sites`, which must outlive it. That of a region
+  /// starts while the program around it runs, and has a mailbox of its own.
+  void begin(int64_t slots, std::span<const FaultSite> sites, bool is_of_region);
   /// Raises any fault that no read has brought yet.
   void end();
 
-  int64_t* mailbox() const { return static_cast<int64_t*>(mailbox_.data); }
+  int64_t* mailbox() const { return static_cast<int64_t*>(running_.back().mailbox.data); }
   /// Waits for the device, raises its fault if it has one, and otherwise gives the slots.
   std::span<const Number> read();
 
@@ -47,20 +48,25 @@ class GpuDevice : public Device {
   void launch(Function kernel, int64_t blocks, int64_t shared_bytes, std::span<const Number> words, bool may_fault);
 
  private:
+  struct RunningProgram {
+    uint64_t expected_total = 0;
+    std::span<const FaultSite> sites;
+    Tensor mailbox;
+    std::vector<Number> mail;
+    bool has_news = false;
+  };
+
+  void read_mail(RunningProgram& program);
   void download(const Tensor& from, void* to);
   /// Adds the fingerprint of the `i`th tensor to `sums[i * spacing]`.
   void add_fingerprints(std::span<const Tensor> tensors, int64_t* sums, int64_t spacing);
-  [[noreturn]] void raise_fault() const;
+  [[noreturn]] static void raise_fault(const RunningProgram& program);
 
   Gpu& gpu_;
   Stream stream_;
   std::span<const Tensor> watched_;
   uint64_t watched_total_ = 0;
-  uint64_t expected_total_ = 0;  // Of the program that is running.
-  std::span<const FaultSite> sites_;
-  Tensor mailbox_;
-  std::vector<Number> mail_;
-  bool has_news_ = false;
+  std::vector<RunningProgram> running_;  // The innermost is the last.
 };
 
 }  // namespace boxwright::cuda

@@ -8,6 +8,7 @@
 #include "ir/error.h"
 #include "ir/ops.h"
 #include "ir/preconditions.h"
+#include "ir/regions.h"
 #include "ir/text.h"
 
 namespace boxwright::format {
@@ -38,11 +39,11 @@ T json_field(const Metadata& metadata, const std::string& name) {
 /// Whether the graph takes and gives just what the rest of the model says.
 void check_interface(const SavedModel& model) {
   size_t inputs = 0;
-  for (const auto& node : model.graph.nodes()) {
-    if (node->op != Op::input && node->op != Op::parameter) continue;
-    const auto index = static_cast<size_t>(node->as<ops::Source>().index);
-    const Type& type = node->types[0];
-    if (node->op == Op::input) {
+  for_each_node(model.graph, [&](const Node& node) {
+    if (node.op != Op::input && node.op != Op::parameter) return;
+    const auto index = static_cast<size_t>(node.as<ops::Source>().index);
+    const Type& type = node.types[0];
+    if (node.op == Op::input) {
       ++inputs;
       if (index >= model.inputs.size()) bad_input("input ", index, " has no name");
       if (model.inputs[index].is_size && (type.dtype != DType::boolean || type.shape.size() != 2)) {
@@ -52,7 +53,7 @@ void check_interface(const SavedModel& model) {
                model.weights[index].shape != static_sizes(type.shape)) {
       bad_input("it has no tensor of ", type, " for parameter ", index);
     }
-  }
+  });
   if (inputs != model.inputs.size() || model.graph.outputs.size() != model.outputs.size()) {
     bad_input("its names do not match the graph's inputs and outputs");
   }

@@ -17,6 +17,7 @@ void check_vocabulary(const Graph& graph) {
       if (each.value && !each.is_saved) bad_input(name_of(node->op), " has no attribute '", each.name, "'");
     }
     if (has_trait(node->op, kResidual) && node->operands.size() != 3) bad_input(name_of(node->op), " takes 3 operands");
+    for (const Region& region : node->attributes.regions()) check_vocabulary(region.graph());
   }
 }
 

@@ -1,5 +1,5 @@
 // What follows from a struct of attributes: how each field is written in the text form and read back, by its C++ type.
-// A new kind of attribute, such as a nested graph, is a case in `written` and one in `read_into`.
+// A new kind of attribute is a case in `written` and one in `read_into`.
 #pragma once
 
 #include <algorithm>
@@ -57,7 +57,7 @@ AttributeValue written(const T& field) {
     return std::string(names_of(field)[static_cast<size_t>(field)]);
   } else if constexpr (std::same_as<T, double>) {
     return Expr::real(field);
-  } else if constexpr (std::same_as<T, std::string>) {
+  } else if constexpr (std::same_as<T, std::string> || std::same_as<T, Region>) {
     return field;
   } else {
     return Expr(field);
@@ -94,6 +94,8 @@ void read_into(T& field, const AttributeValue& value) {
     field = static_cast<T>(found - names.begin());
   } else if constexpr (std::same_as<T, std::string>) {
     field = of_kind<std::string>(value, "text");
+  } else if constexpr (std::same_as<T, Region>) {
+    field = of_kind<Region>(value, "a region");
   } else if constexpr (std::same_as<T, Expr>) {
     field = of_kind<Expr>(value, "a number");
   } else if constexpr (std::same_as<T, double>) {

@@ -58,6 +58,15 @@ std::vector<Expr> Attributes::all_exprs() const {
     if (!attribute.value) continue;
     if (const auto* one = std::get_if<Expr>(&*attribute.value)) all.push_back(*one);
     if (const auto* many = std::get_if<Shape>(&*attribute.value)) all.insert(all.end(), many->begin(), many->end());
+    if (const auto* region = std::get_if<Region>(&*attribute.value)) all = joined(all, region->outer_exprs());
+  }
+  return all;
+}
+
+std::vector<Region> Attributes::regions() const {
+  std::vector<Region> all;
+  for (const NamedAttribute& attribute : named()) {
+    if (const auto* region = attribute.value ? std::get_if<Region>(&*attribute.value) : nullptr) all.push_back(*region);
   }
   return all;
 }

@@ -10,13 +10,14 @@
 #include <variant>
 #include <vector>
 
+#include "ir/region.h"
 #include "ir/type.h"
 
 namespace boxwright {
 
 /// An attribute as the text form has it. Numbers are constant expressions, so that printing, comparing and finding
 /// symbols need no knowledge of any op.
-using AttributeValue = std::variant<Expr, Shape, std::string>;
+using AttributeValue = std::variant<Expr, Shape, std::string, Region>;
 using AttributesByName = std::map<std::string, AttributeValue, std::less<>>;
 
 struct NamedAttribute {
@@ -63,7 +64,9 @@ class Attributes {
 
   /// Every field, in the order of the declaration, with groups spread out.
   const std::vector<NamedAttribute>& named() const;
+  /// Of a region, these are its outer expressions.
   std::vector<Expr> all_exprs() const;
+  std::vector<Region> regions() const;
   /// Null for the defaults.
   const AttributeSchema* schema() const;
 

@@ -36,8 +36,9 @@
   static constexpr std::string_view kAttributeNames = #__VA_ARGS__; \
   auto attributes() { return std::tie(__VA_ARGS__); }
 
-/// `operands` names each: "x, bias?" has an optional one, and "x, indices..." one or more indices.
-/// It must begin its line, where the build looks for it.
+/// `operands` names each: "x, bias?" has an optional one, "x, indices..." one or more indices, and "x?..." any number.
+/// A name that C++ reserves takes an underscore, which its text form lacks. It must begin its line, where the build
+/// looks for it.
 #define BOXWRIGHT_OP(name, Struct, operands, traits)   \
   template <>                                          \
   struct Declaration<Op::name> {                       \

@@ -2,6 +2,7 @@
 #include "ir/expr.h"
 
 #include <algorithm>
+#include <exception>
 #include <numeric>
 #include <unordered_map>
 
@@ -118,6 +119,58 @@ size_t arity_of(ExprOp op) {
                      (op >= ExprOp::real_floor && op <= ExprOp::real_sqrt);
   return unary ? 1 : 2;
 }
+
+/// As in evaluating, a part that turns out not to matter to `select`, `both` or `either` may divide by zero.
+class Substitution {
+ public:
+  explicit Substitution(const std::function<std::optional<Expr>(const Expr&)>& replacement)
+      : replacement_(replacement) {}
+
+  Expr of(const Expr& e) {
+    if (e.is_constant()) return e;
+    if (e.is_symbol()) return replacement_(e).value_or(e);
+    if (const auto found = done_.find(e); found != done_.end()) return found->second;
+    const auto decided = by_one_part(e);
+    return done_.emplace(e, decided ? *decided : by_all_parts(e)).first->second;
+  }
+
+ private:
+  std::optional<Expr> by_one_part(const Expr& e) {
+    if (e->op == ExprOp::select) {
+      const Expr condition = convert(of(e->args[0]), ExprType::boolean);
+      if (condition.is_constant()) return convert(of(e->args[condition.is_true() ? 1 : 2]), e->type);
+    }
+    if (e->op != ExprOp::both && e->op != ExprOp::either) return std::nullopt;
+    if (const auto found = failures_.find(e); found != failures_.end()) std::rethrow_exception(found->second);
+    const Expr decisive = Expr::boolean(e->op == ExprOp::either);
+    std::exception_ptr failure;
+    for (const Expr& arg : e->args) {
+      try {
+        if (of(arg) == decisive) return decisive;
+      } catch (const Error& error) {
+        if (error.kind != ErrorKind::input) throw;
+        failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failures_[e] = failure);
+    return std::nullopt;
+  }
+
+  Expr by_all_parts(const Expr& e) {
+    std::vector<Expr> args(e->args.size());
+    std::ranges::transform(e->args, args.begin(), [this](const Expr& arg) { return of(arg); });
+    if (args == e->args) return e;
+    if (e->op == ExprOp::sum) {
+      return std::inner_product(args.begin(), args.end(), e->coefficients.begin(), Expr(e->number.i));
+    }
+    if (e->op == ExprOp::product) return std::accumulate(args.begin(), args.end(), Expr(1), std::multiplies());
+    return apply_op(e->op, args);
+  }
+
+  const std::function<std::optional<Expr>(const Expr&)>& replacement_;
+  std::unordered_map<Expr, Expr, ExprHash> done_;
+  std::unordered_map<Expr, std::exception_ptr, ExprHash> failures_;
+};
 
 }  // namespace
 
@@ -242,27 +295,7 @@ Expr apply_op(ExprOp op, const std::vector<Expr>& args) {
 }
 
 Expr substitute(const Expr& e, const std::function<std::optional<Expr>(const Expr&)>& replacement) {
-  std::unordered_map<Expr, Expr, ExprHash> done;
-  const std::function<Expr(const Expr&)> visit = [&](const Expr& at) -> Expr {
-    if (at.is_constant()) return at;
-    if (at.is_symbol()) return replacement(at).value_or(at);
-    if (const auto found = done.find(at); found != done.end()) return found->second;
-
-    std::vector<Expr> args(at->args.size());
-    std::ranges::transform(at->args, args.begin(), visit);
-    Expr result = at;
-    if (args != at->args) {
-      if (at->op == ExprOp::sum) {
-        result = std::inner_product(args.begin(), args.end(), at->coefficients.begin(), Expr(at->number.i));
-      } else if (at->op == ExprOp::product) {
-        result = std::accumulate(args.begin(), args.end(), Expr(1), std::multiplies());
-      } else {
-        result = apply_op(at->op, args);
-      }
-    }
-    return done.emplace(at, result).first->second;
-  };
-  return visit(e);
+  return Substitution(replacement).of(e);
 }
 
 }  // namespace boxwright

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
@@ -31,6 +33,7 @@ class ExprTable {
 };
 
 /// The values of a table's expressions during one call, computed on demand from the symbols bound so far.
+/// A part that does not matter to `select`, `both` or `either` may divide by zero.
 class ExprValues {
  public:
   explicit ExprValues(const ExprTable& table) : table_(table) {}
@@ -42,10 +45,13 @@ class ExprValues {
   int64_t integer(ExprTable::Slot slot) { return number(slot).i; }
 
  private:
+  Number connective(ExprTable::Slot slot);
+
   const ExprTable& table_;
   std::vector<Number> values_;
   std::vector<uint8_t> known_;
   std::vector<Number> stack_;
+  std::map<ExprTable::Slot, std::exception_ptr> failures_;  // Of connectives, which would each be tried twice.
 };
 
 }  // namespace boxwright

@@ -2,8 +2,24 @@
 
 #include "ir/op_table.h"
 #include "ir/ops/reductions.h"
+#include "ir/regions.h"
 
 namespace boxwright {
+namespace {
+
+Graph with_own_formulas(const Graph& graph, const std::function<bool(const Node&)>& known) {
+  Builder b;
+  bool changed = false;
+  b.graph.outputs = append_graph(b, graph, [&](const Node& node, const Values& operands) -> std::optional<Values> {
+    const auto formula = known(node) ? std::nullopt : build_formula(b, node, operands);
+    if (!formula) return std::nullopt;
+    changed = true;
+    return Values{*formula};
+  });
+  return changed ? with_own_formulas(extract(b.graph, b.graph.outputs, true), known) : std::move(b.graph);
+}
+
+}  // namespace
 
 Value summed(Builder& b, Value x, const Ints& axes) {
   return axes.empty() ? x : b.add(Op::reduce_sum, {x}, ops::Reduce{axes});
@@ -20,22 +36,7 @@ Term spread(Builder& b, Value x, const Ints& axes, const Shape& shape) {
 }
 
 Graph with_formulas(const Graph& graph, const std::function<bool(const Node&)>& known) {
-  Builder b;
-  std::vector<Values> results;
-  const auto translated = [&](Values values) {
-    for (Value& value : values) value = results[value->id][value.index];
-    return values;
-  };
-  bool changed = false;
-  for (const auto& node : graph.nodes()) {
-    b.origin = node->origin;
-    const Values operands = translated(node->operands);
-    const auto formula = known(*node) ? std::nullopt : build_formula(b, *node, operands);
-    results.push_back(formula ? Values{*formula} : b.graph.add_copy(*node, operands).results());
-    changed = changed || formula;
-  }
-  b.graph.outputs = translated(graph.outputs);
-  return changed ? with_formulas(extract(b.graph, b.graph.outputs, true), known) : std::move(b.graph);
+  return rewrite_all_levels(graph, [&](const Graph& level) { return with_own_formulas(level, known); });
 }
 
 }  // namespace boxwright

@@ -7,6 +7,7 @@
 #include "ir/error.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
+#include "ir/regions.h"
 
 namespace boxwright {
 namespace {
@@ -66,7 +67,8 @@ const Node& Graph::add_copy(const Node& node, Values operands) {
 
 const Node& Graph::append(Node node) {
   node.id = static_cast<int>(nodes_.size());
-  node.constant = node.op != Op::input && !has_trait(node.op, kEffect) && node.symbols.empty() &&
+  const bool is_given = node.op == Op::input || node.op == Op::argument;
+  node.constant = !is_given && !has_regions(node) && !has_trait(node.op, kEffect) && node.symbols.empty() &&
                   std::ranges::all_of(node.operands, [](Value operand) { return operand->constant; });
   return *nodes_.emplace_back(std::make_unique<const Node>(std::move(node)));
 }
@@ -80,11 +82,15 @@ std::map<Value, int> Graph::use_counts() const {
   return counts;
 }
 
+bool has_effects(const Node& node) {
+  return has_trait(node.op, kEffect) || std::ranges::any_of(node.attributes.regions(), &Region::has_effects);
+}
+
 Graph extract(const Graph& graph, const Values& outputs, bool keep_effects) {
   std::vector<const Node*> roots;
   for (const Value output : outputs) roots.push_back(output.node);
   for (const auto& node : graph.nodes()) {
-    if (keep_effects && (has_trait(node->op, kEffect) || node->op == Op::input)) roots.push_back(node.get());
+    if (keep_effects && (has_effects(*node) || node->op == Op::input)) roots.push_back(node.get());
   }
   const std::vector<bool> needed = nodes_needed_by(graph, roots);
 

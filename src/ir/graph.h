@@ -86,6 +86,9 @@ class Graph {
   std::vector<std::unique_ptr<const Node>> nodes_;
 };
 
+/// Whether it runs even if nothing uses it: it is an effect, or a region of it holds one.
+bool has_effects(const Node& node);
+
 /// A graph of copies of `nodes`, in that order.
 Graph copy_nodes(const std::vector<const Node*>& nodes, const Values& outputs);
 

@@ -55,6 +55,7 @@ constexpr OpRow make_row(std::string_view name, std::string_view operands, unsig
 
 template <Op kOp, class Declared = ops::Declaration<kOp>>
 constexpr OpRow row_for(std::string_view name) {
+  if (name.ends_with('_')) name.remove_suffix(1);
   return make_row<typename Declared::Fields>(name, Declared::kOperands, Declared::kTraits);
 }
 

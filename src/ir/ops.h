@@ -1,6 +1,7 @@
 // Every primitive. ir/declaration.h says how to read a declaration.
 #pragma once
 
+#include "ir/ops/control.h"
 #include "ir/ops/detection.h"
 #include "ir/ops/effects.h"
 #include "ir/ops/images.h"

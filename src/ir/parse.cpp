@@ -1,5 +1,6 @@
 #include <cctype>
 #include <charconv>
+#include <deque>
 #include <limits>
 
 #include "ir/error.h"
@@ -17,12 +18,17 @@ class Parser {
   void read_line(std::string_view line) {
     rest_ = line;
     if (at_end()) return;
-    if (returned_) bad_input("nothing may follow 'return'");
-    if (rest_[0] == '%') {
+    if (accept("}")) {
+      end_region();
+    } else if (scope().returned) {
+      bad_input("nothing may follow 'return'");
+    } else if (rest_[0] == '%') {
       read_results();
     } else if (const std::string first = word(); first == "return") {
-      if (!at_end()) graph_.outputs = separated<Value>([this] { return value(); });
-      returned_ = true;
+      if (!at_end()) scope().graph.outputs = separated<Value>([this] { return value(); });
+      scope().returned = true;
+    } else if (first == "region") {
+      begin_region();
     } else if (first == "let") {
       const std::string name = word();
       expect("=");
@@ -36,12 +42,54 @@ class Parser {
   }
 
   Graph finish() {
-    if (!returned_) bad_input("'return' is missing");
-    verify(graph_);
-    return std::move(graph_);
+    if (scopes_.size() > 1) bad_input("region ", scope().name, " does not end");
+    Graph graph = end_scope();
+    verify(graph);
+    return graph;
   }
 
  private:
+  /// The graph, or a region in it. Expressions are named for the whole text, so that a symbol has one meaning.
+  struct Scope {
+    std::string name;
+    Graph graph;
+    std::map<std::string, Value> values;
+    std::map<std::string, Region> regions;  // Those that no node holds yet.
+    bool returned = false;
+  };
+
+  Scope& scope() { return scopes_.back(); }
+
+  Graph end_scope() {
+    if (!scope().returned) bad_input("'return' is missing");
+    if (!scope().regions.empty()) bad_input("no node holds region ", scope().regions.begin()->first);
+    Graph graph = std::move(scope().graph);
+    scopes_.pop_back();
+    return graph;
+  }
+
+  void begin_region() {
+    if (std::ssize(scopes_) > kDeepestRegion) bad_input("regions are nested more than ", kDeepestRegion, " deep");
+    expect("^");
+    scopes_.push_back({.name = "^" + word()});
+    expect("{");
+  }
+
+  void end_region() {
+    if (scopes_.size() == 1) bad_input("there is no region to end");
+    const std::string name = scope().name;
+    const Region region(end_scope());
+    define(scope().regions, name, region);
+  }
+
+  /// Only one node may hold it, or a short text could stand for a graph of any size.
+  Region take_region() {
+    const std::string name = "^" + word();
+    Region region = find(scope().regions, name);
+    scope().regions.erase(name);
+    return region;
+  }
+
   bool at_end() {
     while (!rest_.empty() && std::isspace(static_cast<unsigned char>(rest_[0]))) rest_.remove_prefix(1);
     return rest_.empty();
@@ -101,7 +149,7 @@ class Parser {
     return "%" + word();
   }
 
-  Value value() { return find(values_, value_name()); }
+  Value value() { return find(scope().values, value_name()); }
 
   std::string string() {
     std::string text;
@@ -185,6 +233,7 @@ class Parser {
     expect("=");
     if (accept("\"")) return {name, string()};
     if (accept("[")) return {name, list()};
+    if (accept("^")) return {name, take_region()};
     return {name, expression()};
   }
 
@@ -217,7 +266,7 @@ class Parser {
       expect("\"");
       node.origin = string();
     }
-    return graph_.add(node.op, operands, node.attributes, node.origin);
+    return scope().graph.add(node.op, operands, node.attributes, node.origin);
   }
 
   void read_results() {
@@ -225,14 +274,12 @@ class Parser {
     expect("=");
     const Node& node = read_node(word());
     if (names.size() != node.types.size()) bad_input(name_of(node.op), " has ", node.types.size(), " results");
-    for (int i = 0; i < std::ssize(names); ++i) define(values_, names[i], node.result(i));
+    for (int i = 0; i < std::ssize(names); ++i) define(scope().values, names[i], node.result(i));
   }
 
   std::string_view rest_;
-  Graph graph_;
-  std::map<std::string, Value> values_;
+  std::deque<Scope> scopes_ = std::deque<Scope>(1);
   std::map<std::string, Expr> exprs_;
-  bool returned_ = false;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "ir/op_table.h"
 #include "ir/ops/effects.h"
+#include "ir/regions.h"
 
 namespace boxwright {
 namespace {
@@ -50,9 +51,7 @@ class Requirements : public ops::Preconditions {
   std::set<Expr> conditions_;
 };
 
-}  // namespace
-
-Graph with_preconditions(const Graph& graph) {
+Graph with_own_preconditions(const Graph& graph) {
   std::vector<const Node*> nodes;
   for (const auto& node : graph.nodes()) nodes.push_back(node.get());
   Graph result = copy_nodes(nodes, graph.outputs);
@@ -61,5 +60,9 @@ Graph with_preconditions(const Graph& graph) {
   for (const Node* node : nodes) requirements.add_for(*node);
   return result;
 }
+
+}  // namespace
+
+Graph with_preconditions(const Graph& graph) { return rewrite_all_levels(graph, with_own_preconditions); }
 
 }  // namespace boxwright

@@ -3,6 +3,7 @@
 #include <limits>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "ir/error.h"
 #include "ir/op_table.h"
@@ -75,11 +76,31 @@ class Printer {
   explicit Printer(TextOptions options) : options_(options) {}
 
   std::string print(const Graph& graph) {
-    for (const auto& node : graph.nodes()) print(*node);
-    return out_ + "return " + values(graph.outputs) + "\n";
+    print_nodes(graph);
+    return std::move(out_);
   }
 
  private:
+  void add_line(const std::string& line) { out_ += indent_ + line + "\n"; }
+
+  void print_nodes(const Graph& graph) {
+    for (const auto& node : graph.nodes()) print(*node);
+    add_line("return " + values(graph.outputs));
+  }
+
+  /// Prints it ahead of the line being built, and gives its name.
+  std::string show(const Region& region) {
+    const std::string name = "^" + std::to_string(regions_++);
+    add_line("region " + name + " {");
+    const std::string outer_indent = std::exchange(indent_, indent_ + "  ");
+    std::map<Value, size_t> outer_numbers = std::exchange(numbers_, {});
+    print_nodes(region.graph());
+    numbers_ = std::move(outer_numbers);
+    indent_ = outer_indent;
+    add_line("}");
+    return name;
+  }
+
   /// Declares symbols and names long expressions, in lines ahead of the one being built.
   std::string show(const Expr& e) {
     if (const auto found = shown_.find(e); found != shown_.end()) return found->second;
@@ -90,10 +111,10 @@ class Printer {
                          : e->range.low >= 0            ? "size "
                                                         : "integer ";
       const std::string bound = e->bound ? " <= " + show(*e->bound) : "";
-      out_ += kind + text + bound + "\n";
+      add_line(kind + text + bound);
     } else if (text.size() > kLongestUnnamed) {
       const std::string name = "e" + std::to_string(named_++);
-      out_ += "let " + name + " = " + text + "\n";
+      add_line("let " + name + " = " + text);
       text = name;
     }
     return shown_[e] = text;
@@ -106,6 +127,7 @@ class Printer {
   std::string attribute(const AttributeValue& value) {
     if (const auto* one = std::get_if<Expr>(&value)) return show(*one);
     if (const auto* many = std::get_if<Shape>(&value)) return list(*many);
+    if (const auto* region = std::get_if<Region>(&value)) return show(*region);
     return quoted(std::get<std::string>(value));
   }
 
@@ -120,25 +142,31 @@ class Printer {
 
   std::string values(const Values& items) {
     return separated(items, ", ", [this](Value value) {
-      return "%" + std::to_string(numbers_.try_emplace(value, numbers_.size()).first->second);
+      const auto [entry, is_new] = numbers_.try_emplace(value, numbered_);
+      numbered_ += is_new ? 1 : 0;
+      return "%" + std::to_string(entry->second);
     });
   }
 
   void print(const Node& node) {
+    const std::string settings = attributes(node);  // First, so that its regions' values have the lower numbers.
     std::string line = node.types.empty() ? "" : values(node.results()) + " = ";
     line += join_text(name_of(node.op), "(", values(node.operands), ")");
-    line += attributes(node);
+    line += settings;
     if (options_.types && !node.types.empty()) {
       line += " : " + separated(node.types, ", ", [this](const Type& t) { return join_text(t.dtype, list(t.shape)); });
     }
     if (options_.origins && !node.origin.empty()) line += " @ " + quoted(node.origin);
-    out_ += line + "\n";
+    add_line(line);
   }
 
   TextOptions options_;
   std::string out_;
   std::unordered_map<Expr, std::string, ExprHash> shown_;
-  std::map<Value, size_t> numbers_;
+  std::string indent_;
+  std::map<Value, size_t> numbers_;  // Of the graph or region being printed.
+  size_t numbered_ = 0;
+  int regions_ = 0;
   int named_ = 0;
 };
 

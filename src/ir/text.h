@@ -5,7 +5,12 @@
 //   let e0 = min(s0, 1000)                    a name for a long expression
 //   size s1 <= s0
 //   %2 = nonzero(%1) {defines=s1} : int64[s1] @ "head (net.py:12)"
-//   return %2
+//   region ^0 {                               a region, for one later node to hold. Its values are its own.
+//     %3 = argument() {dtype="int64", index=0, shape=[s1]}
+//     return %3
+//   }
+//   %4 = map(%2) {body=^0, carried=0, count=2, defines=[]} : int64[2*s1]
+//   return %4
 //
 // Types and origins are optional when reading; a type that is given is checked.
 #pragma once

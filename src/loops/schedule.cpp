@@ -42,7 +42,7 @@ class Scheduler {
   Schedule run(int64_t kept) {
     for (const auto& node : graph_.nodes()) {
       if (is_constant(*node)) continue;
-      if (node->op == Op::input) {
+      if (node->op == Op::input || node->op == Op::argument) {
         locations_[node->result()] = {add_storage(Storage::Kind::input, node->result())};
       } else if (!has_trait(node->op, kInLoops)) {
         add_kernel(*node);

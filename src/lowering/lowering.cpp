@@ -10,6 +10,7 @@ using StorageKind = loops::Storage::Kind;
 
 Lowering::Lowering(const Graph& graph, bool fold_constants, int64_t kept)
     : schedule(loops::schedule(graph, fold_constants ? loops::Constants::fold : loops::Constants::compute, kept)),
+      folds_constants(fold_constants),
       graph_(graph) {
   // An input that no step reads still gives its sizes.
   for (int storage = 0; storage < std::ssize(schedule.storages); ++storage) {
@@ -61,6 +62,7 @@ BufferView Lowering::view_of(const loops::Location& location, const Type& type) 
 }
 
 bool Lowering::absorb(const Node& node) {
+  if (node.op == Op::iteration) return true;
   if (node.op == Op::given) {
     program.given.push_back(program.exprs.add(node.as<ops::Given>().defines));
     return true;
@@ -75,7 +77,8 @@ bool Lowering::absorb(const Node& node) {
                             .is_guard = false,
                             .message = require->message,
                             .values = program.exprs.add_all(require->values),
-                            .origin = node.origin});
+                            .origin = node.origin,
+                            .follows_inner_guards = follows_inner_guards});
   return true;
 }
 

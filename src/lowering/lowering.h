@@ -23,13 +23,15 @@ class Lowering {
   BufferView view_of(const loops::Location& location, const Type& type);
   int add_temporary(DType dtype, const Expr& count);
 
-  /// Takes a node that needs no step: a guard, a requirement or a given symbol. False for any other.
+  /// Takes a node that needs no step: a guard, a requirement or a symbol from outside. False for any other.
   bool absorb(const Node& node);
 
   Program finish() &&;
 
   const loops::Schedule schedule;
+  const bool folds_constants;
   Program program;
+  bool follows_inner_guards = false;  // Whether a region so far has a guard.
 
  private:
   int add_buffer(Buffer buffer);

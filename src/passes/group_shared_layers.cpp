@@ -1,11 +1,13 @@
 // List scheduling: the earliest node that is ready goes next, but a convolution waits for the others of its group for
-// as long as anything else can run. No node crosses one that defines a symbol, since checks are tied to those.
+// as long as anything else can run. No node crosses one that defines a symbol, since checks are tied to those,
+// or a region with effects.
 #include <algorithm>
 #include <set>
 #include <tuple>
 #include <utility>
 
 #include "ir/ops.h"
+#include "ir/regions.h"
 #include "passes/passes.h"
 
 namespace boxwright::passes {
@@ -81,7 +83,7 @@ Graph group_shared_layers(const Graph& graph) {
   Nodes order;
   Nodes pending;
   for (const auto& node : graph.nodes()) {
-    if (node->defined_symbols().empty()) {
+    if (node->defined_symbols().empty() && !(has_regions(*node) && has_effects(*node))) {
       pending.push_back(node.get());
     } else {
       SegmentScheduler(std::exchange(pending, {})).append_in_order(order);

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "ir/error.h"
+#include "ir/regions.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 
@@ -10,9 +11,11 @@ namespace boxwright::passes {
 
 Pipeline pipeline_for(const Target& target, Purpose purpose) {
   Pipeline pipeline;
-  const auto add = [&](std::string_view name, Graph (*pass)(const Graph&)) { pipeline.push_back({name, pass}); };
+  const auto add = [&](std::string_view name, const GraphRewrite& pass) {
+    pipeline.push_back({name, [pass](const Graph& graph) { return rewrite_all_levels(graph, pass); }});
+  };
   const auto add_for_target = [&](std::string_view name, Graph (*pass)(const Graph&, const Target&)) {
-    pipeline.push_back({name, [pass, &target](const Graph& graph) { return pass(graph, target); }});
+    add(name, [pass, &target](const Graph& graph) { return pass(graph, target); });
   };
   const bool differentiating = purpose == Purpose::differentiating;
 

@@ -7,6 +7,7 @@
 #include "ir/half.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
+#include "ir/regions.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -102,7 +103,19 @@ class HalfWidener : Builder {
     return rounds ? rounded(cast(x, DType::f32), to) : cast(x, DType::f32);
   }
 
+  /// Regions have been widened within, and take and give what they did.
+  Values rewrite_around_regions(const Node& node) {
+    Values operands;
+    for (const Value old : node.operands) {
+      operands.push_back(is_half(old.dtype()) ? narrowed(*this, wide(old), old.dtype()) : wide(old));
+    }
+    Values results = graph.add_copy(node, operands).results();
+    for (Value& result : results) result = is_half(result.dtype()) ? cast(result, DType::f32) : result;
+    return results;
+  }
+
   Values rewrite(const Node& node) {
+    if (has_regions(node)) return rewrite_around_regions(node);
     Values operands;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       operands.push_back(decides(node, i) ? exact(node.operands[i]) : wide(node.operands[i]));

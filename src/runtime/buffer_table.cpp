@@ -21,6 +21,19 @@ BufferTable::BufferTable(const Program& program, const MemoryPlan& plan, const C
   ensure(constants.size() == program.recipes.size(), "the program's constants are not prepared");
 }
 
+BufferTable::BufferTable(const Program& program, const MemoryPlan& plan, const BufferTable& outer,
+                         int64_t first_constant, ExprValues& values)
+    : program_(program),
+      plan_(plan),
+      constants_(outer.constants_.subspan(first_constant)),
+      device_(outer.device_),
+      values_(values),
+      layout_(plan),
+      arena_(outer.arena_),
+      base_(checked_add(outer.base_, outer.layout_.first_free_byte())),
+      outputs_(std::ranges::count(program.buffers, Buffer::Kind::output, &Buffer::kind)),
+      addresses_(program.buffers.size()) {}
+
 void BufferTable::continue_from(const Tape& tape, int64_t kept, bool retain) {
   arena_ = tape.arena.get();
   for (int index = 0; index < std::ssize(program_.buffers); ++index) {
@@ -60,7 +73,7 @@ void BufferTable::release_after(int step) {
     for (const int index : program_.steps[step].buffers) {
       const bool is_in_arena = program_.buffers[index].kind == Buffer::Kind::temporary && !owners_.contains(index);
       if (is_in_arena && addresses_[index] && plan_.lifetimes[index].last == step) {
-        arena_->set_accessible(arena_->memory.subspan(layout_.offset(index), layout_.bytes(index)), false);
+        arena_->set_accessible(arena_->memory.subspan(base_ + layout_.offset(index), layout_.bytes(index)), false);
       }
     }
   }
@@ -71,7 +84,7 @@ std::vector<Tensor> BufferTable::finish() {
   for (int index = 0; index < std::ssize(program_.buffers); ++index) {
     if (program_.buffers[index].kind == Buffer::Kind::output) data(index);  // No step may have touched an empty one.
   }
-  arena_->needed = std::max(arena_->needed, layout_.extent());
+  arena_->needed = std::max(arena_->needed, checked_add(base_, layout_.extent()));
   return std::move(outputs_);
 }
 
@@ -124,9 +137,24 @@ std::byte* BufferTable::locate(int index) {
     return static_cast<std::byte*>(const_cast<void*>(constants_[buffer.index].get()));
   }
   ensure(!buffer.is_adopted, "a buffer is used before it has been adopted");
-  if (buffer.kind == Buffer::Kind::temporary) return open_temporary(index);
+  return buffer.kind == Buffer::Kind::temporary ? open_temporary(index) : open_output(index);
+}
+
+bool BufferTable::goes_to_caller(int index) const {
+  const Buffer& buffer = program_.buffers[index];
+  return buffer.kind == Buffer::Kind::output && (destinations.empty() || destinations[buffer.index].goes_to_caller);
+}
+
+std::byte* BufferTable::open_output(int index) {
+  const Buffer& buffer = program_.buffers[index];
   Tensor& output = outputs_.at(buffer.index);
-  output = device_.allocate(buffer.dtype, shape_of(buffer.shape), {.zeroed = buffer.zeroed, .is_result = true});
+  if (std::byte* address = destinations.empty() ? nullptr : destinations[buffer.index].address) {
+    output = Tensor::dense_at(address, buffer.dtype, shape_of(buffer.shape), device_.id);
+  } else {
+    const bool is_result = goes_to_caller(index);
+    output = device_.allocate(buffer.dtype, shape_of(buffer.shape),
+                              {.zeroed = buffer.zeroed, .is_result = is_result, .is_of_region = !is_result});
+  }
   return static_cast<std::byte*>(output.data);
 }
 
@@ -134,12 +162,12 @@ std::byte* BufferTable::open_temporary(int index) {
   const Buffer& buffer = program_.buffers[index];
   ensure(layout_.offset(index) >= 0, "a buffer is used before its size is known");
   // The arena cannot grow, as steps hold addresses in it.
-  if (layout_.offset(index) + layout_.bytes(index) > std::ssize(arena_->memory)) {
+  if (layout_.offset(index) + layout_.bytes(index) > std::ssize(arena_->memory) - base_) {
     const Tensor apart = device_.allocate(buffer.dtype, shape_of(buffer.shape), {.zeroed = buffer.zeroed});
     owners_[index] = apart.owner;
     return static_cast<std::byte*>(apart.data);
   }
-  std::byte* address = arena_->memory.data() + layout_.offset(index);
+  std::byte* address = arena_->memory.data() + base_ + layout_.offset(index);
   if (device_.redzone > 0) arena_->set_accessible(std::span(address, bytes_of(index)), true);
   if (buffer.zeroed) device_.fill_with_zeros(std::span(address, bytes_of(index)));
   return address;

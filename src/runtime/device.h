@@ -28,7 +28,8 @@ class Arena {
 
 struct AllocationOptions {
   bool zeroed = false;
-  bool is_result = false;  // It goes to the caller.
+  bool is_result = false;     // It goes to the caller.
+  bool is_of_region = false;  // It goes to the program around a region.
 };
 
 /// Parameters that were folded into constants, each with a hash of what it held then.

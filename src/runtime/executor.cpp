@@ -27,6 +27,30 @@ ExecutionFrame::ExecutionFrame(const Program& program, const MemoryPlan& plan, c
   ensure(program.device == device.id, "a program for ", program.device, " was called on ", device.id);
 }
 
+ExecutionFrame::ExecutionFrame(const Program& program, const MemoryPlan& plan, ExecutionFrame& outer,
+                               const InnerScope& scope, int64_t iteration)
+    : program_(program),
+      plan_(plan),
+      device_(outer.device_),
+      options_(outer.options_),
+      start_(outer.start_),
+      values_(program.exprs),
+      buffers_(program, plan, outer.buffers_, scope.first_constant, values_),
+      is_of_region_(true) {
+  for (const auto& [theirs, own] : scope.symbols) {
+    // One that is only the bound of another is never evaluated, and may have no value.
+    if (outer.values_.is_known(theirs)) values_.bind(own, outer.number(theirs));
+  }
+  for (const Slot symbol : scope.iterations) values_.bind(symbol, {.i = iteration});
+}
+
+std::vector<Tensor> ExecutionFrame::run_region(std::vector<Tensor> arguments,
+                                               std::span<const Destination> destinations) {
+  buffers_.inputs = std::move(arguments);
+  buffers_.destinations = destinations;
+  return run_steps();
+}
+
 std::vector<Tensor> ExecutionFrame::run(const std::vector<Tensor>& inputs) {
   bind_inputs(inputs);
   return run_steps();
@@ -69,11 +93,15 @@ void ExecutionFrame::run_step(const Step& step) {
   try {
     device_.check_for_interrupt();
     buffers_.open_outputs(step);
-    if (options_.profile) options_.profile->push_back({.name = step.name, .origin = step.origin, .start = elapsed()});
+    if (options_.profile) {
+      record_ = options_.profile->size();
+      options_.profile->push_back({.name = step.name, .origin = step.origin, .start = elapsed()});
+    }
     step.run(*this);
     if (StepRecord* done = record()) {
       device_.wait();  // Or the time would be only that of asking.
       done->seconds = elapsed() - done->start;
+      for (const StepRecord& inner : std::span(*options_.profile).subspan(record_ + 1)) done->seconds -= inner.seconds;
     }
   } catch (Error& error) {
     if (error.origin.empty()) error.origin = step.origin;

@@ -14,9 +14,9 @@ namespace boxwright {
 struct StepRecord {
   std::string name;
   std::string origin;
-  std::string detail;  // Such as the algorithm and the sizes.
-  double start = 0;    // In seconds, from the start of the call.
-  double seconds = 0;
+  std::string detail;         // Such as the algorithm and the sizes.
+  double start = 0;           // In seconds, from the start of the call.
+  double seconds = 0;         // Without those of its regions' steps, which have records of their own.
   double flops = 0;           // As the op is defined.
   double executed_flops = 0;  // Fewer, with a fast algorithm.
 };
@@ -31,11 +31,21 @@ struct RunOptions {
   Draw draw;
 };
 
+/// What a region's program takes from the program around it.
+struct InnerScope {
+  std::vector<std::pair<Slot, Slot>> symbols;  // In the outer program's table, and in its own.
+  std::vector<Slot> iterations;                // Its symbols for the number of the iteration.
+  int64_t first_constant = 0;                  // Where its constants begin among the outer program's.
+};
+
 /// One call of a program on a device: it runs the steps, and gives them the values of sizes and their buffers.
 class ExecutionFrame {
  public:
   ExecutionFrame(const Program& program, const MemoryPlan& plan, const ConstantData& constants, Device& device,
                  RunOptions options = {});
+  /// For one run of a region, within the running step of `outer`.
+  ExecutionFrame(const Program& program, const MemoryPlan& plan, ExecutionFrame& outer, const InnerScope& scope,
+                 int64_t iteration);
 
   /// Runs every step, and returns the output buffers. A frame runs once.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
@@ -43,6 +53,9 @@ class ExecutionFrame {
   std::vector<Tensor> run_forward(const std::vector<Tensor>& inputs, Tape& tape);
   /// As `run`, with the tape's values ahead of `inputs`. Unless it is to `retain` them, the tape is used up.
   std::vector<Tensor> run_backward(const std::vector<Tensor>& inputs, Tape& tape, bool retain);
+  /// As `run`, for a region, on its node's operands. An output that is not at its destination has memory of its own.
+  std::vector<Tensor> run_region(std::vector<Tensor> arguments, std::span<const Destination> destinations);
+  bool is_of_region() const { return is_of_region_; }
 
   Number number(Slot slot) { return values_.number(slot); }
   int64_t integer(Slot slot) { return values_.integer(slot); }
@@ -56,6 +69,7 @@ class ExecutionFrame {
   Tensor tensor(const BufferView& view) { return buffers_.tensor(view); }
   /// Makes `tensor` the memory of a buffer that `is_adopted`.
   void adopt(int buffer, const Tensor& tensor) { buffers_.adopt(buffer, tensor); }
+  bool goes_to_caller(int buffer) const { return buffers_.goes_to_caller(buffer); }
 
   /// It is the one that the program was made for, so a back end's steps may cast it to their own kind.
   Device& device() const { return device_; }
@@ -64,7 +78,7 @@ class ExecutionFrame {
   /// Null unless algorithms are chosen by timing.
   Tuning* tuning() const { return options_.tuning; }
   /// The running step's record, for it to add to, or null unless the call is profiled.
-  StepRecord* record() const { return options_.profile ? &options_.profile->back() : nullptr; }
+  StepRecord* record() const { return options_.profile ? &(*options_.profile)[record_] : nullptr; }
 
  private:
   void bind(Slot symbol, Number value);
@@ -82,6 +96,8 @@ class ExecutionFrame {
   ExprValues values_;
   BufferTable buffers_;
   int stage_ = 0;
+  size_t record_ = 0;
+  bool is_of_region_ = false;
   std::map<int64_t, Number> symbols_;  // By id, for a tape.
 };
 

@@ -34,7 +34,7 @@ MemoryPlan::MemoryPlan(const Program& program)
   for (const SizeCheck& check : program.checks) {
     const int stage = stage_of(joined(check.values, {check.condition}));
     stages[stage].checks.push_back(static_cast<int>(overtakes_guard.size()));
-    overtakes_guard.push_back(stage < latest_guard);
+    overtakes_guard.push_back(stage < latest_guard || check.follows_inner_guards);
     if (check.is_guard) latest_guard = std::max(latest_guard, stage);
   }
 
@@ -53,6 +53,12 @@ MemoryPlan::MemoryPlan(const Program& program)
 
 void ArenaLayout::hold(int64_t offset, int64_t bytes, int last) {
   if (bytes > 0) held_.push_back({offset, round_up(offset + bytes, plan_.alignment), last});
+}
+
+int64_t ArenaLayout::first_free_byte() const {
+  int64_t end = extent_;
+  for (const Held& held : held_) end = std::max(end, held.end);
+  return end;
 }
 
 void ArenaLayout::place(std::vector<std::pair<int, int64_t>> requests) {

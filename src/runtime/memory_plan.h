@@ -45,6 +45,8 @@ class ArenaLayout {
   int64_t offset(int buffer) const { return offsets_[buffer]; }
   int64_t bytes(int buffer) const { return bytes_[buffer]; }
   int64_t extent() const { return extent_; }
+  /// Nothing from here on is placed or held.
+  int64_t first_free_byte() const;
 
  private:
   struct Held {

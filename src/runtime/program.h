@@ -59,6 +59,7 @@ struct SizeCheck {
   std::string message;
   std::vector<Slot> values;
   std::string origin;
+  bool follows_inner_guards = false;  // It comes after a region with a guard, but may run ahead of that.
 };
 
 /// How to make a constant buffer from the parameters: this is constant folding, kept so that it can be done again.
@@ -81,9 +82,9 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::vector<SizeCheck> checks;
-  std::vector<ConstantRecipe> recipes;
-  std::vector<BufferView> kept;  // The values that stay in their buffers after the call, for backward.
-  std::vector<Slot> given;       // Symbols whose values come from a tape.
+  std::vector<ConstantRecipe> recipes;  // Those of its regions too.
+  std::vector<BufferView> kept;         // The values that stay in their buffers after the call, for backward.
+  std::vector<Slot> given;              // Symbols whose values come from a tape.
   /// What the device keeps from call to call, such as threads. It lives as long as any program holds it.
   std::shared_ptr<const void> device_resources;
 };

@@ -76,6 +76,10 @@ bool Tensor::is_dense() const {
 
 void copy(const Tensor& from, const Tensor& to) {
   ensure(from.dtype == to.dtype && from.shape == to.shape, "cannot copy ", from.shape, " to ", to.shape);
+  if (from.is_dense() && to.is_dense()) {
+    std::copy_n(static_cast<const std::byte*>(from.data), from.byte_count(), static_cast<std::byte*>(to.data));
+    return;
+  }
   switch (byte_size(from.dtype)) {
     case 1:
       return copy_as<uint8_t>(from, to);

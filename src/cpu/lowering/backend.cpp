@@ -7,6 +7,8 @@
 #include "cpu/resource_pool.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
+#include "ir/regions.h"
+#include "lowering/region_steps.h"
 
 namespace boxwright::cpu {
 namespace {
@@ -77,7 +79,11 @@ class CpuBackend : public Backend {
     const bool is_native = compiler_ && fold_constants;
     for (std::span rest(lowering.schedule.tasks); !rest.empty();) {
       const size_t count = !rest[0].loop && ops::is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
-      if (!lowering.absorb(*rest[0].node)) add_step(lowering, rest.first(count), is_native ? &native : nullptr);
+      if (!rest[0].loop && has_regions(*rest[0].node)) {
+        lowering.program.steps.push_back(region_step(lowering, rest[0], *this));
+      } else if (!lowering.absorb(*rest[0].node)) {
+        add_step(lowering, rest.first(count), is_native ? &native : nullptr);
+      }
       rest = rest.subspan(count);
     }
     native.compile(compiler_);

@@ -5,6 +5,8 @@
 #include "cuda/lowering/waves.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
+#include "ir/regions.h"
+#include "lowering/region_steps.h"
 
 namespace boxwright::cuda {
 namespace {
@@ -54,14 +56,18 @@ void lower_kernel(CommandBuilder& builder) {
   kernel.lower(builder);
 }
 
-void add_commands(CommandGraph& commands) {
+void add_commands(CommandGraph& commands, const Backend& backend) {
   for (const loops::Task& task : commands.lowering.schedule.tasks) {
     if (!task.loop && commands.lowering.absorb(*task.node)) {
       commands.hold_for(*task.node);
       continue;
     }
     CommandBuilder builder(commands, task);
-    (task.loop ? lower_loop : lower_kernel)(builder);
+    if (!task.loop && has_regions(*task.node)) {
+      builder.run_regions(region_step(commands.lowering, task, backend));
+    } else {
+      (task.loop ? lower_loop : lower_kernel)(builder);
+    }
     builder.finish();
   }
 }
@@ -108,7 +114,7 @@ class CudaBackend : public Backend {
     ensure(gpu_ != nullptr, "there is no GPU to lower for");
     Lowering lowering(graph, fold_constants, kept);
     CommandGraph commands{lowering};
-    add_commands(commands);
+    add_commands(commands, *this);
 
     Program& program = lowering.program;
     program.device = gpu_->id();
@@ -117,7 +123,7 @@ class CudaBackend : public Backend {
     for (const Wave& wave : in_waves(commands.all)) {
       for (const Command* command : wave.on_host) {
         program.steps.push_back(
-            {command->name, command->origin, command->buffers, {}, std::get<HostCommand>(command->what)});
+            {command->name, command->origin, command->buffers, command->defines, std::get<HostCommand>(command->what)});
       }
       module.add(wave.sub_kernels);
       if (!wave.readbacks.empty()) program.steps.push_back(readback_step(program, wave.readbacks));
@@ -125,7 +131,7 @@ class CudaBackend : public Backend {
     module.load(*gpu_);
 
     const auto begin = [slots = commands.slots, sites = module.fault_sites()](ExecutionFrame& frame) {
-      gpu_of(frame).begin(slots, sites);
+      gpu_of(frame).begin(slots, sites, frame.is_of_region());
     };
     program.steps.insert(program.steps.begin(), {.name = "begin", .run = begin});
     program.steps.push_back({.name = "end", .run = [](ExecutionFrame& frame) { gpu_of(frame).end(); }});

@@ -115,6 +115,16 @@ void CommandBuilder::on_host(std::string name, HostCommand run) {
   add({.what = std::move(run), .name = std::move(name), .buffers = buffers}, exprs, std::exchange(last_, {}));
 }
 
+void CommandBuilder::run_regions(Step step) {
+  Shape exprs = node.attributes.all_exprs();
+  for (size_t i = 0; i < task.inputs.size(); ++i) exprs = joined(joined(exprs, shape(i)), {task.inputs[i].offset});
+  const bool is_in_order = has_effects(node);
+  if (is_in_order) follow("draw");
+  add({.what = std::move(step.run), .buffers = step.buffers, .defines = step.defines}, exprs, std::exchange(last_, {}));
+  for (const Expr& symbol : step.defines) commands_.readbacks[symbol->number.i] = last_.back();
+  if (is_in_order) commands_.barriers.insert(last_.back());
+}
+
 void CommandBuilder::follow(const std::string& name) {
   const auto found = std::ranges::find(commands_.all.rbegin(), commands_.all.rend(), name, &Command::name);
   if (found != commands_.all.rend()) last_.push_back(static_cast<int>(commands_.all.rend() - found) - 1);

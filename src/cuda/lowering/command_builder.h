@@ -17,7 +17,7 @@ struct CommandGraph {
   Lowering& lowering;
   std::vector<Command> all;
   std::map<int, std::vector<int>> writers;  // By storage.
-  std::map<int64_t, int> readbacks;         // By symbol: the Readback that defines it.
+  std::map<int64_t, int> readbacks;         // By symbol: the command that defines it.
   std::set<int> barriers;
   int64_t slots = 0;
 };
@@ -52,6 +52,8 @@ class CommandBuilder {
   void read(MailboxWord slot);
   /// `run` may use all of the task's inputs and outputs.
   void on_host(std::string name, HostCommand run);
+  /// The host runs `step`, which is that of an `if` or a `map`.
+  void run_regions(Step step);
   /// The next command waits for the last earlier one of this name.
   void follow(const std::string& name);
   ExprTable& exprs() { return commands_.lowering.program.exprs; }

@@ -75,6 +75,7 @@ struct Command {
   std::string origin;
   std::vector<int> buffers;
   std::vector<int> after;  // The earlier commands that it must follow.
+  Shape defines;           // The symbols that a host command gives their values.
 };
 
 }  // namespace boxwright::cuda

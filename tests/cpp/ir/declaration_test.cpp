@@ -99,8 +99,8 @@ TEST(Declarations, AFileHoldsNothingThatOnlyPassesSet) {
   }
 }
 
-/// Files are read for ever, so a change to a declaration must not change what format 1 means.
-TEST(Declarations, Format1KeepsItsOpsAndAttributes) {
+/// Files are read for ever, so a change to a declaration must not change what a released format means.
+TEST(Declarations, FormatsKeepTheirOpsAndAttributes) {
   std::map<std::string, std::set<std::string>> ops_by_attributes;
   const auto note = [&](Op op, const Attributes& attributes) {
     std::set<std::string> saved;
@@ -115,7 +115,7 @@ TEST(Declarations, Format1KeepsItsOpsAndAttributes) {
   BOXWRIGHT_FOR_EACH_OP(BOXWRIGHT_NOTE)
 #undef BOXWRIGHT_NOTE
 
-  const std::map<std::string, std::set<std::string>> format1{
+  std::map<std::string, std::set<std::string>> released{
       {"", {"abs",     "add",       "atan2",         "bit_and", "bit_not",
             "bit_or",  "bit_xor",   "ceil",          "cos",     "cumsum",
             "div",     "eq",        "erf",           "exp",     "expm1",
@@ -156,7 +156,12 @@ TEST(Declarations, Format1KeepsItsOpsAndAttributes) {
       {"size threshold", {"paste_sampled"}},
       {"starts steps", {"overwrite"}},
   };
-  EXPECT_EQ(ops_by_attributes, format1);
+  // Format 2 added these.
+  released["body carried count defines"] = {"map"};
+  released["condition defines otherwise then"] = {"if"};
+  released["defines"].emplace("iteration");
+  released["dtype index shape"].emplace("argument");
+  EXPECT_EQ(ops_by_attributes, released);
 }
 
 TEST(Declarations, FormulasReplaceWhatIsNotKnownWithinFormulasToo) {

@@ -76,7 +76,7 @@ def assert_sound(case, every_stage):
 
 
 def test_every_op_has_a_meaning():
-    by_the_evaluator = {*LEAVES, "item", "draw", "guard", "require"} - {"scalar"}
+    by_the_evaluator = {*LEAVES, "item", "draw", "guard", "require", "if", "map"} - {"scalar"}
     by_formula = {"cumprod"}  # Each has a case below.
     assert set(_native.op_names()) == {*MEANINGS, *by_the_evaluator, *by_formula}
 

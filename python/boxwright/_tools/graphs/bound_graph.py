@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from boxwright._torch.tensors import TORCH_DTYPES
 Value = tuple[int, int]  # A node's id, and a place among its results.
 
 SOURCES = ("input", "parameter")
-LEAVES = (*SOURCES, "constant", "scalar", "given")
+LEAVES = (*SOURCES, "constant", "scalar", "given", "argument", "iteration")
 
 
 class Type(NamedTuple):
@@ -46,7 +46,12 @@ class Node(NamedTuple):
     def defined_symbols(self) -> list[_native.Expr]:
         if self.op == "input":
             return [size for size in self.types[0].shape if isinstance(size, _native.Expr) and size.is_symbol]
-        return [self.attributes.defines] if hasattr(self.attributes, "defines") else []
+        defines = getattr(self.attributes, "defines", [])
+        return defines if isinstance(defines, list) else [defines]
+
+    @property
+    def regions(self) -> list[_native.Graph]:
+        return [each for each in vars(self.attributes).values() if isinstance(each, _native.Graph)]
 
 
 def name_of(dtype: torch.dtype) -> str:
@@ -65,7 +70,7 @@ def mapped(attribute: Any, function: Callable[[Any], Any]) -> Any:
     """With `function` applied to each number or expression in it."""
     if isinstance(attribute, list):
         return list(map(function, attribute))
-    return attribute if attribute is None or isinstance(attribute, bytes) else function(attribute)
+    return attribute if attribute is None or isinstance(attribute, (bytes, _native.Graph)) else function(attribute)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,6 +97,13 @@ class BoundGraph:
             for number, (op, operands, attributes, types, *rest) in enumerate(self.graph.nodes())
         ]
 
+    def with_inner_nodes(self, nodes: Sequence[Node]) -> Iterator[Node]:
+        """Each node, and then those of its regions, at any depth."""
+        for node in nodes:
+            yield node
+            for region in node.regions:
+                yield from self.with_inner_nodes(self.with_graph(region).nodes)
+
     @property
     def ops(self) -> list[Node]:
         """The nodes that do something."""
@@ -113,7 +125,8 @@ class BoundGraph:
         active: set[Value] = set()
         for node in self.nodes if self.wanted else ():
             carriers = node.operands[1:] if node.op == "detach" else node.operands
-            if self.number_of(node) in self.wanted if node.op in SOURCES else not active.isdisjoint(carriers):
+            sources = [self.number_of(each) for each in self.with_inner_nodes([node]) if each.op in SOURCES]
+            if not active.isdisjoint(carriers) or any(number in self.wanted for number in sources):
                 active.update(value for value in node.results if self.type_of(value).dtype.is_floating_point)
         return active
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +26,7 @@ from boxwright._tools.reference.meaning import Operation
 from boxwright._tools.reference.rounding import HALVES, Rounding
 
 MEANINGS = loops.MEANINGS | layers.MEANINGS | images.MEANINGS | rois.MEANINGS
+_DATA = (*SOURCES, "argument", "constant")
 
 
 class MeaninglessError(Exception):
@@ -46,13 +47,20 @@ class Evaluation:
         rounding: Rounding | None = None,
         given: Mapping[int, Any] | None = None,
         sources: list[Tensor] | None = None,
+        arguments: Sequence[Tensor] = (),
+        iteration: int = 0,
     ) -> None:
-        """Unless it `keeps_all`, a value goes after its last use. `given` are the symbols of a forward call."""
+        """Unless it `keeps_all`, a value goes after its last use.
+
+        `given` are the symbols of a forward call, or of the graph around a region, which has `arguments`.
+        """
         self.bound = bound
         self.values: dict[Value, Tensor] = {}
         self.symbols: dict[int, Any] = dict(given or {})
         self._rounding = rounding
         self._sources = bound.sources if sources is None else sources
+        self._arguments = arguments
+        self._iteration = iteration
         self._done = 0
         self._last_uses = {} if keeps_all else {value: node.id for node in bound.nodes for value in node.operands}
         for output in bound.graph.outputs:
@@ -91,8 +99,14 @@ class Evaluation:
                 (symbol.symbols[0], x.item()) for symbol, x in zip(node.defined_symbols, operands, strict=False)
             )
             return []
+        if node.op == "iteration":
+            self.symbols[node.attributes.defines.symbols[0]] = self._iteration
+            return []
 
-        results = self._leaf(node) if node.op in (*SOURCES, "constant") else self._computed(node, operands)
+        if node.regions:
+            results = self._branch(node, operands) if node.op == "if" else self._loop(node, operands)
+        else:
+            results = self._leaf(node) if node.op in _DATA else self._computed(node, operands)
         for result, (_, shape) in zip(results, node.types, strict=True):
             for size, actual in zip(shape, result.shape, strict=True):
                 if isinstance(size, _native.Expr) and size.is_symbol:
@@ -101,7 +115,35 @@ class Evaluation:
                 raise ValueError(f"its result has the shape {list(result.shape)}, which its type does not")
         return results
 
+    def _region(self, region: BoundGraph, arguments: list[Tensor], iteration: int = 0) -> list[Tensor]:
+        return Evaluation(
+            region,
+            rounding=self._rounding,
+            given=self.symbols,
+            sources=self._sources,
+            arguments=arguments,
+            iteration=iteration,
+        ).outputs()
+
+    def _branch(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
+        side = node.attributes.then if self._number(node.attributes.condition) else node.attributes.otherwise
+        return self._region(self.bound.with_graph(side), operands)
+
+    def _loop(self, node: Node, operands: list[Tensor]) -> list[Tensor]:
+        body, carried = self.bound.with_graph(node.attributes.body), node.attributes.carried
+        collected = [
+            [torch.empty([0, *map(self._number, shape[1:])], dtype=dtype)] for dtype, shape in node.types[carried:]
+        ]
+        for index in sorted(range(self._number(node.attributes.count)), reverse=bool(node.attributes.reversed)):
+            results = self._region(body, operands, index)
+            operands = results[:carried] + operands[carried:]
+            for pieces, piece in zip(collected, results[carried:], strict=True):
+                pieces.append(piece)
+        return operands[:carried] + [torch.cat(pieces) for pieces in collected]
+
     def _leaf(self, node: Node) -> list[Tensor]:
+        if node.op == "argument":
+            return [self._arguments[node.attributes.index]]
         if node.op in SOURCES:
             return [self._sources[self.bound.number_of(node)]]
         (dtype, shape), data = node.types[0], bytearray(node.attributes.data)
