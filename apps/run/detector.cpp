@@ -1,12 +1,32 @@
 #include "detector.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "results/records.h"
 
 namespace run {
+namespace {
+
+/// A model that has a score threshold is given this run's. Any other's results are only filtered.
+boxwright::Model model_for(const Options& options) {
+  if (options.score_threshold) {
+    // The model keeps what exceeds its threshold, and the flag also what equals it.
+    const auto least = static_cast<float>(std::clamp(*options.score_threshold, 0.0, 1.0));
+    try {
+      return {options.model, options.threads, {std::nextafter(least, 0.0f), options.iou_threshold}};
+    } catch (const boxwright::Error& error) {
+      if (error.kind() != BOXWRIGHT_ERROR_INPUT) throw;
+    }
+  }
+  return {options.model, options.threads, {std::nullopt, options.iou_threshold}};
+}
+
+}  // namespace
 
 Detector::Detector(const Options& options, const std::optional<Annotations>& annotations, Progress& progress)
     : options_(options),
-      model_(options.model, options.threads),
+      model_(model_for(options)),
       feeder_(model_),
       roles_(model_),
       categories_(annotations, model_, progress) {

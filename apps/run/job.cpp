@@ -45,8 +45,8 @@ class Job {
     if (is_coco(options.format)) image_ids_.emplace(annotations_, photos_);
     if (!output_.file().empty()) {
       check_that_output_is_no_input();
-      settings_ = {options.model, checksum_of_model(options.model), options.score_threshold, annotations_.has_value(),
-                   detector_.category_ids()};
+      settings_ = {options.model,         checksum_of_model(options.model), options.score_threshold,
+                   options.iou_threshold, annotations_.has_value(),         detector_.category_ids()};
     }
     if (!output_.file().empty() && options.if_present == IfPresent::resume) {
       earlier_ = resume(output_.file(), {options, settings_, photos_, detector_, image_ids_, progress});

@@ -48,6 +48,8 @@ std::variant<Options, int> parse_options(int count, const char* const* arguments
       ->type_name("FILE");
   app.add_option("--overlays", overlays, "Draw each photo's detections into this folder")->type_name("FOLDER");
   CLI::Option* cut = app.add_option("--score-threshold", threshold, "Leave out detections that score less");
+  double overlap = 0;
+  CLI::Option* suppression = app.add_option("--iou-threshold", overlap, "The overlap above which NMS drops a box");
   app.add_option("--threads", options.threads, "Threads to compute on (default: every CPU)")
       ->check(CLI::Range(1, 4096));
   app.add_option("--max-pixels", options.most_pixels, "Refuse larger photos before decoding them")
@@ -61,6 +63,7 @@ std::variant<Options, int> parse_options(int count, const char* const* arguments
   try {
     app.parse(last_first(count, arguments));
     if (!std::isfinite(threshold)) throw CLI::ValidationError("--score-threshold", "expected a number");
+    if (!(overlap >= 0 && overlap <= 1)) throw CLI::ValidationError("--iou-threshold", "expected a number from 0 to 1");
     if (!annotations.empty() && format == "jsonl") {
       throw CLI::ValidationError("--annotations", "needs --format coco or coco-segm");
     }
@@ -75,6 +78,7 @@ std::variant<Options, int> parse_options(int count, const char* const* arguments
   options.annotations = annotations;
   options.overlays = overlays;
   if (*cut) options.score_threshold = threshold;
+  if (*suppression) options.iou_threshold = overlap;
   return options;
 }
 

@@ -25,6 +25,7 @@ struct Options {
   std::filesystem::path annotations;
   std::filesystem::path overlays;
   std::optional<double> score_threshold;
+  std::optional<double> iou_threshold;
   int threads = 0;
   int64_t most_pixels = 0;
 };

@@ -87,6 +87,17 @@ BOXWRIGHT_API void boxwright_error_free(boxwright_error* error);
  * @param model Receives the model, which the caller frees, or NULL on failure.
  */
 BOXWRIGHT_API boxwright_error* boxwright_load(const char* path, int threads, boxwright_model** model);
+/** As boxwright_load(), for a model that was exported as a `boxwright.detector`, with other thresholds than the file's.
+ * A threshold that the model does not have is an error of kind BOXWRIGHT_ERROR_INPUT.
+ * @param path A `.bxw` file.
+ * @param threads As in boxwright_load().
+ * @param score_threshold The score that a detection must exceed, from 0 to 1. NULL keeps the file's.
+ * @param iou_threshold The overlap above which NMS drops a box, from 0 to 1. NULL keeps the file's.
+ * @param model Receives the model, which the caller frees, or NULL on failure.
+ */
+BOXWRIGHT_API boxwright_error* boxwright_load_with_thresholds(const char* path, int threads,
+                                                              const double* score_threshold,
+                                                              const double* iou_threshold, boxwright_model** model);
 /** Frees a model, or does nothing with NULL. */
 BOXWRIGHT_API void boxwright_model_free(boxwright_model* model);
 
@@ -106,12 +117,13 @@ BOXWRIGHT_API const boxwright_port* boxwright_output(const boxwright_model* mode
 
 /** The name of a label, or NULL if the file has none for it. */
 BOXWRIGHT_API const char* boxwright_class_name(const boxwright_model* model, int64_t label);
-/** What the file says of the pixels that the model expects, such as "channel_order". NULL if it says nothing. */
+/** What the file says of the model, such as its "channel_order" or "score_threshold". NULL if it says nothing. */
 BOXWRIGHT_API const char* boxwright_property(const boxwright_model* model, const char* name);
 
 /** Runs the model once. After a failure, the model still works.
  * @param model A loaded model.
- * @param inputs A tensor for each input, in order. They are only read.
+ * @param inputs A tensor for each input, in order. They are only read. The image of a `boxwright.detector` may be
+ *   uint8, or of any float type from 0 to 1, whichever its port names.
  * @param input_count The length of `inputs`.
  * @param results Receives the outputs, which the caller frees, or NULL on failure.
  */

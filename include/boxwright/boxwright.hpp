@@ -121,6 +121,12 @@ class Results {
   std::vector<std::string> names_;
 };
 
+/// For a model that was exported as a `boxwright.detector`. Each is from 0 to 1, and without a value it is the file's.
+struct Thresholds {
+  std::optional<double> score;  ///< The score that a detection must exceed.
+  std::optional<double> iou;    ///< The overlap above which NMS drops a box.
+};
+
 /// A loaded .bxw file. Any number of threads may run it at once.
 class Model {
  public:
@@ -128,9 +134,15 @@ class Model {
   explicit Model(const std::string& path, int threads = 0) {
     boxwright_model* loaded = nullptr;
     check(boxwright_load(path.c_str(), threads, &loaded));
-    model_.reset(loaded);
-    inputs_ = ports(boxwright_input);
-    outputs_ = ports(boxwright_output);
+    adopt(loaded);
+  }
+
+  /// The same, with other thresholds than the file's. Throws if the model does not have one of them.
+  Model(const std::string& path, int threads, const Thresholds& thresholds) {
+    boxwright_model* loaded = nullptr;
+    check(boxwright_load_with_thresholds(path.c_str(), threads, thresholds.score ? &*thresholds.score : nullptr,
+                                         thresholds.iou ? &*thresholds.iou : nullptr, &loaded));
+    adopt(loaded);
   }
 
   /// What a run takes. A detector's inputs are those of one image.
@@ -145,7 +157,7 @@ class Model {
 
   /// The name of a label, if the file has one.
   std::optional<std::string> class_name(int64_t label) const { return text(boxwright_class_name(model_.get(), label)); }
-  /// What the file says of the pixels that the model expects, such as "channel_order".
+  /// What the file says of the model, such as its "channel_order" or "score_threshold".
   std::optional<std::string> property(const std::string& name) const {
     return text(boxwright_property(model_.get(), name.c_str()));
   }
@@ -167,6 +179,12 @@ class Model {
   }
 
  private:
+  void adopt(boxwright_model* loaded) {
+    model_.reset(loaded);
+    inputs_ = ports(boxwright_input);
+    outputs_ = ports(boxwright_output);
+  }
+
   static void check(boxwright_error* error) {
     const std::unique_ptr<boxwright_error, void (*)(boxwright_error*)> owned(error, boxwright_error_free);
     if (error) throw Error(boxwright_error_get_kind(error), boxwright_error_message(error));

@@ -36,11 +36,12 @@ void write(const nb::bytes& path, const Graph& graph, const std::vector<std::pai
   format::write_model(target, model);
 }
 
-void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread, const BackendHandle& handle) {
+void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread, const BackendHandle& handle,
+          std::optional<double> score_threshold, std::optional<double> iou_threshold) {
   const std::string source = path_from(path);
   const nb::gil_scoped_release unlocked;
   cpu::CpuDevice device(threads, signal_check(main_thread));
-  new (self) LoadedModel(source, device, handle.backend);
+  new (self) LoadedModel(source, device, handle.backend, {score_threshold, iou_threshold});
 }
 
 /// NumPy has no bfloat16, so that goes out as its bits.
@@ -66,11 +67,13 @@ nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, 
 void bind_saved(nb::module_& module) {
   nb::class_<Port>(module, "Port").def_ro("dtype", &Port::dtype);
   nb::class_<LoadedModel>(module, "LoadedModel")
-      .def("__init__", load)
+      .def("__init__", load, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("score_threshold") = nb::none(),
+           nb::arg("iou_threshold") = nb::none())
       .def("run", run_loaded)
       .def_ro("inputs", &LoadedModel::inputs)
       .def_ro("outputs", &LoadedModel::outputs)
       .def_ro("call", &LoadedModel::call)
+      .def_ro("properties", &LoadedModel::properties)
       .def_ro("checksum", &LoadedModel::checksum)
       .def_ro("class_names", &LoadedModel::class_names);
   module.def("write_model", write);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import numbers
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -56,6 +57,13 @@ def checked_threads(threads: Any, name: str) -> int | None:
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
         raise ValueError(f"boxwright: {name}: expected an integer from 1 to 4096, got {threads!r}")
     return None if threads is None else int(threads)
+
+
+def checked_threshold(value: Any, name: str) -> float | None:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if value is not None and not (is_number and 0 <= value <= 1):
+        raise ValueError(f"boxwright: {name}: expected a number from 0 to 1, got {value!r}")
+    return None if value is None else float(value)
 
 
 _cpu_quota = functools.cache(_native.cpu_quota)

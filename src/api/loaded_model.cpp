@@ -3,8 +3,11 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cstring>
 
+#include "api/pixels.h"
 #include "api/weights.h"
 #include "format/saved_model.h"
 #include "ir/error.h"
@@ -64,13 +67,32 @@ Tensor carrier_of(const Port& port, const Tensor& number) {
   return Tensor::allocate(DType::boolean, {0, size});
 }
 
+/// A detector reads each threshold from a weight, and has a property of the same name.
+void set_threshold(format::SavedModel& saved, const std::string& name, std::optional<double> value) {
+  if (!value) return;
+  if (!(*value >= 0 && *value <= 1)) bad_input(name, ": expected a number from 0 to 1, got ", *value);
+  const auto weight = std::ranges::find(saved.weights, name, &format::Weight::name);
+  if (!saved.properties.contains(name) || weight == saved.weights.end() || weight->dtype != DType::f64 ||
+      !weight->shape.empty()) {
+    bad_input(name, saved.properties.contains("score_threshold") && name == "iou_threshold"
+                        ? ": the model has no NMS"
+                        : ": the model has no such setting; export it as a boxwright.detector");
+  }
+  std::memcpy(weight->data, &*value, sizeof(double));
+  std::array<char, 32> text{};
+  saved.properties[name].assign(text.data(), std::to_chars(text.data(), text.data() + text.size(), *value).ptr);
+}
+
 }  // namespace
 
-LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBackend& backend) {
+LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBackend& backend,
+                         const Thresholds& thresholds) {
   std::vector<Parameter> parameters;
   format::SavedModel saved = format::read_model(path, [&](DType dtype, const Ints& shape) {
     return parameters.emplace_back(Parameter{Tensor::allocate(dtype, shape)}).tensor.data;
   });
+  set_threshold(saved, "score_threshold", thresholds.score);
+  set_threshold(saved, "iou_threshold", thresholds.iou);
 
   PortMaker port_of(saved.graph);
   inputs.resize(saved.inputs.size());
@@ -108,7 +130,10 @@ LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBa
 
 std::vector<Tensor> LoadedModel::run(Device& device, std::vector<Tensor> given) const {
   if (given.size() != inputs.size()) bad_input("expected ", inputs.size(), " inputs, got ", given.size());
+  const auto pixels = properties.find("pixels");
+  const bool converts = pixels != properties.end() && pixels->second == "any";
   for (size_t i = 0; i < given.size(); ++i) {
+    if (converts) given[i] = as_pixels(given[i], inputs[i].dtype);
     check_form(inputs[i], given[i]);
     if (inputs[i].is_size) given[i] = carrier_of(inputs[i], given[i]);
   }

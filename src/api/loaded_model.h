@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,10 +18,18 @@ struct Port {
   bool is_size = false;  // An int64 scalar that the graph takes as a size.
 };
 
+/// Take the place of those that a detector was exported with.
+struct Thresholds {
+  std::optional<double> score;
+  std::optional<double> iou;
+};
+
 /// A .bxw file, compiled for this CPU. It keeps only the packed weights, and threads may share it.
 class LoadedModel {
  public:
-  LoadedModel(const std::string& path, Device& device, const SharedBackend& backend = cpu::backend());
+  /// A threshold that the model does not have is an Error of kind `input`.
+  LoadedModel(const std::string& path, Device& device, const SharedBackend& backend = cpu::backend(),
+              const Thresholds& thresholds = {});
 
   /// A call that takes another way through the model's code than the example did is an Error of kind `guard_miss`.
   std::vector<Tensor> run(Device& device, std::vector<Tensor> given) const;

@@ -23,7 +23,8 @@ struct boxwright_error {
 };
 
 struct boxwright_model {
-  boxwright_model(const char* path, CpuDevice& device) : loaded(path, device), threads(device.threads()) {}
+  boxwright_model(const char* path, CpuDevice& device, const boxwright::Thresholds& thresholds)
+      : loaded(path, device, boxwright::cpu::backend(), thresholds), threads(device.threads()) {}
 
   boxwright::LoadedModel loaded;
   std::atomic<int> threads;
@@ -141,12 +142,19 @@ void boxwright_error_free(boxwright_error* error) {
 }
 
 boxwright_error* boxwright_load(const char* path, int threads, boxwright_model** model) {
+  return boxwright_load_with_thresholds(path, threads, nullptr, nullptr, model);
+}
+
+boxwright_error* boxwright_load_with_thresholds(const char* path, int threads, const double* score_threshold,
+                                                const double* iou_threshold, boxwright_model** model) {
   return as_value([&] {
     expect_given(model, "model");
     *model = nullptr;
     expect_given(path, "path");
     CpuDevice device(thread_count(threads));
-    auto made = std::make_unique<boxwright_model>(path, device);
+    const auto given = [](const double* value) { return value ? std::optional(*value) : std::nullopt; };
+    const boxwright::Thresholds thresholds{given(score_threshold), given(iou_threshold)};
+    auto made = std::make_unique<boxwright_model>(path, device, thresholds);
     made->inputs = public_ports(made->loaded.inputs);
     made->outputs = public_ports(made->loaded.outputs);
     *model = made.release();

@@ -14,18 +14,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::string number_or_null(const std::optional<double>& number) { return (number ? Json(*number) : Json()).dump(); }
+
+std::optional<double> number_at(const Json& line, const char* key) {
+  return line.contains(key) && !line[key].is_null() ? std::optional(line[key].get<double>()) : std::nullopt;
+}
+
 std::string settings_line(const Settings& settings) {
   return R"({"model":)" + json_string(settings.model) + R"(,"model_checksum":)" + json_string(settings.model_checksum) +
-         R"(,"score_threshold":)" + (settings.score_threshold ? Json(*settings.score_threshold) : Json()).dump() +
-         R"(,"has_annotations":)" + Json(settings.has_annotations).dump() + R"(,"category_ids":)" +
-         json_list(settings.category_ids, json_string) + "}\n";
+         R"(,"score_threshold":)" + number_or_null(settings.score_threshold) + R"(,"iou_threshold":)" +
+         number_or_null(settings.iou_threshold) + R"(,"has_annotations":)" + Json(settings.has_annotations).dump() +
+         R"(,"category_ids":)" + json_list(settings.category_ids, json_string) + "}\n";
 }
 
 Settings settings_from(const Json& line) {
-  const Json& threshold = line.at("score_threshold");
-  return {string_of(line.at("model")), string_of(line.at("model_checksum")),
-          threshold.is_null() ? std::nullopt : std::optional(threshold.get<double>()),
-          line.at("has_annotations").get<bool>(), line.at("category_ids").get<std::vector<std::string>>()};
+  return {string_of(line.at("model")),
+          string_of(line.at("model_checksum")),
+          number_at(line, "score_threshold"),
+          number_at(line, "iou_threshold"),
+          line.at("has_annotations").get<bool>(),
+          line.at("category_ids").get<std::vector<std::string>>()};
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct Settings {
   std::string model;  // Its path, which is only for messages.
   std::string model_checksum;
   std::optional<double> score_threshold;
+  std::optional<double> iou_threshold;
   bool has_annotations = false;
   std::vector<std::string> category_ids;
 };

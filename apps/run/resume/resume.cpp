@@ -34,8 +34,8 @@ bool is_present(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-std::string threshold_text(const std::optional<double>& threshold) {
-  return threshold ? "--score-threshold " + Json(*threshold).dump() : "no --score-threshold";
+std::string threshold_text(const std::optional<double>& threshold, const std::string& flag = "--score-threshold") {
+  return threshold ? flag + " " + Json(*threshold).dump() : "no " + flag;
 }
 
 class Resumption {
@@ -98,6 +98,10 @@ class Resumption {
     }
     if (then.score_threshold != now.score_threshold) {
       differ(threshold_text(then.score_threshold), threshold_text(now.score_threshold));
+    }
+    if (then.iou_threshold != now.iou_threshold) {
+      differ(threshold_text(then.iou_threshold, "--iou-threshold"),
+             threshold_text(now.iou_threshold, "--iou-threshold"));
     }
     if (then.has_annotations != now.has_annotations) {
       differ(then.has_annotations ? "--annotations" : "no --annotations", now.has_annotations ? "them" : "none");

@@ -10,21 +10,30 @@ from typing import Any, NamedTuple
 from boxwright import _native
 from boxwright._errors import Error, GuardMissError, InputError, ModelFileError, UnsupportedError
 from boxwright._saved.forms import Inputs, Taker, maker_for, taker_for
-from boxwright._settings import checked_threads, on_main_thread
+from boxwright._settings import checked_threads, checked_threshold, on_main_thread
 from boxwright._values import arrays
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> LoadedModel:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    score_threshold: float | None = None,
+    iou_threshold: float | None = None,
+) -> LoadedModel:
     """Checks a file that `export` wrote, and compiles it for this CPU. It needs no PyTorch.
 
     Args:
         path: A `.bxw` file.
         threads: How many threads a call uses. By default, one for each CPU that the process may use.
+        score_threshold: For a model that was exported as a `detector`, the score that a detection must exceed.
+        iou_threshold: For such a model with NMS, the overlap above which that drops a box.
 
     Raises:
         ModelFileError: The file is truncated, altered, of a newer format, or not a model.
+        InputError: The model does not have a threshold that is given.
     """
-    return LoadedModel(path, threads)
+    return LoadedModel(path, threads, score_threshold, iou_threshold)
 
 
 class _Argument(NamedTuple):
@@ -41,13 +50,25 @@ class LoadedModel:
 
     __module__ = "boxwright"
 
-    def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        threads: int | None = None,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
+    ) -> None:
         self._path = os.path.abspath(os.fsdecode(path))
         self._asked_threads = checked_threads(threads, "threads")
         self._threads = threads or _native.available_threads()
+        self._asked_thresholds = (
+            checked_threshold(score_threshold, "score_threshold"),
+            checked_threshold(iou_threshold, "iou_threshold"),
+        )
         os.stat(path)  # Refuses a path with a NUL, at which the extension would cut it short.
         try:
-            self._model = _native.LoadedModel(os.fsencode(path), self._threads, on_main_thread(), _native.Backend())
+            self._model = _native.LoadedModel(
+                os.fsencode(path), self._threads, on_main_thread(), _native.Backend(), *self._asked_thresholds
+            )
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         try:
@@ -59,6 +80,16 @@ class LoadedModel:
     def class_names(self) -> list[str]:
         """The name of each label, or nothing if the model was exported without them."""
         return self._model.class_names
+
+    @property
+    def score_threshold(self) -> float | None:
+        """The one in force, or None if the model was not exported as a `detector`."""
+        return self._threshold("score_threshold")
+
+    @property
+    def iou_threshold(self) -> float | None:
+        """The one in force, or None if the model has none that can be set."""
+        return self._threshold("iou_threshold")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = self._bound(args, kwargs)
@@ -72,7 +103,7 @@ class LoadedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the path and the checksum, and loads the file again."""
-        return LoadedModel, (self._path, self._asked_threads), self._model.checksum
+        return LoadedModel, (self._path, self._asked_threads, *self._asked_thresholds), self._model.checksum
 
     def __setstate__(self, checksum: str) -> None:
         if self._model.checksum != checksum:
@@ -92,6 +123,10 @@ class LoadedModel:
 
     def __repr__(self) -> str:
         return f"boxwright.load({self._path!r})"
+
+    def _threshold(self, name: str) -> float | None:
+        text = self._model.properties.get(name)
+        return None if text is None else float(text)
 
     def _read_call(self) -> None:
         call = json.loads(self._model.call)
