@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +21,7 @@ _NAMES_SHOWN = 3
 
 
 def read_state(path: str) -> dict[str, Tensor]:
-    state = _contents_of(path)
+    state = contents_of(path)
     for key in _WRAPPING_KEYS:
         if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
             state = state[key]
@@ -32,13 +33,13 @@ def read_state(path: str) -> dict[str, Tensor]:
     return dict(state)
 
 
-def _contents_of(path: str) -> Any:
+def contents_of(path: str) -> Any:
     with open(path, "rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     read = library("safetensors.torch", f"reading {path}").load_file if is_safetensors else None
     try:
-        # torchvision's training script saves its options too.
-        with torch.serialization.safe_globals([argparse.Namespace]):
+        # Training scripts save their options too.
+        with torch.serialization.safe_globals([argparse.Namespace, types.SimpleNamespace]):
             return read(path) if read else torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
         message = f"{path}: not a checkpoint of plain tensors ({type(error).__name__}); save model.state_dict()"

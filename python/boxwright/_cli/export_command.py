@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -27,8 +28,9 @@ def _run(options: argparse.Namespace) -> int:
     from boxwright._export.export import export_with_properties
 
     class_names = options.class_names and _read_names(options.class_names)
-    if options.weights and Path(options.weights).resolve() == options.output.resolve():
-        raise UsageError(f"--output would replace the checkpoint {options.weights}")
+    for source in (options.weights, options.model):
+        if source and os.path.isfile(source) and Path(source).resolve() == options.output.resolve():
+            raise UsageError(f"--output would replace the checkpoint {source}")
     found = build_model(options)
     names = class_names or found.class_names
     export_with_properties(found.model, found.args, options.output, names, None, found.properties)

@@ -18,8 +18,9 @@ import torch
 from torch import Tensor, nn
 
 from boxwright._adapters import conventions_of
-from boxwright._cli import checkpoints, norm_epsilon
+from boxwright._cli import checkpoints, norm_epsilon, published_models
 from boxwright._cli.usage_error import UsageError, library
+from boxwright._detectors.base import Detector
 from boxwright._torch.patching import Patch, patched
 
 _EXAMPLE_SIZE = (480, 640)
@@ -37,7 +38,12 @@ class BuiltModel:
 def build_model(options: argparse.Namespace) -> BuiltModel:
     """`options` are those of `declare_model`."""
     name, weights, settings = options.model, options.weights, dict(map(_setting, options.settings))
-    if name.endswith((".yaml", ".yml", ".py")):
+    if published_models.is_published(name):
+        if weights:
+            raise UsageError(f"--weights: {name} has its own")
+        detector = published_models.build(name, settings)
+        found = BuiltModel(detector, _example_for(detector), detector.class_names)
+    elif name.endswith((".yaml", ".yml", ".py")):
         found = _from_detectron2(name, weights, settings)
     elif ":" in name:
         found = _from_function(name, weights, settings)
@@ -91,14 +97,16 @@ def _from_function(name: str, weights: str | None, settings: dict[str, Any]) -> 
         model.eval()
         if weights:
             checkpoints.load_state(model, checkpoints.read_state(weights), weights)
-    return BuiltModel(model, _example_for(model) if args is None else args)
+    class_names = model.class_names if isinstance(model, Detector) else None
+    return BuiltModel(model, _example_for(model) if args is None else args, class_names)
 
 
 def _from_torchvision(options: argparse.Namespace, settings: dict[str, Any]) -> BuiltModel:
     name, weights = options.model, options.weights
     models = library("torchvision", f"the model '{name}'").models
     if name not in (names := models.list_models(models.detection)):
-        raise UsageError(f"expected a detectron2 config, module:function, or one of {', '.join(names)}; got '{name}'")
+        forms = "a checkpoint, a model's folder or hub name, a detectron2 config, module:function"
+        raise UsageError(f"expected {forms}, or one of {', '.join(names)}; got '{name}'")
     published = models.get_model_weights(name).__members__
     if not weights and options.needs_weights:
         raise UsageError(f"{name} needs --weights: a checkpoint, or one of {', '.join(published)}")

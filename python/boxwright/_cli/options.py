@@ -22,7 +22,12 @@ PASSED, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
 def declare_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a torchvision detector's name, a detectron2 config, or module:function")
+    add(
+        "model",
+        metavar="MODEL",
+        help="a checkpoint of ultralytics or rfdetr, a Hugging Face model's name or folder, a torchvision detector's name, "
+        "a detectron2 config, or module:function",
+    )
     add("--weights", "--checkpoint", metavar="FILE", help="a checkpoint, or for torchvision a name such as DEFAULT")
     add(
         "--set",
@@ -30,7 +35,7 @@ def declare_model(parser: argparse.ArgumentParser) -> None:
         default=[],
         dest="settings",
         metavar="KEY=VALUE",
-        help="an argument of the builder or function, or an entry of the config; may be repeated",
+        help="an argument of the detector, builder or function, or an entry of the config; may be repeated",
     )
     add("--norm-eps", type=_epsilon, metavar="EPS", help="the batch norms' epsilon, which no checkpoint holds")
     parser.set_defaults(needs_weights=True)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from boxwright._cli.ground_truth import made_up_targets
 from boxwright._cli.models import BuiltModel, build_model
 from boxwright._cli.usage_error import UsageError, library
+from boxwright._detectors.base import Detector
 
 _Shapes = list[tuple[int, ...]]
 
@@ -43,6 +44,8 @@ def workload_of(options: argparse.Namespace) -> Workload:
     if options.train:
         if not isinstance(found.model, nn.Module):
             raise UsageError(f"--train: {options.model} does not return an nn.Module")
+        if isinstance(found.model, Detector):
+            raise UsageError(f"--train: {options.model} is a whole pipeline; give its network through module:function")
         found.model.train()
 
     def finished(args: tuple[Any, ...]) -> tuple[Any, ...]:

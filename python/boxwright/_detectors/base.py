@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import copy
-import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from boxwright._adapters import register_adapter
 from boxwright._errors import InputError, input_error_like
+from boxwright._settings import checked_threshold
 from boxwright._torch.symbols import presumed
 
 Detections = dict[str, Tensor]
+Module = TypeVar("Module", bound=nn.Module)
 
 _THRESHOLDS = ("score_threshold", "iou_threshold")
 
@@ -70,16 +71,14 @@ class Detector(nn.Module):
             raise ValueError(f"boxwright: detector: iou_threshold: this {type(self.model).__name__} has no NMS")
         for name, value in zip(_THRESHOLDS, (score_threshold, iou_threshold), strict=True):
             if value is not None:
-                setattr(self, name, _checked_threshold(name, value))
+                setattr(self, name, checked_threshold(value, name))
 
     def thresholds(self) -> dict[str, float]:
         return {name: float(value) for name in _THRESHOLDS if (value := getattr(self, name)) is not None}
 
     def with_thresholds_as_weights(self) -> Detector:
         """A twin for saving. Loading can then put other values in their place."""
-        twin = copy.copy(self)
-        # A shallow copy shares the dict of buffers.
-        vars(twin).update({name: copy.copy(each) for name, each in vars(self).items() if isinstance(each, dict)})
+        twin = shallow_copy(self)
         for name, value in self.thresholds().items():
             delattr(twin, name)
             twin.register_buffer(name, torch.tensor(value, dtype=torch.float64, device="cpu"))
@@ -94,6 +93,13 @@ def as_pixels(image: Tensor, pixel_type: torch.dtype) -> Tensor:
     if image.dtype == torch.uint8:
         return image if pixel_type == torch.uint8 else image.float() / 255
     return (image.float() * 255).round().clamp(0, 255).to(torch.uint8) if pixel_type == torch.uint8 else image.float()
+
+
+def shallow_copy(module: Module) -> Module:
+    """It shares the module's layers and tensors, but what is set on it does not reach the module."""
+    twin = copy.copy(module)
+    vars(twin).update({name: each.copy() for name, each in vars(module).items() if isinstance(each, dict)})
+    return twin
 
 
 def _checked(image: Any) -> Tensor:
@@ -112,12 +118,6 @@ def _bad_images(kind: type[Exception], cause: str) -> InputError:
 
 def _number(threshold: Any) -> Any:
     return threshold.item() if isinstance(threshold, Tensor) else threshold
-
-
-def _checked_threshold(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ValueError(f"boxwright: detector: {name}: expected a number from 0 to 1, got {value!r}")
-    return float(value)
 
 
 def _listed(names: Sequence[str] | Mapping[int, str]) -> list[str]:

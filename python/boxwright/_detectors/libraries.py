@@ -10,7 +10,7 @@ from typing import Any
 from boxwright._detectors.base import Detector
 from boxwright._errors import UnsupportedError
 
-# rfdetr's networks have classes of transformers among their bases, so it comes before that.
+# A class of one may have a later one's among its bases.
 _LIBRARIES = ("ultralytics", "rfdetr", "transformers", "detectron2", "torchvision")
 
 
@@ -31,11 +31,12 @@ def detector(
 
     Args:
         model: A model of ultralytics, transformers, rfdetr, detectron2 or torchvision. It is put in eval mode.
-        processor: For transformers, the image processor. By default, the one that is saved with the model.
+        processor: For transformers, the image processor. By default, the one that is saved with the model. For
+            detectron2, the model's config, which may also be given as `cfg`.
         score_threshold: By default, the library's.
         iou_threshold: That of the last NMS, for a model that has one. By default, the library's.
         class_names: The name of each label from 0. By default, the model's own.
-        **options: What only one library has, such as detectron2's `cfg`.
+        **options: What only one library has, such as the `imgsz` of ultralytics.
 
     Raises:
         UnsupportedError: The model is of another library or task, or its pipeline has a step that is not supported.
@@ -44,8 +45,9 @@ def detector(
         raise TypeError("boxwright: detector: class_names: expected a list of strings, one for each label from 0")
     library = _library_of(model)
     make = importlib.import_module(f"{__package__}.{library}").detector_of
-    options |= {} if processor is None else {"processor": processor}
     known = list(inspect.signature(make).parameters)[1:]
+    if processor is not None:
+        options["cfg" if "cfg" in known else "processor"] = processor
     if unknown := [name for name in options if name not in known]:
         hint = f"; it has {', '.join(known)}" if known else ""
         raise TypeError(f"boxwright: detector: a model of {library} has no option '{unknown[0]}'{hint}")

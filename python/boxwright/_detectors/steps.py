@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from boxwright._detectors.base import Detections
+from boxwright._detectors.base import Detections, shallow_copy
+from boxwright._errors import UnsupportedError
 
 
 def normalised(image: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
@@ -42,8 +43,32 @@ def weight_type(network: nn.Module) -> torch.dtype:
     return next((each.dtype for each in network.parameters() if each.is_floating_point()), torch.float32)
 
 
-def with_attributes(module: nn.Module, **attributes: Any) -> Any:
-    """A twin that shares all else, as the module itself is the user's, and other threads may be running it."""
-    twin = copy.copy(module)
-    vars(twin).update(attributes)
+def with_attributes(module: nn.Module, path: str = "", /, **attributes: Any) -> Any:
+    """A twin whose submodule at `path` has these. The module itself is the user's, and other threads may be running it."""
+    twin = shallow_copy(module)
+    if path:
+        child, _, rest = path.partition(".")
+        attributes = {child: with_attributes(getattr(module, child), rest, **attributes)}
+    for name, value in attributes.items():
+        setattr(twin, name, value)
     return twin
+
+
+def size_as_tensor(image: Tensor) -> Tensor:
+    """The height and the width, as a batch of one."""
+    return torch.stack([image.new_full((1,), side, dtype=torch.int64) for side in image.shape[-2:]], 1)
+
+
+def resized_masks(logits: Tensor, size: Sequence[int]) -> Tensor:
+    """From logits of n x h x w to where they are positive, as n x 1 x height x width."""
+    return F.interpolate(logits[:, None].float(), tuple(size), mode="bilinear") > 0
+
+
+def refuse_overrides(instance: object, library: str, is_step: Callable[[str], object]) -> None:
+    """A step that is written anew here would pass over what a subclass or a patch has put in the place of the library's."""
+    own = [kind for kind in type(instance).__mro__ if kind.__module__.partition(".")[0] == library]
+    for name in sorted({name for kind in own for name, each in vars(kind).items() if callable(each) and is_step(name)}):
+        if str(getattr(getattr(instance, name), "__module__", None)).partition(".")[0] != library:
+            raise UnsupportedError(
+                f"detector: {type(instance).__name__} has a '{name}' of its own, which is not supported"
+            )

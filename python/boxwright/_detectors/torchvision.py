@@ -16,12 +16,8 @@ _ONE_STAGE = (detection.RetinaNet, detection.FCOS, detection.ssd.SSD)
 
 class TorchvisionDetector(Detector):
     def detect(self, image: Tensor, thresholds: Thresholds) -> Detections:
-        settings = {"score_thresh": thresholds.score, "nms_thresh": thresholds.iou}
-        model: Any = self.model
-        if isinstance(model, _ONE_STAGE):
-            model = with_attributes(model, **settings)
-        else:
-            model = with_attributes(model, roi_heads=with_attributes(model.roi_heads, **settings))
+        head = "" if isinstance(self.model, _ONE_STAGE) else "roi_heads"
+        model = with_attributes(self.model, head, score_thresh=thresholds.score, nms_thresh=thresholds.iou)
         found: Detections = model([image.to(weight_type(model))])[0]
         return found
 

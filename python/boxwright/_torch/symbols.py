@@ -208,6 +208,14 @@ def presumed(condition: Any) -> bool:
     return node.expect_true() if isinstance(node, Symbol) else bool(condition)
 
 
+def selected(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice between numbers that is no branch. `torch.sym_ite` refuses a plain number beside a symbolic one."""
+    node = getattr(condition, "node", None)
+    if not isinstance(node, Symbol):
+        return if_true if condition else if_false
+    return to_python(node.importer, apply("select", node.value, to_native(if_true), to_native(if_false)))
+
+
 def value_of(number: Any) -> Any:
     """A symbolic number's value in this call, which ties the program to it. Anything else is given back."""
     return PLAIN_KINDS[type(number)](number) if type(number) in PLAIN_KINDS else number
