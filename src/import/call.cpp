@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "import/known_elements.h"
 #include "import/rules.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
@@ -200,6 +201,7 @@ Expr Call::item(Value x) {
   // A size that was put in a tensor is still that size.
   const bool exact = element.dtype() == DType::i64 || element.dtype() == DType::f64;
   if (const auto value = uniform_value(element); value && exact) return *value;
+  if (const auto value = known_element(element)) return *value;
 
   Expr symbol = sizes.item_symbol(scalar_type(element.dtype()));
   b.add(Op::item, {element}, ops::Item{symbol});

@@ -101,12 +101,18 @@ def _index(session: Session, function: Any, tensor: Tensor, index: Any, *value: 
             return slice(symbolic(item.start), symbolic(item.stop), symbolic(item.step))
         return session.item(item) if _is_integer(item) else item
 
-    if not isinstance(index, (tuple, slice, Tensor, torch.SymInt)):
+    def is_selected_here(item: Any) -> bool:
+        """PyTorch would branch on whether the index is in range, and its older versions ask for a symbol's value."""
+        if not all(isinstance(earlier, slice) for earlier in rest):
+            return False
+        sizes = tensor.shape[len(rest) :]
+        return isinstance(item, torch.SymInt) or (type(item) is int and bool(sizes) and type(sizes[0]) is not int)
+
+    if not isinstance(index, (tuple, slice, Tensor, int, torch.SymInt)):
         return function(tensor, index, *value)
     rest: list[Any] = []
     for item in map(symbolic, index if isinstance(index, tuple) else (index,)):
-        # Older versions of PyTorch also ask for the value of a symbolic integer.
-        if isinstance(item, torch.SymInt) and all(isinstance(earlier, slice) for earlier in rest):
+        if is_selected_here(item):
             tensor = torch.ops.aten.select.int(tensor, len(rest), item)
         else:
             rest.append(item)

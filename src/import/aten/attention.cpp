@@ -112,7 +112,7 @@ Values attention_operands(Call& c, bool grouped) {
     c.require(equal(mod(heads_of(0), maximum(heads_of(i), 1)), 0), "{} heads of keys or values do not divide {} heads",
               {heads_of(i), heads_of(0)});
   }
-  if (c.sizes.presume(equal(heads_of(1), heads_of(2)))) {
+  if (c.sizes.decide(equal(heads_of(1), heads_of(2)))) {
     return {all[0], all[1], c.with_size(all[2], tokens - 1, heads_of(1), "heads of values")};
   }
   return {all[0], with_heads(c.b, all[1], heads_of(0)), with_heads(c.b, all[2], heads_of(0))};

@@ -51,7 +51,7 @@ void read_windows(Call& c, Convolution& conv) {
       conv.extra[i] = (window.reach() - 1) % 2;
     }
     conv.windows.push_back(window);
-    c.require(less(0, minimum(conv.x.shape()[2 + i], conv.output_size(i))),
+    c.require(both(less(0, conv.x.shape()[2 + i]), less(0, conv.output_size(i))),
               "a side of {} is too small for a kernel of {}", {conv.x.shape()[2 + i], window.kernel});
   }
 }

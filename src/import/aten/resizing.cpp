@@ -44,7 +44,7 @@ std::vector<Axis> axes_of(Call& c) {
       axis.size =
           equal(whole, axis.factor).is_true() ? axis.from * whole : convert(axis.from * axis.factor, ExprType::integer);
     }
-    c.require(less(0, minimum(axis.from, axis.size)), "a side of {} would become {}, but no size may be below 1",
+    c.require(both(less(0, axis.from), less(0, axis.size)), "a side of {} would become {}, but no size may be below 1",
               {axis.from, axis.size});
     axes.push_back(axis);
   }
@@ -82,7 +82,7 @@ Expr is_resized_as_channels_last(Call& c, const std::vector<Axis>& axes, bool ex
     return both(may_be, Expr::boolean(!may_be.is_false() && c.memory->is_channels_last()));
   Expr differs = Expr::boolean(false);
   for (const Axis& axis : axes) differs = either(differs, rounds_to_whole_ratio(axis));
-  return Expr::boolean(!exact && !c.sizes.presume(negation(both(may_be, differs))) && c.memory->is_channels_last());
+  return Expr::boolean(!exact && c.sizes.decide(both(may_be, differs)) && c.memory->is_channels_last());
 }
 
 /// A rounding error here picks another pixel, so each product is rounded as ATen's is. Its `second` kernel always works

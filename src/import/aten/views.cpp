@@ -27,10 +27,8 @@ Shape resolve_shape(Call& c, const Shape& from, Shape wanted) {
   const auto unknown = std::ranges::find(wanted, Expr(-1));
   Shape others = wanted;
   if (unknown != wanted.end()) others.erase(others.begin() + (unknown - wanted.begin()));
-  for (const Expr& size : others) {
-    // A size that is -1 only in some calls would have to be inferred there.
-    if (!c.sizes.presume(less_equal(0, size))) bad_input(c.name(), ": invalid shape ", c.sizes.hinted(wanted));
-  }
+  // Only a constant -1 is inferred.
+  for (const Expr& size : others) c.require(less_equal(0, size), "invalid shape, with a size of {}", {size});
   if (unknown != wanted.end()) *unknown = inferred_size(c, from, others);
   const Expr count = element_count(from);
   c.require(equal(count, element_count(wanted)), "a tensor of {} elements does not fit a shape of {}",
@@ -121,10 +119,12 @@ Expr slice_end(const Argument& end, const Expr& size, const Expr& otherwise) {
 
 /// The distance between a slice's ends. Where both are fixed to one side of the axis, the formula shows the most that
 /// it can be, which is how x[:, 1:2] and x[:, -1:] are known to broadcast.
-Expr slice_span(const Argument& start, const Argument& end, const Expr& size) {
+Expr slice_span(const Sizes& sizes, const Argument& start, const Argument& end, const Expr& size) {
   const int64_t first = start.is_none() ? 0 : start.number().as_int().value_or(kBeyondAnySize);
   const int64_t last = end.is_none() ? kBeyondAnySize : end.number().as_int().value_or(kBeyondAnySize);
-  const auto at_most = [](const Expr& room, int64_t most) { return minimum(maximum(room, 0), most); };
+  const auto at_most = [&](const Expr& room, int64_t most) {
+    return sizes.known(less(most - 1, room)) ? most : minimum(maximum(room, 0), most);
+  };
   if (0 <= first && first <= last && last < kBeyondAnySize) return at_most(size - first, last - first);
   if (-kBeyondAnySize < first && first < 0) {
     if (end.is_none() || end.number().as_int() > kBeyondAnySize) return at_most(size, -first);
@@ -138,7 +138,7 @@ Value slice(Call& c) {
   const int64_t step = c.integer("step");
   if (step <= 0) bad_input("slice: the step must be positive, got ", step);
   const Expr& size = c.self().shape()[axis];
-  const Expr count = floor_div(slice_span(c["start"], c["end"], size) + (step - 1), step);
+  const Expr count = floor_div(slice_span(c.sizes, c["start"], c["end"], size) + (step - 1), step);
   return c.b.slice(c.self(), axis, slice_end(c["start"], size, 0), count, step);
 }
 
@@ -195,6 +195,7 @@ Values chunk(Call& c) {
   const int64_t axis = existing_axis(c);
   const int64_t chunks = c.integer("chunks");
   if (chunks <= 0) bad_input("chunk: expected a positive number of chunks, got ", chunks);
+  if (chunks == 1) return {c.self()};
   return split_evenly(c, axis, floor_div(c.self().shape()[axis] + (chunks - 1), chunks), chunks);
 }
 

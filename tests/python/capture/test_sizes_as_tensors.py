@@ -38,6 +38,24 @@ WAYS = {
 }
 
 
+def test_a_size_that_is_read_back_is_known_to_be_that_size():
+    def levels(x):
+        shapes = torch.cat([torch.as_tensor([x.shape]), written(x)[:1] + torch.tensor([2, 0])])
+        starts = torch.cat([shapes.new_zeros(1), shapes.prod(1).cumsum(0)])
+        flat = torch.cat([x.flatten(), x.new_ones(2 * len(x))])
+        pieces = [flat[starts[at] :][: h * w].view(h, w) for at, (h, w) in enumerate(shapes.tolist())]
+        return pieces[0] + x, pieces[1] * x[:, :1].sum(1), (shapes.t()[0].sum() * 3 // 2).item()
+
+    check(levels, *CALLS)
+    graph = boxwright.explain(levels, CALLS[0]).ir("capture")
+    assert "item(" not in graph
+    assert "guard(" not in graph
+
+
+def test_integers_that_wrap_in_a_tensor():
+    check(lambda x: (torch.tensor([len(x), 3]) * 2**30 * 2**30 * 2**30 + 1)[0].item(), *CALLS)
+
+
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 def test_compiled_and_saved(way, tmp_path):
     check(way, *CALLS)

@@ -1,49 +1,54 @@
-"""Nothing is special to DETR: tiny, untrained models of transformers' other families."""
+"""Nothing is special to DETR: tiny, untrained models of transformers' other families, and of rfdetr."""
 
 import pytest
+import tiny_networks
 import torch
+from tiny_networks import awake, check_compiled_and_saved, transformers
 
 import boxwright
 from support import check
 
-transformers = pytest.importorskip("transformers", reason="only the main environment has it")
-
-RESNET = {"embedding_size": 8, "hidden_sizes": [8, 16, 32, 64], "depths": [1, 1, 1, 1]}
-LAYERS = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "num_queries": 10}
+FAMILIES = ["segmenting_detr", "deformable_detr", "rt_detr_v2", "d_fine", "yolos"]
 
 
-def segmenting_detr():
-    backbone = transformers.ResNetConfig(**RESNET, out_indices=[1, 2, 3, 4])
-    return transformers.DetrForSegmentation(transformers.DetrConfig(backbone_config=backbone, d_model=128, **LAYERS))
+def images(*shapes):
+    return [torch.randn(count, 3, height, width) for count, height, width in shapes]
 
 
-def deformable_detr():
-    backbone = transformers.ResNetConfig(**RESNET, out_indices=[2, 3, 4])
-    config = transformers.DeformableDetrConfig(backbone_config=backbone, d_model=64, **LAYERS)
-    return transformers.DeformableDetrForObjectDetection(config)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_one_program_and_one_file_serve_every_size(family, tmp_path):
+    calls = [{"pixel_values": each} for each in images((1, 128, 160), (2, 192, 96))]
+    check_compiled_and_saved(awake(getattr(tiny_networks, family)()), calls, tmp_path)
 
 
-def d_fine():
-    backbone = transformers.RTDetrResNetConfig(**RESNET, out_indices=[2, 3, 4])
-    widths = {"encoder_hidden_dim": 32, "encoder_in_channels": [16, 32, 64], "decoder_in_channels": [32] * 3}
-    config = transformers.DFineConfig(backbone_config=backbone, d_model=32, **widths, **LAYERS)
-    return transformers.DFineForObjectDetection(config)
+@pytest.mark.parametrize("family", ["detr", "mask2former"])
+def test_padded_batches(family, tmp_path):
+    """Swin pads the first at no stage, and the others at different ones."""
+    calls = []
+    for batch in images((1, 96, 192), (2, 101, 77), (1, 64, 90)):
+        calls.append({"pixel_values": batch, "pixel_mask": torch.ones_like(batch[:, 0], dtype=torch.int64)})
+        calls[-1]["pixel_mask"][1:, :, 50:] = 0
+    check_compiled_and_saved(awake(getattr(tiny_networks, family)()), calls, tmp_path)
 
 
-def yolos():
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 32}
-    return transformers.YolosForObjectDetection(transformers.YolosConfig(image_size=[64, 96], **sizes))
+@pytest.mark.parametrize("name", ["Swinv2", "MaskFormerSwin"])
+def test_the_other_swins_are_one_program_too(name):
+    sizes = {"embed_dim": 8, "depths": [2, 1], "num_heads": [1, 2], "window_size": 3, "out_indices": [1, 2]}
+    model = awake(getattr(transformers, f"{name}Backbone")(getattr(transformers, f"{name}Config")(**sizes)))
+    check(model, *zip(images((1, 48, 72), (2, 37, 50), (1, 44, 41))), tolerance=1e-4)
 
 
-@pytest.mark.parametrize("make", [segmenting_detr, deformable_detr, d_fine, yolos])
-@torch.no_grad()
-def test_one_program_serves_every_size(make):
-    model = make().eval()
-    # Many weights start at zero, which would hide the layers before them.
-    for weight in model.parameters():
-        if weight.dim() > 1:
-            weight.normal_(std=weight[0].numel() ** -0.5)
-    check(model, (torch.randn(1, 3, 128, 160),), (torch.randn(2, 3, 192, 96),), tolerance=1e-4)
+@pytest.mark.parametrize("has_masks", [False, True])
+def test_rf_detr(has_masks, tmp_path):
+    """The second size is the one that its positions were made for."""
+    first, native, transposed = images((1, 128, 160), (2, 64, 64), (3, 96, 64))
+    calls = [{"samples": each} for each in (first, native, transposed.transpose(2, 3))]
+    check_compiled_and_saved(awake(tiny_networks.rf_detr(segmentation_head=has_masks)), calls, tmp_path)
+
+
+def test_rf_detr_pads_a_list_itself():
+    model = awake(tiny_networks.rf_detr())
+    check(model, ([torch.randn(3, 96, 50), torch.randn(3, 70, 64)],), tolerance=1e-4)
 
 
 def test_a_check_on_tensors_holds_in_every_call():

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from boxwright._adapters import subclasses_of
+from boxwright._adapters.transformers import denoising, swin
 from boxwright._capture.session import record_op
 from boxwright._torch.patching import Patch
 
@@ -27,12 +28,13 @@ def models() -> list[type]:
 def patches() -> list[Patch]:
     """Each module has its own reference to the helpers that it imports, and which exist depends on the version."""
     loaded = {name: module for name, module in sys.modules.copy().items() if name.startswith("transformers.")}
-    return [
+    helpers = [
         Patch(module, helper, replacement)
         for name, module in loaded.items()
         for helper, replacement in _REPLACEMENTS.items()
         if module is not None and name != _OUTPUT_CAPTURING and helper in vars(module)
     ]
+    return [*helpers, *denoising.patches(filter(None, loaded.values())), *swin.patches()]
 
 
 def _check(original: Callable[..., None], cond: Any, msg: Any, *args: Any, **kwargs: Any) -> None:
