@@ -53,6 +53,7 @@ nav:
           - how-to/make-it-faster.md
           - how-to/train-a-model.md
           - how-to/run-on-a-gpu.md
+          - how-to/use-prompts.md
           - how-to/use-detection-ops.md
       - Deploying:
           - how-to/export-a-model.md

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import importlib
 import json
 import os
 import re
@@ -77,6 +78,8 @@ def test_page(page, given_files, shell_variables, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "example", example)
     if page.name not in ("README.md", "tutorial.md"):  # These stand alone.
         exec(blocks_in((ROOT / "docs" / "index.md").read_text())[0].code, vars(example))
+    if page.name == "use-prompts.md":
+        importlib.import_module("tiny_networks").publish(monkeypatch)  # Importing it skips without transformers.
     run_page(page.read_text(), vars(example), shell_variables)
 
 

@@ -1,7 +1,8 @@
 """Models that take text or points beside the image. A prompt's length is a size like any other."""
 
-import tiny_networks
 import torch
+
+import tiny_networks
 from tiny_networks import awake, check_compiled_and_saved
 
 START, END, FULL_STOP = 101, 102, 1012  # As BERT's tokenizer has them.

@@ -2,14 +2,15 @@
 
 import copy
 import functools
+import warnings
 
 import pytest
 import torch
-from tiny_networks import awake, real_time_detr
 
 import boxwright
 from boxwright._adapters.transformers import denoising
 from support import assert_same, compilations
+from tiny_networks import awake, real_time_detr
 
 modeling_rt_detr = pytest.importorskip("transformers.models.rt_detr.modeling_rt_detr")
 
@@ -35,7 +36,8 @@ def test_steps_of_any_size_with_any_number_of_objects(family):
     # With 13 objects there is one group of denoising queries, and with one there are twelve.
     steps = ((96, 128), (2, 3)), ((128, 96), (5, 0)), ((96, 96), (1, 1)), ((128, 128), (2, 13))
     seconds = []
-    with pytest.warns(boxwright.FallbackWarning, match="loss_") as warnings:
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always", boxwright.FallbackWarning)
         for seed, (size, counts) in enumerate(steps):
             batch = {"pixel_values": torch.randn(2, 3, *size), "labels": objects(*counts)}
             (losses, found), (expected_losses, expected) = step(fast, seed, **batch), step(eager, seed, **batch)
@@ -44,7 +46,7 @@ def test_steps_of_any_size_with_any_number_of_objects(family):
             ours, theirs = (torch.cat([each.flatten() for each in side.values()]) for side in (found, expected))
             assert (ours - theirs).norm() <= 1e-3 * theirs.norm()
             seconds.append(boxwright.stats(fast).compile_seconds)
-    assert len(warnings) == 1
+    assert ["loss_" in str(each.message) for each in given if each.category is boxwright.FallbackWarning] == [True]
     assert compilations(fast) == 1
     assert seconds[-1] == seconds[0]  # Nor was backward compiled again.
 

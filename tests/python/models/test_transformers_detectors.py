@@ -1,12 +1,12 @@
 """Nothing is special to DETR: tiny, untrained models of transformers' other families, and of rfdetr."""
 
 import pytest
-import tiny_networks
 import torch
-from tiny_networks import awake, check_compiled_and_saved, transformers
 
 import boxwright
+import tiny_networks
 from support import check
+from tiny_networks import awake, check_compiled_and_saved, transformers
 
 FAMILIES = ["segmenting_detr", "deformable_detr", "rt_detr_v2", "d_fine", "yolos"]
 

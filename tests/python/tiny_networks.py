@@ -104,6 +104,22 @@ def sam():
     return transformers.SamModel(config)
 
 
+def publish(monkeypatch):
+    """`from_pretrained` then gives tiny promptable models, and processors to match."""
+    words = {"[PAD]": 0, "[UNK]": 100, "[CLS]": 101, "[SEP]": 102, "[MASK]": 103, ".": 1012, "a": 1037, "cup": 1050}
+    taken = set(words.values())
+    tokenizer = transformers.BertTokenizer(words | {f"[unused{at}]": at for at in range(1100) if at not in taken})
+    pixels = transformers.GroundingDinoImageProcessor(size={"shortest_edge": 64, "longest_edge": 128})
+    square = transformers.SamImageProcessor(size={"longest_edge": 64}, pad_size={"height": 64, "width": 64})
+    processors = {
+        "IDEA-Research/grounding-dino-tiny": transformers.GroundingDinoProcessor(pixels, tokenizer),
+        "facebook/sam-vit-base": transformers.SamProcessor(square),
+    }
+    monkeypatch.setattr(transformers.AutoProcessor, "from_pretrained", processors.get)
+    for kind, make in (transformers.GroundingDinoForObjectDetection, grounding_dino), (transformers.SamModel, sam):
+        monkeypatch.setattr(kind, "from_pretrained", lambda _name, make=make: awake(make()))
+
+
 def rf_detr(**settings):
     """Its sides must be multiples of 32. No weights are downloaded."""
     config = pytest.importorskip("rfdetr.config", reason="only the main environment has it")
