@@ -1,5 +1,6 @@
 // Resizing. Nearest and bilinear float32 images have kernels; the rest is a weighted gather along each axis in turn.
 // Bytes are blended in fixed point, with the roundings of ATen's kernel.
+#include <algorithm>
 #include <array>
 
 #include "import/aten/windows.h"
@@ -195,6 +196,8 @@ Term in_fixed_point(Builder& b, const Weights& w, const Expr& pixels, bool repea
 }
 
 /// Resizes the last axis, and makes it the first. Each tap is then one long row in memory, which a loop reads whole.
+/// The bytes are left as int32, since a pass would move a last cast behind the next gather, and so repeat it for each
+/// tap.
 Value blend_bytes(Call& c, Value x, const Axis& axis, Filter filter) {
   Builder& b = c.b;
   const Weights w = weights_for(c, axis, filter, DType::f64);
@@ -204,8 +207,8 @@ Value blend_bytes(Call& c, Value x, const Axis& axis, Filter filter) {
   const Term weight = laid_over(b, in_fixed_point(b, w, axis.from, filter < Filter::smooth_linear), 0, taps.shape());
   const Term sum(b, b.add(Op::reduce_sum, {taps * weight}, ops::Reduce{{1}}));
   // With its fraction cleared the sum is exact in float32, whose product is quicker than a division of integers.
-  const Term whole = (sum + kFixedOne / 2).at_least(0).at_most(255 * kFixedOne) & -kFixedOne;
-  return b.reshape((whole.to(DType::f32) * (1.0 / kFixedOne)).to(DType::u8), joined({axis.size}, others));
+  const Term whole = ((sum + kFixedOne / 2) & -kFixedOne).to(DType::f32) * (1.0 / kFixedOne);
+  return b.reshape(whole.to(DType::i32).at_least(0).at_most(255), joined({axis.size}, others));
 }
 
 Value resize(Call& c, Filter filter) {
@@ -225,12 +228,16 @@ Value resize(Call& c, Filter filter) {
   }
   if (filter >= Filter::linear && !is_float(x.dtype())) {
     if (x.dtype() != DType::u8 || axes.size() != 2) bad_input(c.name(), ": cannot blend a tensor of ", x.dtype());
-    return c.b.permute(blend_bytes(c, blend_bytes(c, x, axes[1], filter), axes[0], filter), {2, 3, 0, 1});
+    x = blend_bytes(c, blend_bytes(c, x, axes[1], filter), axes[0], filter);
+    return c.b.permute(c.b.cast(x, DType::u8), {2, 3, 0, 1});
   }
 
   const Expr second = either(is_small(axes), as_channels_last);
   const DType precision = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
-  for (int64_t i = std::ssize(axes) - 1; i >= 0; --i) {
+  // Only the last axis is gathered element by element, so it comes when the image is smallest. Antialiasing shrinks.
+  Ints order = axis_range(0, std::ssize(axes));
+  if (filter < Filter::smooth_linear) std::ranges::reverse(order);
+  for (const int64_t i : order) {
     x = filter >= Filter::linear
             ? blend(c, x, 2 + i, axes[i], filter, precision)
             : take_along(c.b, x, 2 + i, nearest_sources(c.b, axes[i], exact, second, precision), false);
