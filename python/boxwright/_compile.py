@@ -15,11 +15,14 @@ from boxwright import _native
 from boxwright._engine import Stats
 from boxwright._engine.arguments import check_model
 from boxwright._engine.engine import Engine
+from boxwright._engine.methods import Methods
 from boxwright._engine.program import PROFILE
 from boxwright._errors import UnsupportedError
 from boxwright._profile import KernelTime, Profile
 from boxwright._settings import Settings, settings_from
 from boxwright._torch.compiler import given_to_torch_compile
+
+_OWN_NAMES = ("_boxwright_engine", "_boxwright_router", "forward", "refresh", "__call__", "__class__", "__reduce_ex__")
 
 
 def compile(
@@ -43,7 +46,8 @@ def compile(
 
     Returns:
         An object that is called like `model`. Its attributes and methods are the original's, so the two share their
-            parameters. Its one added method, `refresh()`, drops what has been compiled.
+            parameters. A method that runs the network, such as `predict`, runs it compiled. The one added method,
+            `refresh()`, drops what has been compiled.
     """
     check_model("boxwright:", model)
     settings = settings_from(strict, mode, options)
@@ -67,12 +71,13 @@ def profile(compiled: object, /, *args: Any, **kwargs: Any) -> Profile:
         UnsupportedError: The whole call runs in PyTorch, so there is no kernel to time.
     """
     engine = _engine_of(compiled, "profile")
-    engine(args, kwargs)
+    call: Any = compiled
+    call(*args, **kwargs)
     records: list[Any] = []
     token = PROFILE.set(records)
     try:
         start = time.perf_counter()
-        engine(args, kwargs)
+        call(*args, **kwargs)
         seconds = time.perf_counter() - start
     finally:
         PROFILE.reset(token)
@@ -104,13 +109,17 @@ def _wrap(model: Callable[..., Any], settings: Settings) -> CompiledModule | Com
 class _Compiled:
     _boxwright_compiled = True  # Tells the guards of a model that holds this one to look through it.
     _boxwright_engine: Engine
+    _boxwright_router: Methods
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._boxwright_router.driving.calls_a_method:
+            return self._boxwright_router.call(self._boxwright_engine.target.__call__, args, kwargs)  # type: ignore[operator]
         return self._boxwright_engine(args, kwargs)
 
     def refresh(self) -> None:
         """Drops the programs, so that the next call compiles again. It is only needed after patching PyTorch itself."""
         self._boxwright_engine.refresh()
+        self._boxwright_router.forget()
 
     def __reduce_ex__(self, _protocol: Any) -> str | tuple[Any, ...]:
         """A copy or a pickle holds the model and the settings, and compiles again."""
@@ -118,15 +127,29 @@ class _Compiled:
         return _wrap, (engine.target, engine.settings)
 
 
+def _attribute_of(compiled: _Compiled, name: str) -> Any:
+    model = compiled._boxwright_engine.target
+    value = getattr(model, name)
+    if not isinstance(value, types.MethodType) or not isinstance(value.__self__, torch.nn.Module | type(model)):
+        return value
+
+    @functools.wraps(value)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        result = compiled._boxwright_router.call(value, args, kwargs)
+        return compiled if result is model else result  # So that `fast.eval()` is still compiled.
+
+    return method
+
+
 class CompiledFunction(_Compiled):
     def __init__(self, engine: Engine) -> None:
         functools.update_wrapper(self, engine.target, updated=())
-        self._boxwright_engine = engine
+        self._boxwright_engine, self._boxwright_router = engine, Methods(engine)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_boxwright")):
             raise AttributeError(name)
-        return getattr(self._boxwright_engine.target, name)
+        return _attribute_of(self, name)
 
     def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
         """A decorated function's name leads here and not to the original, so it goes by that name."""
@@ -162,25 +185,16 @@ class CompiledModule(_Compiled, torch.nn.Module):
 
     def __init__(self, engine: Engine) -> None:
         object.__setattr__(self, "_boxwright_engine", engine)
+        object.__setattr__(self, "_boxwright_router", Methods(engine))
 
     forward = _Compiled.__call__
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("_boxwright_engine", "forward", "refresh", "__call__", "__class__", "__reduce_ex__"):
+        if name in _OWN_NAMES:
             return object.__getattribute__(self, name)
         if name in ("__copy__", "__deepcopy__"):  # The original's would give a copy that is not compiled.
             raise AttributeError(name)
-        model = self._boxwright_engine.target
-        value = getattr(model, name)
-        if not isinstance(value, types.MethodType) or value.__self__ is not model:
-            return value
-
-        @functools.wraps(value)
-        def chained(*args: Any, **kwargs: Any) -> Any:
-            result = value(*args, **kwargs)
-            return self if result is model else result  # So that `fast.eval()` is still compiled.
-
-        return chained
+        return _attribute_of(self, name)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"'{type(self._boxwright_engine.target).__name__}' object has no attribute '{name}'")

@@ -6,6 +6,8 @@ also have:
 - `SIZE_KEYS`, the dict keys under which its models take numbers that change from call to call;
 - `LABEL_KEYS`, those of strings that change, and that its models do not read;
 - `conventions(model)`, for a saved model, or None if the model is another library's;
+- `driving(model)`, for the methods of a compiled model, or None if the model is another library's;
+- `loss_apart(model, batch)`, for a model that computes its loss when it is called with a dict, or None;
 - `unwrapped(value)`, which gives what a class of the library's only wraps, and any other value as it is.
 """
 
@@ -47,6 +49,25 @@ class Conventions:
     # The names by which programs know the outputs.
     output_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     properties: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Driving:
+    """How a model's methods, such as `predict`, use its network."""
+
+    calls_a_method: bool = False  # Calling the model is such a method too.
+    # These only trace or measure the network, which has to be PyTorch's for that.
+    eager_methods: tuple[str, ...] = ()
+    eager_functions: tuple[tuple[object, str], ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class LossApart:
+    """A call that is the same as `loss(model(images))`."""
+
+    images: torch.Tensor
+    loss: Callable[[Any], Any]
+    spelling: str  # How a user would write that.
 
 
 def register_adapter(
@@ -135,6 +156,17 @@ def conventions_of(model: object) -> Conventions:
     adapters = _loaded() if isinstance(model, tuple(whole_models())) else []
     found = (adapter.conventions(model) for adapter in adapters if hasattr(adapter, "conventions"))
     return next(filter(None, found), Conventions())
+
+
+def driving_of(model: object) -> Driving:
+    return next(filter(None, (each.driving(model) for each in _loaded() if hasattr(each, "driving"))), Driving())
+
+
+def loss_apart(model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LossApart | None:
+    adapters = _loaded() if len(args) == 1 and type(args[0]) is dict and not kwargs else []
+    return next(
+        filter(None, (each.loss_apart(model, args[0]) for each in adapters if hasattr(each, "loss_apart"))), None
+    )
 
 
 def without_library_class(value: Any) -> Any:

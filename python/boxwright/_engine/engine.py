@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from boxwright._adapters import label_keys, size_keys
+from boxwright._adapters import LossApart, label_keys, loss_apart, size_keys
 from boxwright._agreement.eager_only import IS_EAGER_ONLY
 from boxwright._capture.call import Call
 from boxwright._capture.obstacle import Obstacle
@@ -71,6 +71,8 @@ class Engine:
         try:
             if (images := separate_images(self.target, args, kwargs)) is not None:
                 return [self._run(([image],), {}, weights)[0] for image in images]
+            if apart := loss_apart(self.target, args, kwargs):
+                return self._run_before_loss(apart)
             return self._run(args, kwargs, weights)
         except Error as error:
             error._arguments = error._arguments or describe_arguments(self.target, args, kwargs)
@@ -95,6 +97,14 @@ class Engine:
         if self.settings.strict and not outcome.obstacle.may_be_bad_input:
             raise outcome.obstacle.error
         return self._run_in_pytorch(outcome, (*weights, *args), kwargs)
+
+    def _run_before_loss(self, apart: LossApart) -> Any:
+        error = UnsupportedError(f"the model's loss is not compiled; call it yourself, as {apart.spelling}")
+        if self.settings.strict:
+            raise error
+        result = apart.loss(self._run((apart.images,), {}, ()))
+        self.reports.add(error, "It runs in PyTorch, and the network is compiled")
+        return result
 
     def _run_program(self, args: tuple[Any, ...], kwargs: dict[str, Any], weights: Sequence[Tensor]) -> Any:
         """On one that exists, or on a new one. Gives the model's result, `Unchecked` or `NoProgram`."""

@@ -83,7 +83,7 @@ class Reachable:
                 yield cell.cell_contents
                 self.cells.append(cell)
         if kind_of_function(function) is CodeKind.MODEL:
-            names = dict.fromkeys(_names_in(function.__code__))
+            names = dict.fromkeys(names_in_code(function.__code__))
             new = [name for name in names if name not in self._mentioned]
             self._mentioned |= names
             yield from (function.__defaults__, function.__kwdefaults__)
@@ -103,8 +103,8 @@ def entry_of(owner: Any, name: str) -> Any:
     return (owner if type(owner) is dict else vars(owner)).get(name, ABSENT)
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
+def names_in_code(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+            yield from names_in_code(constant)
