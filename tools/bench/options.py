@@ -12,6 +12,7 @@ from tools import detr, workload
 from tools.bench import classifier
 from tools.bench.contenders import CONTENDERS
 from tools.bench.library_cases import DETECTRON2_MODELS
+from tools.bench.training_steps import CASES as STEP_CASES
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -51,6 +52,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--soak-saved", action="store_const", const=1000, default=0, help="the same for a saved model, on random crops")
     add("--roi-align", action="store_true", help="measure only RoIAlign, forward and backward: its time and memory")
     add("--training", action="store_true", help="measure only a training step, of Mask R-CNN or of --models")
+    steps = f"measure only a training step of detectors whose loss stays in PyTorch: any of {', '.join(STEP_CASES)}"
+    add("--training-steps", nargs="*", choices=STEP_CASES, metavar="NAME", help=steps)
     add("--loops", action="store_true", help="race only single fused loops: the VM, native code and Inductor")
     add("--checks", action="store_true", help="measure only the guards and the check of the weights")
     add("--example", action="store_true", help="run only the training example, and check its mask AP")
