@@ -49,6 +49,7 @@ nav:
       - In Python:
           - how-to/compile-a-model.md
           - how-to/use-torch-compile.md
+          - how-to/use-yolo.md
           - how-to/check-the-results.md
           - how-to/make-it-faster.md
           - how-to/train-a-model.md

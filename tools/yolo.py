@@ -51,12 +51,13 @@ def library() -> ModuleType:
 def unfitted(name: str, **config: Any) -> Any:
     """A `YOLO` such as "yolo11n-seg". `config` replaces entries of its YAML file, such as `nc`."""
     ultralytics = library()
+    kind = ultralytics.RTDETR if "rtdetr" in name else ultralytics.YOLO
     if not config:
-        return ultralytics.YOLO(f"{name}.yaml")
+        return kind(f"{name}.yaml")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.yaml")
         ultralytics.utils.YAML.save(path, ultralytics.nn.tasks.yaml_model_load(path.name) | config)
-        return ultralytics.YOLO(path)
+        return kind(path)
 
 
 def build(name: str, side: int = 640, detections: int = 30, **config: Any) -> Any:
@@ -70,7 +71,10 @@ def build(name: str, side: int = 640, detections: int = 30, **config: Any) -> An
         for norm in network.modules():
             if isinstance(norm, nn.BatchNorm2d):
                 norm.bias.fill_(1.5)
-        normalise_layers(network, lambda: network(photos))
+        spatial = (nn.BatchNorm2d, nn.Conv2d, nn.ConvTranspose2d)
+        normalise_layers(
+            nn.ModuleList(each for each in network.modules() if isinstance(each, spatial)), lambda: network(photos)
+        )
         _fit_classifiers(network, photos, detections)
     return model
 
@@ -79,6 +83,8 @@ def _fit_classifiers(network: Any, photos: Tensor, detections: int) -> None:
     head = network.model[-1]
     if hasattr(head, "dec_score_head"):
         branches = [[head.dec_score_head[head.decoder.eval_idx]]]
+    elif hasattr(network, "txt_feats"):
+        branches = [list(head.cv4)]
     else:
         branches = [[level[-1] for level in each] for name, each in head.named_children() if name.endswith("cv3")]
     logits: dict[nn.Module, Tensor] = {}
@@ -92,12 +98,14 @@ def _fit_classifiers(network: Any, photos: Tensor, detections: int) -> None:
         hook.remove()
     for layers in branches:
         by_class = [logits[layer].movedim(-1 if isinstance(layer, nn.Linear) else 1, 1).flatten(2) for layer in layers]
-        best = _DEVIATION_OF_LOGITS * torch.cat(by_class, 2).amax(1)
+        gain = _DEVIATION_OF_LOGITS if hasattr(layers[0], "weight") else 1.0
+        best = gain * torch.cat(by_class, 2).amax(1)
         # Between two scores, so that neither is on the threshold.
         shift = torch.tensor(0.25).logit() - best.topk(detections + 1).values[:, -2:].mean(1).min()
         for layer in layers:
-            layer.weight.mul_(_DEVIATION_OF_LOGITS)
-            layer.bias.mul_(_DEVIATION_OF_LOGITS).add_(shift)
+            for tensor in layer.parameters(recurse=False):
+                tensor.mul_(gain)
+            layer.bias.add_(shift)
 
 
 def for_training(name: str, **config: Any) -> Any:

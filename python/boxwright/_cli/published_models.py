@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from boxwright._cli import checkpoints
+from boxwright._cli.ultralytics_checkpoints import is_ultralytics_checkpoint, load_ultralytics
 from boxwright._cli.usage_error import UsageError, library
 from boxwright._detectors.base import Detector
 from boxwright._detectors.libraries import detector
@@ -35,6 +37,9 @@ def build(name: str, settings: dict[str, Any]) -> Detector:
 def _from_checkpoint(path: str) -> Any:
     if not os.path.exists(path):
         raise UsageError(f"there is no file {path}")
+    if is_ultralytics_checkpoint(path):
+        print(f"boxwright: {path} is a pickle, and loading it runs its code", file=sys.stderr)
+        return load_ultralytics(path)
     contents = checkpoints.contents_of(path)
     state = (contents.get("model") or contents.get("state_dict")) if isinstance(contents, Mapping) else None
     if not isinstance(state, Mapping) or not any(str(name).endswith("refpoint_embed.weight") for name in state):

@@ -20,6 +20,7 @@ import boxwright
 from code_blocks import blocks_in, run_page
 from saving import installed
 from support import narrow_detector
+from tools import yolo
 from tools.paths import ROOT
 from tools.workload import photo, photo_file
 
@@ -64,6 +65,7 @@ def shell_variables(tmp_path):
     """Those of a reader who has the checkout in ~/boxwright, and has installed the library into ~/.local."""
     (tmp_path / "boxwright").symlink_to(ROOT)
     (tmp_path / ".local").symlink_to(installed())
+    yolo.stay_offline()
     programs = f"{installed('bin')}{os.pathsep}{os.environ['PATH']}"
     return os.environ | {"HOME": str(tmp_path), "PATH": programs, "CMAKE_GENERATOR": "Ninja"}  # ./dev installs no make.
 
@@ -76,6 +78,8 @@ def test_page(page, given_files, shell_variables, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     example = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", example)
+    if "yolo11n.pt" in page.read_text():  # The library would download it.
+        yolo.build("yolo11n", 128).save("yolo11n.pt")
     if page.name not in ("README.md", "tutorial.md"):  # These stand alone.
         exec(blocks_in((ROOT / "docs" / "index.md").read_text())[0].code, vars(example))
     if page.name == "use-prompts.md":
