@@ -58,11 +58,11 @@ def _denoising_queries(
     label_noise_ratio: float = 0.5,
     box_noise_scale: float = 1.0,
 ) -> tuple[Any, ...]:
-    counts = [target["class_labels"].shape[0] for target in targets]
+    counts: list[Any] = [target["class_labels"].shape[0] for target in targets]
     most = functools.reduce(torch.sym_max, counts)
     if num_denoising_queries <= 0 or most == 0:
         return None, None, None, None
-    groups = torch.sym_max(num_denoising_queries // most, 1)
+    groups: Any = torch.sym_max(num_denoising_queries // most, 1)
     total, device = 2 * groups * most, targets[0]["class_labels"].device
 
     def copies(rows: list[Tensor], filler: int) -> Tensor:
