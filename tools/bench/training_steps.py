@@ -37,8 +37,29 @@ def _yolo11n(side: int) -> Case:
     return Case(network, [yolo.random_batch(*each) for each in shapes], lambda call, batch: call(batch)[0].sum())
 
 
+def _rt_detr(side: int) -> Case:
+    """With the ResNet-18 backbone, as the smallest published one."""
+    import transformers
+
+    widths = [64, 128, 256, 512]
+    backbone = transformers.RTDetrResNetConfig(
+        hidden_sizes=widths, depths=[2] * 4, layer_type="basic", out_indices=[2, 3, 4]
+    )
+    config = transformers.RTDetrConfig(
+        backbone_config=backbone, encoder_in_channels=widths[1:], hidden_expansion=0.5, decoder_layers=3, num_labels=80
+    )
+    side = max(side, 160)  # There must be more pixels in its maps than it has queries.
+
+    def batch(size: tuple[int, int], counts: tuple[int, ...]) -> dict[str, Any]:
+        labels = [{"class_labels": torch.randint(80, (n,)), "boxes": torch.rand(n, 4) * 0.4 + 0.2} for n in counts]
+        return {"pixel_values": torch.rand(len(counts), 3, *size), "labels": labels}
+
+    batches = [batch((side, side), (7, 2)), batch((side - 32, side), (0, 9)), batch((side, side - 32), (3, 20))]
+    return Case(transformers.RTDetrForObjectDetection(config).train(), batches, lambda call, each: call(**each).loss)
+
+
 # Each is given the side of the images.
-CASES: dict[str, Callable[[int], Case]] = {"yolo11n": _yolo11n}
+CASES: dict[str, Callable[[int], Case]] = {"yolo11n": _yolo11n, "rt_detr": _rt_detr}
 
 
 @dataclass(frozen=True)
