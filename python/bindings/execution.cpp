@@ -37,7 +37,9 @@ struct OpenDevice {
 
 /// The GPU of `host`, or the CPU if that is None. The CPU's results are capsules, or else what `new_result` gives.
 OpenDevice open_device(nb::handle host, int threads, bool main_thread, nb::handle new_result = nb::none()) {
-  if (!host.is_none()) return {std::make_unique<TorchGpuDevice>(host), TorchGpuDevice::to_result};
+  if (!host.is_none()) {
+    return {std::make_unique<TorchGpuDevice>(host, signal_check(main_thread)), TorchGpuDevice::to_result};
+  }
   if (new_result.is_none()) return {std::make_unique<cpu::CpuDevice>(threads, signal_check(main_thread)), to_array<>};
   auto device = std::make_unique<TorchCpuDevice>(threads, signal_check(main_thread), new_result);
   const auto to_result = [cpu = device.get()](const Tensor& output) { return cpu->to_result(output); };
@@ -77,7 +79,8 @@ nb::list run(const Executable& executable, const Weights& weights, const std::ve
     }
   }
   for (const StepRecord& r : records) {
-    profile.attr("append")(nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops));
+    profile.attr("append")(
+        nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops, r.depth));
   }
   nb::list results;
   for (const Tensor& output : outputs) results.append(to_result(output));
@@ -151,11 +154,7 @@ void bind_execution(nb::module_& module) {
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
            nb::arg(), nb::arg().none(), nb::arg("host") = nb::none(), nb::arg("watches") = false,
            nb::arg("allocate") = nb::none())
-      .def_prop_ro("steps", [](const Executable& self) {
-        std::vector<std::string> names;
-        for (const Step& step : self.program().steps) names.push_back(step.name);
-        return names;
-      });
+      .def_prop_ro("steps", [](const Executable& self) { return step_names(self.program()); });
 
   nb::class_<Cache>(module, "ConstantCache").def(nb::init<>());
 

@@ -9,6 +9,7 @@ namespace boxwright::python {
 namespace {
 
 constexpr int64_t kGpuRedzone = 256;
+constexpr std::chrono::milliseconds kBetweenChecks(200);
 
 std::span<std::byte> bytes_in(const Tensor& dense) {
   return {static_cast<std::byte*>(dense.data), static_cast<size_t>(dense.byte_count())};
@@ -39,11 +40,21 @@ class TorchArena : public Arena {
 
 }  // namespace
 
-TorchGpuDevice::TorchGpuDevice(nb::handle host)
+TorchGpuDevice::TorchGpuDevice(nb::handle host, std::function<void()> interrupt_check)
     : GpuDevice(*nb::cast<const BackendHandle&>(host.attr("backend")).gpu,
                 bits_as<cuda::Stream>(nb::cast<uintptr_t>(host.attr("stream")())),
                 host.attr("set_accessible").is_none() ? 0 : kGpuRedzone),
-      host_(host) {}
+      host_(host),
+      interrupt_check_(std::move(interrupt_check)),
+      next_check_(std::chrono::steady_clock::now() + kBetweenChecks) {}
+
+// A loop may launch kernels for a long time without calling into Python.
+void TorchGpuDevice::check_for_interrupt() {
+  const auto now = std::chrono::steady_clock::now();
+  if (!interrupt_check_ || now < next_check_) return;
+  next_check_ = now + kBetweenChecks;
+  interrupt_check_();
+}
 
 Tensor TorchGpuDevice::owning(const nb::object& tensor, DType dtype, const Ints& shape) const {
   void* data = bits_as<void*>(nb::cast<uintptr_t>(tensor.attr("data_ptr")()));

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
+
 #include "backends.h"
 #include "cuda/device.h"
 
@@ -10,7 +13,8 @@ namespace boxwright::python {
 /// It is made with the GIL held, and takes it whenever it needs Python.
 class TorchGpuDevice : public cuda::GpuDevice {
  public:
-  explicit TorchGpuDevice(nb::handle host);
+  /// `interrupt_check`, if there is one, runs a few times a second.
+  TorchGpuDevice(nb::handle host, std::function<void()> interrupt_check);
 
   Tensor allocate(DType dtype, const Ints& shape, AllocationOptions options) override;
   /// Each call has a new one. PyTorch's allocator keeps it for the same stream, and lends it to others meanwhile.
@@ -18,6 +22,7 @@ class TorchGpuDevice : public cuda::GpuDevice {
   void copy(const Tensor& from, const Tensor& to) override;
   Tensor call_library(const std::string& function, const Tensor& a, const Tensor& b, const Ints& settings,
                       const Ints& shape) override;
+  void check_for_interrupt() override;
 
   /// The PyTorch tensor that owns an output, and the shape that it should have.
   static nb::object to_result(const Tensor& output);
@@ -27,6 +32,8 @@ class TorchGpuDevice : public cuda::GpuDevice {
   Tensor owning(const nb::object& tensor, DType dtype, const Ints& shape) const;
 
   nb::handle host_;
+  std::function<void()> interrupt_check_;
+  std::chrono::steady_clock::time_point next_check_;
 };
 
 }  // namespace boxwright::python

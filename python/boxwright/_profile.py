@@ -22,6 +22,7 @@ class KernelTime:
         seconds: How long it took.
         flops: Its arithmetic by the op's definition. Zero for all but convolutions and matrix products.
         executed_flops: The arithmetic that was really done, which is less with Winograd or on sparse pixels.
+        depth: How many branches and loops it is within. The time of an `if` or a `map` is without their steps'.
     """
 
     name: str
@@ -31,6 +32,7 @@ class KernelTime:
     seconds: float
     flops: float
     executed_flops: float
+    depth: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,10 @@
 #include <iterator>
 #include <utility>
 
+#include "autodiff/control.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
+#include "ir/regions.h"
 #include "loops/fusion_plan.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
@@ -26,6 +28,9 @@ std::vector<bool> stored_nodes(const Graph& graph) {
 }  // namespace
 
 Differentiated::Differentiated(const Graph& graph, Request request)
+    : Differentiated(std::move(request), autodiff::with_parameters_outside(graph)) {}
+
+Differentiated::Differentiated(Request request, const Graph& graph)
     : request_(std::move(request)),
       graph_(run_passes(request_.backend->pipeline(passes::Purpose::differentiating),
                         autodiff::without_idle_detaches(graph, {request_.inputs}, request_.wanted))),
@@ -51,7 +56,7 @@ Differentiated::Half Differentiated::backward(const Ints& outputs) const {
 Differentiated::Derived Differentiated::derive_forward() const {
   Ints sources = axis_range(0, request_.inputs);
   const Graph graph = with_varying_inputs(graph_, joined(graph_.outputs, saved_.kept), sources);
-  return {passes::remove_gradient_marks(graph), sources};
+  return {rewrite_all_levels(graph, passes::remove_gradient_marks), sources};
 }
 
 Differentiated::Derived Differentiated::derive_backward(const Ints& outputs) const {

@@ -50,6 +50,9 @@ class Differentiated {
   const Ints& saved_sources() const { return saved_.sources; }
 
  private:
+  /// No region of `graph` has a parameter.
+  Differentiated(Request request, const Graph& graph);
+
   Graph with_varying_inputs(const Graph& graph, const Values& outputs, Ints& sources) const;
 
   Request request_;

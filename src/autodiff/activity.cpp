@@ -15,7 +15,7 @@ int64_t Sources::number_of(const Node& node) const {
   return node.as<ops::Source>().index + (node.op == Op::parameter ? inputs : 0);
 }
 
-bool is_source(const Node& node) { return node.op == Op::input || node.op == Op::parameter; }
+bool is_source(const Node& node) { return node.op == Op::input || node.op == Op::parameter || node.op == Op::argument; }
 
 bool Activity::is_active(Value value) {
   while (std::ssize(active_) <= value->id) active_.push_back(passes_gradient(*graph_.nodes()[active_.size()]));

@@ -9,10 +9,11 @@
 namespace boxwright::autodiff {
 
 /// Inputs and parameters are numbered together, as *sources*: the inputs by their index, and then the parameters.
+/// The sources of a region are its arguments.
 struct Sources {
   int64_t inputs = 0;  // How many of them are inputs.
 
-  /// Of an input or a parameter node.
+  /// Of a node that `is_source`.
   int64_t number_of(const Node& node) const;
 };
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "autodiff/control.h"
 #include "autodiff/rules.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
+#include "ir/regions.h"
 
 namespace boxwright::autodiff {
 namespace {
@@ -80,6 +82,10 @@ void Sweep::run(int first, int last) {
     if (filters_ && std::ranges::count(node.operands, filters_->weight) == 0) finish_filters();
     if (node.types.empty() || is_source(node)) continue;
     b.origin = node.origin;
+    if (has_regions(node)) {
+      pull_back_regions(*this, node);
+      continue;
+    }
     const auto gradient = take(node.result());
     if (!gradient) continue;
     Pullback pullback(*this, node, *gradient);

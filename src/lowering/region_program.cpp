@@ -4,7 +4,6 @@
 #include <set>
 
 #include "ir/ops.h"
-#include "ir/regions.h"
 
 namespace boxwright {
 namespace {
@@ -29,7 +28,6 @@ RegionProgram::RegionProgram(const Region& region, Program program, Program& out
   for (const auto& node : region.graph().nodes()) {
     if (node->op == Op::iteration) scope_.iterations.push_back(program_.exprs.add(node->as<ops::Iteration>().defines));
   }
-  for_each_node(region.graph(), [&](const Node& node) { has_guards_ = has_guards_ || node.op == Op::guard; });
 }
 
 ExecutionFrame RegionProgram::frame_within(ExecutionFrame& outer, int64_t iteration) const {

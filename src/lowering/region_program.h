@@ -19,14 +19,11 @@ class RegionProgram {
 
   /// Whether the step that writes this output counts on it being zero.
   bool wants_zeros(int64_t output) const;
-  /// Whether it, or a region of it, has a guard.
-  bool has_guards() const { return has_guards_; }
 
  private:
   Program program_;
   MemoryPlan plan_;
   InnerScope scope_;
-  bool has_guards_ = false;
 };
 
 }  // namespace boxwright

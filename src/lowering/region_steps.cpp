@@ -5,6 +5,7 @@
 #include "ir/checked.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
+#include "ir/regions.h"
 #include "lowering/patches.h"
 #include "lowering/region_program.h"
 
@@ -181,52 +182,65 @@ struct MapStep {
   SharedRegion body;
 };
 
-SharedRegion take_in(Lowering& lowering, const Region& region, Program program) {
-  auto lowered = std::make_shared<const RegionProgram>(region, std::move(program), lowering.program);
-  lowering.follows_inner_guards = lowering.follows_inner_guards || lowered->has_guards();
-  return lowered;
-}
+class RegionLowering {
+ public:
+  RegionLowering(Lowering& lowering, const loops::Task& task, const Backend& backend)
+      : lowering_(lowering), node_(*task.node), backend_(backend), boundary_(lowering, task) {}
 
-StepFunction branch_step(Lowering& lowering, const ops::If& branch, const Boundary& boundary, const Backend& backend) {
-  const auto lowered = [&](const Region& side) {
-    return take_in(lowering, side, backend.lower(side.graph(), lowering.folds_constants));
-  };
-  BranchStep step{boundary, lowering.program.exprs.add(branch.condition), lowered(branch.then),
-                  lowered(branch.otherwise)};
-  for (int64_t i = 0; i < std::ssize(boundary.results); ++i) {
-    Buffer& buffer = lowering.program.buffers[boundary.results[i].buffer];
-    buffer.is_adopted = !boundary.is_sized[i];
-    buffer.zeroed = step.then->wants_zeros(i) || step.otherwise->wants_zeros(i);
+  Step run() && {
+    step_ = {.name = std::string(name_of(node_.op)), .origin = node_.origin, .defines = node_.defined_symbols()};
+    for (const BufferView& view : joined(boundary_.operands, boundary_.results)) step_.buffers.push_back(view.buffer);
+    step_.run = node_.op == Op::if_ ? of_branch(node_.as<ops::If>()) : of_map(node_.as<ops::Map>());
+    return std::move(step_);
   }
-  return step;
-}
 
-StepFunction map_step(Lowering& lowering, const ops::Map& map, const Boundary& boundary, const Backend& backend) {
-  const PatchingBody body(map);
-  Program program = backend.lower(body.graph, lowering.folds_constants);
-  MapStep step{boundary, lowering.program.exprs.add(map.count), map.carried, map.reversed, body.outputs};
-  for (const auto& [carried, output, place] : body.patches) {
-    step.patches.push_back({carried, output, program.exprs.add_all(place.starts), place.steps});
+ private:
+  Program lowered(const Graph& graph) const { return backend_.lower(graph, lowering_.folds_constants); }
+  Buffer& result_buffer(int64_t i) { return lowering_.program.buffers[boundary_.results[i].buffer]; }
+
+  SharedRegion take_in(const Region& region, Program program) {
+    step_.inner_steps = joined(step_.inner_steps, step_names(program));
+    for_each_node(region.graph(), [&](const Node& node) { lowering_.follows_inner_guards |= node.op == Op::guard; });
+    return std::make_shared<const RegionProgram>(region, std::move(program), lowering_.program);
   }
-  step.alignment = program.alignment;
-  step.body = take_in(lowering, map.body, std::move(program));
-  for (int64_t i = map.carried; i < std::ssize(boundary.results); ++i) {
-    const bool wants_zeros = boundary.is_sized[i] && step.body->wants_zeros(body.outputs[i]);
-    lowering.program.buffers[boundary.results[i].buffer].zeroed = wants_zeros;
+
+  StepFunction of_branch(const ops::If& branch) {
+    BranchStep step{boundary_, lowering_.program.exprs.add(branch.condition),
+                    take_in(branch.then, lowered(branch.then.graph())),
+                    take_in(branch.otherwise, lowered(branch.otherwise.graph()))};
+    for (int64_t i = 0; i < std::ssize(boundary_.results); ++i) {
+      result_buffer(i).is_adopted = !boundary_.is_sized[i];
+      result_buffer(i).zeroed = step.then->wants_zeros(i) || step.otherwise->wants_zeros(i);
+    }
+    return step;
   }
-  return step;
-}
+
+  StepFunction of_map(const ops::Map& map) {
+    const PatchingBody body(map);
+    Program program = lowered(body.graph);
+    MapStep step{boundary_, lowering_.program.exprs.add(map.count), map.carried, map.reversed, body.outputs};
+    for (const auto& [carried, output, place] : body.patches) {
+      step.patches.push_back({carried, output, program.exprs.add_all(place.starts), place.steps});
+    }
+    step.alignment = program.alignment;
+    step.body = take_in(map.body, std::move(program));
+    for (int64_t i = map.carried; i < std::ssize(boundary_.results); ++i) {
+      result_buffer(i).zeroed = boundary_.is_sized[i] && step.body->wants_zeros(body.outputs[i]);
+    }
+    return step;
+  }
+
+  Lowering& lowering_;
+  const Node& node_;
+  const Backend& backend_;
+  Boundary boundary_;
+  Step step_;
+};
 
 }  // namespace
 
 Step region_step(Lowering& lowering, const loops::Task& task, const Backend& backend) {
-  const Node& node = *task.node;
-  const Boundary boundary(lowering, task);
-  Step step{.name = std::string(name_of(node.op)), .origin = node.origin, .defines = node.defined_symbols()};
-  for (const BufferView& view : joined(boundary.operands, boundary.results)) step.buffers.push_back(view.buffer);
-  step.run = node.op == Op::if_ ? branch_step(lowering, node.as<ops::If>(), boundary, backend)
-                                : map_step(lowering, node.as<ops::Map>(), boundary, backend);
-  return step;
+  return RegionLowering(lowering, task, backend).run();
 }
 
 }  // namespace boxwright

@@ -1,4 +1,4 @@
-// The graph rewrites, one to a file. pipeline.cpp puts them in order.
+// The graph rewrites, one to a file. pipeline.cpp puts them in order, and applies each within regions too.
 #pragma once
 
 #include "ir/graph.h"
@@ -8,6 +8,9 @@ namespace boxwright::passes {
 
 /// Drops what neither an output nor an effect needs.
 Graph remove_dead_code(const Graph& graph);
+
+/// Drops the results of `if` and `map` nodes that nothing needs, and what only they needed, in regions too.
+Graph drop_unused_results(const Graph& graph);
 
 /// Drops what only says where gradients go.
 Graph remove_gradient_marks(const Graph& graph);
@@ -24,7 +27,7 @@ Graph widen_halves(const Graph& graph);
 Graph simplify_views(const Graph& graph);
 
 /// The layout pass: moves permutes down past whatever does not care about axis order, until they meet their
-/// inverses. Activations then stay channels-last from one convolution to the next.
+/// inverses. Activations then stay channels-last from one convolution to the next, into regions and out of them.
 Graph sink_permutes(const Graph& graph);
 
 /// Lets a linear layer read a flattened, channels-last map as it lies, by permuting its weight instead.

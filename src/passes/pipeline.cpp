@@ -21,6 +21,8 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
 
   if (purpose != Purpose::finishing) {
     add("remove_dead_code", remove_dead_code);
+    // It finds its own way into regions, from the outside.
+    pipeline.push_back({"drop_unused_results", drop_unused_results});
     if (!differentiating) add("remove_gradient_marks", remove_gradient_marks);
     // Early, because the passes that follow know no half type.
     add("widen_halves", widen_halves);
@@ -29,7 +31,7 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
     add("merge_common_nodes", merge_common_nodes);
 
     // Layout comes before folding and fusion, which look for a layer directly under its user, with no permute between.
-    add("sink_permutes", sink_permutes);
+    pipeline.push_back({"sink_permutes", sink_permutes});  // Regions too, once their operands' layouts are known.
     add("simplify_views", simplify_views);
     // A trained weight would be permuted in every call, and is larger than the map.
     if (!differentiating) add("permute_linear_weights", permute_linear_weights);

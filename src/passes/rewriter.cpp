@@ -3,11 +3,12 @@
 #include <utility>
 
 #include "ir/op_table.h"
+#include "ir/regions.h"
 
 namespace boxwright::passes {
 
-Graph Rewriter::run(const Graph& old, const Rule& rule) {
-  Rewriter rewriter(old, rule);
+Graph Rewriter::run(const Graph& old, const Rule& rule, const RegionRule& for_regions) {
+  Rewriter rewriter(old, rule, for_regions);
   for (const auto& node : old.nodes()) rewriter.visit(*node);
   Values outputs;
   for (const Value output : old.outputs) outputs.push_back(rewriter.translated(output));
@@ -23,9 +24,13 @@ const Values& Rewriter::visit(const Node& node) {
   for (const Value operand : node.operands) operands.push_back(translated(operand));
 
   std::string outer_origin = std::exchange(origin, node.origin);
-  const auto replacement = node.types.size() == 1 ? rule_(*this, node, operands) : std::nullopt;
+  if (for_regions_ && has_regions(node)) {
+    results = for_regions_(*this, node, operands);
+  } else {
+    const auto replacement = node.types.size() == 1 ? rule_(*this, node, operands) : std::nullopt;
+    results = replacement ? Values{*replacement} : graph.add_copy(node, operands).results();
+  }
   origin = std::move(outer_origin);
-  results = replacement ? Values{*replacement} : graph.add_copy(node, operands).results();
   for (int i = 0; i < std::ssize(*results); ++i) uses_[(*results)[i]] += old_uses_[node.result(i)];
   return *results;
 }

@@ -15,8 +15,12 @@ class Rewriter : public Builder {
   /// Gives a value to stand for the one result of `node`, or nothing to keep the node.
   using Rule = std::function<std::optional<Value>(Rewriter&, const Node& node, const Values& operands)>;
 
-  /// Applies `rule` to every node of one result, and drops what becomes unused.
-  static Graph run(const Graph& old, const Rule& rule);
+  /// Gives the values to stand for the results of an `if` or a `map`.
+  using RegionRule = std::function<Values(Rewriter&, const Node& node, const Values& operands)>;
+
+  /// Applies `rule` to every node of one result, and drops what becomes unused. If there is a rule `for_regions`, that
+  /// gets the nodes that have any.
+  static Graph run(const Graph& old, const Rule& rule, const RegionRule& for_regions = nullptr);
 
   /// What stands for a value of the old graph. A constant may be asked for ahead of its turn.
   Value translated(Value old);
@@ -31,12 +35,13 @@ class Rewriter : public Builder {
   Value replay_views(Value views, Value source);
 
  private:
-  Rewriter(const Graph& old, const Rule& rule)
-      : rule_(rule), old_uses_(old.use_counts()), replacements_(old.nodes().size()) {}
+  Rewriter(const Graph& old, const Rule& rule, const RegionRule& for_regions)
+      : rule_(rule), for_regions_(for_regions), old_uses_(old.use_counts()), replacements_(old.nodes().size()) {}
 
   const Values& visit(const Node& node);
 
   const Rule& rule_;
+  const RegionRule& for_regions_;
   std::map<Value, int> old_uses_;
   std::map<Value, int> uses_;
   std::vector<std::optional<Values>> replacements_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/op_table.h"
+#include "ir/regions.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -71,8 +72,65 @@ std::optional<Value> sink(Rewriter& r, const Node& node, const Values& operands)
   return r.permute(r.add(node.op, inner, attributes), *order);
 }
 
+/// By index: the permute that a region's operand or result leaves on the other side of the boundary.
+using Orders = std::vector<std::optional<Ints>>;
+
+/// `region`, taking each argument as it lay before its permute.
+Graph with_permutes_within(const Graph& region, const Orders& orders) {
+  Builder b;
+  b.graph.outputs = append_graph(b, region, [&](const Node& node, const Values&) -> std::optional<Values> {
+    if (node.op != Op::argument) return std::nullopt;
+    const auto& [index, dtype, shape] = node.as<ops::Source>();
+    const std::optional<Ints>& order = orders[index];
+    if (!order) return std::nullopt;
+    return Values{b.permute(add_argument(b, index, {dtype, permuted(shape, inverse_order(*order))}), *order)};
+  });
+  return std::move(b.graph);
+}
+
+/// `region`, giving each result as it lies before its permute.
+Graph with_permutes_left_out(const Graph& region, const Orders& orders) {
+  Builder b;
+  Values outputs = append_graph(b, region, [](const Node&, const Values&) { return std::optional<Values>(); });
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    b.origin = outputs[i]->origin;
+    if (orders[i]) outputs[i] = b.permute(outputs[i], inverse_order(*orders[i]));
+  }
+  return extract(b.graph, outputs, true);
+}
+
+/// A carried value leaves an iteration as it came in, and a collected one must keep its first axis.
+std::optional<Ints> result_order(const Attributes& attributes, int64_t result, const Orders& operand_orders) {
+  const auto* map = attributes.find<ops::Map>();
+  if (map && result < map->carried) return operand_orders[result];
+  Values sides;
+  for (const Region& region : attributes.regions()) sides.push_back(region.graph().outputs[result]);
+  const auto order = leading_order(sides);
+  return map && order && order->front() != 0 ? std::nullopt : order;
+}
+
+Values sink_through_regions(Rewriter& r, const Node& node, Values operands) {
+  Orders operand_orders;
+  for (Value& operand : operands) {
+    if (operand_orders.emplace_back(leading_order({operand}))) operand = operand->operands[0];
+  }
+  const auto sunk_within = [&](const Graph& region) {
+    return sink_permutes(with_permutes_within(region, operand_orders));
+  };
+  const Node sunk{.op = node.op, .attributes = with_regions(node, sunk_within)};
+
+  Orders orders;
+  for (const Value result : node.results())
+    orders.push_back(result_order(sunk.attributes, result.index, operand_orders));
+  const Attributes bare =
+      with_regions(sunk, [&](const Graph& region) { return with_permutes_left_out(region, orders); });
+  Values results = add_with_regions(r, node.op, operands, with_symbols_of(node, bare));
+  for (Value& result : results) result = orders[result.index] ? r.permute(result, *orders[result.index]) : result;
+  return results;
+}
+
 }  // namespace
 
-Graph sink_permutes(const Graph& graph) { return Rewriter::run(graph, sink); }
+Graph sink_permutes(const Graph& graph) { return Rewriter::run(graph, sink, sink_through_regions); }
 
 }  // namespace boxwright::passes

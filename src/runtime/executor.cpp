@@ -36,7 +36,7 @@ ExecutionFrame::ExecutionFrame(const Program& program, const MemoryPlan& plan, E
       start_(outer.start_),
       values_(program.exprs),
       buffers_(program, plan, outer.buffers_, scope.first_constant, values_),
-      is_of_region_(true) {
+      depth_(outer.depth_ + 1) {
   for (const auto& [theirs, own] : scope.symbols) {
     // One that is only the bound of another is never evaluated, and may have no value.
     if (outer.values_.is_known(theirs)) values_.bind(own, outer.number(theirs));
@@ -95,7 +95,7 @@ void ExecutionFrame::run_step(const Step& step) {
     buffers_.open_outputs(step);
     if (options_.profile) {
       record_ = options_.profile->size();
-      options_.profile->push_back({.name = step.name, .origin = step.origin, .start = elapsed()});
+      options_.profile->push_back({.name = step.name, .origin = step.origin, .start = elapsed(), .depth = depth_});
     }
     step.run(*this);
     if (StepRecord* done = record()) {

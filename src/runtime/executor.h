@@ -19,6 +19,7 @@ struct StepRecord {
   double seconds = 0;         // Without those of its regions' steps, which have records of their own.
   double flops = 0;           // As the op is defined.
   double executed_flops = 0;  // Fewer, with a fast algorithm.
+  int depth = 0;              // How many regions it is within.
 };
 
 /// Fills `result` from the caller's generator. `arguments` are constants.
@@ -55,7 +56,7 @@ class ExecutionFrame {
   std::vector<Tensor> run_backward(const std::vector<Tensor>& inputs, Tape& tape, bool retain);
   /// As `run`, for a region, on its node's operands. An output that is not at its destination has memory of its own.
   std::vector<Tensor> run_region(std::vector<Tensor> arguments, std::span<const Destination> destinations);
-  bool is_of_region() const { return is_of_region_; }
+  bool is_of_region() const { return depth_ > 0; }
 
   Number number(Slot slot) { return values_.number(slot); }
   int64_t integer(Slot slot) { return values_.integer(slot); }
@@ -97,7 +98,7 @@ class ExecutionFrame {
   BufferTable buffers_;
   int stage_ = 0;
   size_t record_ = 0;
-  bool is_of_region_ = false;
+  int depth_ = 0;
   std::map<int64_t, Number> symbols_;  // By id, for a tape.
 };
 

@@ -50,6 +50,7 @@ struct Step {
   std::vector<int> buffers;  // All that it reads or writes.
   std::vector<Expr> defines;
   StepFunction run;
+  std::vector<std::string> inner_steps;  // The names of its regions' steps, at any depth.
 };
 
 /// A guard or a requirement. Each runs as soon as its symbols have values.
@@ -88,6 +89,16 @@ struct Program {
   /// What the device keeps from call to call, such as threads. It lives as long as any program holds it.
   std::shared_ptr<const void> device_resources;
 };
+
+/// The name of each step, followed by those of its regions' steps.
+inline std::vector<std::string> step_names(const Program& program) {
+  std::vector<std::string> names;
+  for (const Step& step : program.steps) {
+    names.push_back(step.name);
+    names.insert(names.end(), step.inner_steps.begin(), step.inner_steps.end());
+  }
+  return names;
+}
 
 /// The contents of a program's constant buffers, in the order of its recipes.
 using ConstantData = std::vector<std::shared_ptr<const void>>;

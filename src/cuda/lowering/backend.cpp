@@ -122,8 +122,8 @@ class CudaBackend : public Backend {
     ModuleBuilder module(program, fold_constants);
     for (const Wave& wave : in_waves(commands.all)) {
       for (const Command* command : wave.on_host) {
-        program.steps.push_back(
-            {command->name, command->origin, command->buffers, command->defines, std::get<HostCommand>(command->what)});
+        program.steps.push_back({command->name, command->origin, command->buffers, command->defines,
+                                 std::get<HostCommand>(command->what), command->inner_steps});
       }
       module.add(wave.sub_kernels);
       if (!wave.readbacks.empty()) program.steps.push_back(readback_step(program, wave.readbacks));

@@ -120,7 +120,8 @@ void CommandBuilder::run_regions(Step step) {
   for (size_t i = 0; i < task.inputs.size(); ++i) exprs = joined(joined(exprs, shape(i)), {task.inputs[i].offset});
   const bool is_in_order = has_effects(node);
   if (is_in_order) follow("draw");
-  add({.what = std::move(step.run), .buffers = step.buffers, .defines = step.defines}, exprs, std::exchange(last_, {}));
+  add({.what = std::move(step.run), .buffers = step.buffers, .defines = step.defines, .inner_steps = step.inner_steps},
+      exprs, std::exchange(last_, {}));
   for (const Expr& symbol : step.defines) commands_.readbacks[symbol->number.i] = last_.back();
   if (is_in_order) commands_.barriers.insert(last_.back());
 }

@@ -74,8 +74,9 @@ struct Command {
   std::string name;
   std::string origin;
   std::vector<int> buffers;
-  std::vector<int> after;  // The earlier commands that it must follow.
-  Shape defines;           // The symbols that a host command gives their values.
+  std::vector<int> after;                // The earlier commands that it must follow.
+  Shape defines;                         // The symbols that a host command gives their values.
+  std::vector<std::string> inner_steps;  // As a Step's.
 };
 
 }  // namespace boxwright::cuda

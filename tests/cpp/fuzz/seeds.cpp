@@ -54,6 +54,22 @@ std::vector<std::string> kernel_graphs() {
           "%p = pow(%i, %d)\n%q = floor_div(%p, %d)\n%s = reduce_sum(%q) {axes=[0]}\ninteger s0\nitem(%s) "
           "{defines=s0}\n"
           "%y = iota() {size=s0}",
+      kMasks + R"(region ^0 {
+size s2 <= s0 - 1
+iteration() {defines=s2}
+%c = argument() {dtype="float32", index=0, shape=[s0, 3, s1]}
+%r = slice(%c) {axis=0, size=1, start=s2, step=1}
+%n = neg(%r)
+%d = overwrite(%c, %n) {starts=[s2, 0, 0], steps=[1, 1, 1]}
+%m = lt(%n, %r)
+size s3 <= 3*s1
+%p = nonzero(%m) {defines=s3}
+return %d, %r, %p
+}
+size s4
+%z, %rows, %found = map(%x) {body=^0, carried=1, count=s0, defines=[s4]}
+%y = add(%z, %rows)
+guard() {condition=less_equal(s4, 1000)})",
   };
 }
 

@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "ir/half.h"
+#include "ir/regions.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
@@ -108,7 +109,8 @@ TEST_P(Rule, FiresAndKeepsTheResults) {
     ASSERT_TRUE(gives(after, draft, expected, scene.tolerance));
     // Beside the other passes too.
     const auto purpose = round % 3 == 0 ? passes::Purpose::differentiating : passes::Purpose::running;
-    const Graph optimised = passes::remove_gradient_marks(run_passes(pipeline_for(cpu::target(), purpose), before));
+    const Graph optimised =
+        rewrite_all_levels(run_passes(pipeline_for(cpu::target(), purpose), before), passes::remove_gradient_marks);
     ASSERT_TRUE(gives(optimised, draft, expected, scene.tolerance));
   }
   EXPECT_GE(firings, kFewestFirings);

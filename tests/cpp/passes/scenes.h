@@ -20,8 +20,11 @@ struct Scene {
 std::vector<Scene> view_scenes();
 std::vector<Scene> layer_scenes();
 std::vector<Scene> selection_scenes();
+std::vector<Scene> region_scenes();
 
-inline std::vector<Scene> all_scenes() { return joined(joined(view_scenes(), layer_scenes()), selection_scenes()); }
+inline std::vector<Scene> all_scenes() {
+  return joined(joined(view_scenes(), layer_scenes()), joined(selection_scenes(), region_scenes()));
+}
 
 /// For rules that reorder the rounding of a sum.
 constexpr double kReordered = 1e-5;

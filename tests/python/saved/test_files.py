@@ -43,6 +43,15 @@ def test_a_file_of_format_1_gives_what_pytorch_gave():
         np.testing.assert_allclose(ours["masks"][nearest].sum((1, 2, 3)), theirs["mask_sums"], rtol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_a_file_of_format_2_runs_its_branch_and_its_loop(rows):
+    """The file must never be written again."""
+    assert split(DATA / "format2.bxw")[0]["__metadata__"]["format_version"] == "2"
+    x, weight, bias = torch.randn(rows, 4), torch.arange(16.0).view(4, 4) / 8 - 1, torch.arange(4.0)
+    expected = torch.cat([x, *(F.linear(x[: rows // i], weight, bias) for i in range(1, rows))])
+    np.testing.assert_allclose(boxwright.load(DATA / "format2.bxw")(x.numpy()), expected, atol=1e-5)
+
+
 def refusal(path):
     with pytest.raises(boxwright.ModelFileError) as caught:
         boxwright.load(path)

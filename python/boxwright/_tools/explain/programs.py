@@ -42,7 +42,7 @@ class Buffer:
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
-    """In bytes, for this call."""
+    """In bytes, for this call, without what lies within branches and loops."""
 
     arena: int
     temporaries: int  # What they would take if none shared the arena's memory.
@@ -86,7 +86,8 @@ def program_of(bound: BoundGraph, threads: int) -> Program:
                 continue
 
     def checks(op: str) -> list[Guard]:
-        return [Guard(str(node.attributes.condition), node.origin) for node in bound.nodes if node.op == op]
+        nodes = bound.with_inner_nodes(bound.nodes)
+        return [Guard(str(node.attributes.condition), node.origin) for node in nodes if node.op == op]
 
     return Program(
         _module_of(bound),
@@ -110,14 +111,15 @@ def _module_of(bound: BoundGraph) -> str:
 def _half(run: Run, tape: _native.Tape) -> Half:
     totals = dict.fromkeys(("input", "constant", "temporary", "output"), 0)
     buffers = []
+    own_steps = [step for step in run.steps if step.depth == 0]
     for kind, size, offset, first, last in _native.buffers_of(run.executable, tape):
         totals[kind] += size
         if kind == "temporary":
-            buffers.append(Buffer(size, offset, first, last, run.steps[first].module))
+            buffers.append(Buffer(size, offset, first, last, own_steps[first].module))
     memory = Memory(
         arena=max((each.offset + each.bytes for each in buffers if each.offset >= 0), default=0),
         temporaries=totals["temporary"],
-        kept_for_backward=sum(each.bytes for each in buffers if each.last_step == len(run.steps)),
+        kept_for_backward=sum(each.bytes for each in buffers if each.last_step == len(own_steps)),
         outputs=totals["output"],
         constants=totals["constant"],
         buffers=sorted(buffers, key=lambda each: -each.bytes),
