@@ -116,5 +116,34 @@ TEST_P(Rule, FiresAndKeepsTheResults) {
   EXPECT_GE(firings, kFewestFirings);
 }
 
+/// `graph`, with all but its inputs on both sides of an `if`.
+Graph within_a_branch(const Graph& graph) {
+  Builder b;
+  Trace trace;
+  trace.results = append_graph(b, graph, [](const Node&, const Values&) { return std::optional<Values>(); });
+  std::vector<const Node*> outer;
+  for (const auto& node : b.graph.nodes()) (node->op == Op::input ? outer : trace.nodes).push_back(node.get());
+  const Values results =
+      add_if(b, Expr::boolean(true), trace, trace, [next = 5000]() mutable { return Expr::size_symbol(next++); });
+  outer.push_back(results.at(0).node);
+  return copy_nodes(outer, results);
+}
+
+TEST_P(Rule, KeepsTheResultsWithinARegion) {
+  constexpr int kRoundsInRegions = 4;
+  const Scene scene = all_scenes()[GetParam()];
+  Random random;
+  for (int round = 0; round < kRoundsInRegions; ++round) {
+    Draft draft(random);
+    const Value last = scene.draw(draft);
+    draft.graph.outputs.push_back(last);
+    const Graph before = within_a_branch(draft.graph);
+    SCOPED_TRACE("before:\n" + to_text(before));
+    const Graph optimised = run_passes(pipeline_for(cpu::target(), passes::Purpose::running), before);
+    ASSERT_TRUE(gives(optimised, draft, results_of(literally(draft.graph), draft), scene.tolerance));
+    verify(run_passes(pipeline_for(cuda::target(), passes::Purpose::running), before));
+  }
+}
+
 }  // namespace
 }  // namespace boxwright::testing
