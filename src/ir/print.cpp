@@ -90,7 +90,7 @@ class Printer {
 
   /// Prints it ahead of the line being built, and gives its name.
   std::string show(const Region& region) {
-    const std::string name = "^" + std::to_string(regions_++);
+    std::string name = "^" + std::to_string(regions_++);
     add_line("region " + name + " {");
     const std::string outer_indent = std::exchange(indent_, indent_ + "  ");
     std::map<Value, size_t> outer_numbers = std::exchange(numbers_, {});

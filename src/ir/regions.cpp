@@ -113,7 +113,9 @@ Values add_if(Builder& b, const Expr& condition, const Trace& then, const Trace&
 }
 
 // No two have one index, or they would count as the same node.
-Value add_placeholder(Builder& b, Type type) { return add_argument(b, std::ssize(b.graph.nodes()), std::move(type)); }
+Value add_placeholder(Builder& b, Type type) {
+  return b.add(Op::argument, {}, ops::Argument{{std::ssize(b.graph.nodes()), type.dtype, std::move(type.shape)}});
+}
 
 Values add_map(Builder& b, const Expr& count, const Expr& index, const Trace& body, const std::vector<Carried>& carried,
                const NewSize& new_size) {

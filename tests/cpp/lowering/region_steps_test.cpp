@@ -189,9 +189,9 @@ TEST_F(RegionSteps, AProfileHasTheInnerSteps) {
   std::vector<StepRecord> records;
   cpu::CpuDevice device;
   executable->run(device, {}, {vector_of({1, 2})}, {.profile = &records});
-  std::vector<std::string> names;
-  for (const StepRecord& record : records) names.push_back(record.name);
-  EXPECT_EQ(names, (std::vector<std::string>{"map", "loop", "loop"}));
+  std::string steps;
+  for (const StepRecord& record : records) steps += join_text(record.name, " at ", record.depth, "; ");
+  EXPECT_EQ(steps, "map at 0; loop at 1; loop at 1; ");
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ Value spare_results(Draft& d) {
     return [&, from] { return Values{d.add(Op::neg, {from}), regions.above(from, 0), regions.above(x, 1)}; };
   };
   const Value other = d.input({d.size(0, 6)});
-  const Values first = regions.branch(unknown_condition(d), side(x), side(other));
+  Values first = regions.branch(unknown_condition(d), side(x), side(other));
   const Values second = regions.loop(2, {}, [&](const Expr&, const Values&) { return first; });
   if (d.random.coin()) d.graph.outputs.push_back(d.iota(first[1].shape()[0]));
   return after_tracing(d, regions, second[d.random.integer(0, 2)]);
