@@ -85,6 +85,7 @@ nav:
           - internals/python-package.md
           - internals/capture.md
           - internals/guards.md
+          - internals/lists.md
           - internals/ir.md
           - internals/passes.md
           - internals/gradients.md

@@ -42,7 +42,9 @@ def compile(
             `"max-autotune"` times the candidates when it first meets a size, and keeps its choices on disk.
         options: `"threads"` fixes the number of threads, which otherwise follows `torch.get_num_threads()` within a
             container's CPU quota. `"codegen"` is `"native"` to compile fused loops with the system's C++ compiler,
-            or `"bytecode"` to rule that out.
+            or `"bytecode"` to rule that out. `"lists"` is `"by-item"` to run a list's items one at a time on one
+            program where that gives the same results, or `"by-length"` to compile for each length. By default, only
+            a detector on a GPU and a list of 4-D tensors go by length.
 
     Returns:
         An object that is called like `model`. Its attributes and methods are the original's, so the two share their

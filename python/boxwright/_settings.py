@@ -12,7 +12,7 @@ from typing import Any
 from boxwright import _native
 
 _MODES = ("default", "max-autotune")
-_CODEGENS = ("bytecode", "native")
+_CHOICES = {"codegen": ("bytecode", "native"), "lists": ("by-item", "by-length")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,15 +21,16 @@ class Settings:
     autotune: bool
     threads: int | None
     codegen: str | None = None  # Without it, `autotune` decides.
+    lists: str | None = None  # Without it, the device decides.
 
 
 def settings_from(strict: object, mode: object, options: object) -> Settings:
-    return _checked(strict, mode, _checked_options(options, ["codegen", "threads"]))
+    return _checked(strict, mode, _checked_options(options, ["codegen", "lists", "threads"]))
 
 
 def backend_settings_from(mode: object, options: object) -> Settings:
     """`torch.compile` has no `strict`, and refuses `mode` beside `options`, so both are options here."""
-    named = _checked_options(options, ["codegen", "mode", "strict", "threads"])
+    named = _checked_options(options, ["codegen", "lists", "mode", "strict", "threads"])
     return _checked(named.get("strict", False), named.get("mode", mode), named)
 
 
@@ -46,11 +47,11 @@ def _checked(strict: object, mode: object, options: Mapping[str, Any]) -> Settin
         raise TypeError(f"boxwright: strict: expected True or False, got {strict!r}")
     if mode is not None and mode not in _MODES:
         raise ValueError(f"boxwright: mode: expected one of {list(_MODES)}, got {mode!r}")
-    codegen = options.get("codegen")
-    if codegen is not None and codegen not in _CODEGENS:
-        raise ValueError(f"boxwright: options['codegen']: expected one of {list(_CODEGENS)}, got {codegen!r}")
+    for name, choices in _CHOICES.items():
+        if (choice := options.get(name)) is not None and choice not in choices:
+            raise ValueError(f"boxwright: options['{name}']: expected one of {list(choices)}, got {choice!r}")
     threads = checked_threads(options.get("threads"), "options['threads']")
-    return Settings(strict, mode == "max-autotune", threads, codegen)
+    return Settings(strict, mode == "max-autotune", threads, options.get("codegen"), options.get("lists"))
 
 
 def checked_threads(threads: Any, name: str) -> int | None:

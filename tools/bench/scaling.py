@@ -21,8 +21,10 @@ def measure_scaling(case: DetectorCase, threads: int, rounds: int) -> dict[str, 
     """The time of each variation over the ordinary call's, for each image or pixel where it has more."""
     import boxwright
 
-    def call(model: Any, images: list[torch.Tensor], threads: int, mode: str = "default") -> Callable[[], object]:
-        fast = boxwright.compile(model, strict=True, mode=mode, options={"threads": threads})
+    def call(
+        model: Any, images: list[torch.Tensor], threads: int, mode: str = "default", lists: str | None = None
+    ) -> Callable[[], object]:
+        fast = boxwright.compile(model, strict=True, mode=mode, options={"threads": threads, "lists": lists})
         return lambda: fast(images)
 
     def pixels(model: Any) -> int:
@@ -37,6 +39,10 @@ def measure_scaling(case: DetectorCase, threads: int, rounds: int) -> dict[str, 
         "one thread": (call(model, [image], 1), 1.0),
         "max-autotune": (call(model, [image], threads, "max-autotune"), 1.0),
         f"each image of {_BATCH}": (call(model, [image] * _BATCH, threads), float(_BATCH)),
+        f"each image of {_BATCH}, by length": (
+            call(model, [image] * _BATCH, threads, lists="by-length"),
+            float(_BATCH),
+        ),
         f"each pixel of {_PIXELS}x": (call(large, [image], threads), pixels(large) / pixels(model)),
     }
 

@@ -5,6 +5,7 @@ also have:
 
 - `SIZE_KEYS`, the dict keys under which its models take numbers that change from call to call;
 - `LABEL_KEYS`, those of strings that change, and that its models do not read;
+- `BATCHING`, which names the code of its detectors that keeps the images of a batch apart;
 - `conventions(model)`, for a saved model, or None if the model is another library's;
 - `driving(model)`, for the methods of a compiled model, or None if the model is another library's;
 - `loss_apart(model, batch)`, for a model that computes its loss when it is called with a dict, or None;
@@ -20,7 +21,7 @@ import pkgutil
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -68,6 +69,19 @@ class LossApart:
     images: torch.Tensor
     loss: Callable[[Any], Any]
     spelling: str  # How a user would write that.
+
+
+class Batching(NamedTuple):
+    """Code that in eval mode gives each image of a list what it would give it alone, so long as the layers do.
+
+    Only the padding may differ, and the adapter has to take that size from `_capture.padding.batch_sides`.
+    """
+
+    models: tuple[type, ...] = ()
+    entries: tuple[str, ...] = ()  # Their methods that take the list, and give a list of results.
+    stages: tuple[type, ...] = ()  # The modules in them that are given more than tensors. Any other is a layer.
+    modules: tuple[str, ...] = ()  # The Python modules that hold the code of all these.
+    settings: tuple[str, ...] = ()  # Packages whose objects only hold a model's settings.
 
 
 def register_adapter(
@@ -134,6 +148,12 @@ ADAPTERS = Adapters(_patches, _registered_functions)
 
 def whole_models() -> list[type]:
     return [*(model for adapter in _loaded() for model in adapter.models()), *_registered_models]
+
+
+def batching() -> Batching:
+    """Of all the loaded libraries together."""
+    found = [adapter.BATCHING for adapter in _loaded() if hasattr(adapter, "BATCHING")]
+    return Batching(*(sum(fields, ()) for fields in zip(*found, strict=True)))
 
 
 def subclasses_of(base: type) -> Iterator[type]:

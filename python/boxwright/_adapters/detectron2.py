@@ -11,17 +11,18 @@ import torch
 import torch.nn.functional as F
 from detectron2 import layers, modeling
 from detectron2.layers import mask_ops
-from detectron2.modeling import poolers
+from detectron2.modeling import anchor_generator, poolers
 from detectron2.modeling.meta_arch import panoptic_fpn
 from detectron2.modeling.meta_arch.dense_detector import DenseDetector
-from detectron2.modeling.proposal_generator import proposal_utils
+from detectron2.modeling.proposal_generator import proposal_utils, rpn
 from detectron2.modeling.roi_heads import fast_rcnn
 from detectron2.structures import BitMasks, Boxes, ImageList, Instances, ROIMasks, RotatedBoxes, keypoints
 from detectron2.utils.events import EventStorage
 from torch import Tensor
 
-from boxwright._adapters import Conventions
+from boxwright._adapters import Batching, Conventions
 from boxwright._adapters.torchvision import peaks_in_boxes
+from boxwright._capture.padding import batch_sides
 from boxwright._capture.patches import Redirection, refusal
 from boxwright._capture.session import active_session, record_op
 from boxwright._torch.hooks import has_forward_hooks
@@ -41,6 +42,29 @@ _LOGGING = "the call logs to detectron2's EventStorage; the layers that do not a
 
 def models() -> list[type]:
     return [modeling.GeneralizedRCNN, modeling.ProposalNetwork, modeling.SemanticSegmentor, DenseDetector]
+
+
+_MODELING_CODE = (
+    *("anchor_generator", "box_regression", "poolers", "postprocessing"),
+    *(f"meta_arch.{name}" for name in ("dense_detector", "fcos", "rcnn", "retinanet", "semantic_seg")),
+    *(f"proposal_generator.{name}" for name in ("proposal_utils", "rpn")),
+    *(f"roi_heads.{name}" for name in ("cascade_rcnn", "fast_rcnn", "keypoint_head", "mask_head", "roi_heads")),
+    *(f"backbone.{name}" for name in ("backbone", "fpn")),  # For `size_divisibility`.
+)
+BATCHING = Batching(
+    models=tuple(models()),
+    entries=("forward", "inference"),
+    stages=(
+        *(anchor_generator.DefaultAnchorGenerator, rpn.RPN, modeling.ROIHeads, poolers.ROIPooler, layers.ROIAlign),
+        *(modeling.BaseMaskRCNNHead, modeling.BaseKeypointRCNNHead),
+    ),
+    modules=(
+        *(f"detectron2.modeling.{name}" for name in _MODELING_CODE),
+        *(f"detectron2.layers.{name}" for name in ("mask_ops", "nms", "roi_align", "wrappers")),
+        *(f"detectron2.structures.{name}" for name in ("boxes", "image_list", "instances", "keypoints", "masks")),
+    ),
+    settings=("omegaconf",),
+)
 
 
 def conventions(model: object) -> Conventions | None:
@@ -96,9 +120,8 @@ def _batch_images(
         return original(tensors, size_divisibility, pad_value)  # It raises.
     sizes = [(image.shape[-2], image.shape[-1]) for image in tensors]
     step = max(size_divisibility, 1)
-    height, width = (
-        (functools.reduce(torch.sym_max, sides) + step - 1) // step * step for sides in zip(*sizes, strict=True)
-    )
+    largest = [functools.reduce(torch.sym_max, sides) for sides in zip(*sizes, strict=True)]
+    height, width = ((side + step - 1) // step * step for side in batch_sides([*tensors[0].shape[:-2], *largest]))
     padded = [
         F.pad(image.to(tensors[0].dtype), (0, width - w, 0, height - h), value=pad_value)
         for image, (h, w) in zip(tensors, sizes, strict=True)

@@ -17,6 +17,7 @@ class Call:
     outline: Outline  # Of (args, kwargs).
     # Leading arguments that are treated as parameters. The caller vouches that their types never change.
     weights: Sequence[Tensor] = ()
+    has_sides: bool = False  # The last input is no argument, but the one that `padding.py` describes.
 
     def arguments(self, inputs: Sequence[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """With `inputs` in the place of this call's own."""

@@ -15,6 +15,7 @@ from boxwright._capture.call import Call
 from boxwright._capture.capture import CaptureOptions, Guarded, capture
 from boxwright._capture.obstacle import Obstacle
 from boxwright._capture.origin import Origins
+from boxwright._capture.padding import padding_for
 from boxwright._capture.results import Captured
 from boxwright._engine.cuda.host import host_for
 from boxwright._engine.program import Program, Runtime
@@ -37,7 +38,7 @@ def capture_with(
         with generators.undone() if program.draws else contextlib.nullcontext():
             return program.run(parameters, call.inputs)
 
-    with CAPTURE_LOCK:
+    with CAPTURE_LOCK, padding_for(call):
         return capture(target, call, Origins(root), probe, ADAPTERS, options)
 
 

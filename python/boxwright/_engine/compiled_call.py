@@ -28,9 +28,17 @@ BEING_CHECKED: contextvars.ContextVar[list[CompiledCall] | None] = contextvars.C
 
 class CompiledCall:
     def __init__(
-        self, captured: Captured, program: Program | DifferentiatedProgram, guards: Guards, state: State, call: Call
+        self,
+        captured: Captured,
+        program: Program | DifferentiatedProgram,
+        guards: Guards,
+        state: State,
+        call: Call,
+        is_optimistic: bool,
     ) -> None:
         self.program = program
+        self.is_optimistic = is_optimistic  # As its capture was.
+        self.has_effects = bool(captured.written or captured.caches or program.draws)
         self._guards = guards
         # A parameter is found again by its place in the model, so that a tensor put there later takes over.
         places = {id(tensor): place for place, tensor in enumerate([*state.tensors, *call.weights])}

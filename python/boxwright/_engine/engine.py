@@ -20,6 +20,7 @@ from boxwright._capture.session import current_session
 from boxwright._engine import Stats
 from boxwright._engine.arguments import describe_arguments
 from boxwright._engine.bad_input import judged_by_eager
+from boxwright._engine.lists.runner import ListRunner
 from boxwright._engine.lists.separate_images import separate_images
 from boxwright._engine.outcomes import NoProgram, Unchecked
 from boxwright._engine.program import Runtime
@@ -59,6 +60,8 @@ class Engine:
         self.reports: Reports = whole.reports if whole else Reports()
         self._root: object = whole._root if whole else target
         self._programs = ProgramCache(target, self._root, self.runtime, is_part=whole is not None)
+        # A part's lists are seldom images, and its results must keep their strides.
+        self._run_call = self._programs.run if whole else ListRunner(target, self._programs, self.runtime).run
         self._numbers = VaryingNumbers(learns=whole is not None, keys=varying)
         self._submodules: Submodules[Engine] = Submodules(target)
 
@@ -115,17 +118,17 @@ class Engine:
             if is_in_forward_mode():
                 return _unsupported("forward-mode gradients are not compiled")
             call = Call(inputs, outline, weights)
-            return self._run_for_any_values(call) if has_values(outline) else self._programs.run(call)
+            return self._run_for_any_values(call) if has_values(outline) else self._run_call(call)
         except UnsupportedError as error:  # Such as for an argument of an unknown class, or a weight that was freed.
             return NoProgram(Obstacle(error))
 
     def _run_for_any_values(self, call: Call) -> Any:
         """One program should serve all values of the numbers and strings that change from call to call."""
         general = without_labels(self._numbers.lifted(call, size_keys()), label_keys())
-        first = self._programs.run(general)
+        first = self._run_call(general)
         if general is call or not isinstance(first, NoProgram) or first.is_final:
             return first
-        second = self._programs.run(call)  # The code may need them as they are, to look something up.
+        second = self._run_call(call)  # The code may need them as they are, to look something up.
         if not isinstance(second, NoProgram):
             first.remember()
         elif not second.obstacle.may_be_bad_input:

@@ -26,6 +26,14 @@ class Unchecked:
 
 
 @dataclasses.dataclass(frozen=True)
+class NeedsWholeList:
+    """The call cannot be run item by item, so it needs a program for the length of its list."""
+
+    cause: str
+    origin: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class NoProgram:
     """The call has to run in PyTorch."""
 

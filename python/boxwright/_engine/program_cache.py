@@ -24,7 +24,7 @@ from boxwright._capture.origin import Origins
 from boxwright._engine.capturing import capture_with
 from boxwright._engine.compiled_call import CompiledCall
 from boxwright._engine.gradients import program_for
-from boxwright._engine.outcomes import Miss, NoProgram
+from boxwright._engine.outcomes import Miss, NeedsWholeList, NoProgram
 from boxwright._engine.program import Runtime
 from boxwright._engine.recompiles import Circumstances, RecompileLog
 from boxwright._errors import GuardMissError, InternalError, UnsupportedError
@@ -88,6 +88,10 @@ class KindOfCall:
         self._obstacles: list[_Entry[Obstacle]] = []
         self._pause = _Pause()
 
+    @property
+    def has_obstacles(self) -> bool:
+        return bool(self._obstacles)
+
     def fitting(self, call: Call, tried: Collection[object]) -> tuple[_Entry[CompiledCall], State] | None:
         for entry in self.programs:
             if entry not in tried and (state := entry.state_for(call)):
@@ -137,16 +141,37 @@ class ProgramCache:
         with CAPTURE_LOCK:
             self._kinds.clear()
 
-    def run(self, call: Call) -> Any:
-        """Gives the model's result, `Unchecked` or `NoProgram`."""
+    def first_fitting(self, call: Call) -> CompiledCall | None:
+        """The program that would be tried first."""
+        found = self._kind_of(call).fitting(call, ())
+        return found[0].found if found else None
+
+    def run(
+        self,
+        call: Call,
+        instead: Callable[[], Any] | None = None,
+        objection_to: Callable[[CompiledCall], NoProgram | None] | None = None,
+    ) -> Any:
+        """Gives the model's result, `Unchecked` or `NoProgram`.
+
+        If nothing is known for this call, `instead` may run it, or give `NeedsWholeList`. `objection_to` is asked
+        before each program runs.
+        """
         kind = self._kind_of(call)
         misses: _Misses = {}
         optimisms = [True, False]  # For each capture that this call may make, whether it is optimistic.
         while True:
-            found = kind.fitting(call, misses) or self._compile_until_one_fits(kind, call, misses, optimisms)
+            fitting = kind.fitting(call, misses)
+            if instead and not fitting and not misses and not kind.has_obstacles:
+                if not isinstance(outcome := instead(), NeedsWholeList):
+                    return outcome
+                self._recompiles.needs_whole_list = outcome
+            found = fitting or self._compile_until_one_fits(kind, call, misses, optimisms)
             if isinstance(found, NoProgram):
                 return found
             entry, state = found
+            if objection_to and (objection := objection_to(entry.found)):
+                return objection
             if not state.locks:
                 outcome = entry.found.run(state, call)
             else:
@@ -239,7 +264,7 @@ class ProgramCache:
         runtime.compilations += 1
 
         wanted = _wanted_in(state, call)
-        kind.add(_Entry(guards, wanted, CompiledCall(captured, program, guards, state, call)))
+        kind.add(_Entry(guards, wanted, CompiledCall(captured, program, guards, state, call, optimistic)))
         circumstances = Circumstances.of(guards, call, wanted, self._is_part)
         last_miss = next(reversed(misses.values()), None)
         self._recompiles.add(circumstances, call, last_miss, lambda: Origins(self._root).of_definition(self._target))

@@ -10,7 +10,8 @@ import torch
 
 from boxwright._capture.call import Call
 from boxwright._engine.arguments import describe_arguments
-from boxwright._engine.outcomes import Miss
+from boxwright._engine.lists.items import lists_in
+from boxwright._engine.outcomes import Miss, NeedsWholeList
 from boxwright._engine.reports import warn
 from boxwright._errors import RecompileWarning
 from boxwright._guards.guards import Guards
@@ -42,7 +43,7 @@ class Circumstances(NamedTuple):
             f"{type(each).__name__} of {each.dtype} with {each.dim()} axes"
             + ("" if each.is_cpu else f" on {each.device}")
             + (", not contiguous" if minds_layout and not each.is_contiguous() else "")
-            for each in call.inputs
+            for each in call.inputs[: len(call.inputs) - call.has_sides]
         ]
         settings: dict[str, object] = {
             "autocast": " and ".join(
@@ -62,6 +63,7 @@ class RecompileLog:
         self._record = record
         self._compilations = 0
         self._last: Circumstances | None = None
+        self.needs_whole_list: NeedsWholeList | None = None  # Why the latest list that had to was not run item by item.
 
     def add(self, now: Circumstances, call: Call, miss: Miss | None, place: Callable[[], str]) -> None:
         """`miss` is why the last of the programs for such calls refused this one, if there are any."""
@@ -71,7 +73,11 @@ class RecompileLog:
             return
         reason = miss.cause if miss else "; ".join(_changes(last, now))
         arguments = describe_arguments(self._target, *call.arguments(call.inputs))
-        origin = (miss and miss.origin) or place()
+        origin = miss.origin if miss else ""
+        if not miss and self.needs_whole_list and _length_of_list(last) != _length_of_list(now):
+            reason += f"; each length needs a program, since {self.needs_whole_list.cause}"
+            origin = self.needs_whole_list.origin
+        origin = origin or place()
         self._record(Recompile(reason or "its program had been dropped to make room for others", origin, arguments))
         if self._compilations == _COMPILATIONS_BEFORE_WARNING:
             message = (
@@ -80,6 +86,11 @@ class RecompileLog:
                 "boxwright.explain(compiled) gives each reason"
             )
             warn(message, RecompileWarning)
+
+
+def _length_of_list(circumstances: Circumstances) -> int | None:
+    lists = lists_in(circumstances.outline)
+    return lists.length if lists else None
 
 
 def _changes(last: Circumstances, now: Circumstances) -> Iterator[str]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import gc
 import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from boxwright import _native
 from boxwright._guards.bytecode import IS_MONITORED, has_except_clause
@@ -21,10 +22,22 @@ T = TypeVar("T")
 _FREE_TOOLS = (4, 3)  # The numbers that `sys.monitoring` has no name for.
 
 
+class Onlooker(Protocol):
+    """Watches the same code as the guards, for a purpose of its own."""
+
+    def entered(self, frame: FrameType) -> None: ...
+
+    def hooks_for(self, code: CodeType, usual: dict[int, Hook]) -> dict[int, Hook]: ...
+
+
+ONLOOKER: contextvars.ContextVar[Onlooker | None] = contextvars.ContextVar("onlooker", default=None)
+
+
 class FrameTracer:
     def __init__(self, observer: Observer, routes: Routes) -> None:
         self._observer = observer
         self._routes = routes
+        self._onlooker = ONLOOKER.get()
         self._thread = threading.get_ident()
         self._codes: list[CodeType] = []  # Keeps the ids below from being reused.
         self._code_kinds: dict[int, CodeKind] = {}
@@ -63,8 +76,11 @@ class FrameTracer:
             return
         self._watched.add(id(frame))
         self._entered(frame)
+        if self._onlooker:
+            self._onlooker.entered(frame)
         if id(code) not in self._hooks:
-            self._hooks[id(code)] = hooks_of(code)
+            usual = hooks_of(code)
+            self._hooks[id(code)] = self._onlooker.hooks_for(code, usual) if self._onlooker else usual
             self._inner_codes.update(id(each) for each in code.co_consts if type(each) is CodeType)
             if code_kind is CodeKind.MODEL:
                 self._observer.model_code.add(id(code))

@@ -38,6 +38,7 @@ class Recording:
     def __init__(self, surroundings: Surroundings, roots: Iterable[tuple[object, str]], plan: CachePlan | None) -> None:
         """`roots` are the objects that the code starts from, each with a name."""
         self._routes = plan.routes if plan and plan.routes else Routes()
+        self.is_old = self._routes.is_old
         self._reads = Reads(self._routes, surroundings.refuse)
         self.journal = Journal(surroundings.locate, self._routes.is_old)
         locks = Locks(self._reads, self.journal, surroundings.count_ops)

@@ -56,3 +56,8 @@ def around_module_calls(around: Callable[[Module, Arguments, Proceed], Any]) -> 
 def plain_module_calls() -> contextlib.AbstractContextManager[None]:
     """Modules run as they are, whatever an enclosing `around_module_calls` has asked for."""
     return lifted(Module, CALL_METHOD)
+
+
+def without_batch_size_check() -> contextlib.AbstractContextManager[None]:
+    """Norms do not ask whether they have more than one value for each channel."""
+    return patched(Patch(torch.nn.functional, "_verify_batch_size", lambda _original, _size: None))

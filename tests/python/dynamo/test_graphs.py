@@ -33,7 +33,7 @@ def test_the_name_alone_finds_the_backend():
     ("settings", "message"),
     [
         ({"mode": "reduce-overhead"}, r"one of \['default', 'max-autotune'\], got 'reduce-overhead'"),
-        ({"options": {"fast": True}}, r"among \['codegen', 'mode', 'strict', 'threads'\], got \['fast'\]"),
+        ({"options": {"fast": True}}, r"among \['codegen', 'lists', 'mode', 'strict', 'threads'\], got \['fast'\]"),
         ({"options": {"strict": "yes"}}, "expected True or False"),
     ],
 )

@@ -120,7 +120,7 @@ def test_dropping_a_compiled_model_frees_the_original():
         (nn.ReLU, {}, TypeError, "model: expected"),
         (torch.relu, {"strict": "yes"}, TypeError, "strict: expected True or False"),
         (torch.relu, {"mode": "fastest"}, ValueError, r"mode: expected one of \['default'.*got 'fastest'"),
-        (torch.relu, {"options": {"thread": 2}}, ValueError, r"options: expected keys among \['codegen', 'threads'"),
+        (torch.relu, {"options": {"thread": 2}}, ValueError, r"options: expected keys among \['codegen', 'lists', "),
         (torch.relu, {"options": {"threads": 0}}, ValueError, r"options\['threads'\]: expected an integer"),
     ],
 )

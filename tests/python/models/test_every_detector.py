@@ -56,7 +56,7 @@ def silence(model):
 
 def check_detector(model, images):
     fast = boxwright.compile(model, strict=True)
-    assert_agree(model, fast, *([image] for image in images))
+    assert_agree(model, fast, images[:1], images[1:])
     silence(model)
     (nothing,) = assert_agree(model, fast, images[-1:], finds_something=False)
     assert nothing.expected == nothing.found == 0

@@ -201,7 +201,13 @@ def test_a_peer_that_escapes_the_avx2_limit_is_not_the_one_to_beat():
 def test_scaling_gives_a_ratio_for_each_variation(tmp_path, monkeypatch):
     monkeypatch.setenv("BOXWRIGHT_CACHE_DIR", str(tmp_path))
     ratios = measure_scaling(DetectorCase("fcos_resnet50_fpn", size=(64, 96)), threads=2, rounds=1)
-    assert list(ratios) == ["one thread", "max-autotune", "each image of 8", "each pixel of 10x"]
+    assert list(ratios) == [
+        "one thread",
+        "max-autotune",
+        "each image of 8",
+        "each image of 8, by length",
+        "each pixel of 10x",
+    ]
     assert min(ratios.values()) > 0
 
 

@@ -42,7 +42,7 @@ VARIANTS = {
 def test_one_program(name):
     model = narrow_detector(*VARIANTS[name])
     fast = boxwright.compile(model, strict=True)
-    assert_agrees(model, fast, *([picture(index)] for index in range(3)))
+    assert_agrees(model, fast, [picture(0)], [picture(1), picture(2)])
     assert compilations(fast) == 1
 
 
@@ -51,7 +51,7 @@ def test_a_head_that_takes_its_norms_in_turn():
     for tensor in model.head.cls_score.parameters():
         tensor /= 20  # Scores that reach 1 would tie.
     fast = boxwright.compile(model, strict=True)
-    assert_agrees(model, fast, *([picture(index)] for index in range(3)))
+    assert_agrees(model, fast, [picture(0)], [picture(1), picture(2)])
     assert compilations(fast) == 1
 
 
@@ -80,13 +80,14 @@ def test_a_proposal_network():
     model = narrow_detector("COCO-Detection/rpn_R_50_FPN_1x.yaml")
 
     def detections(detect, batch):
-        found = detect(batch)[0]["proposals"]
-        labels = torch.ones(len(found))
-        return [{"boxes": found.proposal_boxes.tensor, "scores": found.objectness_logits, "labels": labels}]
+        return [
+            {"boxes": found.proposal_boxes.tensor, "scores": found.objectness_logits, "labels": torch.ones(len(found))}
+            for found in (each["proposals"] for each in detect(batch))
+        ]
 
     eager, fast = (functools.partial(detections, each) for each in (model, through_dynamo(model)))
     with counting_programs() as programs:
-        assert_agree(eager, fast, *([picture(index)] for index in range(3)))
+        assert_agree(eager, fast, [picture(0)], [picture(1)], [picture(2), picture(3)])
     assert (len(programs), dynamo_graphs()) == (1, 0)
 
 
@@ -94,8 +95,8 @@ def test_semantic_segmentation():
     model = narrow_detector("Misc/semantic_R_50_FPN_1x.yaml")
     fast = through_dynamo(model)
     with counting_programs() as programs:
-        for index in range(2):
-            assert_same(fast([picture(index)]), model([picture(index)]), tolerance=1e-3)
+        for batch in ([picture(0)], [picture(1), picture(2)]):
+            assert_same(fast(batch), model(batch), tolerance=1e-3)
     assert (len(programs), dynamo_graphs()) == (1, 0)
 
 

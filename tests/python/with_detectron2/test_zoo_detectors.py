@@ -52,12 +52,12 @@ def test_through_torch_compile(name, fullgraph):
 
 
 @pytest.mark.parametrize("name", ["fcos", "mask_rcnn"])
-def test_images_are_padded_as_in_eager_at_batch_1_and_2(name):
+def test_images_are_padded_as_in_eager_on_one_program_for_every_length(name):
     model = detector(name)
-    batches = [[{"image": picture(index)["image"]} for index in batch] for batch in ([0], [0, 1], [3, 2], [2])]
+    batches = [[{"image": picture(index)["image"]} for index in batch] for batch in ([0, 1], [0], [3, 2, 4], [2])]
     with counting_programs() as programs:
         assert_agrees(model, through_dynamo(model), *batches)
-    assert len(programs) == 2
+    assert len(programs) == 1
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])
@@ -78,7 +78,7 @@ def test_what_a_data_loader_adds_takes_no_new_program():
         for index in range(3)
     ]
     with counting_programs() as programs:
-        assert_agrees(model, through_dynamo(model), *batches)
+        assert_agrees(model, through_dynamo(model), *batches, [each for (each,) in batches])
     assert len(programs) == 1
 
 

@@ -12,13 +12,16 @@ import torch
 import torchvision
 from torch import Tensor
 from torchvision import tv_tensors
-from torchvision.models.detection import _utils, anchor_utils, generalized_rcnn, roi_heads, transform
+from torchvision.models.detection import _utils, anchor_utils, generalized_rcnn, roi_heads, rpn, transform
+from torchvision.ops import _utils as op_utils
 from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 from torchvision.tv_tensors._torch_function_helpers import _FORCE_TORCHFUNCTION_SUBCLASS, _must_return_subclass
 
 from boxwright import _native
+from boxwright._adapters import Batching
 from boxwright._adapters.torchvision import training, transforms
+from boxwright._capture.padding import batch_sides, sides_in_this_batch
 from boxwright._capture.patches import Redirection
 from boxwright._capture.session import active_session, record_op
 from boxwright._torch.dispatch import without_modes
@@ -38,11 +41,30 @@ def models() -> list[type]:
     return [generalized_rcnn.GeneralizedRCNN, detection.RetinaNet, detection.FCOS, detection.ssd.SSD]
 
 
+_DETECTION_CODE = ("anchor_utils", "fcos", "generalized_rcnn", "image_list", "retinanet", "roi_heads", "rpn")
+BATCHING = Batching(
+    models=tuple(models()),
+    entries=("forward",),
+    stages=(
+        *(transform.GeneralizedRCNNTransform, anchor_utils.AnchorGenerator, anchor_utils.DefaultBoxGenerator),
+        *(rpn.RegionProposalNetwork, roi_heads.RoIHeads, poolers.MultiScaleRoIAlign, torchvision.ops.RoIPool),
+    ),
+    modules=(
+        *(f"torchvision.models.detection.{name}" for name in (*_DETECTION_CODE, "ssd", "transform")),
+        *(f"torchvision.ops.{name}" for name in ("boxes", "poolers", "roi_align", "roi_pool")),
+        *(_utils.__name__, op_utils.__name__),
+        *(each.__module__ for each in (tv_tensors.TVTensor, tv_tensors.Image, _must_return_subclass)),
+        *("torchvision", "torchvision.extension", "torchvision.utils"),
+    ),
+)
+
+
 def patches() -> list[Patch | Redirection]:
     return [
         # The padded size goes through int() and float(), which only take and give plain numbers.
         Patch(transform, "int", lambda _original, value: torch.sym_int(value)),
         Patch(transform, "float", lambda _original, value: torch.sym_float(value)),
+        Patch(transform.GeneralizedRCNNTransform, "max_by_axis", _largest_shape),
         Patch(anchor_utils.AnchorGenerator, "forward", _generate_anchors),
         Patch(_utils.BoxCoder, "decode", _decode),
         Patch(poolers.MultiScaleRoIAlign, "forward", _pool_from_levels),
@@ -57,6 +79,11 @@ def patches() -> list[Patch | Redirection]:
         *training.patches(),
         *transforms.patches(),
     ]
+
+
+def _largest_shape(original: Original, resizer: Any, the_list: list[list[int]]) -> list[int]:
+    shape = original(resizer, the_list)
+    return [*shape[:-2], *batch_sides(shape)]
 
 
 def _generate_anchors(original: Original, generator: Any, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +109,7 @@ def _fix_scales(pooler: Any, maps: list[Tensor], image_shapes: list[tuple[int, i
         return
     session = active_session()
     shapes = [[session.hint(size) for size in level.shape] for level in maps]
-    sizes = [tuple(session.hint(size) for size in shape) for shape in image_shapes]
+    sizes = [sides_in_this_batch(), *(tuple(session.hint(size) for size in shape) for shape in image_shapes)]
     session.undoing.callback(vars(pooler).update, scales=pooler.scales, map_levels=pooler.map_levels)
     with without_modes():
         examples = [torch.empty(shape, device="meta") for shape in shapes]
