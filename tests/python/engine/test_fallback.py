@@ -25,7 +25,7 @@ OBSTACLES = {
     "reducing by a product": lambda x: x.scatter_reduce(0, x.argsort(0), x, "prod"),
     "linalg_inv": swallowing,
     "Tensor.numpy": lambda x: torch.from_numpy(x.numpy() * 2),
-    "Tensor.stride": lambda x: x * x.stride(0),
+    "Tensor.storage_offset": lambda x: x + x.storage_offset(),
     "print": lambda x: print(end="") or x + 1,
     "text that was made from a size": lambda x: f"{x.shape[0]} rows",
     "random generator": lambda x: x * (random.random() < 2),
