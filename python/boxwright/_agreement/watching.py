@@ -20,6 +20,7 @@ from boxwright._torch.modules import Arguments, Proceed, around_module_calls
 from boxwright._torch.operators import schema_of
 from boxwright._torch.patching import Patch, patched
 from boxwright._torch.trees import map_nested_tensors
+from boxwright._torch.twins import stood_for_by
 
 
 class Watcher:
@@ -72,6 +73,7 @@ class Watcher:
         return self._counts[self._path, thing] - 1
 
     def _enter(self, module: nn.Module, arguments: Arguments, proceed: Proceed) -> Any:
+        module = stood_for_by(module)
         if module is self._model and not self._path:
             return proceed()
         outer, self._path = self._path, (*self._path, ModuleCall(module, self._next(module)))

@@ -25,8 +25,8 @@ def declare_model(parser: argparse.ArgumentParser) -> None:
     add(
         "model",
         metavar="MODEL",
-        help="a checkpoint of ultralytics or rfdetr, a Hugging Face model's name or folder, a torchvision detector's name, "
-        "a detectron2 config, or module:function",
+        help="a checkpoint of ultralytics or rfdetr, a Hugging Face model's name or folder, "
+        "a torchvision detector's name, a detectron2 config, or module:function",
     )
     add("--weights", "--checkpoint", metavar="FILE", help="a checkpoint, or for torchvision a name such as DEFAULT")
     add(

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +12,9 @@ from boxwright._adapters import register_adapter
 from boxwright._errors import InputError, input_error_like
 from boxwright._settings import checked_threshold
 from boxwright._torch.symbols import presumed
+from boxwright._torch.twins import twin_of
 
 Detections = dict[str, Tensor]
-Module = TypeVar("Module", bound=nn.Module)
 
 _THRESHOLDS = ("score_threshold", "iou_threshold")
 
@@ -78,7 +77,7 @@ class Detector(nn.Module):
 
     def with_thresholds_as_weights(self) -> Detector:
         """A twin for saving. Loading can then put other values in their place."""
-        twin = shallow_copy(self)
+        twin = twin_of(self)
         for name, value in self.thresholds().items():
             delattr(twin, name)
             twin.register_buffer(name, torch.tensor(value, dtype=torch.float64, device="cpu"))
@@ -93,13 +92,6 @@ def as_pixels(image: Tensor, pixel_type: torch.dtype) -> Tensor:
     if image.dtype == torch.uint8:
         return image if pixel_type == torch.uint8 else image.float() / 255
     return (image.float() * 255).round().clamp(0, 255).to(torch.uint8) if pixel_type == torch.uint8 else image.float()
-
-
-def shallow_copy(module: Module) -> Module:
-    """It shares the module's layers and tensors, but what is set on it does not reach the module."""
-    twin = copy.copy(module)
-    vars(twin).update({name: each.copy() for name, each in vars(module).items() if isinstance(each, dict)})
-    return twin
 
 
 def _checked(image: Any) -> Tensor:

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from boxwright._detectors.base import Detections, shallow_copy
+from boxwright._detectors.base import Detections
 from boxwright._errors import UnsupportedError
+from boxwright._torch.twins import twin_of
 
 
 def normalised(image: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
@@ -44,8 +45,10 @@ def weight_type(network: nn.Module) -> torch.dtype:
 
 
 def with_attributes(module: nn.Module, path: str = "", /, **attributes: Any) -> Any:
-    """A twin whose submodule at `path` has these. The module itself is the user's, and other threads may be running it."""
-    twin = shallow_copy(module)
+    """A twin whose submodule at `path` has these. The module is the user's, and other threads may run it."""
+    if "forward" in vars(module):  # It would be bound to the module, and not see them.
+        raise UnsupportedError(f"detector: this {type(module).__name__} has had its forward replaced")
+    twin = twin_of(module)
     if path:
         child, _, rest = path.partition(".")
         attributes = {child: with_attributes(getattr(module, child), rest, **attributes)}
@@ -65,7 +68,7 @@ def resized_masks(logits: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def refuse_overrides(instance: object, library: str, is_step: Callable[[str], object]) -> None:
-    """A step that is written anew here would pass over what a subclass or a patch has put in the place of the library's."""
+    """A step that is written anew here would pass over one that a subclass or a patch has put in its place."""
     own = [kind for kind in type(instance).__mro__ if kind.__module__.partition(".")[0] == library]
     for name in sorted({name for kind in own for name, each in vars(kind).items() if callable(each) and is_step(name)}):
         if str(getattr(getattr(instance, name), "__module__", None)).partition(".")[0] != library:

@@ -41,6 +41,7 @@ _OF_BOXWRIGHT = {
     "_guards.forwarding": CodeKind.FORWARDER,
     "_capture.builtin_functions": CodeKind.FORWARDER,
     "_torch.hooks": CodeKind.LAYER,
+    "_torch.twins": CodeKind.LAYER,
 }
 _OF_TORCH = {
     "": CodeKind.HELPER,

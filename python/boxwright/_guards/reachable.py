@@ -36,7 +36,7 @@ class Reachable:
         self.cells: list[types.CellType] = []
         self.names: list[tuple[Any, str]] = []  # Of globals and classes: only those that the model's code mentions.
         self._mentioned = dict.fromkeys(("forward", "__call__"))
-        self._namespaces: list[Any] = []
+        self._owners: dict[str, list[Any]] = {}  # For each name, the classes and modules so far that have it.
 
         seen: dict[int, object] = {}
         pending = collections.deque([root])
@@ -60,8 +60,10 @@ class Reachable:
                 kind_of_module(str(value.__module__ if category is Category.CLASS else value.__name__))
                 is CodeKind.MODEL
             ):
-                self._namespaces.append(value)
-                yield from self._entries([value], self._mentioned)
+                names = list(vars(value))
+                for name in names:
+                    self._owners.setdefault(name, []).append(value)
+                yield from self._entries([value], [name for name in names if name in self._mentioned])
                 yield from getattr(value, "__bases__", ()) if category is Category.CLASS else ()
         elif category is Category.WRAPPER or base is MEMOISED:
             yield from (getattr(value, name) for name in PARTS.get(base, ("__wrapped__",) * (base is MEMOISED)))
@@ -88,7 +90,8 @@ class Reachable:
             self._mentioned |= names
             yield from (function.__defaults__, function.__kwdefaults__)
             yield from self._entries([function.__globals__], names)
-            yield from self._entries(self._namespaces, new)
+            for name in new:
+                yield from self._entries(self._owners.get(name, ()), [name])
 
     def _entries(self, owners: Iterable[Any], names: Iterable[str]) -> Iterator[object]:
         for owner in owners:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from boxwright._torch.patching import Patch, lifted, patched
+from boxwright._torch.twins import stood_for_by
 
 CALL_METHOD = "_call_impl"  # Every call of a module goes through this method, which runs its hooks and `forward`.
 _CALL_CODE = Module._call_impl.__code__
@@ -30,7 +31,7 @@ def module_of(target: object) -> Module | None:
 
 
 def module_called_in(frame: FrameType) -> Module | None:
-    return frame.f_locals["self"] if frame.f_code is _CALL_CODE else None
+    return stood_for_by(frame.f_locals["self"]) if frame.f_code is _CALL_CODE else None
 
 
 def own_parameters(module: Module) -> list[Tensor]:

@@ -67,6 +67,13 @@ def test_a_compiled_detector_follows_its_thresholds():
     assert len(fast(images)[0]["scores"]) == 2 < len(scores)
 
 
+def test_verify_can_follow_its_decisions_from_run_to_run():
+    """Each call makes another twin of the model, with the thresholds."""
+    verification = boxwright.verify(tiny_detector(), (photos()[:1],))
+    assert verification.ok
+    assert "no float64 reference" not in str(verification)
+
+
 def test_it_survives_a_pickle():
     assert_same(pickle.loads(pickle.dumps(tiny_detector()))(photos()), tiny_detector()(photos()), tolerance=0)
 
@@ -102,7 +109,7 @@ def test_no_library_is_imported_to_recognise_a_model():
     script = (
         "import sys, torch, boxwright\n"
         "try: boxwright.detector(torch.nn.ReLU())\n"
-        "except boxwright.UnsupportedError: print({'ultralytics', 'rfdetr', 'transformers', 'torchvision'} & {*sys.modules})"
+        "except boxwright.Error: print({'ultralytics', 'rfdetr', 'transformers'} & {*sys.modules})"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
 

@@ -41,7 +41,8 @@ def _scored_by_masks(outputs: Any, size: Sequence[int], threshold: float, *, sid
     inside = (logits > 0).float()
     scores = scores * ((logits.sigmoid() * inside).sum((1, 2)) / (inside.sum((1, 2)) + 1e-6))[queries]
     rows = steps.best_first(scores, scores >= threshold)
-    masks = F.interpolate(inside[queries[rows], None], tuple(size), mode="nearest").bool()
+    # `verify` excuses the pixels that are next to a threshold only if that comes after the sorting.
+    masks = F.interpolate((logits[queries[rows], None] > 0).float(), tuple(size), mode="nearest").bool()
     found = _not_empty({"scores": scores[rows], "labels": labels[rows], "masks": masks})
     return {"boxes": torchvision.ops.masks_to_boxes(found["masks"][:, 0]).float(), **found}
 

@@ -139,7 +139,7 @@ def _variants(plain: Preparation) -> Iterator[Preparation]:
 
 
 def _trials(processor: Any, plain: Preparation) -> Iterator[tuple[Tensor, Mapping[str, Tensor]]]:
-    """Noise, with what the processor makes of it: wide and tall, to be enlarged, shrunk, and held to the longest edge."""
+    """Noise, with what the processor makes of it: wide and tall, enlarged, shrunk, and held to the longest edge."""
     side = max(plain.size.of(1, 1)) if plain.size else 64
     generator, refusal, count = torch.Generator().manual_seed(0), None, 0
     for size in ((37, 53), (61, 23), (41, 40), (side + side // 5 + 2, side + side // 3 + 3)):
