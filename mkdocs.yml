@@ -57,6 +57,7 @@ nav:
           - how-to/use-prompts.md
           - how-to/use-detection-ops.md
       - Deploying:
+          - how-to/detect-from-photos.md
           - how-to/export-a-model.md
           - how-to/run-on-photos.md
           - how-to/call-from-cpp.md

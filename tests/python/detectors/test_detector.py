@@ -74,6 +74,17 @@ def test_verify_can_follow_its_decisions_from_run_to_run():
     assert "no float64 reference" not in str(verification)
 
 
+def test_the_thresholds_hold_when_a_part_runs_in_pytorch():
+    model, images = copy.deepcopy(tiny_mask_rcnn()), photos()[:1]
+    model.roi_heads.box_head.register_forward_hook(
+        lambda _module, _args, result: result + 0 * result.new_ones(()).lgamma()
+    )
+    detector = boxwright.detector(model, iou_threshold=0)
+    with pytest.warns(boxwright.FallbackWarning, match="lgamma"):
+        (result,) = assert_detected(detector, images, boxwright.compile(detector)(images))
+    assert 0 < result.found < len(tiny_detector()(images)[0]["scores"])
+
+
 def test_it_survives_a_pickle():
     assert_same(pickle.loads(pickle.dumps(tiny_detector()))(photos()), tiny_detector()(photos()), tolerance=0)
 

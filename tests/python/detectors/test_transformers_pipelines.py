@@ -53,10 +53,12 @@ def yolos():
     return transformers.YolosForObjectDetection(config), transformers.YolosImageProcessor(size=EDGES)
 
 
-def mask2former(backbone):
+def mask2former():
     # With one channel in each of its 32 groups, a norm would make noise of a blank photo.
     widths = dict.fromkeys(("feature_size", "mask_feature_size", "hidden_dim"), 64)
     layers = {"encoder_layers": 1, "decoder_layers": 3, "encoder_feedforward_dim": 32, "dim_feedforward": 32}
+    swin = {"embed_dim": 8, "depths": [2, 1, 1, 1], "num_heads": [1, 1, 2, 2], "window_size": 3}
+    backbone = transformers.SwinConfig(**swin, out_indices=[1, 2, 3, 4])
     config = transformers.Mask2FormerConfig(backbone_config=backbone, num_queries=12, **widths, **layers, **NAMES)
     return transformers.Mask2FormerForUniversalSegmentation(config), transformers.Mask2FormerImageProcessor(size=EDGES)
 
@@ -72,6 +74,14 @@ def maskformer():
     return transformers.MaskFormerForInstanceSegmentation(config), transformers.MaskFormerImageProcessor(size=EDGES)
 
 
+def like_lw_detr(family, task, processor, backbone):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "num_windows": 4, "patch_size": 16}
+    widths = {"d_model": 32, "decoder_ffn_dim": 32, "decoder_layers": 2, "num_queries": 12, "group_detr": 1}
+    backbone = backbone(image_size=128, out_indices=[1, 2], **sizes)
+    config = getattr(transformers, f"{family}Config")(backbone_config=backbone, **widths, **NAMES)
+    return getattr(transformers, f"{family}For{task}")(config), processor(size=SQUARE)
+
+
 FAMILIES = {
     "detr": lambda: like_detr("Detr", transformers.DetrImageProcessor, 4, d_model=32),
     "detr_by_pillow": lambda: like_detr("Detr", transformers.DetrImageProcessorPil, 4, d_model=32),
@@ -85,7 +95,16 @@ FAMILIES = {
     "rt_detr_v2": lambda: like_rt_detr("RTDetrV2"),
     "d_fine": lambda: like_rt_detr("DFine"),
     "yolos": yolos,
-    "mask2former": lambda: mask2former(resnet(1, 2, 3, 4)),
+    "lw_detr": lambda: like_lw_detr(
+        "LwDetr",
+        "ObjectDetection",
+        transformers.DeformableDetrImageProcessor,
+        functools.partial(transformers.LwDetrViTConfig, window_block_indices=[0]),
+    ),
+    "rf_detr": lambda: like_lw_detr(
+        "RfDetr", "InstanceSegmentation", transformers.RfDetrImageProcessor, transformers.RfDetrDinov2Config
+    ),
+    "mask2former": mask2former,
     "maskformer": maskformer,
 }
 DEPLOYED_BY_DEFAULT = ("detr", "rt_detr_v2", "mask2former")
@@ -115,8 +134,11 @@ def pipeline_of(family, image, threshold):
     (found,) = processor.post_process_instance_segmentation(outputs, **options, return_binary_maps=True)
     segments = found["segments_info"]
     masks = found["segmentation"].bool() if segments else torch.zeros(0, *image.shape[1:], dtype=torch.bool)
+    has_boxes = hasattr(processor, "post_process_object_detection")
     return {
-        "boxes": masks_to_boxes(masks).float(),
+        "boxes": processor.post_process_object_detection(outputs, **options)[0]["boxes"]
+        if has_boxes
+        else masks_to_boxes(masks).float(),
         "scores": torch.tensor([each["score"] for each in segments]),
         "labels": torch.tensor([each["label_id"] for each in segments], dtype=torch.int64),
         "masks": masks[:, None],
