@@ -101,6 +101,8 @@ def _checked(image: Any) -> Tensor:
         raise _bad_images(TypeError, f"expected pixels of uint8, or floats from 0 to 1, got {image.dtype}")
     if image.dim() != 3 or not presumed(image.shape[0] == 3):
         raise _bad_images(ValueError, f"expected an RGB image of 3 x height x width, got {list(image.shape)}")
+    if not presumed(image.shape[1] > 0) or not presumed(image.shape[2] > 0):
+        raise _bad_images(ValueError, f"expected an image of at least one pixel, got {list(image.shape)}")
     return image
 
 

@@ -106,12 +106,11 @@ def _resize_of(transform: Any) -> _Resize:
 
 
 def detector_of(model: Any, cfg: Any = None) -> Detector:
+    settings = None if cfg is None else settings_of(cfg)
     if isinstance(model, DefaultPredictor):
         steps.refuse_overrides(model, "detectron2", "__call__".__eq__)
         own = settings_of(model.cfg)._replace(channel_order=model.input_format, transforms=[model.aug])
-        model, settings = model.model, own if cfg is None else settings_of(cfg)
-    else:
-        settings = None if cfg is None else settings_of(cfg)
+        model, settings = model.model, settings or own
     name = type(model).__name__
     if not isinstance(model, (modeling.GeneralizedRCNN, DenseDetector)) or isinstance(model, modeling.PanopticFPN):
         raise UnsupportedError(f"detector: the task of detectron2's {name} is not supported")

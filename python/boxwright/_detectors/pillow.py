@@ -6,6 +6,7 @@ Recent releases go down first where that saves much work, which changes a biline
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,7 +24,7 @@ def resized_as_by_pillow(image: Tensor, size: tuple[int, int], mode: str) -> Ten
 def _resized_rows(image: Tensor, count: int, mode: str) -> Tensor:
     length = image.shape[1]
     step = length / count
-    stretch = torch.sym_max(step, 1.0)
+    stretch: Any = torch.sym_max(step, 1.0)
     reach = _REACHES[mode] * stretch
     centres = (torch.arange(count, dtype=torch.float64, device=image.device)[:, None] + 0.5) * step
     rows = (centres - reach + 0.5).long().clamp(min=0) + torch.arange(math.ceil(2 * reach) + 1, device=image.device)

@@ -73,7 +73,8 @@ class Engine:
             return self._run_in_parts({id(self.target.module)}, args, kwargs)
         try:
             if (images := separate_images(self.target, args, kwargs)) is not None:
-                return [self._run(([image],), {}, weights)[0] for image in images]
+                with torch.no_grad():  # As in a detector's own `forward`.
+                    return [self._run(([image],), {}, weights)[0] for image in images]
             if apart := loss_apart(self.target, args, kwargs):
                 return self._run_before_loss(apart)
             return self._run(args, kwargs, weights)

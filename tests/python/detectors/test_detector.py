@@ -97,6 +97,7 @@ def test_a_bad_image_is_named(compiled):
         ([torch.rand(9, 9, 3)], r"3 x height x width, got \[9, 9, 3\]"),
         ([torch.rand(1, 9, 9)], "3 x height x width"),
         ([torch.zeros(3, 9, 9, dtype=torch.int64)], "got torch.int64"),
+        ([torch.rand(3, 0, 9)], "at least one pixel"),
         (["photo.jpg"], "as a tensor, got str"),
     ]:
         with pytest.raises(boxwright.InputError, match=cause):

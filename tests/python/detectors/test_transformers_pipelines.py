@@ -77,6 +77,7 @@ def maskformer():
 def like_lw_detr(family, task, processor, backbone):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "num_windows": 4, "patch_size": 16}
     widths = {"d_model": 32, "decoder_ffn_dim": 32, "decoder_layers": 2, "num_queries": 12, "group_detr": 1}
+    widths |= {"projector_scale_factors": [1.0]} if family == "LwDetr" else {}
     backbone = backbone(image_size=128, out_indices=[1, 2], **sizes)
     config = getattr(transformers, f"{family}Config")(backbone_config=backbone, **widths, **NAMES)
     return getattr(transformers, f"{family}For{task}")(config), processor(size=SQUARE)
