@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def _run(options: argparse.Namespace) -> int:
 
     class_names = options.class_names and _read_names(options.class_names)
     for source in (options.weights, options.model):
-        if source and os.path.isfile(source) and Path(source).resolve() == options.output.resolve():
+        if source and Path(source).resolve() == options.output.resolve():
             raise UsageError(f"--output would replace the checkpoint {source}")
     found = build_model(options)
     names = class_names or found.class_names
