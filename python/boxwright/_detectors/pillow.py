@@ -34,7 +34,8 @@ def _resized_rows(image: Tensor, count: int, mode: str) -> Tensor:
     weights = weights / weights.sum(1, keepdim=True) * (1 << _FRACTION_BITS)
     fixed = (weights + 0.5 * weights.sign()).int()
     sums = (image[:, rows.clamp(max=length - 1)].int() * fixed[:, :, None]).sum(2, dtype=torch.int32)
-    return ((sums + (1 << _FRACTION_BITS - 1)) // (1 << _FRACTION_BITS)).clamp(0, 255).to(torch.uint8)
+    levels: Tensor = (sums + (1 << _FRACTION_BITS - 1)) // (1 << _FRACTION_BITS)
+    return levels.clamp(0, 255).to(torch.uint8)
 
 
 def _kernel(distance: Tensor, mode: str) -> Tensor:
