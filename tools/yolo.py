@@ -42,7 +42,8 @@ def library() -> ModuleType:
     torch.set_printoptions(profile="default")
     if threads is None:
         del os.environ["OMP_NUM_THREADS"]
-    module.settings.update(sync=False, runs_dir=os.path.join(os.environ["YOLO_CONFIG_DIR"], "runs"))
+    switches = {name: False for name, value in module.settings.items() if value is True}  # Analytics and loggers.
+    module.settings.update(switches, runs_dir=os.path.join(os.environ["YOLO_CONFIG_DIR"], "runs"))
     # `predict` sets PyTorch's count of threads to this.
     importlib.import_module("ultralytics.utils.torch_utils").NUM_THREADS = torch.get_num_threads()  # type: ignore[attr-defined]
     return module

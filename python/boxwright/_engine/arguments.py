@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from boxwright._adapters import driving_of
 from boxwright._torch.tensors import is_strided
 
 _MOST_SHOWN = 16
@@ -22,6 +23,10 @@ def check_model(prefix: str, model: object) -> None:
 def check_call(function: str, model: object, args: object, kwargs: object) -> None:
     prefix = f"boxwright: {function}:"
     check_model(prefix, model)
+    engine = getattr(model, "_boxwright_engine", None)
+    if driving_of(target := engine.target if engine else model).calls_a_method:
+        kind = type(target).__name__
+        raise TypeError(f"{prefix} model: a {kind} is more than its network; pass boxwright.detector(model)")
     if not isinstance(args, tuple):
         raise TypeError(f"{prefix} args: expected a tuple of arguments, such as ([image],), got {type(args).__name__}")
     if kwargs is not None and not isinstance(kwargs, Mapping):

@@ -101,6 +101,8 @@ class Methods:
             return whole
         if id(module) not in own and type(module) not in copied:
             return None
+        if type(module).__module__.startswith("torch.") and not any(True for _ in module.parameters()):
+            return None  # Such as an activation, which is one op, and which other models may share.
         with CAPTURE_LOCK:
             key, engines = (id(module), is_direct), self._engines
             if key not in engines:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -66,6 +67,13 @@ def by_own_shape(self, x):
     return self.buffer.view(x.shape)
 
 
+def by_registering(self, x):
+    if self.size != x.shape:
+        self.size = x.shape
+        self.register_buffer("buffer", self.made(*x.shape), persistent=False)
+    return self.buffer
+
+
 def by_key_with_dtype(self, x):
     key = int(x.shape[0]), int(x.shape[1]), x.dtype, x.device
     if getattr(self, "key", None) == key:
@@ -109,7 +117,7 @@ def by_lru_cache(self, x):
     return self.memoised(x.shape[0], width=x.shape[1])
 
 
-CACHES = [by_shape, by_method, by_each_side, by_own_shape, by_key_with_dtype, by_level]
+CACHES = [by_shape, by_method, by_each_side, by_own_shape, by_registering, by_key_with_dtype, by_level]
 CACHES += [by_dict, by_dict_for_each_side, by_key_error, by_lru_cache]
 
 
@@ -284,6 +292,23 @@ def test_a_table_of_sizes_is_no_cache():
     fast = boxwright.compile(lambda x: x * gains.get(int(x.shape[0]), 1.0), strict=True)
     assert [fast(torch.ones(size))[0].item() for size in (3, 4, 5)] == [2, 5, 1]
     assert list(gains) == [3, 4]
+
+
+def test_a_global():
+    code = "def shifted(x):\n global key, line\n if key != len(x): key, line = len(x), arange(len(x))\n return x + line"
+    exec(code, names := {"key": 0, "arange": torch.arange})
+    fast = boxwright.compile(names["shifted"], strict=True)
+    assert [fast(torch.zeros(size)).tolist() for size in (2, 2, 3)] == [[0, 1], [0, 1], [0, 1, 2]]
+    assert (names["key"], compilations(fast)) == (3, 1)
+
+
+def test_threads_with_sizes_of_their_own():
+    model, inputs = Cached(by_shape), [torch.rand(size) for size in SIZES * 20]
+    fast = boxwright.compile(model, strict=True)
+    fast(inputs[0])
+    with ThreadPoolExecutor(4) as pool:
+        assert_same(list(pool.map(fast, inputs)), list(map(Cached(by_shape), inputs)))
+    assert compilations(fast) == 1
 
 
 def test_gradients_pass_a_cache():

@@ -75,6 +75,14 @@ def test_predict_track_and_a_call_run_compiled():
     assert boxwright.stats(fast).fallbacks == []
 
 
+def test_the_tools_ask_for_a_detector(tmp_path):
+    model, args = fitted("yolov8n"), (torch.rand(1, 3, 32, 32),)
+    with pytest.raises(TypeError, match=r"export: model: a YOLO .* boxwright.detector\(model\)"):
+        boxwright.export(model, args, tmp_path / "model.bxw")
+    with pytest.raises(TypeError, match="verify: model: a YOLO"):
+        boxwright.verify(boxwright.compile(model), args)
+
+
 def write_data_set(folder, samples, names):
     """Each sample is an image, and a target in torchvision's form."""
     for part in ("images", "labels"):
@@ -144,7 +152,7 @@ def test_the_librarys_trainer_runs_compiled(tmp_path):
     fast.train(data=data, epochs=2, imgsz=64, batch=4, workers=0, plots=False, amp=False, project=tmp_path)
     (fallback,) = boxwright.stats(fast).fallbacks
     assert "loss is not compiled" in fallback
-    assert 1 <= compilations(fast) <= 3  # For training, for its running average, and for the last validation.
+    assert compilations(fast) == 3  # For training, for its running average, and for the last validation.
 
 
 @pytest.mark.full
