@@ -141,7 +141,8 @@ def _models_function(method: Any) -> types.FunctionType | None:
 
 def _mentions_forward(kind: type, function: types.FunctionType) -> bool:
     """Itself, or through other methods of the class."""
-    pending, seen = [function], set()
+    pending = [function]
+    seen: set[str] = set()
     while pending and "forward" not in seen:
         names = set(names_in_code(pending.pop().__code__)) - seen
         seen |= names

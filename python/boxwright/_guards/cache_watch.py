@@ -66,7 +66,7 @@ class _Opaque:
         self._refuse(_OTHER_USE)
 
     __eq__ = __ne__ = __hash__ = __bool__ = __len__ = __repr__ = __format__ = __getattr__ = _used
-    __class__ = property(_used)  # type: ignore[assignment]
+    __class__ = property(_used)
 
 
 class StoredSize(_Opaque):

@@ -43,7 +43,8 @@ def compares_stored_key(frame: FrameType) -> bool:
 def _names_in(code: CodeType) -> _Names:
     if code not in _names_by_code:
         instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-        names, loaded = _Names(set(_stored_by(instructions)), {}), set()
+        names = _Names(set(_stored_by(instructions)), {})
+        loaded: set[_Name] = set()
         for earlier, instruction in itertools.pairwise([instructions[0], *instructions]):
             if instruction.opname == "COMPARE_OP":
                 names.compared[instruction.offset] = loaded
@@ -69,4 +70,5 @@ def _stored_by(instructions: list[dis.Instruction]) -> Iterator[_Name]:
 
 def _attribute(owner: dis.Instruction, name: dis.Instruction) -> _Name:
     """One instruction may load two variables."""
-    return tuple(each.argval[-1:] if type(each.argval) is tuple else (each.argval,) for each in (owner, name))  # type: ignore[return-value]
+    first, second = (each.argval[-1:] if type(each.argval) is tuple else (each.argval,) for each in (owner, name))
+    return first, second

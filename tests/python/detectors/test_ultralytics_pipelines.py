@@ -1,5 +1,6 @@
 """`boxwright.detector` against the `predict` of ultralytics."""
 
+import copy
 import functools
 import sys
 
@@ -129,6 +130,16 @@ def test_the_model_is_shared_and_left_as_it_was():
     fast([image])
     assert fast.model is model.model
     assert compilations(fast) == 1
+
+
+def test_a_head_that_fusing_has_dropped():
+    model, image = copy.deepcopy(fitted("yolo26n-pose")), photos()[0]
+    with_nms, end_to_end = boxwright.detector(model), boxwright.detector(model, nms=False)
+    (before,) = with_nms([image])
+    model.fuse()
+    assert compare(before, with_nms([image])[0]).holds()
+    with pytest.raises(boxwright.UnsupportedError, match="fusing the model"):
+        end_to_end([image])
 
 
 def test_what_is_not_supported_is_named():

@@ -49,7 +49,9 @@ def detector_of(
         if isinstance(getattr(type(head), "end2end", None), property):  # It may have both sorts of branch.
             twin.end2end = settings.get("nms") is False
     changed = {name: value for name, value in vars(twin).items() if vars(head).get(name, twin) is not value}
-    options = Options(task, (height, width), stride, limit, is_agnostic, wanted, changed)
+    options = Options(
+        task, (height, width), stride, limit, is_agnostic, wanted, getattr(twin, "end2end", None), changed
+    )
     if isinstance(head, RTDETRDecoder):
         return StretchingDetector(network, options, _SCORE_THRESHOLD, None)
     return LetterboxDetector(network, options, _SCORE_THRESHOLD, None if twin.end2end else settings["iou"])
@@ -87,7 +89,9 @@ def _own_settings(model: Any) -> dict[str, Any]:
 def _counts(name: str, value: Any, least: int, most: int | None = None) -> tuple[int, ...]:
     """One integer or a list of them, each `least` or more. `most` limits how many."""
     items = list(value) if isinstance(value, (list, tuple)) else [value]
-    are_counts = all(isinstance(each, numbers.Integral) and each is not True and int(each) >= least for each in items)
+    are_counts = all(
+        type(each) is not bool and isinstance(each, numbers.Integral) and int(each) >= least for each in items
+    )
     if not are_counts or not 0 < len(items) <= (most or len(items)):
         others = {1: "", 2: ", or a height and a width", None: ", or a list of them"}[most]
         raise ValueError(f"boxwright: detector: {name}: expected an integer from {least}{others}, got {value!r}")

@@ -15,6 +15,7 @@ from boxwright._detectors.steps import best_first, corners, rows_of, scaled, wei
 from boxwright._detectors.ultralytics import rotated
 from boxwright._detectors.ultralytics.letterbox import Unletterbox, letterboxed, resized
 from boxwright._detectors.ultralytics.masks import masks_in
+from boxwright._errors import UnsupportedError
 
 _MOST_CANDIDATES = 30000
 _CLASS_SPACING = 7680  # Each class is moved this far for NMS. That rounds the boxes, and so decides close cases.
@@ -29,6 +30,7 @@ class Options:
     limit: int
     is_agnostic: bool
     classes: tuple[int, ...] | None
+    is_end_to_end: bool | None
     head: Mapping[str, Any]  # The attributes that `predict` would set on its copy of the head.
 
 
@@ -50,7 +52,10 @@ class _Pipeline(Detector):
         """From a twin of the head, so that the user's keeps its settings, and no photo's anchors outlive it."""
         network: Any = self.model
         *layers, head = network.model
-        twin = twin_of(network, model=[*layers, twin_of(head, **self.options.head)])
+        head = twin_of(head, **self.options.head)
+        if getattr(head, "end2end", None) != self.options.is_end_to_end:
+            raise UnsupportedError("detector: fusing the model has dropped the head that it used; make a new detector")
+        twin = twin_of(network, model=[*layers, head])
         return twin(canvas[None].to(weight_type(network)) / 255)[0]
 
     def _candidates(self, scores: Tensor, labels: Tensor, threshold: float, limit: int) -> Tensor:
