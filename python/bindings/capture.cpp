@@ -1,4 +1,5 @@
 // Size expressions and the importer.
+#include <nanobind/operators.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -17,6 +18,7 @@ namespace {
 
 using import::Argument;
 using import::Importer;
+using import::Scopes;
 
 Argument to_argument(nb::handle object) {
   if (object.is_none()) return {};
@@ -27,6 +29,13 @@ Argument to_argument(nb::handle object) {
   Argument::List items;
   for (const nb::handle item : object) items.push_back(to_argument(item));
   return {items};
+}
+
+nb::list from_arguments(const Argument::List& arguments) {
+  nb::list objects;
+  for (const Argument& each : arguments)
+    objects.append(each.is_tensor() ? nb::cast(each.tensor()) : from_expr(each.number()));
+  return objects;
 }
 
 nb::object apply_named(const std::string& name, const nb::args& operands) {
@@ -41,14 +50,14 @@ nb::object apply_named(const std::string& name, const nb::args& operands) {
   return from_expr(apply_op(*op, args));
 }
 
-auto to_probe(const nb::callable& run) {
-  return [run](const Graph& graph) {
-    std::vector<Number> numbers;
-    const nb::object results = run(nb::cast(graph, nb::rv_policy::reference));
-    for (const nb::handle result : results) numbers.push_back(to_expr(result)->number);
-    return numbers;
-  };
-}
+import::Sizes::Probe to_probe(const std::optional<nb::callable>& probe){if (!probe) return {};
+return [run = *probe](const Graph& graph) {
+  std::vector<Number> numbers;
+  const nb::object results = run(nb::cast(graph, nb::rv_policy::reference));
+  for (const nb::handle result : results) numbers.push_back(to_expr(result)->number);
+  return numbers;
+};
+}  // namespace
 
 class MemoryInPython : public import::EagerMemory {
  public:
@@ -72,6 +81,8 @@ void bind_values(nb::module_& module) {
       .def_prop_ro("is_bool", [](const Expr& e) { return e->type == ExprType::boolean; })
       .def_prop_ro("is_symbol", &Expr::is_symbol)
       .def_prop_ro("symbols", [](const Expr& e) { return e->symbols; })
+      .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression): this names the operator.
+      .def("__hash__", [](const Expr& e) { return e->hash >> 1; })
       .def("__repr__", [](const Expr& e) { return join_text(e); });
   module.def("apply", apply_named);
 
@@ -83,10 +94,62 @@ void bind_values(nb::module_& module) {
                      for (const Expr& size : value.shape()) sizes.append(from_expr(size));
                      return sizes;
                    })
-      .def("same_as", [](const Value& a, const Value& b) { return a == b; });
+      .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
+      .def("__hash__", [](const Value& value) { return value->id; });
 }
 
-}  // namespace
+void raise_undecided(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const import::Undecided& question) {
+    const nb::object type = nb::module_::import_("boxwright._errors").attr("UndecidedError");
+    const nb::object number = question.number ? from_expr(*question.number) : nb::none();
+    PyErr_SetObject(type.ptr(), type(from_expr(question.condition), number).ptr());
+  }
+}
+
+/// What only a capture for every call uses.
+void bind_scopes(nb::module_& module, nb::class_<Importer>& importer) {
+  nb::register_exception_translator(raise_undecided);
+  const nb::class_<Scopes::Scope> scope(module, "Scope");
+  nb::class_<Scopes::Body>(module, "Body")
+      .def_prop_ro("index", [](const Scopes::Body& body) { return body.index; })
+      .def_prop_ro("before", [](const Scopes::Body& body) { return from_arguments(body.before); });
+
+  importer.def("is_possible", [](Importer& self, nb::handle e) { return self.sizes().is_possible(to_expr(e)); })
+      .def("is_in_scope",
+           [](Importer& self, nb::handle e) { return self.sizes().knowledge.witness.value().covers(to_expr(e)); })
+      .def("values_of",
+           [](Importer& self, nb::handle e, int64_t most) {
+             nb::list values;
+             for (const Expr& value : self.sizes().values_of(to_expr(e), most)) values.append(from_expr(value));
+             return values;
+           })
+      .def("require", [](Importer& self, nb::handle e,
+                         const std::string& otherwise) { self.sizes().require(to_expr(e), otherwise); })
+      .def("borrowed",
+           [](Importer& self, Value tensor, const Values& sources) { return self.scopes().borrowed(tensor, sources); })
+      .def("open_scope", [](Importer& self, nb::handle e) { self.scopes().open(to_expr(e)); })
+      .def("close_scope", [](Importer& self) { return self.scopes().close(); })
+      .def("join",
+           [](Importer& self, const Scopes::Scope& then, const nb::list& leaves) {
+             std::vector<std::pair<Argument, Argument>> pairs;
+             for (const nb::handle pair : leaves) pairs.emplace_back(to_argument(pair[0]), to_argument(pair[1]));
+             return from_arguments(self.scopes().join(then, pairs));
+           })
+      .def(
+          "open_body",
+          [](Importer& self, nb::handle count, const nb::list& initial, const std::optional<Scopes::Scope>& earlier) {
+            return self.scopes().open_body(to_expr(count), to_argument(initial).list(), earlier);
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def("is_settled", [](Importer& self, const Scopes::Body& body) { return self.scopes().is_settled(body); })
+      .def("close_body", [](Importer& self, const Scopes::Body& body, const nb::list& after, const Values& collected) {
+        return from_arguments(self.scopes().close_body(body, to_argument(after).list(), collected));
+      });
+}
+
+}  // namespace boxwright::python
 
 void bind_capture(nb::module_& module) {
   bind_values(module);
@@ -102,11 +165,14 @@ void bind_capture(nb::module_& module) {
       .value("convert", import::Aliasing::convert);
   module.def("aliasing_of", [](const std::string& name) { return import::all_rules().by_name.at(name).aliasing; });
 
-  nb::class_<Importer>(module, "Importer")
-      .def("__init__",
-           [](Importer* self, const nb::callable& probe, bool optimistic, DType default_float, bool differentiable) {
-             new (self) Importer(to_probe(probe), optimistic, default_float, differentiable);
-           })
+  nb::class_<Importer> importer(module, "Importer");
+  bind_scopes(module, importer);
+  importer
+      .def(
+          "__init__",
+          [](Importer* self, const std::optional<nb::callable>& probe, bool optimistic, DType default_float,
+             bool differentiable) { new (self) Importer(to_probe(probe), optimistic, default_float, differentiable); },
+          nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("add_input", &Importer::add_input)
       .def("add_parameter", &Importer::add_parameter)
       .def("add_constant",

@@ -27,6 +27,7 @@ namespace {
 /// A variable or a place on the stack. From 3.14 on, its lowest bit is set if it does not own what it points to.
 using Slot = uintptr_t;
 constexpr Slot kBorrowed = 1;
+constexpr Slot kInteger = 3;  // From 3.14 on, with these bits set it holds a number instead.
 
 PyFrameObject* as_frame(nb::handle frame) {
   if (!PyFrame_Check(frame.ptr())) throw nb::type_error("expected a frame");
@@ -41,11 +42,19 @@ Slot* variables_of(PyFrameObject* frame) {
 #endif
 }
 
+Slot* start_of_stack(PyFrameObject* frame) {
+#if PY_VERSION_HEX >= 0x030B0000
+  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  return variables_of(frame) + reinterpret_cast<PyCodeObject*>(code.ptr())->co_nlocalsplus;
+#else
+  return reinterpret_cast<Slot*>(frame->f_valuestack);
+#endif
+}
+
 /// Just past the top of the stack. From 3.12 on a monitored frame does not store its `depth`, so the caller finds it.
 Slot* end_of_stack(PyFrameObject* frame, [[maybe_unused]] int depth) {
 #if PY_VERSION_HEX >= 0x030C0000
-  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  return variables_of(frame) + reinterpret_cast<PyCodeObject*>(code.ptr())->co_nlocalsplus + depth;
+  return start_of_stack(frame) + depth;
 #elif PY_VERSION_HEX >= 0x030B0000
   return variables_of(frame) + frame->f_frame->stacktop;
 #else
@@ -55,22 +64,40 @@ Slot* end_of_stack(PyFrameObject* frame, [[maybe_unused]] int depth) {
 
 nb::object content_of(Slot slot, nb::handle empty) {
   auto* value = std::bit_cast<PyObject*>(slot & ~kBorrowed);
-  return nb::borrow(value ? value : empty.ptr());
+  return nb::borrow(value && (slot & kInteger) != kInteger ? value : empty.ptr());
+}
+
+nb::list contents_of(const Slot* begin, const Slot* end, nb::handle empty) {
+  nb::list values;
+  for (const Slot* slot = begin; slot != end; ++slot) values.append(content_of(*slot, empty));
+  return values;
 }
 
 nb::list top_of_stack(nb::handle frame, int depth, int count, nb::handle empty) {
   const Slot* end = end_of_stack(as_frame(frame), depth);
-  nb::list values;
-  for (const Slot* slot = end - count; slot != end; ++slot) values.append(content_of(*slot, empty));
-  return values;
+  return contents_of(end - count, end, empty);
+}
+
+nb::list all_variables(nb::handle frame, nb::handle empty) {
+  return contents_of(variables_of(as_frame(frame)), start_of_stack(as_frame(frame)), empty);
+}
+
+nb::list whole_stack(nb::handle frame, int depth, nb::handle empty) {
+  return contents_of(start_of_stack(as_frame(frame)), end_of_stack(as_frame(frame), depth), empty);
+}
+
+void replace(Slot* slot, nb::handle value) {
+  const Slot old = std::exchange(*slot, std::bit_cast<Slot>(value.inc_ref().ptr()));
+  if (!(old & kBorrowed)) Py_XDECREF(std::bit_cast<PyObject*>(old));
 }
 
 /// The top is at a `distance` of 1.
 void replace_on_stack(nb::handle frame, int depth, int distance, nb::handle value) {
-  Slot* slot = end_of_stack(as_frame(frame), depth) - distance;
-  const Slot old = std::exchange(*slot, std::bit_cast<Slot>(value.inc_ref().ptr()));
-  if (!(old & kBorrowed)) Py_XDECREF(std::bit_cast<PyObject*>(old));
+  replace(end_of_stack(as_frame(frame), depth) - distance, value);
 }
+
+/// The stack's places follow the variables.
+void set_slot(nb::handle frame, int index, nb::handle value) { replace(variables_of(as_frame(frame)) + index, value); }
 
 /// None on 3.10, where a frame does not know.
 nb::object function_of([[maybe_unused]] nb::handle frame) {
@@ -149,6 +176,9 @@ void bind_frames(nb::module_& module) {
   module.def("replace_on_stack", replace_on_stack);
   module.def("variable_of",
              [](nb::handle frame, int index) { return content_of(variables_of(as_frame(frame))[index], nb::none()); });
+  module.def("variables_of", all_variables, nb::arg(), nb::arg().none());
+  module.def("stack_of", whole_stack);
+  module.def("set_slot", set_slot);
   module.def("function_of", function_of);
   module.def("run_untraced", run_untraced);
 #if PY_VERSION_HEX < 0x030C0000

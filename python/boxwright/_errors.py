@@ -59,6 +59,14 @@ class GuardMissError(Error):
     """A program was made for other sizes or values than this call's. It never reaches the user."""
 
 
+class NotFollowedError(UnsupportedError):
+    """A model can be captured for the example's way through its branches and loops, but not for every way."""
+
+
+class UndecidedError(Exception):
+    """A question about sizes has no one answer for every call. It never reaches the user."""
+
+
 class CompilerError(Error):
     """The system's C++ compiler is missing, or fails."""
 

@@ -228,7 +228,7 @@ Expr Importer::item(Value tensor) { return Call("item", {}, builder_, context_).
 Graph Importer::finish(const Values& outputs) {
   Values values;
   for (const Value output : outputs) values.push_back(tensors_.read(output));
-  return extract(builder_.graph, values, true);
+  return scopes_.graph_of(values);
 }
 
 }  // namespace boxwright::import

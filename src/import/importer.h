@@ -7,6 +7,7 @@
 
 #include "import/argument.h"
 #include "import/call.h"
+#include "import/scopes.h"
 #include "import/sizes.h"
 #include "import/tensors.h"
 
@@ -43,6 +44,7 @@ class Importer {
   Graph finish(const Values& outputs);
 
   Sizes& sizes() { return sizes_; }
+  Scopes& scopes() { return scopes_; }
   const Tensors& tensors() const { return tensors_; }
 
  private:
@@ -57,6 +59,7 @@ class Importer {
   Sizes sizes_;
   Tensors tensors_{builder_};
   Call::Context context_;
+  Scopes scopes_{builder_, tensors_, context_};
   bool recording_ = true;
 };
 

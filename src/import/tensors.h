@@ -13,6 +13,23 @@ namespace boxwright::import {
 /// Reading replays a tensor's views on its storage's current value; writing runs them backwards.
 class Tensors {
  public:
+  struct Storage {
+    Value contents;
+    bool contiguous = false;
+    Ints families;           // Storages that share one may be one in eager.
+    bool allocated = false;  // By an op of the graph.
+    int version = 0;
+    bool uncertain = false;
+    bool read_only = false;  // Its parts may be one another in eager.
+    bool expired = false;    // It was made in a region that has ended.
+  };
+
+  /// What the storages hold on one path through the code.
+  struct Memory {
+    std::vector<Storage> storages;
+    std::map<Value, std::pair<int, Value>> reads;  // With the storage's version at the time.
+  };
+
   explicit Tensors(Builder& builder) : builder_(builder) {}
 
   /// A tensor with a storage of its own. It is `contiguous` if eager's is sure to be, in every call.
@@ -35,21 +52,19 @@ class Tensors {
   /// Whether it was, or may have been.
   bool was_written(Value tensor) const;
 
+  /// Whether the two may share memory in eager.
+  static bool are_related(const Storage& a, const Storage& b);
+
+  Storage& storage(int64_t index) { return memory_.storages[index]; }
+  const Memory& memory() const { return memory_; }
+  /// Storages that were made since keep their numbers, and weights stay usable.
+  void go_back_to(const Memory& memory);
+
   Builder views;
 
  private:
-  struct Storage {
-    Value contents;
-    bool contiguous = false;
-    int64_t family = 0;      // Shared by storages that may be one in eager.
-    bool allocated = false;  // By an op of the graph.
-    int version = 0;
-    bool uncertain = false;
-  };
-
   Builder& builder_;
-  std::vector<Storage> storages_;
-  std::map<Value, std::pair<int, Value>> reads_;  // With the storage's version at the time.
+  Memory memory_;
 };
 
 }  // namespace boxwright::import

@@ -22,10 +22,13 @@ from boxwright._capture.importer import Importer
 from boxwright._capture.obstacle import OBSTACLE_ERRORS, Obstacle
 from boxwright._capture.origin import Origins, call_from
 from boxwright._capture.python_numbers import Conversions, operator_patches
+from boxwright._capture.regions import iteration
+from boxwright._capture.regions.explorer import Explorer
+from boxwright._capture.regions.replay import RunAgain
 from boxwright._capture.results import Captured, finish
 from boxwright._capture.session import Session, Traced, active_session, current_session, refuse
 from boxwright._capture.size_caches import CacheTrial, run_with_caches
-from boxwright._errors import Error, UnsupportedError
+from boxwright._errors import Error, InternalError, UnsupportedError
 from boxwright._guards import causes
 from boxwright._guards.categories import forget_classifications
 from boxwright._guards.guards import Guards
@@ -50,6 +53,7 @@ class CaptureOptions(NamedTuple):
     differentiable: bool  # The graph says where gradients go.
     initialises: bool = True  # Writes that a second run neither repeats nor notices are kept.
     fills_caches: bool = True  # The graph also outputs what the model's code would keep for this size.
+    follows_branches: bool = False  # The graph is for every call, wherever its sizes and values lead the code.
 
 
 class Adapters(NamedTuple):
@@ -84,6 +88,9 @@ def capture(
             survivors = [] if tries else run.recording.survivors()
             runner.survivors += survivors
             if not (changed := guards.first_difference()) and not survivors:
+                if options.follows_branches and any(op == "guard" for op, *_ in run.result.graph.nodes()):
+                    whole = runner.explored(run)
+                    return Obstacle(whole) if isinstance(whole, Error) else Guarded(whole, guards, has_initialised)
                 return Guarded(run.result, guards, has_initialised)
         return Obstacle(UnsupportedError(causes.of_unsteady(str(changed))), guards)
 
@@ -96,6 +103,7 @@ class _Run:
     recording: Recording
     alive: weakref.WeakValueDictionary[int, Traced]
     undoing: contextlib.ExitStack
+    caches: CacheTrial | None
 
     def side_effect(self) -> UnsupportedError | None:
         effect = self.recording.journal.first_effect()
@@ -195,37 +203,59 @@ class _Runner:
             return self.run(caches)
         return run
 
-    def _run(self, conversions: Conversions, caches: CacheTrial | None) -> _Run:
+    def explored(self, example: _Run) -> Captured | Error:
+        """A graph for every call, given a run that has followed the example."""
+        caches = example.caches if example.recording.caches.has_acted else None
+        explorer = Explorer(self._origins, self._options.optimistic, merges_numbers=True)
+        result = self._explore(explorer, caches)
+        if isinstance(result, Error) and explorer.has_merged_numbers:  # The code may need them plain.
+            plain = self._explore(Explorer(self._origins, self._options.optimistic, merges_numbers=False), caches)
+            return result if isinstance(plain, Error) else plain
+        return result
+
+    def _explore(self, explorer: Explorer, caches: CacheTrial | None) -> Captured | Error:
+        while True:
+            run = self._run(Conversions(self._keeps_numbers_symbolic), caches and caches.repeated(), explorer)
+            with contextlib.closing(self._recordings.pop()), run.undoing:
+                effect = run.recording.journal.first_write(apart_from=caches.places if caches else ())
+                result = explorer.end_run(run.result, effect)
+            if result is not None:
+                return result
+
+    def _run(self, conversions: Conversions, caches: CacheTrial | None, explorer: Explorer | None = None) -> _Run:
         origins, seed = self._origins, torch.initial_seed()
         replaced = [*self._adapters.patches(), *patches.language_patches(), *operator_patches(), *conversions.patches()]
+        replaced += iteration.patches() if explorer else ()
         surroundings = Surroundings(
             refuse,
             lambda: origins.of_frame(sys._getframe()),
             lambda: getattr(current_session(), "ops", 0),
             _are_one_tensor,
             _as_in_eager,
-            SYMBOLIC_BUILTINS | conversions.builtins(),
+            SYMBOLIC_BUILTINS | conversions.builtins() | (iteration.BUILTINS if explorer else {}),
             {each.function: each for each in replaced if isinstance(each, patches.Redirection)},
+            explorer and explorer.before_instruction,
         )
         roots = [(self._target, "the model"), (self._adapters.registered, "the adapters")]
         roots += [(each, type(each).__name__) for each in self.survivors]
         recording = Recording(surroundings, roots, caches.plan if caches else None)
         self._recordings.append(recording)
-        session = self._session(recording)
+        session = explorer.begin_run(self._call.inputs, recording) if explorer else self._session(recording)
         with session.undoing:
             session.undoing.callback(recording.journal.undo)
             result: Captured | Error
             try:
                 in_place = [each for each in replaced if isinstance(each, Patch)]
-                result = call_from("", self._trace, (session, in_place, caches), {})
+                result = call_from("", self._trace, (session, in_place, caches, explorer), {})
             except Error as error:
                 result = error
+            except RunAgain:
+                result = InternalError("a run that was cut short is taken for whole")
             if seed != torch.initial_seed():
                 result = UnsupportedError(patches.RESEEDING)
-            return _Run(result, recording, session.alive, session.undoing.pop_all())
+            return _Run(result, recording, session.alive, session.undoing.pop_all(), caches)
 
     def _session(self, recording: Recording) -> Session:
-        parameters: list[Tensor] = []
         probe, options = self._probe, self._options
         held: list[weakref.ref[Session]] = []  # The importer holds what follows, where no cycle would be collected.
 
@@ -233,14 +263,16 @@ class _Runner:
             session = held[0]()
             assert session is not None
             with without_modes():
-                return [each.item() for each in _native.run_untraced(probe, graph, parameters, session.gpu)]
+                return [each.item() for each in _native.run_untraced(probe, graph, session.parameters, session.gpu)]
 
         importer = Importer(run_so_far, options.optimistic, options.differentiable, self._origins)
-        session = Session(importer, self._origins, self._call.inputs, parameters, recording)
+        session = Session(importer, self._origins, self._call.inputs, recording)
         held.append(weakref.ref(session))
         return session
 
-    def _trace(self, session: Session, in_place: list[Patch], caches: CacheTrial | None) -> Captured:
+    def _trace(
+        self, session: Session, in_place: list[Patch], caches: CacheTrial | None, explorer: Explorer | None
+    ) -> Captured:
         traced = session.add_inputs(self._options.keeps_strides)
         with session, patched(*in_place), plain_module_calls(), modes.recording(session):
             args, kwargs = self._call.arguments(traced)
@@ -248,10 +280,13 @@ class _Runner:
             if caches:
                 caches.begin(session, traced)
             result = _call_model(session, self._target, args, kwargs)
+            if explorer:
+                explorer.has_returned()
             leaves_after, outline_after = flatten((args, kwargs))
             if outline_after != outline or any(a is not b for a, b in zip(leaves_after, leaves, strict=True)):
                 raise UnsupportedError("the call changes a list, dict or object that it was given")
-            return finish(session, traced, result, self._options.keeps_strides, caches.end(session) if caches else ())
+            cached = caches.end(session) if caches and not explorer else ()
+            return finish(session, traced, result, self._options.keeps_strides, cached)
 
 
 def _call_model(session: Session, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

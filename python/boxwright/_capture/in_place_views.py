@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -19,7 +18,6 @@ class InPlaceViews:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._of_unsure_identity: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
     def notice(self, op: str, args: Sequence[Any], results: list[Tensor]) -> None:
         """Takes note of an op that may return its argument itself in eager but not in a capture, or the reverse."""
@@ -32,12 +30,12 @@ class InPlaceViews:
             unsure = [source, result] if is_alike and result is not source else []
         else:
             unsure = [result for result in results if any(result is source for source in sources)]
-        self._of_unsure_identity.update({id(tensor): tensor for tensor in unsure})
+        self._session.of_unsure_identity.update({id(tensor): tensor for tensor in unsure})
 
     def apply(self, op: str, arguments: dict[str, Any]) -> Traced:
         """Gives the view, whose sizes the tensor has yet to take."""
         session, tensor = self._session, arguments["self"]
-        if not isinstance(tensor, Traced) or self._is_argument(tensor) or id(tensor) in self._of_unsure_identity:
+        if not isinstance(tensor, Traced) or self._is_argument(tensor) or id(tensor) in session.of_unsure_identity:
             cause = f"{op}() on a tensor that other code may hold is not compiled; use {op.removesuffix('_')}()"
             raise session.fail(UnsupportedError(cause))
         before = session.wrap(session.handle_of(tensor), tensor.device, detached=tensor.detached)

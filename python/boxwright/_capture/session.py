@@ -21,7 +21,7 @@ from boxwright import _native
 from boxwright._capture import devices, tensor_objects, views
 from boxwright._capture.importer import Importer
 from boxwright._capture.origin import Origins
-from boxwright._capture.strides import Strides, gives_contiguous_results
+from boxwright._capture.strides import Strides
 from boxwright._errors import Error, UnsupportedError
 from boxwright._guards.recording import Recording
 from boxwright._torch.autograd import is_grad_enabled, is_in_autograd_function
@@ -73,6 +73,7 @@ class Traced(DatalessTensor):
     has_own_history = False  # It was detached, and then given a history that its storage does not have.
     may_have_history = False  # It was made under `no_grad`, by an op that for some strides returns its argument.
     _eager_type: ClassVar[type[Tensor]] = Tensor
+    _is_a_choice = False  # In eager it is one of several tensors, by the way that a branch or a loop went.
     _argument: int | None = None  # The input that it is.
     _passed_on: Mapping[str, int] = types.MappingProxyType({})  # Attributes, each with the input that has it.
 
@@ -115,14 +116,13 @@ def _traced_type(kind: type) -> type[Traced]:
 
 
 class Session:
-    def __init__(
-        self, importer: Importer, origins: Origins, inputs: list[Tensor], parameters: list[Tensor], recording: Recording
-    ) -> None:
+    def __init__(self, importer: Importer, origins: Origins, inputs: list[Tensor], recording: Recording) -> None:
         self.recording = recording  # Of the Python state that the code reads and writes.
         self.importer = importer
         self.origins = origins
         self.inputs = inputs
-        self.parameters = parameters
+        self.input_handles: list[_native.Handle] = []
+        self.parameters = importer.parameters
         self.grad_enabled = torch.is_grad_enabled()  # The caller's modes.
         self.inference_mode = torch.is_inference_mode_enabled()
         self.gpu: torch.device | None = None  # The one that any tensor so far is on.
@@ -131,6 +131,8 @@ class Session:
         self.reads_requires_grad = False
         self.undoing = contextlib.ExitStack()  # Takes back what the capture did to the model, if it fails.
         self.alive: weakref.WeakValueDictionary[int, Traced] = weakref.WeakValueDictionary()
+        # Those that may be one object with another in eager but not here, or the reverse.
+        self.of_unsure_identity: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self.ops = 0  # How many have been recorded.
         self.wanted = 0  # The sources whose gradients are recorded, as bits.
         self.recorded_writes: set[int] = set()  # The storages whose history a write has changed.
@@ -170,6 +172,7 @@ class Session:
             contiguous = strides_known and tensor.is_contiguous()
             handle = self.importer.add_input(index, native_dtype(tensor.dtype), tensor.shape, contiguous)
             self._add_source(handle, tensor, index)
+            self.input_handles.append(handle)
             argument = self.wrap(handle, tensor.device, kind=type(tensor))
             argument._argument = index
             if taken := [name for name in vars(tensor) if tensor_objects.is_taken(name, argument)]:
@@ -212,12 +215,9 @@ class Session:
             check_supported(tensor)
             self._note_device(tensor.device)
             self.tensor_objects.notice(type(tensor))
-            dtype = native_dtype(tensor.dtype)
             with without_torch_function():  # An adapter calls this under the mode that refuses to give strides.
-                is_plain = gives_contiguous_results(tensor)
-                handle = self.importer.add_parameter(len(self.parameters), dtype, tensor.shape, is_plain)
-                self._add_source(handle, tensor, len(self.inputs) + len(self.parameters))
-            self.parameters.append(tensor)
+                handle, index = self.importer.parameter_for(tensor)
+                self._add_source(handle, tensor, len(self.inputs) + index)
             self._lifted[id(tensor)] = handle
         return self._lifted[id(tensor)]
 
@@ -289,7 +289,7 @@ class Session:
 
     def hint(self, size: Any) -> Any:
         """A size's value in the call being captured. Nothing checks it in later calls."""
-        return self.importer.evaluate(to_native(size))
+        return self.importer.hint_for(to_native(size))
 
     def sources_of(self, tensor: Tensor) -> int:
         if isinstance(tensor, Traced) and tensor.detached:
@@ -335,9 +335,9 @@ class Session:
             result.may_have_history = name == "contiguous" and not recording and self._any_wanted(tensors)
             return result
 
-        aliased = next((t for t in aliases if handle.same_as(self.handle_of(t))), aliases[0])
+        aliased = next((t for t in aliases if handle == self.handle_of(t)), aliases[0])
         was_detached = isinstance(aliased, Traced) and aliased.detached
-        is_same = handle.same_as(self.handle_of(aliased))
+        is_same = handle == self.handle_of(aliased)
         if recording and (name.endswith("_") or aliased is not tensors[0]) and name not in _VIEWS_OF_ALL:
             if not was_detached:
                 self._add_history(storage, _differentiable(name, tensors))

@@ -69,6 +69,10 @@ class CacheTrial:
         self.is_plausible = False
         self._stand_ins: list[int] = []  # Their ids.
 
+    def repeated(self) -> CacheTrial:
+        """For another run that finds the same in the caches."""
+        return CacheTrial(CachePlan(self.plan.places), self._earlier)
+
     def begin(self, session: Session, inputs: list[Traced]) -> None:
         watch = session.recording.caches
         for at, tensor in enumerate(inputs):

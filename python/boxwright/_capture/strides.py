@@ -41,6 +41,7 @@ _ALWAYS_CONTIGUOUS = (
 _PERMUTATIONS = ("permute", "t", "transpose")
 _KEEPING_EVERY_ELEMENT = ("alias", "detach", "squeeze", "unflatten", "_unsafe_view", "unsqueeze", "view", "view_as")
 _POOLS = ("adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "max_pool2d")
+_CHOICE = "choice"
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -97,6 +98,11 @@ class Strides:
     def add_constant(self, handle: _native.Handle, device: torch.device) -> None:
         self._nodes[id(handle)] = _Node(handle, device, kind=_Kind.CONTIGUOUS)
 
+    def add_choice(self, handle: _native.Handle, device: torch.device) -> None:
+        """The result of a branch or a loop."""
+        kind = _Kind.CONTIGUOUS if self._importer.is_contiguous(handle) else None
+        self._nodes[id(handle)] = _Node(handle, device, _CHOICE, kind=kind)
+
     def call(self, name: str, op: Any, arguments: dict[str, Any], handle_of: Callable[[Tensor], Any]) -> OpCall:
         def kept(value: Any) -> Any:
             if isinstance(value, Tensor):
@@ -108,7 +114,7 @@ class Strides:
         return OpCall(self, name, op, {key: kept(value) for key, value in arguments.items()})
 
     def add_results(self, call: OpCall, handles: Sequence[_native.Handle], device: torch.device) -> None:
-        if call.name == "contiguous" and handles[0].same_as(call.arguments["self"].handle):
+        if call.name == "contiguous" and handles[0] == call.arguments["self"].handle:
             call.arguments["self"].stands_for_a_copy = True
         for position, handle in enumerate(handles):
             self._nodes[id(handle)] = _Node(handle, device, call.name, call.op, call.arguments, position)
@@ -200,6 +206,8 @@ class Strides:
         return torch.empty_strided(sizes, strides, device="meta")
 
     def _kind(self, node: _Node) -> _Task[_Kind]:
+        if node.kind is None and node.name == _CHOICE:
+            raise UnsupportedError("the result depends on strides that a branch or a loop may change; add contiguous()")
         if node.kind is None:
             node.kind = self._assume_layout(*node.source) if node.source else (yield self._kind_for_any_sizes(node))
         if node.kind is None:

@@ -92,6 +92,8 @@ class TensorObjects:
     def are_one_tensor(self, session: Session, first: Tensor, second: Tensor) -> bool:
         """`first is second` in eager, for two objects of the capture."""
         for tensor, other in ((first, second), (second, first)):
+            if getattr(tensor, "_is_a_choice", False):
+                raise session.fail(UnsupportedError("`is` between tensors depends on the way that a branch has gone"))
             view = getattr(tensor, "view_of", None)
             if view and view.source is other and view.op.name in _MAY_RETURN_THEIR_ARGUMENT:
                 cause = f"the result of {view.op.name}() is the tensor itself only for some strides"

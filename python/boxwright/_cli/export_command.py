@@ -18,6 +18,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .bxw file to write")
     add("--class-names", type=Path, metavar="FILE", help="UTF-8 text with a name on each line, from label 0")
+    add("--assume-example", action="store_true", help="if need be, save only the example's way through the code")
     parser.set_defaults(run=_run)
 
 
@@ -32,7 +33,9 @@ def _run(options: argparse.Namespace) -> int:
             raise UsageError(f"--output would replace the checkpoint {source}")
     found = build_model(options)
     names = class_names or found.class_names
-    export_with_properties(found.model, found.args, options.output, names, None, found.properties)
+    export_with_properties(
+        found.model, found.args, options.output, names, None, found.properties, options.assume_example
+    )
     print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)", file=sys.stderr)
     return PASSED
 

@@ -42,9 +42,13 @@ def capture_with(
         return capture(target, call, Origins(root), probe, ADAPTERS, options)
 
 
-def capture_alone(target: Callable[..., Any], root: object, call: Call, optimistic: bool) -> Captured | Obstacle:
+def capture_alone(
+    target: Callable[..., Any], root: object, call: Call, optimistic: bool, follows_branches: bool = False
+) -> Captured | Obstacle:
     """A capture of which no program is kept, and no gradient taken."""
     runtime = Runtime(Settings(strict=True, autotune=False, threads=None))
-    options = CaptureOptions(optimistic, keeps_strides=False, differentiable=False, fills_caches=False)
+    options = CaptureOptions(
+        optimistic, keeps_strides=False, differentiable=False, fills_caches=False, follows_branches=follows_branches
+    )
     outcome = capture_with(runtime, target, root, call, options)
     return outcome if isinstance(outcome, Obstacle) else outcome.captured

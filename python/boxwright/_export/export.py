@@ -20,7 +20,7 @@ from boxwright._adapters import conventions_of
 from boxwright._capture.obstacle import Obstacle
 from boxwright._compile import original_of
 from boxwright._engine.arguments import check_call, describe_arguments
-from boxwright._errors import Error, InputError, ModelFileError, UnsupportedError
+from boxwright._errors import Error, InputError, ModelFileError, NotFollowedError, UnsupportedError
 from boxwright._export.detectors import as_saved
 from boxwright._export.tracing import Trace, Tracer, name_arguments
 from boxwright._saved.loaded import load
@@ -28,6 +28,8 @@ from boxwright._torch.memory import export as as_capsule
 from boxwright._torch.modules import module_of
 from boxwright._torch.trees import map_nested_tensors
 from boxwright._version import __version__
+
+_ADVICE = "To save the model only for inputs that go the example's way, pass assume_example=True (--assume-example)"
 
 
 def export(
@@ -37,6 +39,7 @@ def export(
     class_names: Sequence[str] | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
+    assume_example: bool = False,
 ) -> None:
     """Saves `model`, whole, as one file that `load`, the C API and `boxwright-run` can run.
 
@@ -49,11 +52,14 @@ def export(
         path: The file to write, which by custom ends in `.bxw`.
         class_names: The name of each label, from label 0. By default, a `Detector`'s own.
         kwargs: Example arguments by name.
+        assume_example: If a branch or a loop cannot be saved for every input, save the model for inputs that take the
+            example's way through all of them. Other inputs are then an `InputError`.
 
     Raises:
-        UnsupportedError: Some of the model would have to run in PyTorch.
+        UnsupportedError: Some of the model would have to run in PyTorch, or the file would refuse inputs that the
+            model takes.
     """
-    export_with_properties(model, args, path, class_names, kwargs, {})
+    export_with_properties(model, args, path, class_names, kwargs, {}, assume_example)
 
 
 def export_with_properties(
@@ -63,6 +69,7 @@ def export_with_properties(
     class_names: Sequence[str] | None,
     kwargs: Mapping[str, Any] | None,
     properties: Mapping[str, str],
+    assume_example: bool,
 ) -> None:
     check_call("export", model, args, kwargs)
     _check_class_names(class_names)
@@ -71,18 +78,22 @@ def export_with_properties(
     arguments, conventions = name_arguments(model, args, kwargs), conventions_of(model)
     properties = {"producer": f"boxwright {__version__}", **conventions.properties, **properties}
 
-    def attempt(draft: Path, optimistic: bool) -> Obstacle | None:
-        trace = Tracer(model, conventions, optimistic).trace(arguments)
-        if isinstance(trace, Obstacle):
+    def attempt(draft: Path, optimistic: bool, follows_branches: bool) -> Obstacle | None:
+        trace = Tracer(model, conventions, optimistic, follows_branches).trace(arguments)
+        if not isinstance(trace, Obstacle):
+            _write(draft, model, trace, list(class_names or ()), properties)
+            return _try_out(draft, trace)
+        if not isinstance(trace.error, NotFollowedError):
             return trace
-        _write(draft, model, trace, list(class_names or ()), properties)
-        return _try_out(draft, trace)
+        if assume_example:
+            return attempt(draft, optimistic, follows_branches=False)
+        return Obstacle(UnsupportedError(f"{trace.error._cause}. {_ADVICE}", trace.error._origin))
 
     try:
         with _replacing(Path(os.fsdecode(path))) as draft:
-            obstacle = attempt(draft, optimistic=True)
+            obstacle = attempt(draft, optimistic=True, follows_branches=True)
             if obstacle and obstacle.may_follow_from_optimism:
-                obstacle = attempt(draft, optimistic=False)
+                obstacle = attempt(draft, optimistic=False, follows_branches=True)
             if obstacle:
                 raise obstacle.error
     except Error as error:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from boxwright import _native
 from boxwright._adapters import Conventions, whole_models
 from boxwright._capture.call import Call
 from boxwright._capture.obstacle import Obstacle
@@ -56,10 +57,13 @@ def name_arguments(model: Callable[..., Any], args: tuple[Any, ...], kwargs: Map
 
 
 class Tracer:
-    def __init__(self, model: Callable[..., Any], conventions: Conventions, optimistic: bool) -> None:
+    def __init__(
+        self, model: Callable[..., Any], conventions: Conventions, optimistic: bool, follows_branches: bool
+    ) -> None:
         self._model = model
         self._conventions = conventions
         self._optimistic = optimistic
+        self._follows_branches = follows_branches
 
     def trace(self, arguments: list[Argument]) -> Trace | Obstacle:
         if (image := self._first_image(arguments)) is not None:
@@ -105,13 +109,16 @@ class Tracer:
         args = tuple(each.value for each in arguments if not each.by_name)
         kwargs = {each.name: each.value for each in arguments if each.by_name}
         leaves, outline = flatten((args, kwargs))
-        # A file's inputs are separate, even if the example gives one tensor twice.
+        # A file's inputs are contiguous and separate, even if the example gives one tensor twice.
+        leaves = [
+            leaf.contiguous() if isinstance(leaf, Tensor) and leaf.layout == torch.strided else leaf for leaf in leaves
+        ]
         apart = [
             copy.copy(leaf) if any(leaf is each for each in leaves[:at]) else leaf for at, leaf in enumerate(leaves)
         ]
         call = VaryingNumbers(learns=False).lifted(Call(apart, outline), self._conventions.optional_sizes)
         with torch.no_grad():
-            captured = capture_alone(with_results_of_its_own, model, call, self._optimistic)
+            captured = capture_alone(with_results_of_its_own, model, call, self._optimistic, self._follows_branches)
         cause = None if isinstance(captured, Obstacle) else _why_not_saved(captured)
         return call, Obstacle(UnsupportedError(cause)) if cause else captured
 
@@ -150,9 +157,15 @@ def _why_not_saved(captured: Captured) -> str | None:
         return "the call changes an argument, parameter or buffer in place, which a saved model cannot"
     if names := captured.attributes_read:
         return f"the call reads the attribute '{names[0]}' of a tensor, which a saved model is not given"
-    if any(op == "draw" for op, *_ in captured.graph.nodes()):
+    if _draws(captured.graph):
         return "the call draws random numbers, which a saved model cannot"
     return None
+
+
+def _draws(graph: _native.Graph) -> bool:
+    nodes = graph.nodes()
+    regions = (each for node in nodes for each in node[2].values() if isinstance(each, _native.Graph))
+    return any(op == "draw" for op, *_ in nodes) or any(map(_draws, regions))
 
 
 def _is_one_detection_result(result: Any, from_known_detector: bool) -> bool:

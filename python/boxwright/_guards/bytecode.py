@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import sys
 from types import CodeType
 from typing import NamedTuple
@@ -75,3 +76,13 @@ def stack_depths(code: CodeType, instructions: list[Instruction]) -> dict[int, i
             # A generator resumes with the value that it was sent.
             depth += 1 if name == "RETURN_GENERATOR" else _effect(opcode, arg)
     return depths
+
+
+@functools.lru_cache(maxsize=1024)
+def stack_depth_at(code: CodeType, offset: int) -> int:
+    return stack_depths(code, instructions_of(code)).get(offset, 0) if IS_MONITORED else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def loop_heads(code: CodeType) -> list[int]:
+    return [offset for offset, name, _ in instructions_of(code) if name == "FOR_ITER"]

@@ -40,6 +40,7 @@ _OF_BOXWRIGHT = {
     "_guards.stand_ins": CodeKind.MODEL,
     "_guards.forwarding": CodeKind.FORWARDER,
     "_capture.builtin_functions": CodeKind.FORWARDER,
+    "_capture.regions.iteration": CodeKind.FORWARDER,
     "_torch.hooks": CodeKind.LAYER,
     "_torch.twins": CodeKind.LAYER,
 }
@@ -82,6 +83,10 @@ _TRUSTED_CODE = {id(each.__code__) for each in _TRUSTED_FUNCTIONS if isinstance(
 def is_machinery(path: str) -> bool:
     """Whether a source file is Python's, PyTorch's or Boxwright's, and so says nothing about the model."""
     return path.startswith((sources.FOLDER, _BOXWRIGHT)) or _is_standard(path)
+
+
+def is_boxwright(path: str) -> bool:
+    return path.startswith(_BOXWRIGHT)
 
 
 def _is_standard(path: str) -> bool:

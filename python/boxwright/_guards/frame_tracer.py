@@ -10,10 +10,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from boxwright import _native
-from boxwright._guards.bytecode import IS_MONITORED, has_except_clause
+from boxwright._guards.bytecode import IS_MONITORED, has_except_clause, loop_heads, stack_depth_at
 from boxwright._guards.code_kinds import CodeKind, kind_of_code
 from boxwright._guards.instructions import Hook, Observer, hooks_of
 from boxwright._guards.routes import Routes
@@ -31,10 +31,13 @@ class Onlooker(Protocol):
 
 
 ONLOOKER: contextvars.ContextVar[Onlooker | None] = contextvars.ContextVar("onlooker", default=None)
+AtStop = Callable[[FrameType, int], None]  # Is given the frame, and the depth of its stack.
 
 
 class FrameTracer:
-    def __init__(self, observer: Observer, routes: Routes) -> None:
+    def __init__(self, observer: Observer, routes: Routes, at_stop: AtStop | None) -> None:
+        """`at_stop` is called at the head of each `for` statement, and wherever `stop_at` says."""
+        self._at_stop = at_stop
         self._observer = observer
         self._routes = routes
         self._onlooker = ONLOOKER.get()
@@ -63,6 +66,30 @@ class FrameTracer:
             if collects:
                 gc.enable()
 
+    def watched_frames(self, innermost: FrameType) -> list[FrameType]:
+        """Of those that are running, from the outermost."""
+        frames, frame = [], cast("FrameType | None", innermost)
+        while frame is not None:
+            if id(frame) in self._watched and self._hooks.get(id(frame.f_code)) is not None:
+                frames.append(frame)
+            frame = frame.f_back
+        return frames[::-1]
+
+    def stop_at(self, code: CodeType, offset: int) -> None:
+        """For code that has begun to run."""
+        hooks = self._hooks[id(code)]
+        assert hooks is not None
+        if (hook := hooks.get(offset)) is None or hook.handler is not _stop:
+            hooks[offset] = _with_stop(code, offset, hook, self._at_stop)
+            if self._tool is not None and hook is None:
+                sys.monitoring.restart_events()  # type: ignore[attr-defined]
+
+    def _hooks_for(self, code: CodeType) -> dict[int, Hook]:
+        hooks = self._onlooker.hooks_for(code, hooks_of(code)) if self._onlooker else hooks_of(code)
+        if self._at_stop is None:
+            return hooks
+        return hooks | {offset: _with_stop(code, offset, hooks.get(offset), self._at_stop) for offset in loop_heads(code)}
+
     def _started(self, frame: FrameType) -> None:
         code, code_kind = frame.f_code, self._kind_of(frame)
         if code_kind is CodeKind.TRUSTED:
@@ -79,8 +106,7 @@ class FrameTracer:
         if self._onlooker:
             self._onlooker.entered(frame)
         if id(code) not in self._hooks:
-            usual = hooks_of(code)
-            self._hooks[id(code)] = self._onlooker.hooks_for(code, usual) if self._onlooker else usual
+            self._hooks[id(code)] = self._hooks_for(code)
             self._inner_codes.update(id(each) for each in code.co_consts if type(each) is CodeType)
             if code_kind is CodeKind.MODEL:
                 self._observer.model_code.add(id(code))
@@ -160,6 +186,17 @@ class FrameTracer:
             for event in (*callbacks, events.INSTRUCTION):
                 monitoring.register_callback(tool, event, None)
             monitoring.free_tool_id(tool)
+
+
+def _with_stop(code: CodeType, offset: int, hook: Hook | None, at_stop: AtStop | None) -> Hook:
+    return Hook(_stop, 0, (at_stop, stack_depth_at(code, offset), hook))
+
+
+def _stop(observer: Observer, frame: FrameType, detail: tuple[AtStop, int, Hook | None]) -> None:
+    at_stop, depth, hook = detail
+    at_stop(frame, depth)
+    if hook:
+        observer.before_instruction(frame, hook)
 
 
 def _functions_with(frame: FrameType) -> list[FunctionType]:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from torch import SymBool
+
 from boxwright import _native
 from boxwright._guards import stand_ins
 from boxwright._guards.bytecode import IS_MONITORED, instructions_of, stack_depths
@@ -166,6 +168,8 @@ class Observer:
     def identify(self, _frame: FrameType, _detail: None, left: Any, right: Any) -> Swap:
         if left is right:
             return None
+        if {type(left), type(right)} <= {bool, SymBool}:
+            return (0, right) if value_of(left) is value_of(right) else None
         if classify(left).category is not Category.TENSOR or classify(right).category is not Category.TENSOR:
             self._reads.identities(left, right)
             return None

@@ -31,6 +31,10 @@ class _Place:
     original: Any
     written: list[Any]
 
+    def replace(self, value: Any) -> None:
+        self.written.append(value)
+        self.put(value)
+
     def holds_ours(self) -> bool:
         now = self.get()
         return now is not self.original and any(each is ANY_VALUE or _is_same(each, now) for each in self.written)
@@ -80,6 +84,11 @@ class Journal:
 
     def first_effect(self, apart_from: Sequence[tuple[Any, Hashable]] = ()) -> Effect | None:
         """Something that is different for the call having been made. `apart_from` has containers, each with a key."""
+        given = (message.effect for message in self._messages if message.effect)
+        return next(given, None) or self.first_write(apart_from)
+
+    def first_write(self, apart_from: Sequence[tuple[Any, Hashable]] = ()) -> Effect | None:
+        """As `first_effect`, but a message is none."""
         return next(self._effects({(id(container), key) for container, key in apart_from}), None)
 
     def has_changed(self, container: Any, key: Any) -> bool:
@@ -89,6 +98,15 @@ class Journal:
             return key < min(len(before), len(container)) and not self._is_alike(container[key], before[key])
         place = self._places[id(container), key]
         return not self._is_alike(place.get(), place.original)
+
+    def changes(self) -> Iterator[tuple[Hashable, Any, Callable[[Any], object] | None]]:
+        """Each place that now holds something else: its name, that value, and how to store another there."""
+        for name, place in self._places.items():
+            if name[0] not in self._excused and not self._is_alike(now := place.get(), place.original):
+                yield name, now, place.replace
+        for name, first in {id(edit.container): edit for edit in reversed(self._edits)}.items():
+            if not _are_same(items := items_of(first.container), first.before):
+                yield name, items, None
 
     def written_values(self) -> list[Any]:
         in_places = (place.get() for (owner, _), place in self._places.items() if owner not in self._excused)
@@ -117,7 +135,6 @@ class Journal:
         return Effect(cause, self._locate())
 
     def _effects(self, ignored: set[tuple[int, Hashable]]) -> Iterator[Effect]:
-        yield from (message.effect for message in self._messages if message.effect)
         # What is there now may be another thread's doing, so this goes by what the call itself wrote.
         by_container = collections.defaultdict(list)
         for edit in self._edits:

@@ -11,7 +11,7 @@ from boxwright._guards import stand_ins
 from boxwright._guards.cache_watch import CachePlan, CacheWatch
 from boxwright._guards.calls import Calls, Outside
 from boxwright._guards.categories import Category, classify
-from boxwright._guards.frame_tracer import FrameTracer
+from boxwright._guards.frame_tracer import AtStop, FrameTracer
 from boxwright._guards.guards import Guards
 from boxwright._guards.instructions import Observer
 from boxwright._guards.journal import Journal
@@ -32,6 +32,7 @@ class Surroundings(NamedTuple):
     outside: Outside
     builtins: Mapping[Any, Callable[..., Any]]  # What the model's own code calls in the place of each.
     redirections: Mapping[Any, Callable[..., Any]]  # The same, for all watched code.
+    at_stop: AtStop | None
 
 
 class Recording:
@@ -50,7 +51,9 @@ class Recording:
             for each in (surroundings.builtins, surroundings.redirections)
         )
         self._observer = Observer(self._reads, writes, self._calls, surroundings.are_one_tensor, *tables)
-        self._tracer = FrameTracer(self._observer, self._routes)
+        self._tracer = FrameTracer(self._observer, self._routes, surroundings.at_stop)
+        self.is_old = self._routes.is_old
+        self.stop_at, self.watched_frames = self._tracer.stop_at, self._tracer.watched_frames
         for root, label in roots:
             self._routes.root(root, label)
             self._reads.contents(root)

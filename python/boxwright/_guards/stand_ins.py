@@ -23,6 +23,19 @@ def read_each(read: Callable[[Any], object], items: Iterable[Any]) -> Iterator[A
         yield item
 
 
+def listed(items: Iterable[Any]) -> list[Any]:
+    found = []
+    for item in items:
+        found.append(item)
+    return found
+
+
+def summed(items: Iterable[Any], /, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
 def get_attributes(paths: tuple[str, ...], owner: object) -> Any:
     found = []
     for path in paths:

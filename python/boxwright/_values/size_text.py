@@ -21,5 +21,10 @@ def has_placeholder(text: object) -> bool:
     return type(text) is str and _OPENING in text
 
 
+def without_values(text: str) -> str:
+    """For a message that other calls will give."""
+    return re.sub(rf"{_OPENING}[^>]*>", "?", text)
+
+
 def as_in_this_call(text: str) -> str:
     return _KNOWN_VALUE.sub(r"\1", text)
