@@ -59,6 +59,7 @@ nav:
       - Deploying:
           - how-to/detect-from-photos.md
           - how-to/export-a-model.md
+          - how-to/export-branches-and-loops.md
           - how-to/run-on-photos.md
           - how-to/call-from-cpp.md
           - how-to/serve-a-model.md
@@ -87,6 +88,7 @@ nav:
           - internals/capture.md
           - internals/guards.md
           - internals/lists.md
+          - internals/branches-and-loops.md
           - internals/ir.md
           - internals/passes.md
           - internals/gradients.md

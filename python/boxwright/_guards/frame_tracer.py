@@ -88,7 +88,9 @@ class FrameTracer:
         hooks = self._onlooker.hooks_for(code, hooks_of(code)) if self._onlooker else hooks_of(code)
         if self._at_stop is None:
             return hooks
-        return hooks | {offset: _with_stop(code, offset, hooks.get(offset), self._at_stop) for offset in loop_heads(code)}
+        return hooks | {
+            offset: _with_stop(code, offset, hooks.get(offset), self._at_stop) for offset in loop_heads(code)
+        }
 
     def _started(self, frame: FrameType) -> None:
         code, code_kind = frame.f_code, self._kind_of(frame)

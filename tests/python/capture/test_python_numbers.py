@@ -181,3 +181,13 @@ def width_elsewhere():
 def test_a_function_that_is_being_captured_is_itself_elsewhere():
     check(lambda x: (width(x), width_elsewhere()), (torch.tensor([2.5]),), (torch.tensor([7.5]),))
     assert width_elsewhere() == 3
+
+
+def test_a_comparison_of_sizes_is_true_or_false_itself():
+    def function(x):
+        is_long = x.shape[0] > 3
+        return x + (is_long is True) + 2 * (is_long is not False) + 4 * (is_long is (x.shape[0] > 5))
+
+    fast = boxwright.compile(function, strict=True)
+    for length in (4, 2, 8):
+        assert torch.equal(fast(torch.zeros(length)), function(torch.zeros(length)))

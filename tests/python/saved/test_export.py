@@ -210,15 +210,10 @@ def test_bad_input_is_named_and_the_next_call_works(images, message, detector_fi
     assert len(loaded([photo()])[0]["scores"]) > 0
 
 
-def test_a_branch_that_the_example_did_not_take_is_an_error(path):
-    def branching(x):
-        return x + 1 if x.sum() > 0 else x - 1
-
-    loaded = round_trip(branching, (torch.ones(2),), path)
+def test_a_branch_that_the_example_did_not_take_is_saved_too(path):
+    loaded = round_trip(lambda x: x + 1 if x.sum() > 0 else x - 1, (torch.ones(2),), path)
     assert loaded(torch.ones(3)).tolist() == [2, 2, 2]
-    line = branching.__code__.co_firstlineno + 1
-    with pytest.raises(boxwright.InputError, match=rf"(?s)differs from that of the example.*test_export.py:{line}"):
-        loaded(-torch.ones(3))
+    assert loaded(-torch.ones(3)).tolist() == [-2, -2, -2]
 
 
 def test_sizes_that_depend_on_data_and_broadcast(path):

@@ -1,7 +1,7 @@
 """Follows both sides of a branch, and merges them where they meet again.
 
 One run takes the side that the example does not, as far as the *join*: the first place that both sides reach. The next
-takes the other side, and there gives each tensor and number that differs the result of an `if`. If the two states differ
+takes the other side, and there gives each tensor and number that differs the result of an `if`. If the states differ
 in more than that, both sides are traced again to a later join.
 """
 

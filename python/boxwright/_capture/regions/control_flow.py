@@ -40,7 +40,7 @@ class ControlFlow:
         return self._instructions[self._place_at(offset)].name
 
     def joins_after(self, offset: int, through_yields: bool, or_return: bool) -> list[int]:
-        """The offsets that every path from `offset` reaches, unless it raises: the nearest, and then each statement's."""
+        """The offsets that every path from `offset` reaches unless it raises: the nearest, then each statement's."""
         meetings, start = self._post_dominators(through_yields), self._place_at(offset)
         if meetings[start] < 0:
             return []
@@ -59,7 +59,7 @@ class ControlFlow:
         return bool(self._post_dominators(True)[self._place_at(offset)] >> self._place_at(later) & 1)
 
     def is_needed(self, slot: int, offset: int, has_begun: bool = False) -> bool:
-        """Whether a variable may be read before it is written, from the instruction at `offset` on. A cell always may."""
+        """Whether a variable may be read before it is written, from `offset` on. A cell always may."""
         code = self._code
         if slot >= code.co_nlocals or code.co_varnames[slot] in code.co_cellvars:
             return True

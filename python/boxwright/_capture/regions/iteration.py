@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import types
 from collections.abc import Callable, Iterator
@@ -72,7 +71,7 @@ def _range(*args: Any) -> Any:
 
 def _zip(*iterables: Any, **options: Any) -> Any:
     if not iterables or not all(map(_is_symbolic, iterables)) or options.keys() - {"strict"}:
-        return builtins.zip(*iterables, **options)
+        return zip(*iterables, **options)  # noqa: B905
     sources = [_source_of(each) for each in iterables]
     lengths = [each.length for each in sources]
     if options.get("strict") and any(length != lengths[0] for length in lengths):

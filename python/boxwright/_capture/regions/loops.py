@@ -16,7 +16,7 @@ from boxwright import _native
 from boxwright._capture.regions.filled_lists import FilledList, Items
 from boxwright._capture.regions.leaves import like
 from boxwright._capture.regions.sequences import UNKNOWN, Next, SymbolicIterator
-from boxwright._capture.regions.snapshot import Conflict, Entry, Snapshot
+from boxwright._capture.regions.snapshot import Conflict, Entry
 from boxwright._capture.regions.walk import Region, Walk, yields_in_sight
 from boxwright._errors import Error
 from boxwright._torch.symbols import to_native, to_python
