@@ -25,6 +25,8 @@ QUICK_CORE = (
     "ops/test_aten_ops.py",
     "ops/test_detection_ops.py",
     "ops/test_torchvision_ops.py",
+    "saved/test_branches.py",  # Its bytecode differs too.
+    "saved/test_loops.py",
 )
 
 

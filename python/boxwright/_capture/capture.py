@@ -234,7 +234,7 @@ class _Runner:
             _as_in_eager,
             SYMBOLIC_BUILTINS | conversions.builtins() | (iteration.BUILTINS if explorer else {}),
             {each.function: each for each in replaced if isinstance(each, patches.Redirection)},
-            explorer and explorer.before_instruction,
+            explorer.before_instruction if explorer else None,
         )
         roots = [(self._target, "the model"), (self._adapters.registered, "the adapters")]
         roots += [(each, type(each).__name__) for each in self.survivors]

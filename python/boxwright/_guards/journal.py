@@ -104,9 +104,9 @@ class Journal:
         for name, place in self._places.items():
             if name[0] not in self._excused and not self._is_alike(now := place.get(), place.original):
                 yield name, now, place.replace
-        for name, first in {id(edit.container): edit for edit in reversed(self._edits)}.items():
+        for first in {id(edit.container): edit for edit in reversed(self._edits)}.values():
             if not _are_same(items := items_of(first.container), first.before):
-                yield name, items, None
+                yield id(first.container), items, None
 
     def written_values(self) -> list[Any]:
         in_places = (place.get() for (owner, _), place in self._places.items() if owner not in self._excused)

@@ -1,9 +1,9 @@
 """Holds a saved model to eager on inputs that go other ways through its code than the example."""
 
+import json
 import re
 
 import torch
-from safetensors import safe_open
 
 import boxwright
 
@@ -29,8 +29,8 @@ def assert_takes_all(model, example, inputs, folder, **options):
 
 
 def saved_graph(folder):
-    with safe_open(folder / "model.bxw", framework="numpy") as file:
-        return file.metadata()["graph"]
+    data = (folder / "model.bxw").read_bytes()
+    return json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["graph"]
 
 
 def count_of(op, graph):

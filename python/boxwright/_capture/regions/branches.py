@@ -8,6 +8,7 @@ in more than that, both sides are traced again to a later join.
 from __future__ import annotations
 
 import dataclasses
+import math
 import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType
@@ -47,7 +48,7 @@ class Branch:
     origin: str
     site: tuple[CodeType, int, int]  # The instruction, and the depth of its frame.
     joins: list[Join]  # Those still to try.
-    samples: list[Any] | None  # Other values still to try, if the code asks for a number that has many.
+    samples: list[Any]  # Other values still to try, if the code asks for a number that has many.
     first_side: tuple[_native.Scope, Snapshot] | None = None
     only: tuple[_native.Scalar, str] | None = None  # What must hold, if the other side raises, and the message.
     failures: int = 0
@@ -63,15 +64,17 @@ def follow(walk: Walk, question: Question, unfit: Unfit) -> None:
     branch = importer.once(_new_branch, walk, question, unfit, request=())
     if branch.only:
         importer.require(*branch.only)
+    elif branch.samples:
+        walk.on_leaving_sample = Sample(walk, branch, question).is_left
     else:
         walk.check_depth()
-        walk.regions.append(Sample(walk, branch, question) if branch.samples else Side(walk, branch, question, unfit))
+        walk.regions.append(Side(walk, branch, question, unfit))
 
 
 def _new_branch(walk: Walk, question: Question, unfit: Unfit) -> Branch:
     frames = walk.frames()
     values = [] if question.number is None else walk.importer.values_of(question.number, FEW_VALUES + 1)
-    samples = values[_SAMPLES:0:-1] if len(values) > FEW_VALUES else None
+    samples = values[_SAMPLES:0:-1] if len(values) > FEW_VALUES else []
     branch = Branch(walk.origin(), (frames[-1].f_code, frames[-1].f_lasti, len(frames) - 1), [], samples)
     joins = list(_joins_after(frames))
     branch.joins = [join for join in joins[:-1] if branch.key_for(join) not in unfit] + joins[-1:]
@@ -224,30 +227,22 @@ class Sample:
     """A run to the model's end with another value for a number, to learn whether the model takes any other."""
 
     def __init__(self, walk: Walk, branch: Branch, question: Question) -> None:
-        assert branch.samples
+        number = question.number
+        assert number is not None
         self._walk, self._branch, self._question = walk, branch, question
-        self._samples, self._mark = branch.samples, walk.importer.mark
-        value = self._samples[-1]
-        has_it = _native.apply("equal", question.number, value)
-        if value != value:
-            has_it = _native.apply("not", _native.apply("equal", question.number, question.number))
+        self._mark = walk.importer.mark
+        value = branch.samples[-1]
+        is_nan = _native.apply("not", _native.apply("equal", number, number))
+        has_it = is_nan if math.isnan(value) else _native.apply("equal", number, value)
         walk.importer.within_new_scope(walk.importer.open_scope, has_it)
         self._example = walk.example(has_it)
 
-    def ends_at(self, frame: FrameType) -> bool:
-        return False
-
-    def end(self, stack_depth: int) -> None:
-        raise NotImplementedError
-
-    def is_overtaken(self, inner: Region) -> None:
-        raise NotImplementedError
-
     def is_left(self, error: Error | None) -> None:
+        branch = self._branch
         if not (message := raised_by_the_model(error)):
             cause = "the code needs a size or a value as a plain Python number, and it differs from call to call"
-            self._walk.fail(f"{cause}{self._example}", self._branch.origin)
-        self._samples.pop()
-        if not self._samples:
-            self._branch.only = self._question.condition, message
+            self._walk.fail(f"{cause}{self._example}", branch.origin)
+        branch.samples.pop()
+        if not branch.samples:
+            branch.only = self._question.condition, message
         self._walk.run_again_from(self._mark)

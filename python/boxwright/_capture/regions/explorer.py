@@ -43,7 +43,7 @@ class Explorer:
 
     def before_instruction(self, frame: FrameType, stack_depth: int) -> None:
         """At a join, or at the head of a `for` statement."""
-        if self.importer.settle is not None and not self._is_sampling():
+        if self.importer.settle is not None and not self._walk.on_leaving_sample:
             try:
                 self._end_and_begin_regions(frame, stack_depth)
             except Error as error:
@@ -66,19 +66,15 @@ class Explorer:
 
     def has_returned(self) -> None:
         """When the model has. It raises unless the graph is whole."""
-        if self._walk.is_cut:
-            raise RunAgain
-        if self._walk.regions:
-            self._walk.regions[-1].is_left(None)
+        self._walk.leave(None)
 
     def end_run(self, result: Captured | Error, write: Effect | None) -> Captured | NotFollowedError | None:
         """None if the code has to run again. `write` is one that the run has left in the model."""
         walk, error = self._walk, result if isinstance(result, Error) else None
         del self._walk
         try:
-            if error and walk.regions and not walk.is_cut:
-                with contextlib.suppress(RunAgain):
-                    walk.regions[-1].is_left(error)
+            with contextlib.suppress(RunAgain):
+                walk.leave(error)
         except NotFollowedError as failure:
             return failure
         finally:
@@ -95,12 +91,9 @@ class Explorer:
             return NotFollowedError(result._cause, result._origin).with_traceback(result.__traceback__)
         return NotFollowedError(*write) if write else result
 
-    def _is_sampling(self) -> bool:
-        return bool(self._walk.regions) and isinstance(self._walk.regions[-1], branches.Sample)
-
     def _settle(self, question: Question) -> None:
         walk = self._walk
-        if self._is_sampling():
-            self.importer.require(question.condition, "")  # One path is enough, and nothing of it is kept.
+        if walk.on_leaving_sample:
+            self.importer.require(question.condition, "")
         else:
             branches.follow(walk, question, self._unfit)

@@ -49,7 +49,7 @@ class Column(NamedTuple):
     def item(self, index: Any) -> Any:
         sizes = self.known_sizes()
         if any(size is None for size in sizes):
-            start = self.shapes.narrow(0, 0, index).prod(1).sum().item()
+            start: Any = self.shapes.narrow(0, 0, index).prod(1).sum().item()
             sizes = [self.shapes[index, axis].item() if size is None else size for axis, size in enumerate(sizes)]
         else:
             start = index * math.prod(sizes)
@@ -119,7 +119,7 @@ def _borrowed(tensor: Tensor, sources: Sequence[Tensor]) -> Tensor:
     return cast("Tensor", like(session, handle, tensor))
 
 
-class FilledList(OfUnknownLength, list[Any]):  # type: ignore[misc]
+class FilledList(OfUnknownLength, list[Any]):
     """What is appended lies in the list proper until it is needed, since a comprehension appends there unseen."""
 
     append = list.append
@@ -147,7 +147,7 @@ class FilledList(OfUnknownLength, list[Any]):  # type: ignore[misc]
 
     def source(self) -> Source:
         items = self._whole()
-        return Source(items.marks.shape[0] if items else 0, functools.partial(_item_of, items))
+        return Source(items.marks.shape[0], functools.partial(_item_of, items)) if items else Source(0, ().__getitem__)
 
     def __iter__(self) -> Iterator[Any]:
         return super().__iter__() if self._whole() else iter(())
@@ -168,7 +168,7 @@ class FilledList(OfUnknownLength, list[Any]):  # type: ignore[misc]
             stacked = column.elements.view(length, *sizes).movedim(0, dim)
             whole = stacked if count > rank else stacked.flatten(dim, dim + 1)
         elif dim == 0:
-            total = column.elements.shape[0] if rank == 1 else column.shapes[:, 0].sum().item()
+            total: Any = column.elements.shape[0] if rank == 1 else column.shapes[:, 0].sum().item()
             whole = column.elements.view(total, *sizes[1:])
         else:
             refuse(f"a loop makes tensors of varying size, which can be joined along dimension 0 but not {dim}")

@@ -150,7 +150,7 @@ for _name in ("append", "clear", "extend", "insert", "pop", "remove", "reverse",
     setattr(OfUnknownLength, _name, _refused(_name))
 
 
-class LazyList(OfUnknownLength, list[Any]):  # type: ignore[misc]
+class LazyList(OfUnknownLength, list[Any]):
     def __init__(self, source: Source) -> None:
         list.__init__(self, [UNKNOWN])
         self._source = source
@@ -159,7 +159,7 @@ class LazyList(OfUnknownLength, list[Any]):  # type: ignore[misc]
         return self._source
 
 
-class LazyTuple(OfUnknownLength, tuple[Any, ...]):  # type: ignore[misc]
+class LazyTuple(OfUnknownLength, tuple[Any, ...]):
     plain_kind = tuple
     _source: Source
 

@@ -33,7 +33,7 @@ from boxwright._values.absent import ABSENT
 
 _MOST_ENTRIES = 200_000
 _CHANGEABLE = (Category.DICT, Category.SEQUENCE, Category.COLLECTION, Category.PLAIN, Category.FOREIGN)
-_LIST_ITERATORS = (type(iter([])), type(reversed([])))
+_LIST_ITERATORS: tuple[type, ...] = (type(iter([])), type(reversed([])))
 # Where these have got to shows in the objects that they hold.
 _PASSING_ON = ("accumulate", "chain", "compress", "filterfalse", "islice", "pairwise", "starmap", "zip_longest")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import NoReturn, Protocol
 
@@ -39,6 +40,8 @@ class Walk:
         self.merges_numbers = merges_numbers  # Two plain numbers may become a symbolic one.
         self.has_merged_numbers = False
         self.regions: list[Region] = []  # From the outermost.
+        # Set while this run only tries a value, on one path, and keeps nothing.
+        self.on_leaving_sample: Callable[[Error | None], None] | None = None
         self.kept: list[object] = []  # The stack may only borrow what a variable held.
         self.is_cut = False
         self.cut_at = ""
@@ -58,6 +61,17 @@ class Walk:
         self.kept.append(snapshot)
         return snapshot
 
+    def leave(self, error: Error | None) -> None:
+        """When the model has raised or returned. This raises unless the code is outside all regions."""
+        if self.is_cut:
+            raise RunAgain
+        if self.importer.settle is None:  # It has failed, and the model has caught that.
+            raise self.session.failure or RunAgain
+        if self.on_leaving_sample:
+            self.on_leaving_sample(error)
+        elif self.regions:
+            self.regions[-1].is_left(error)
+
     def check_depth(self) -> None:
         if len(self.regions) >= _DEEPEST:
             self.fail(f"branches and loops on sizes or values nest more than {_DEEPEST} deep", self.origin())
@@ -76,7 +90,7 @@ class Walk:
 
     def fail(self, cause: str, origin: str) -> NoReturn:
         """This ends the capture, even if the model's code catches the error."""
-        self.regions.clear()
+        self.regions, self.on_leaving_sample = [], None
         self.importer.settle = None
         self.session.failure = NotFollowedError(cause, origin)
         raise self.session.failure
