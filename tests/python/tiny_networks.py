@@ -149,6 +149,7 @@ def check_compiled_and_saved(model, calls, folder):
         assert_same(fast(**call), expected, 1e-4)
         assert_same(tensors_in(loaded(**call)), tensors_in(expected), 1e-4)
     assert compilations(fast) == 1
+    return loaded
 
 
 def tensors_in(result):

@@ -62,11 +62,11 @@ def test_the_gaps_in_an_argument_are_refused():
         boxwright.compile(lambda x: x.stride(), strict=True)(torch.ones(4, 6)[:, :3])
 
 
-def test_a_saved_model_answers_for_every_size(tmp_path):
+def test_a_saved_model_answers_as_for_contiguous_inputs_of_every_size(tmp_path):
     def scaled(x):
-        return (x if x.is_contiguous() else -x) * (x + 1).stride(0)
+        return (x if x.is_contiguous() else -x) * (x + 1).stride(0) + x.t().is_contiguous()
 
-    boxwright.export(scaled, (torch.rand(3, 4),), tmp_path / "model.bxw")
+    boxwright.export(scaled, (torch.rand(4, 3).t(),), tmp_path / "model.bxw")
     loaded = boxwright.load(tmp_path / "model.bxw")
-    for x in torch.rand(5, 2), torch.rand(1, 1), torch.rand(0, 3):
-        assert_same(loaded(x), scaled(x))
+    for x in torch.rand(5, 2), torch.rand(1, 6), torch.rand(0, 3), torch.rand(2, 5).t():
+        assert_same(loaded(x), scaled(x.contiguous()))

@@ -5,8 +5,8 @@ import torch
 
 import boxwright
 import tiny_networks
-from support import check
-from tiny_networks import awake, check_compiled_and_saved, transformers
+from support import assert_same, check
+from tiny_networks import awake, check_compiled_and_saved, tensors_in, transformers
 
 FAMILIES = ["segmenting_detr", "deformable_detr", "rt_detr_v2", "d_fine", "yolos"]
 
@@ -38,12 +38,16 @@ def test_the_other_swins_are_one_program_too(name):
     check(model, *zip(images((1, 48, 72), (2, 37, 50), (1, 44, 41))), tolerance=1e-4)
 
 
-@pytest.mark.parametrize("has_masks", [False, True])
+@pytest.mark.parametrize("has_masks", [pytest.param(False, marks=pytest.mark.full), True])
 def test_rf_detr(has_masks, tmp_path):
     """The second size is the one that its positions were made for."""
     first, native, transposed = images((1, 128, 160), (2, 64, 64), (3, 96, 64))
     calls = [{"samples": each} for each in (first, native, transposed.transpose(2, 3))]
-    check_compiled_and_saved(awake(tiny_networks.rf_detr(segmentation_head=has_masks)), calls, tmp_path)
+    model = awake(tiny_networks.rf_detr(segmentation_head=has_masks))
+    loaded = check_compiled_and_saved(model, calls, tmp_path)
+    (with_fewer_patches_than_queries,) = images((1, 32, 64))
+    found, expected = (tensors_in(each(with_fewer_patches_than_queries)) for each in (loaded, model))
+    assert_same(found, expected, 1e-4)
 
 
 def test_rf_detr_pads_a_list_itself():

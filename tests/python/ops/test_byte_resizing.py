@@ -69,5 +69,5 @@ def test_a_saved_model_resizes_a_photo_as_it_was_decoded(tmp_path):
 
     boxwright.export(prepare, (noise(40, 70, 3),), tmp_path / "model.bxw")
     loaded = boxwright.load(tmp_path / "model.bxw")
-    for photo in noise(66, 45, 3), noise(1, 1, 3), noise(300, 20, 3):
+    for photo in noise(66, 45, 3), noise(1, 1, 3), noise(300, 20, 3), noise(32, 24, 3):
         torch.testing.assert_close(loaded(photo), prepare(photo))
