@@ -14,6 +14,7 @@ from transformers.image_transforms import get_size_with_aspect_ratio
 from transformers.models.yolos.image_processing_yolos import get_size_with_aspect_ratio_yolos
 
 import boxwright
+import tiny_networks
 from agreement import assert_detected
 from boxwright._agreement.matching import compare
 from boxwright._cli.main import main
@@ -24,31 +25,25 @@ from support import assert_same, built_once
 from tools import detr
 from tools.workload import photo
 
-RESNET = {"embedding_size": 8, "hidden_sizes": [8, 16, 32, 64], "depths": [1, 1, 1, 1]}
-LAYERS = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "num_queries": 12}
+LAYERS = tiny_networks.LAYERS | {"num_queries": 12}
 NAMES = {"id2label": {0: "cup", 1: "cat", 2: "rocket"}}
 EDGES = {"shortest_edge": 96, "longest_edge": 144}
 SQUARE = {"height": 128, "width": 128}
 
 
-def resnet(*stages):
-    return transformers.ResNetConfig(**RESNET, out_indices=list(stages))
-
-
 def like_detr(family, processor, *stages, **options):
-    config = getattr(transformers, f"{family}Config")(backbone_config=resnet(*stages), **options, **LAYERS, **NAMES)
+    config = getattr(transformers, f"{family}Config")(
+        backbone_config=tiny_networks.resnet(*stages), **options, **LAYERS, **NAMES
+    )
     return getattr(transformers, f"{family}ForObjectDetection")(config), processor(size=EDGES)
 
 
 def like_rt_detr(family):
-    backbone = transformers.RTDetrResNetConfig(**RESNET, out_indices=[2, 3, 4])
-    widths = {"encoder_hidden_dim": 32, "encoder_in_channels": [16, 32, 64], "decoder_in_channels": [32] * 3}
-    config = getattr(transformers, f"{family}Config")(backbone_config=backbone, d_model=32, **widths, **LAYERS, **NAMES)
-    return getattr(transformers, f"{family}ForObjectDetection")(config), transformers.RTDetrImageProcessor(size=SQUARE)
+    return tiny_networks.real_time_detr(family, **NAMES), transformers.RTDetrImageProcessor(size=SQUARE)
 
 
 def yolos():
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 32}
+    sizes = tiny_networks.TOWER | {"num_hidden_layers": 2}
     config = transformers.YolosConfig(image_size=[64, 96], num_detection_tokens=12, **sizes, **NAMES)
     return transformers.YolosForObjectDetection(config), transformers.YolosImageProcessor(size=EDGES)
 
@@ -57,15 +52,14 @@ def mask2former():
     # With one channel in each of its 32 groups, a norm would make noise of a blank photo.
     widths = dict.fromkeys(("feature_size", "mask_feature_size", "hidden_dim"), 64)
     layers = {"encoder_layers": 1, "decoder_layers": 3, "encoder_feedforward_dim": 32, "dim_feedforward": 32}
-    swin = {"embed_dim": 8, "depths": [2, 1, 1, 1], "num_heads": [1, 1, 2, 2], "window_size": 3}
-    backbone = transformers.SwinConfig(**swin, out_indices=[1, 2, 3, 4])
+    backbone = tiny_networks.swin(1, 2, 3, 4)
     config = transformers.Mask2FormerConfig(backbone_config=backbone, num_queries=12, **widths, **layers, **NAMES)
     return transformers.Mask2FormerForUniversalSegmentation(config), transformers.Mask2FormerImageProcessor(size=EDGES)
 
 
 def maskformer():
     config = transformers.MaskFormerConfig(
-        backbone_config=resnet(1, 2, 3, 4),
+        backbone_config=tiny_networks.resnet(1, 2, 3, 4),
         decoder_config=transformers.DetrConfig(d_model=32, **LAYERS),
         fpn_feature_size=32,
         mask_feature_size=32,
@@ -115,13 +109,11 @@ DEPLOYED_BY_DEFAULT = ("detr", "rt_detr_v2", "mask2former")
 @torch.no_grad()
 def seeded(family):
     model, processor = FAMILIES[family]()
-    # Many weights start at zero, and the queries so small that all would find the same.
-    for name, weight in model.eval().named_parameters():
-        if weight.dim() > 1:
-            weight.normal_(std=1 if re.search("quer.*embed|tokens", name) else weight[0].numel() ** -0.5)
-    heads = [layer for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear) and "class" in name]
-    for head in heads:
-        head.bias.zero_()
+    for name, weight in tiny_networks.awake(model).named_parameters():
+        if re.search("quer.*embed|tokens", name):  # Or all the queries would find the same.
+            weight.normal_()
+        elif re.search("class.*bias", name):
+            weight.zero_()
     return model, processor
 
 
@@ -135,12 +127,13 @@ def pipeline_of(family, image, threshold):
     (found,) = processor.post_process_instance_segmentation(outputs, **options, return_binary_maps=True)
     segments = found["segments_info"]
     masks = found["segmentation"].bool() if segments else torch.zeros(0, *image.shape[1:], dtype=torch.bool)
-    has_boxes = hasattr(processor, "post_process_object_detection")
+    boxes, scores = masks_to_boxes(masks).float(), torch.tensor([each["score"] for each in segments])
+    if segments and hasattr(processor, "post_process_object_detection"):  # It keeps those with an empty mask too.
+        (boxed,) = processor.post_process_object_detection(outputs, **options)
+        boxes = boxed["boxes"][(scores[:, None] - boxed["scores"]).abs().argmin(1)]
     return {
-        "boxes": processor.post_process_object_detection(outputs, **options)[0]["boxes"]
-        if has_boxes
-        else masks_to_boxes(masks).float(),
-        "scores": torch.tensor([each["score"] for each in segments]),
+        "boxes": boxes,
+        "scores": scores,
         "labels": torch.tensor([each["label_id"] for each in segments], dtype=torch.int64),
         "masks": masks[:, None],
     }
