@@ -38,7 +38,8 @@ class Cached(nn.Module):
         self.size, self.grid = x.shape, self.made(*x.shape)
 
     def forward(self, x):
-        assert x.shape[0] != 99
+        if x.shape[0] == 99:  # A comparison of a size that is no key.
+            raise ValueError("an unlucky height")
         return x * 2 + self.lookup(self, x)
 
 
@@ -179,11 +180,13 @@ def test_a_cache_that_is_out_of_date_is_used_as_eager_uses_it(lookup, change):
             assert_same(fast(x), twin(x))
 
 
-def test_a_cache_that_was_edited_before_the_first_call():
+def test_a_cache_that_was_edited_before_the_first_call(tmp_path):
     model, x = Cached(by_shape), torch.rand(4, 7)
     model(x)
     model.grid += 1
     assert_same(boxwright.compile(model, strict=True)(x), model(x))
+    with pytest.raises(boxwright.UnsupportedError):
+        boxwright.export(model, (x,), tmp_path / "model.bxw")
 
 
 def first_frame(self, x):
@@ -292,6 +295,19 @@ def test_a_table_of_sizes_is_no_cache():
     fast = boxwright.compile(lambda x: x * gains.get(int(x.shape[0]), 1.0), strict=True)
     assert [fast(torch.ones(size))[0].item() for size in (3, 4, 5)] == [2, 5, 1]
     assert list(gains) == [3, 4]
+
+
+@pytest.mark.parametrize("lookup", [by_shape, by_dict, by_lru_cache])
+def test_a_saved_model_with_a_cache_and_a_branch(lookup, tmp_path):
+    model = Cached(lookup)
+
+    def function(x):
+        return model(x) + 1 if x.shape[0] < x.shape[1] else model(x) * 2
+
+    boxwright.export(function, (torch.rand(4, 7),), tmp_path / "model.bxw")
+    loaded = boxwright.load(tmp_path / "model.bxw")
+    for x in map(torch.rand, SIZES):
+        assert_same(loaded(x), function(x))
 
 
 def test_a_global():
