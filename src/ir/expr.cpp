@@ -215,6 +215,13 @@ Expr select(const Expr& condition, const Expr& then, const Expr& otherwise) {
                                                       : ExprType::integer;
   const Expr test = convert(condition, ExprType::boolean);
   if (test.is_constant() || then == otherwise) return convert(test.is_true() ? then : otherwise, type);
+  if (type == ExprType::boolean) {
+    // `c and x` in Python gives c itself where that is false.
+    const auto given = [&](const Expr& side, bool holds) {
+      return side == test || side == negation(test) ? Expr::boolean((side == test) == holds) : side;
+    };
+    if (given(then, true) == given(otherwise, false)) return given(then, true);
+  }
   return make(ExprOp::select, type, {test, convert(then, type), convert(otherwise, type)});
 }
 

@@ -88,11 +88,16 @@ def capture(
             survivors = [] if tries else run.recording.survivors()
             runner.survivors += survivors
             if not (changed := guards.first_difference()) and not survivors:
-                if options.follows_branches and any(op == "guard" for op, *_ in run.result.graph.nodes()):
+                if options.follows_branches and _may_go_other_ways(run.result, guards):
                     whole = runner.explored(run)
                     return Obstacle(whole) if isinstance(whole, Error) else Guarded(whole, guards, has_initialised)
                 return Guarded(run.result, guards, has_initialised)
         return Obstacle(UnsupportedError(causes.of_unsteady(str(changed))), guards)
+
+
+def _may_go_other_ways(captured: Captured, guards: Guards) -> bool:
+    """An `except` clause is a branch too, which the graph does not show."""
+    return guards.catches or any(op == "guard" for op, *_ in captured.graph.nodes())
 
 
 @dataclasses.dataclass

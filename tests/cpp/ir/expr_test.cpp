@@ -57,6 +57,13 @@ TEST(Expr, OverflowAndDivisionByZeroAreErrors) {
   EXPECT_EQ(value_at(select(equal(kW, 0), -1, floor_div(kH, kW)), {3, 0}).i, -1);
 }
 
+TEST(Expr, AChoiceKnowsItsOwnCondition) {
+  const Expr is_wide = less(kH, kW);
+  EXPECT_TRUE(select(is_wide, negation(is_wide), Expr::boolean(false)).is_false());
+  EXPECT_TRUE(select(is_wide, is_wide, negation(is_wide)).is_true());
+  EXPECT_FALSE(select(is_wide, is_wide, Expr::boolean(false)).is_constant());
+}
+
 TEST(Expr, SubstitutionSimplifies) {
   const auto doubled = [](const Expr& symbol) { return symbol == kH ? std::optional(kW * 2) : std::nullopt; };
   EXPECT_EQ(substitute(floor_div(kH + 1, 2) * kW + 1, doubled), kW * kW + 1);

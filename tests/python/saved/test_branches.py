@@ -161,6 +161,15 @@ def with_few_values(x):
     return torch.stack([x.sum() * each for each in range(1 + x.shape[1] % 3)])
 
 
+def divided_by_a_count(x):
+    found = x[x > 0.9]
+    try:
+        mean = found.sum().item() / len(found)
+    except ZeroDivisionError:
+        mean = 0.0
+    return x * mean
+
+
 def squeezed(x):
     return x[:, 1:].squeeze().flatten()
 
@@ -181,7 +190,7 @@ CASES = [
     *(pad_if_needed, best_if_any, short_side_to_32, on_a_value, early_returns, written_on_one_side, numbers_and_flags),
     *(text_that_differs, ranks_that_differ, none_on_one_side, objects_of_the_caller, within_blocks, in_a_comprehension),
     *(with_a_break, in_a_generator, by_comparing_shapes, by_a_size_of_the_data, with_few_values, squeezed),
-    *(halved_until_small, two_tensors_that_are_one),
+    *(halved_until_small, divided_by_a_count, two_tensors_that_are_one),
 ]
 
 

@@ -1,5 +1,12 @@
 """A saved model runs its Python loops for as many items as each call has."""
 
+import collections
+import functools
+import io
+import itertools
+import random
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -107,6 +114,10 @@ def over_a_filled_list(x):
     return torch.stack([part.sum() + index for part, index in reversed(pairs)]), pairs[-1][0]
 
 
+def rows_of_numbers(x):
+    return torch.tensor([[index, row[0] * 2, row[1] > 0.5] for index, row in enumerate(chosen(x).tolist())]).view(-1, 3)
+
+
 def the_last_one(x):
     for row in x:
         last = row * 2
@@ -116,7 +127,7 @@ def the_last_one(x):
 CASES = [
     *(stacked, by_position, by_index, crops_of_varying_size, pieces_of_varying_size, written_in_place, rows_in_place),
     *(with_a_total, with_sum, with_a_count, only_some, with_the_previous, nested, within_a_plain_loop),
-    *(over_a_filled_list, the_last_one),
+    *(over_a_filled_list, rows_of_numbers, the_last_one),
 ]
 
 
@@ -178,16 +189,42 @@ def returns_the_list(x):
     return [row * 2 for row in x]
 
 
-def advances_another_iterator(x):
-    scales = iter(range(100))
-    return torch.stack([row * next(scales) for row in x])
+def doubling():
+    scale = 1
+    while True:
+        yield (scale := scale * 2)
+
+
+HIDDEN_STATE = {
+    "range": lambda: iter(range(100)).__next__,
+    "count": lambda: itertools.count().__next__,
+    "cycle": lambda: itertools.cycle((1, 2, 3)).__next__,
+    "chain": lambda: itertools.chain((1, 2), range(100)).__next__,
+    "generator": lambda: doubling().__next__,
+    "deque": lambda: collections.deque(range(100)).popleft,
+    "list": lambda: list(range(100)).pop,
+    "dict": lambda: iter(dict.fromkeys(range(100))).__next__,
+    "random": lambda: random.Random(0).random,
+    "numpy": lambda: np.random.default_rng(0).random,
+    "text": lambda: functools.partial(lambda text: text.write("a") + text.tell(), io.StringIO()),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN_STATE)
+def test_a_loop_that_advances_some_other_state_is_refused(name, tmp_path):
+    def model(x):
+        next_scale = HIDDEN_STATE[name]()
+        return torch.stack([row * next_scale() for row in x])
+
+    with pytest.raises(boxwright.UnsupportedError):
+        boxwright.export(model, (INPUTS[0],), tmp_path / "model.bxw")
 
 
 @pytest.mark.parametrize(
     "function",
     [
         *(ends_early, grows, reads_what_it_fills, keeps_what_it_overwrites, overwrites_what_it_kept, returns_the_list),
-        *(advances_another_iterator, stays_a_number_for_long),
+        stays_a_number_for_long,
     ],
 )
 def test_a_loop_that_is_no_map_is_refused(function, tmp_path):

@@ -41,6 +41,10 @@ class Column(NamedTuple):
         form = not is_tensor, leaf.dtype, leaf.device
         return cls(form, tuple(map(to_native, leaf.shape)), _borrowed(leaf.reshape(-1), [leaf]), shapes)
 
+    def dtype_in_tensor(self) -> torch.dtype:
+        is_python_float = self.form[0] and self.elements.is_floating_point()
+        return torch.get_default_dtype() if is_python_float else self.elements.dtype
+
     def known_sizes(self) -> list[Any]:
         """None for one that differs by item, or that a loop or branch which has ended gave a value."""
         importer = active_session().importer
@@ -175,16 +179,16 @@ class FilledList(OfUnknownLength, list[Any]):
         return whole.clone(memory_format=torch.contiguous_format)
 
     def as_tensor(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
-        """`torch.tensor` of numbers."""
-        column = self._only_column()
-        if not column or column.sizes:
+        """`torch.tensor` of numbers, or of rows of them."""
+        items = self._whole()
+        shape = _shape_of(items.outline) if items and items.columns else None
+        if not items or shape is None or any(column.sizes for column in items.columns):
             return NotImplemented
-        if dtype is None:
-            if not self:
-                return torch.zeros(0, device=device)
-            is_python_float = column.form[0] and column.elements.is_floating_point()
-            dtype = torch.get_default_dtype() if is_python_float else column.elements.dtype
-        return column.elements.to(device or torch.get_default_device(), dtype, copy=True)
+        device = device or torch.get_default_device()
+        if (dtype is None or shape) and not self:  # An empty list has neither.
+            return torch.zeros(0, dtype=dtype, device=device)
+        dtype = dtype or functools.reduce(torch.promote_types, (column.dtype_in_tensor() for column in items.columns))
+        return torch.stack([column.elements.to(device, dtype) for column in items.columns], 1).view(-1, *shape)
 
     def _only_column(self) -> Column | None:
         items = self._whole()
@@ -205,6 +209,16 @@ def _item_of(items: Items, index: Any) -> Any:
             "the items of a list that a loop has filled can be read again only if they are tensors, numbers or tuples"
         )
     return rebuild(items.outline, (column.item(index) for column in items.columns))
+
+
+def _shape_of(outline: Outline) -> list[int] | None:
+    """Of lists or tuples of leaves that nest evenly."""
+    if outline is None:
+        return []
+    if not isinstance(outline, Container) or not issubclass(outline.kind, (list, tuple)) or outline.attributes:
+        return None
+    first, *others = [_shape_of(item) for item in outline.items] or [None]
+    return [len(outline.items), *first] if first is not None and all(each == first for each in others) else None
 
 
 def _is_made_of_tuples(outline: Outline) -> bool:

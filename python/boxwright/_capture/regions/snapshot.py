@@ -122,7 +122,8 @@ class Snapshot:
             self.entries.append(entry)
             parts = self._describe(entry)
             if parts is None:
-                entry.form = ("opaque", type(entry.value), None if is_out_of_reach else id(entry.value))
+                # Even the very same object may have changed, so it equals nothing.
+                entry.form = ("opaque", type(entry.value), None if is_out_of_reach else object())
             pending += reversed(parts or ())
             if len(self.entries) > _MOST_ENTRIES:
                 raise UnsupportedError(f"the call holds more than {_MOST_ENTRIES} Python objects at a branch or loop")
@@ -279,8 +280,12 @@ def _pickled_state_of(value: Any, base: Any) -> tuple[object, list[_Part]] | Non
         return None
     if type(reduced) is not tuple:
         return None
-    # But for a list that is being iterated, these are copies, to which nothing may be written.
     parts = [*reduced[1], *reduced[2:]]
-    if base not in _LIST_ITERATORS:
-        parts = [tuple(each) if type(each) is list else each for each in parts]
-    return None, _fixed(*(tuple(each.items()) if type(each) is dict else each for each in parts))
+    return None, _fixed(*(parts if base in _LIST_ITERATORS else map(_frozen, parts)))
+
+
+def _frozen(state: Any) -> Any:
+    """A pickle's lists and dicts may be copies, so that a value stored there would not reach the object."""
+    if type(state) is dict:
+        return _frozen(list(state.items()))
+    return tuple(map(_frozen, state)) if type(state) is list or type(state) is tuple else state
