@@ -85,7 +85,7 @@ def profile(compiled: object, /, *args: Any, **kwargs: Any) -> Profile:
         PROFILE.reset(token)
     if not records and engine.reports.reasons():
         raise UnsupportedError("profile: the call runs in PyTorch, so it has no kernels; strict=True says why")
-    peak = _native.measure_peak_flops(engine.runtime.run_options()[0])
+    peak = _native.measure_peak_flops(engine.runtime.cpu.threads)
     return Profile([KernelTime(*record) for record in records], seconds, peak)
 
 

@@ -77,7 +77,7 @@ class Batching(NamedTuple):
     Only the padding may differ, and the adapter has to take that size from `_capture.padding.batch_sides`.
     """
 
-    models: tuple[type, ...] = ()
+    models: tuple[type[torch.nn.Module], ...] = ()
     entries: tuple[str, ...] = ()  # Their methods that take the list, and give a list of results.
     stages: tuple[type, ...] = ()  # The modules in them that are given more than tensors. Any other is a layer.
     modules: tuple[str, ...] = ()  # The Python modules that hold the code of all these.

@@ -17,7 +17,6 @@ from boxwright._capture.obstacle import Obstacle
 from boxwright._capture.origin import Origins
 from boxwright._capture.padding import padding_for
 from boxwright._capture.results import Captured
-from boxwright._engine.cuda.host import host_for
 from boxwright._engine.program import Program, Runtime
 from boxwright._locks import CAPTURE_LOCK
 from boxwright._settings import Settings
@@ -32,8 +31,9 @@ def capture_with(
     def probe(graph: _native.Graph, parameters: list[Tensor], gpu: torch.device | None) -> list[Tensor]:
         if runtime.watcher:
             runtime.watcher(graph, call.inputs, parameters, None)
-        host = host_for(gpu) if gpu else None
-        program = Program(_native.Executable(graph, host.backend if host else _native.Backend()), runtime, host)
+        host = runtime.host_for(gpu)
+        backend = host.backend if gpu else _native.Backend()  # One run is not worth native code.
+        program = Program(_native.Executable(graph, backend), runtime, host)
         # Undoing would also repeat what other threads draw meanwhile.
         with generators.undone() if program.draws else contextlib.nullcontext():
             return program.run(parameters, call.inputs)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from boxwright import _native
 from boxwright._capture.results import Captured, places_of
-from boxwright._engine.cuda.host import Host, host_for
+from boxwright._engine.cpu.host import CpuHost
+from boxwright._engine.cuda.host import Host
 from boxwright._engine.program import Program, Runtime
 from boxwright._errors import Error, UnsupportedError
 from boxwright._torch.autograd import backward_retains_graph
@@ -28,16 +29,16 @@ class _Half(NamedTuple):
 
 
 def program_for(captured: Captured, runtime: Runtime) -> Program | DifferentiatedProgram:
-    host = host_for(captured.gpu) if captured.gpu else None
+    host = runtime.host_for(captured.gpu)
     if captured.sources_with_gradients():
         return DifferentiatedProgram(captured, runtime, host)
-    return Program(_native.Executable(captured.graph, runtime.backend_for(host)), runtime, host)
+    return Program(_native.Executable(captured.graph, host.backend), runtime, host)
 
 
 class DifferentiatedProgram:
     """Inputs and then parameters are numbered together, as *sources*."""
 
-    def __init__(self, captured: Captured, runtime: Runtime, host: Host | None) -> None:
+    def __init__(self, captured: Captured, runtime: Runtime, host: CpuHost | Host) -> None:
         self._runtime = runtime
         self._host = host
         self.input_count = inputs = len(captured.input_forms)
@@ -46,7 +47,7 @@ class DifferentiatedProgram:
         self.written = {place + (inputs if kind == "parameter" else 0) for kind, place in captured.written}
         self._varying = {place for place in (*places_of(captured.wanted), *self.written) if place >= inputs}
         request = inputs, self.wanted, sorted(self._varying), self.outputs
-        self._graph = _native.Differentiated(captured.graph, *request, runtime.backend_for(host))
+        self._graph = _native.Differentiated(captured.graph, *request, host.backend)
         self.saved = self._graph.saved_sources
         self.forward = self._half(self._graph.forward())
         self.executable = self.forward.program.executable

@@ -17,16 +17,14 @@ from torch.utils.dlpack import to_dlpack
 
 from boxwright import _native
 from boxwright._capture.results import Captured
-from boxwright._engine.cpu.native_code import cpu_backend
-from boxwright._engine.cpu.tuning import Tuner
-from boxwright._engine.cuda.host import Host
+from boxwright._engine.cpu.host import CpuHost
+from boxwright._engine.cuda.host import Host, host_for
 from boxwright._engine.recompiles import Recompile
 from boxwright._errors import GuardMissError, StaleWeightsError
 from boxwright._guards.weights import WeightWatch, lend
 from boxwright._locks import WEIGHTS_LOCK
-from boxwright._settings import Settings, on_main_thread, within_quota
+from boxwright._settings import Settings
 from boxwright._torch.generators import draw, undone_by
-from boxwright._torch.memory import new_result
 
 _RECOMPILES_KEPT = 100
 
@@ -43,7 +41,7 @@ class Runtime:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.tuner = Tuner() if settings.autotune else None
+        self.cpu = CpuHost(settings)
         self.cache = _native.ConstantCache()
         self.epoch = 0  # Counts the times that all packed weights were given up.
         self.compilations = 0
@@ -52,16 +50,8 @@ class Runtime:
         self.recompiles: collections.deque[Recompile] = collections.deque(maxlen=_RECOMPILES_KEPT)
         self.watcher: GraphWatcher | None = None  # A tool's, which sees each graph before it is compiled.
 
-    @functools.cached_property
-    def _cpu_backend(self) -> _native.Backend:
-        return cpu_backend(self.settings)
-
-    def backend_for(self, host: Host | None) -> _native.Backend:
-        return host.backend if host else self._cpu_backend
-
-    def run_options(self) -> tuple[int, bool]:
-        threads = self.settings.threads or within_quota(torch.get_num_threads())
-        return threads, on_main_thread()
+    def host_for(self, gpu: torch.device | None) -> CpuHost | Host:
+        return host_for(gpu) if gpu else self.cpu
 
 
 class _Prepared(NamedTuple):
@@ -71,8 +61,7 @@ class _Prepared(NamedTuple):
 
 
 class Program:
-    def __init__(self, executable: _native.Executable, runtime: Runtime, host: Host | None = None) -> None:
-        """A program for a GPU has its `host`."""
+    def __init__(self, executable: _native.Executable, runtime: Runtime, host: CpuHost | Host) -> None:
         self.executable = executable
         self._host = host
         self.draws = "draw" in executable.steps
@@ -88,32 +77,22 @@ class Program:
         tape: _native.Tape | None = None,
     ) -> list[Tensor]:
         """Layers of one kind can share a program by each bringing its own weights. They stay packed while they live."""
-        host = self._host
 
-        def attempt(watches: bool) -> list[Any]:
+        def attempt(watches: bool) -> list[Tensor]:
             weights = self._current_weights(parameters, brought) or self._prepare(parameters, brought)
             arrays = [to_dlpack(tensor) for tensor in inputs]
-            tuner = None if host else self._runtime.tuner
-            with (
-                tuner.call() if tuner else contextlib.nullcontext() as tuning,
-                undone_by(GuardMissError, StaleWeightsError) if self.draws else contextlib.nullcontext(),
-            ):
-                options = *self._run_options(), tuning, PROFILE.get()
-                allocate = None if host else new_result
-                return self.executable.run(weights, arrays, *options, draw, taping, tape, host, watches, allocate)
+            with undone_by(GuardMissError, StaleWeightsError) if self.draws else contextlib.nullcontext():
+                return self._host.run(
+                    self.executable, weights, arrays, PROFILE.get(), draw, taping, tape, watches=watches
+                )
 
-        if host is None:
-            return attempt(watches=False)
-        with host.serving():
+        with self._host.serving():
             # Backward cannot start again, and forward has just looked.
-            if taping in (_native.Taping.none, _native.Taping.record):
+            if self._host.hashes_weights and taping in (_native.Taping.none, _native.Taping.record):
                 with contextlib.suppress(StaleWeightsError):
-                    return list(map(host.result, attempt(watches=True)))
+                    return attempt(watches=True)
                 self._runtime.epoch += 1  # A kernel has found a weight written, so all are packed again.
-            return list(map(host.result, attempt(watches=False)))
-
-    def _run_options(self) -> tuple[int, bool]:
-        return (1, on_main_thread()) if self._host else self._runtime.run_options()
+            return attempt(watches=False)
 
     def _current_weights(self, parameters: list[Tensor], brought: Sequence[Tensor]) -> _native.Weights | None:
         prepared = self._prepared.get(tuple(map(id, brought)))
@@ -127,13 +106,13 @@ class Program:
             start, epoch = time.perf_counter(), runtime.epoch
             watch = WeightWatch(parameters, epoch)
             lent = list(zip(map(lend, parameters), watch.versions, strict=True))
-            weights = _native.Weights(self.executable, lent, runtime.cache, self._host)
+            weights = self._host.weights(self.executable, lent, runtime.cache)
             # The new weights have taken what they can reuse. Stale ones go now, to keep the peak low.
             self._prepared.pop(key, None)
             for program in list(runtime.programs):
                 program._drop_weights_outdated_by(watch)
             runtime.programs.add(self)
-            weights.prepare(self.executable, runtime.cache, *self._run_options(), self._host)
+            self._host.prepare(weights, self.executable, runtime.cache)
             if not watch.held_throughout(parameters):
                 runtime.epoch += 1  # Another thread wrote meanwhile, so nobody knows what was packed.
             forget = functools.partial(_forget, weakref.ref(self), key)

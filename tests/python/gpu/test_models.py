@@ -115,6 +115,14 @@ def test_a_batch_of_four_has_as_many_boxes_as_in_eager():
     assert_agree(model, from_the_cpu(through_dynamo(to_gpu(model))), *batches)
 
 
+@pytest.mark.parametrize(("lists", "programs"), [(None, 2), ("by-item", 1)])
+def test_a_list_is_one_batch_unless_the_option_says_otherwise(lists, programs):
+    fast = boxwright.compile(to_gpu(narrow(FASTER_RCNN)), strict=True, options={"lists": lists})
+    images = [photo(size=(90, 120)), photo(PHOTOS[1], (120, 100))]
+    assert_agree(narrow(FASTER_RCNN), from_the_cpu(fast), images, images[:1])
+    assert compilations(fast) == programs
+
+
 @pytest.mark.parametrize("name", [FASTER_RCNN, RETINANET])
 def test_other_detectors_under_no_grad(name):
     assert_agree(narrow(name), from_the_cpu(through_dynamo(to_gpu(narrow(name)))), [photo()])

@@ -16,6 +16,7 @@ from boxwright import _native
 from boxwright._engine.cuda import nvrtc
 from boxwright._engine.cuda.libraries import FUNCTIONS
 from boxwright._errors import OutOfMemoryError
+from boxwright._settings import on_main_thread
 from boxwright._torch.autocast import without_autocast
 from boxwright._torch.dispatch import without_torch_function
 from boxwright._torch.tensors import TORCH_DTYPES
@@ -30,7 +31,9 @@ class GpuOutOfMemoryError(OutOfMemoryError, torch.OutOfMemoryError):
 
 
 class Host:
-    """The extension calls these methods. Tensors come to them as capsules."""
+    """Runs programs on one GPU, as `CpuHost` does on the CPU. The extension calls back, with tensors as capsules."""
+
+    hashes_weights = True  # A kernel of each call that `watches` does.
 
     # A memory checker sees a whole arena as one allocation. This tells it which bytes, from an address on, are in use.
     set_accessible: Callable[[int, int, bool], None] | None = None
@@ -54,11 +57,21 @@ class Host:
         with AROUND_LIBRARIES.get()():
             return FUNCTIONS[function](from_dlpack(a), from_dlpack(b), settings, shape).contiguous()
 
-    @staticmethod
-    def result(given: tuple[Tensor, Sequence[int]]) -> Tensor:
-        """To autograd it must not be a view, or the caller could not write to it."""
-        owner, shape = given
-        return owner.view(shape).detach()
+    def weights(
+        self, executable: _native.Executable, parameters: Sequence[tuple[object, int]], cache: _native.ConstantCache
+    ) -> _native.Weights:
+        return _native.Weights(executable, parameters, cache, self)
+
+    def prepare(self, weights: _native.Weights, executable: _native.Executable, cache: _native.ConstantCache) -> None:
+        weights.prepare(executable, cache, 1, on_main_thread(), self)
+
+    def run(
+        self, executable: _native.Executable, weights: _native.Weights, arrays: list[Any], *options: Any, watches: bool
+    ) -> list[Tensor]:
+        profile, draw, taping, tape = options
+        given = executable.run(weights, arrays, 1, on_main_thread(), None, profile, draw, taping, tape, self, watches)
+        # To autograd a result must not be a view, or the caller could not write to it.
+        return [owner.view(shape).detach() for owner, shape in given]
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:

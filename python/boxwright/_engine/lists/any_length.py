@@ -34,7 +34,7 @@ class AnyLength:
         self._surroundings = surroundings
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return self._kind
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -126,7 +126,8 @@ class BatchAxis:
 
 
 def _count(sizes: Sequence[Any]) -> Any:
-    return functools.reduce(functools.partial(_native.apply, "mul"), sizes, 1)
+    multiply: Callable[[Any, Any], Any] = functools.partial(_native.apply, "mul")
+    return functools.reduce(multiply, sizes, 1)
 
 
 def _tests_for_positive(size: Any) -> list[Any]:

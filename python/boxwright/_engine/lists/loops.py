@@ -56,7 +56,7 @@ class Loops:
 
     def before_next(self, frame: types.FrameType, offset: int, depth: int, iterator: Any) -> None:
         """Before each FOR_ITER."""
-        iterators = iterator.__reduce__()[1] if type(iterator) is zip else [iterator]
+        iterators: Any = iterator.__reduce__()[1] if type(iterator) is zip else [iterator]
         if not all(type(each) is ItemIterator for each in iterators):
             return
         loop, place = self._open, (id(frame), offset)

@@ -53,7 +53,7 @@ class ListRunner:
         own, kinds = module_of(self._target), batching().models
         if isinstance(own, Detector) or not kinds:
             return weakref.WeakSet()
-        modules = [own] if isinstance(own, kinds) else Reachable(self._target).modules
+        modules: list[Any] = [own] if isinstance(own, kinds) else Reachable(self._target).modules
         return weakref.WeakSet(each for each in modules if isinstance(each, kinds))
 
     def _objection(self) -> str | None:

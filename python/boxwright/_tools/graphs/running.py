@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +10,11 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from boxwright import _native
+from boxwright._engine.cpu.host import CpuHost
 from boxwright._engine.cuda.host import Host
 from boxwright._native import Purpose
 from boxwright._profile import KernelTime
+from boxwright._settings import Settings
 from boxwright._tools.graphs.bound_graph import BoundGraph, fill_at_random, seeds_for
 from boxwright._torch.memory import export
 
@@ -98,12 +99,12 @@ def _run(
 ) -> Run:
     cache = _native.ConstantCache()
     records: list[Any] = []
-    with host.serving() if host else contextlib.nullcontext():
-        weights = _native.Weights(executable, [(export(each), 0) for each in bound.parameters], cache, host)
-        weights.prepare(executable, cache, threads, False, host)
-        arrays = list(map(export, inputs))
-        given = executable.run(weights, arrays, threads, False, None, records, _draw, taping, tape, host)
-    results = [host.result(each).cpu() if host else from_dlpack(each) for each in given]
+    runner = host or CpuHost(Settings(strict=True, autotune=False, threads=threads))
+    with runner.serving():
+        weights = runner.weights(executable, [(export(each), 0) for each in bound.parameters], cache)
+        runner.prepare(weights, executable, cache)
+        given = runner.run(executable, weights, list(map(export, inputs)), records, _draw, taping, tape, watches=False)
+    results = [each.cpu() for each in given]
     return Run(executable, [KernelTime(*record) for record in records], results)
 
 
