@@ -39,7 +39,9 @@ def _no_gradients():
         yield
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize(
+    "name", [DETECTORS[0], *(pytest.param(name, marks=pytest.mark.full) for name in DETECTORS[1:3]), DETECTORS[3]]
+)
 def test_one_program_gives_eagers_batch_at_every_length(name):
     model = narrow_detector(name)
     fast = boxwright.compile(model, strict=True)
@@ -201,6 +203,12 @@ def attending(x):
     )
 
 
+class SelfAttention(nn.MultiheadAttention):
+    def forward(self, x):
+        tokens = x.flatten(2).permute(2, 0, 1)
+        return super().forward(tokens, tokens, tokens)[0].permute(1, 2, 0).reshape(x.shape)
+
+
 APART = {
     "wrapper": lambda: Wrapper(lambda model, images: model(images)),
     "loops around it": lambda: Wrapper(
@@ -210,6 +218,7 @@ APART = {
     "flips": lambda: Wrapper(with_flips),
     "subclass": subclassed,
     "own layer": lambda: with_layer(attending),
+    "attention": lambda: with_layer(SelfAttention(8, 2)),
     "own box layer": lambda: with_box_layer(lambda x: F.normalize(x, dim=1)),
     "test for emptiness": lambda: with_box_layer(lambda x: x if x.numel() == 0 or len(x) < 1 else x * 2),
     "hook on a layer": lambda: with_hook("backbone", lambda _module, _args, x: x * 2),
@@ -252,6 +261,10 @@ def with_function_for_a_head():
     return model
 
 
+def interleaving(x):
+    return (x.flatten(0, 1) + x.transpose(0, 1).flatten(0, 1)).view(x.shape)
+
+
 def with_two_sizes(model, images):
     plain, cropped = model(images), model([image[:, :20] for image in images])
     return [[first["scores"], second["scores"]] for first, second in zip(plain, cropped, strict=True)]
@@ -263,7 +276,9 @@ MIXING = {
     "mean of the batch": (lambda: with_layer(lambda x: x - x.mean(0) / 2), "'reduce_sum' works across"),
     "softmax over the batch": (lambda: with_layer(lambda x: x * x.softmax(0)), "'softmax' works across"),
     "reversed batch": (lambda: with_layer(lambda x: x.flip(0)), "works across"),
-    "scrambled": (lambda: with_layer(lambda x: x.transpose(0, 1).reshape(x.shape)), "'reshape' works across"),
+    "scrambled": (lambda: with_layer(lambda x: x.transpose(0, 1).reshape(x.shape)), "works across"),
+    "interleaved": (lambda: with_layer(interleaving), "'add' works across"),
+    "attention across": (lambda: with_layer(SelfAttention(8, 2, batch_first=True)), "works across"),
     "length as a number": (lambda: with_layer(lambda x: x * x.shape[0]), "how many images"),
     "branch on the length": (lambda: with_layer(lambda x: x if len(x) < 4 else -x), "how many images"),
     "across the boxes": (lambda: with_box_layer(lambda x: x - x.amax(0)), "'reduce_max' works across"),

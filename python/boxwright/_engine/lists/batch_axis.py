@@ -1,7 +1,8 @@
 """Shows from a graph that its layers keep the images of a batch apart.
 
-The number of images, N, is a symbol. A value that holds several has one axis of size N times something, along which
-they lie one after another. Each op that is given such a value must leave that axis alone. Nothing else may depend on N.
+The number of images, N, is a symbol. A value that holds several has one axis of size N times something. Along it they
+lie one after another, or do so several times over, if a reshape has merged an outer axis into it. Each op that is given
+such a value must leave that axis alone. Nothing else may depend on N.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ Axes = Sequence[int | None]  # The batch's axis in each operand that has one.
 Shapes = Sequence[Sequence[Any]]
 Rule = Callable[[Axes, Shapes, Mapping[str, Any]], bool]
 
+_ACROSS = "'{}' works across the images or boxes of the batch"
 _ON_LENGTH = "the code depends on how many images or boxes the batch has"
 _ELEMENTWISE = names_in(
     "exp expm1 log log2 log1p sqrt sin cos tanh erf sigmoid floor ceil round trunc div atan2 detach neg abs sub",
@@ -48,7 +50,7 @@ def _gather(axes: Axes, _shapes: Shapes, _attributes: Mapping[str, Any]) -> bool
 
 # An op without a rule may not be given a batch.
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys((*_ELEMENTWISE, "permute", "expand"), lambda *_: True),
+    **dict.fromkeys((*_ELEMENTWISE, "permute", "expand", "reshape"), lambda *_: True),
     **dict.fromkeys(_ON_IMAGES, lambda axes, *_: axes[0] == 0 and _is_alone(axes)),
     **dict.fromkeys(_ON_LAST_AXIS, lambda axes, shapes, _: axes[0] != len(shapes[0]) - 1 and _is_alone(axes)),
     **dict.fromkeys(_REDUCTIONS, lambda axes, _, attributes: axes[0] not in attributes["axes"]),
@@ -67,18 +69,29 @@ class BatchAxis:
         (self._symbol,) = count.symbols
 
     def check(self, graph: _native.Graph, exempt: str) -> None:
-        """Raises for the first node that may mix images. Those with the origin `exempt` take the first image out."""
+        """Raises for the first node that may mix images. A slice with the origin `exempt` takes the first image out."""
         nodes = graph.nodes()
-        for op, operands, attributes, types, origin, symbols, _ in nodes:
+        # By node: how many times over its axis runs through the images. One that is the same for all has no entry.
+        repeats: dict[int, Any] = {}
+        for number, (op, operands, attributes, types, origin, symbols, _) in enumerate(nodes):
             shapes = [nodes[node][3][place][1] for node, place in operands]
-            is_concerned = self._symbol in symbols or self._is_in(shapes)
             # What eager only checks gives no other result.
-            if not is_concerned or op in ("input", "require") or origin == exempt:
+            if not (self._symbol in symbols or self._is_in(shapes)) or op in ("input", "require"):
                 continue
             if op == "guard" and repr(attributes["condition"]) in self._tests_for_content(nodes):
                 continue
-            if cause := self._objection(op, shapes, attributes, [shape for _, shape in types]):
+            results = [shape for _, shape in types]
+            given = list({repr(repeats[node]): repeats[node] for node, _ in operands if node in repeats}.values())
+            if op == "slice" and origin == exempt and not self._is_in(results) and repr(given) in ("[]", "[1]"):
+                continue
+            if cause := self._objection(op, shapes, attributes, results):
                 raise UnsupportedError(cause, origin)
+            if op == "reshape":
+                given = [self._repeats_after(shapes[0], given[0] if given else 1, results[0])]
+            if len(given) > 1 or any(each is None for each in given):
+                raise UnsupportedError(_ACROSS.format(op), origin)
+            if given:
+                repeats[number] = given[0]
         for node, place in graph.outputs:
             if self._is_in(nodes[node][3][place][1]):
                 raise UnsupportedError(_ON_LENGTH, nodes[node][4])
@@ -101,15 +114,19 @@ class BatchAxis:
             return _ON_LENGTH
         axes = list(map(self._axis_of, shapes))
         after = list(map(self._axis_of, results))
-        if not after or None in after or (self._is_in(shapes) and set(axes) == {None}):
-            is_apart = False
-        elif op == "reshape":
-            is_apart = axes[0] is not None and _hold_as_many(shapes[0][: axes[0]], results[0][: after[0]])
-        else:
-            is_apart = op in _RULES and _RULES[op](axes, shapes, attributes)
-        if not is_apart:
-            return f"'{op}' works across the images or boxes of the batch"
+        has_axes = after and None not in after and not (self._is_in(shapes) and set(axes) == {None})
+        if not (has_axes and op in _RULES and _RULES[op](axes, shapes, attributes)):
+            return _ACROSS.format(op)
         return _ON_LENGTH if self._is_in(settings) else None
+
+    def _repeats_after(self, before: Sequence[Any], repeats: Any, after: Sequence[Any]) -> Any:
+        """Of a reshape, which keeps the number of elements outside N. None if N does not end up within one axis."""
+        old, new = self._axis_of(before), self._axis_of(after)
+        if old is None or new is None:
+            return None
+        within = _quotient(_count([*before[:old], repeats]), _count(after[:new]))
+        fits = within is not None and _quotient(after[new], _count([within, self._count])) is not None
+        return within if fits else None
 
     def _axis_of(self, shape: Sequence[Any]) -> int | None:
         """None also if N comes into the shape in any other way."""
@@ -135,5 +152,9 @@ def _tests_for_positive(size: Any) -> list[Any]:
     return [apply("not", apply("equal", size, 0)), apply("less", 0, size), apply("less_equal", 1, size)]
 
 
-def _hold_as_many(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    return repr(_count(first)) == repr(_count(second))
+def _quotient(dividend: Any, divisor: Any) -> Any:
+    """None unless it is exact for all sizes."""
+    if repr(dividend) == repr(divisor):
+        return 1
+    quotient = _native.apply("floor_div", dividend, divisor)
+    return quotient if repr(_count([quotient, divisor])) == repr(dividend) else None
