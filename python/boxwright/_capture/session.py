@@ -127,6 +127,7 @@ class Session:
         self.inference_mode = torch.is_inference_mode_enabled()
         self.gpu: torch.device | None = None  # The one that any tensor so far is on.
         self.failure: Error | None = None  # Kept here too, in case the model's own code catches it.
+        self.failed_within: list[tuple[types.CodeType, int]] = []  # The instruction of each frame at that time.
         self.reads_grad_mode = False
         self.reads_requires_grad = False
         self.undoing = contextlib.ExitStack()  # Takes back what the capture did to the model, if it fails.
@@ -162,7 +163,11 @@ class Session:
 
     def fail(self, error: Error) -> Error:
         error._origin = error._origin or self.origins.of_frame(sys._getframe())
-        self.failure = self.failure or error
+        if self.failure is None:
+            self.failure = error
+            self.failed_within = [
+                (each.f_code, each.f_lasti) for each in self.recording.watched_frames(sys._getframe())
+            ]
         return error
 
     def add_inputs(self, strides_known: bool) -> list[Traced]:

@@ -249,6 +249,19 @@ def test_a_side_that_raises_is_an_input_error_with_the_models_message(tmp_path):
         loaded(torch.rand(4, 7))
 
 
+def test_a_message_that_cannot_be_traced_still_makes_an_input_error(tmp_path):
+    def model(x):
+        assert x.shape[1] % 7 == 0  # pytest looks into the text of the sizes.
+        if x.shape[0] > 50:
+            raise ValueError(f"too many rows: {x}")
+        return x + 1
+
+    loaded = assert_takes_all(model, torch.rand(3, 14), grids((50, 7)), tmp_path)
+    for shape in ((3, 8), (51, 7)):
+        with pytest.raises(boxwright.InputError, match="the model raises an exception"):
+            loaded(torch.rand(shape))
+
+
 def result_of_another_form(x):
     if x.shape[0] > 45:  # Here.
         return None

@@ -22,7 +22,7 @@ from boxwright._capture.regions.sequences import FEW_VALUES
 from boxwright._capture.regions.snapshot import Conflict, Entry, Snapshot
 from boxwright._capture.regions.walk import Region, Walk, yields_in_sight
 from boxwright._errors import Error, InputError
-from boxwright._guards.code_kinds import is_boxwright
+from boxwright._guards.code_kinds import is_boxwright, is_machinery
 from boxwright._values.size_text import without_values
 
 _SAMPLES = 3
@@ -87,21 +87,31 @@ def _joins_after(frames: list[FrameType]) -> Iterator[Join]:
         yield from (Join(depth, frame.f_code, offset) for offset in offsets)
 
 
-def raised_by_the_model(error: Error | None) -> str | None:
+def _raised_by_the_model(walk: Walk, error: Error | None) -> str | None:
     """The message, if eager would raise on this path too."""
     if isinstance(error, InputError):
         return error._cause
-    cause = error.__cause__ if error else None
-    if cause is None or cause.__traceback__ is None:
+    if error is None:
         return None
-    last = cause.__traceback__
-    while last.tb_next:
-        last = last.tb_next
-    code = last.tb_frame.f_code
-    is_on_purpose = control_flow_of(code).name_at(last.tb_lasti) in ("RAISE_VARARGS", "RERAISE")
-    if isinstance(cause, _OF_PLAIN_PYTHON) or (is_on_purpose and not is_boxwright(code.co_filename)):
-        return without_values("".join(traceback.format_exception_only(cause)).partition("\n")[0])
+    cause = error.__cause__
+    places = list(_places_in(cause or error))
+    if cause and places:
+        code, offset = places[-1]
+        is_on_purpose = control_flow_of(code).name_at(offset) in ("RAISE_VARARGS", "RERAISE")
+        if isinstance(cause, _OF_PLAIN_PYTHON) or (is_on_purpose and not is_boxwright(code.co_filename)):
+            return without_values("".join(traceback.format_exception_only(cause)).partition("\n")[0])
+    # It is only the wording of the model's message that cannot be traced.
+    places += walk.session.failed_within
+    if any(not is_machinery(code.co_filename) and control_flow_of(code).must_raise(offset) for code, offset in places):
+        return "the model raises an exception for this input"
     return None
+
+
+def _places_in(error: BaseException) -> Iterator[tuple[CodeType, int]]:
+    trace = error.__traceback__
+    while trace is not None:
+        yield trace.tb_frame.f_code, trace.tb_lasti
+        trace = trace.tb_next
 
 
 class Side:
@@ -151,7 +161,7 @@ class Side:
 
     def is_left(self, error: Error | None) -> None:
         walk, branch = self._walk, self._branch
-        if message := raised_by_the_model(error):
+        if message := _raised_by_the_model(walk, error):
             branch.only = self._other, message
             walk.run_again_from(self._mark)
         if error:
@@ -239,7 +249,7 @@ class Sample:
 
     def is_left(self, error: Error | None) -> None:
         branch = self._branch
-        if not (message := raised_by_the_model(error)):
+        if not (message := _raised_by_the_model(self._walk, error)):
             cause = "the code needs a size or a value as a plain Python number, and it differs from call to call"
             self._walk.fail(f"{cause}{self._example}", branch.origin)
         branch.samples.pop()

@@ -55,6 +55,9 @@ class ControlFlow:
         )
         return [self._offsets[place] for place in (*places[:1], *later, *(places[1:][-1:] if or_return else ()))]
 
+    def must_raise(self, offset: int) -> bool:
+        return self._post_dominators(False)[self._place_at(offset)] < 0
+
     def always_reaches(self, offset: int, later: int) -> bool:
         return bool(self._post_dominators(True)[self._place_at(offset)] >> self._place_at(later) & 1)
 
