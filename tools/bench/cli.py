@@ -12,7 +12,7 @@ import torch
 
 from boxwright._agreement.matching import compare, recall
 from boxwright._tools.bench.worker import ContenderError
-from tools.bench import fused_loops, soak, training_steps
+from tools.bench import exports, fused_loops, soak, training_steps
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
@@ -39,6 +39,8 @@ def main(arguments: Sequence[str]) -> int:
         return guard_overhead.main(options)
     if options.training_steps is not None:
         return training_steps.main(options)
+    if options.exports is not None:
+        return exports.main(options)
     if options.soak:
         return soak.main(options)
     races = plan(options, cpu_has_bfloat16() and not options.avx2)

@@ -11,6 +11,7 @@ import torch
 from tools import detr, workload
 from tools.bench import classifier
 from tools.bench.contenders import CONTENDERS
+from tools.bench.exports import CASES as EXPORT_CASES
 from tools.bench.library_cases import DETECTRON2_MODELS
 from tools.bench.training_steps import CASES as STEP_CASES
 
@@ -54,6 +55,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--training", action="store_true", help="measure only a training step, of Mask R-CNN or of --models")
     steps = f"measure only a training step of detectors whose loss stays in PyTorch: any of {', '.join(STEP_CASES)}"
     add("--training-steps", nargs="*", choices=STEP_CASES, metavar="NAME", help=steps)
+    exports = f"measure only export, and the file from a photo to boxes: any of {', '.join(EXPORT_CASES)}"
+    add("--exports", nargs="*", choices=EXPORT_CASES, metavar="NAME", help=exports)
     add("--loops", action="store_true", help="race only single fused loops: the VM, native code and Inductor")
     add("--checks", action="store_true", help="measure only the guards and the check of the weights")
     add("--example", action="store_true", help="run only the training example, and check its mask AP")
