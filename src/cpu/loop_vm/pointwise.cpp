@@ -1,6 +1,7 @@
 // Plain loops are left to the compiler, which vectorises them once for each target. Highway is used where it would not.
 #include "cpu/loop_vm/pointwise.h"
 
+#include <bit>
 #include <cmath>
 #include <concepts>
 
@@ -187,6 +188,22 @@ T divisor(const char* op, T value) {
   return value;
 }
 
+/// A tile that is all divided by one power of two is shifted, which is many times quicker.
+void divide_integers(void* out, const void* a, const void* b, const void*, int64_t count) {
+  auto* result = static_cast<int64_t*>(out);
+  const auto* dividends = static_cast<const int64_t*>(a);
+  const auto* divisors = static_cast<const int64_t*>(b);
+  const int64_t first = count > 0 ? divisors[0] : 0;
+  int64_t differences = first > 0 && std::has_single_bit(static_cast<uint64_t>(first)) ? 0 : 1;
+  for (int64_t i = 0; i < count; ++i) differences |= divisors[i] ^ first;
+  if (differences == 0) {
+    const int bits = std::countr_zero(static_cast<uint64_t>(first));
+    for (int64_t i = 0; i < count; ++i) result[i] = dividends[i] >> bits;
+  } else {
+    for (int64_t i = 0; i < count; ++i) result[i] = scalar::floored_quotient(dividends[i], divisor("div", divisors[i]));
+  }
+}
+
 /// For all but booleans.
 template <class T>
 Pointwise number_kernel(Op op) {
@@ -194,7 +211,8 @@ Pointwise number_kernel(Op op) {
     case Op::sub:
       return binary<T>([](T a, T b) { return scalar::minus(a, b); });
     case Op::floor_div:
-      return binary<T>([](T a, T b) { return scalar::floored_quotient(a, divisor("div", b)); });
+      if constexpr (std::integral<T>) return &divide_integers;
+      return binary<T>([](T a, T b) { return scalar::floored_quotient(a, b); });
     case Op::trunc_div:
       return binary<T>([](T a, T b) { return scalar::truncated_quotient(a, divisor("div", b)); });
     case Op::remainder:

@@ -95,6 +95,11 @@ Term shift(Call& c, bool left) {
   const Values v = c.operands({c.at(0), c.at(1)}, dtype);
   const Term x = Term(c.b, v[0]).to(DType::i64);
   const Term bits = Term(c.b, v[1]).to(DType::i64);
+  const auto count = c.at(1).is_tensor() ? std::nullopt : c.at(1).number().as_int();
+  if (count && 0 <= *count && *count < 63) {
+    const Term factor = x.like(int64_t{1} << *count);
+    return (left ? x * factor : x.floor_div(factor)).to(dtype);
+  }
   const Term fits = (0 <= bits) & (bits < (left ? 64 : 63));
   const Term power = Term::combine(Op::pow, 2, fits.choose(bits, 0));
   return fits.choose(left ? x * power : x.floor_div(power), left ? x.like(0) : -(x < 0).to(DType::i64)).to(dtype);

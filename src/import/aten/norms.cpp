@@ -122,9 +122,12 @@ Values batch_norm(Call& c) {
   update_running(c, "running_var", by_channel(moments.unbiased_variance, "running_var", 1));
   const Term inverse = 1 / (by_channel(moments.variance, "running_var", 1) + c["eps"].number()).sqrt();
   const Term scale = inverse * vector_or(c, "weight", x.shape()[1], 1);
-  const Term centred = Term(c.b, x) - c.b.along(mean, 1, x.shape());
-  return {centred * c.b.along(scale, 1, x.shape()) + c.b.along(vector_or(c, "bias", x.shape()[1], 0), 1, x.shape()),
-          c.detached(mean), c.detached(inverse)};
+  // The mean takes its gradient from the sum that the bias needs anyway, which spares backward a pass over x.
+  const Term bias(c.b, vector_or(c, "bias", x.shape()[1], 0));
+  const Value offset = c.detached(bias, bias - mean * c.detached(scale));
+  const Term centred = Term(c.b, x) - c.b.along(c.detached(mean), 1, x.shape());
+  return {centred * c.b.along(scale, 1, x.shape()) + c.b.along(offset, 1, x.shape()), c.detached(mean),
+          c.detached(inverse)};
 }
 
 Values instance_norm(Call& c) {

@@ -125,6 +125,8 @@ TEST_P(LoopVmPointwise, IntegerOpsGivePyTorchsValues) {
   };
   const std::vector<Integers> pairs{{7, -7, 7, -6, INT64_MIN}, {2, 2, -2, 3, -1}};
   EXPECT_EQ(on(Op::floor_div, pairs), (Integers{3, -4, -4, -2, INT64_MIN}));
+  EXPECT_EQ(on(Op::floor_div, {pairs[0], {4, 4, 4, 4, 4}}), (Integers{1, -2, 1, -2, INT64_MIN / 4}));
+  EXPECT_EQ(on(Op::floor_div, {pairs[0], {1, 1, 1, 1, 1}}), pairs[0]);
   EXPECT_EQ(on(Op::trunc_div, pairs), (Integers{3, -3, -3, -2, INT64_MIN}));
   EXPECT_EQ(on(Op::remainder, pairs), (Integers{1, 1, -1, 0, 0}));
   EXPECT_EQ(on(Op::fmod, pairs), (Integers{1, -1, 1, 0, 0}));
