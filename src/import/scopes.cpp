@@ -211,7 +211,9 @@ Argument::List Scopes::close_body(const Body& body, const Argument::List& after,
     Value value = value_of(after[i]);
     const Shape& shape = body.placeholders[i].shape();
     for (int64_t axis = 0; axis < value.rank(); ++axis) {
-      if (sizes_.is_possible(negation(equal(value.shape()[axis], shape[axis])))) {
+      // A box that starts as four zeros may become a row of an input, whose width is a symbol.
+      const Expr differs = negation(equal(value.shape()[axis], shape[axis]));
+      if (sizes_.is_possible(differs) && sizes_.is_possible(sizes_.for_these_inputs(differs))) {
         unsupported("a tensor changes its shape from one iteration to the next; gather the pieces in a list");
       }
       sizes_.require(equal(value.shape()[axis], shape[axis]), "a tensor changes its shape in a loop");

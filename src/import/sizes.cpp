@@ -123,6 +123,10 @@ bool Sizes::is_possible(const Expr& condition) const {
   return knowledge.witness && !known(negation(condition)) && knowledge.witness->is_possible(condition);
 }
 
+Expr Sizes::for_these_inputs(const Expr& e) {
+  return substitute(e, [&](const Expr& symbol) { return hint(symbol); });
+}
+
 Shape Sizes::values_of(const Expr& e, int64_t most) const {
   Witness witness = knowledge.witness.value();
   Shape values{witness.value_of(e)};

@@ -66,6 +66,8 @@ class Sizes {
 
   /// Whether the graph is for every call, and one is found that gets this far with `condition` true.
   bool is_possible(const Expr& condition) const;
+  /// `e` for inputs of the witness's sizes.
+  Expr for_these_inputs(const Expr& e);
   /// Up to `most` values that `e` can have here, the witness's first.
   Shape values_of(const Expr& e, int64_t most) const;
   /// For code that only runs if `condition` holds. Nothing is added to the graph.

@@ -22,7 +22,7 @@ from boxwright._capture.importer import Importer
 from boxwright._capture.obstacle import OBSTACLE_ERRORS, Obstacle
 from boxwright._capture.origin import Origins, call_from
 from boxwright._capture.python_numbers import Conversions, operator_patches
-from boxwright._capture.regions import iteration
+from boxwright._capture.regions import arithmetic, iteration
 from boxwright._capture.regions.explorer import Explorer
 from boxwright._capture.regions.replay import RunAgain
 from boxwright._capture.results import Captured, finish
@@ -230,7 +230,7 @@ class _Runner:
     def _run(self, conversions: Conversions, caches: CacheTrial | None, explorer: Explorer | None = None) -> _Run:
         origins, seed = self._origins, torch.initial_seed()
         replaced = [*self._adapters.patches(), *patches.language_patches(), *operator_patches(), *conversions.patches()]
-        replaced += iteration.patches() if explorer else ()
+        replaced += (*iteration.patches(), *arithmetic.patches()) if explorer else ()
         surroundings = Surroundings(
             refuse,
             lambda: origins.of_frame(sys._getframe()),

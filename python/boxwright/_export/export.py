@@ -82,7 +82,12 @@ def export_with_properties(
         trace = Tracer(model, conventions, optimistic, follows_branches).trace(arguments)
         if not isinstance(trace, Obstacle):
             _write(draft, model, trace, list(class_names or ()), properties)
-            return _try_out(draft, trace)
+            failure = _try_out(draft, trace)
+            if not failure or optimistic or not follows_branches or attempt(draft, optimistic, follows_branches=False):
+                return failure
+            trace = Obstacle(
+                NotFollowedError(failure.error._cause, failure.error._origin)
+            )  # The example is not at fault.
         if not isinstance(trace.error, NotFollowedError):
             return trace
         if assume_example:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
+import math
 
 import pytest
 import torch
@@ -170,6 +171,10 @@ def divided_by_a_count(x):
     return x * mean
 
 
+def by_square_roots(x):
+    return x * math.sqrt(x.numel()) / math.sqrt(x.square().mean().item() + 1)
+
+
 def squeezed(x):
     return x[:, 1:].squeeze().flatten()
 
@@ -190,7 +195,7 @@ CASES = [
     *(pad_if_needed, best_if_any, short_side_to_32, on_a_value, early_returns, written_on_one_side, numbers_and_flags),
     *(text_that_differs, ranks_that_differ, none_on_one_side, objects_of_the_caller, within_blocks, in_a_comprehension),
     *(with_a_break, in_a_generator, by_comparing_shapes, by_a_size_of_the_data, with_few_values, squeezed),
-    *(halved_until_small, divided_by_a_count, two_tensors_that_are_one),
+    *(halved_until_small, divided_by_a_count, by_square_roots, two_tensors_that_are_one),
 ]
 
 
@@ -278,6 +283,10 @@ def a_size_as_a_plain_number(x):
     return x * len([0] * x.shape[0])  # Here.
 
 
+def a_value_as_a_plain_number(x):
+    return x * math.log(x.mean().item())  # Here.
+
+
 def never_ending(x):
     total = x.sum()
     while total > 2000:  # Here.
@@ -291,6 +300,7 @@ def never_ending(x):
         (result_of_another_form, "differ in the form of the result"),
         (unsupported_on_the_other_side, r"\(as for \[46, 70\]\): aten.lgamma"),
         (a_size_as_a_plain_number, "as a plain Python number"),
+        (a_value_as_a_plain_number, "as a plain Python number"),
         (never_ending, "nest more than"),
     ],
 )

@@ -4,6 +4,7 @@ import collections
 import functools
 import io
 import itertools
+import math
 import random
 
 import numpy as np
@@ -118,6 +119,13 @@ def rows_of_numbers(x):
     return torch.tensor([[index, row[0] * 2, row[1] > 0.5] for index, row in enumerate(chosen(x).tolist())]).view(-1, 3)
 
 
+def by_a_list_of_positions(x):
+    kept = [index for index, first in enumerate(x[:, 0].tolist()) if math.sqrt(first) > 0.6]
+    y = x.clone()
+    y[kept, 0] = 0
+    return x[kept], y
+
+
 def the_last_one(x):
     for row in x:
         last = row * 2
@@ -127,7 +135,7 @@ def the_last_one(x):
 CASES = [
     *(stacked, by_position, by_index, crops_of_varying_size, pieces_of_varying_size, written_in_place, rows_in_place),
     *(with_a_total, with_sum, with_a_count, only_some, with_the_previous, nested, within_a_plain_loop),
-    *(over_a_filled_list, rows_of_numbers, the_last_one),
+    *(over_a_filled_list, rows_of_numbers, by_a_list_of_positions, the_last_one),
 ]
 
 
@@ -141,6 +149,29 @@ def test_a_body_is_saved_once_with_its_weights(tmp_path):
     head = torch.nn.Linear(4, 3)
     assert_takes_all(lambda x: torch.stack([head(row[:4]).relu() for row in x]), INPUTS[0], INPUTS, tmp_path)
     assert count_of("linear", saved_graph(tmp_path)) == 1
+
+
+def test_the_best_so_far_may_start_as_a_constant(tmp_path):
+    def model(boxes):
+        best, score = torch.zeros(4), 0.0
+        for box in boxes:
+            if (area := (box[2] * box[3]).item()) > score:
+                best, score = box, area
+        return best
+
+    inputs = [torch.rand(count, 4) for count in (6, 0, 1, 30)]
+    assert_takes_all(model, inputs[0], inputs, tmp_path)
+
+
+def test_a_variable_that_changes_its_type_is_named(tmp_path):
+    def model(x):
+        most = 0
+        for value in x[0].tolist():
+            most = max(most, value)
+        return most
+
+    with pytest.raises(boxwright.UnsupportedError, match="'most' differs in type"):
+        boxwright.export(model, (INPUTS[0],), tmp_path / "model.bxw")
 
 
 def ends_early(x):

@@ -26,6 +26,7 @@ from boxwright._guards.code_kinds import is_boxwright, is_machinery
 from boxwright._values.size_text import without_values
 
 _SAMPLES = 3
+_NEEDS_A_NUMBER = "the code needs a size or a value as a plain Python number, and it differs from call to call"
 # Tracing itself raises none of these, where eager would not.
 _OF_PLAIN_PYTHON = (ValueError, LookupError, ArithmeticError, NameError)
 
@@ -36,9 +37,8 @@ class Join(NamedTuple):
     offset: int
 
 
-Unfit = set[
-    tuple[Any, ...]
-]  # Branches, each with a join at which its sides did not merge. A layer's next call is alike.
+# Branches, each with a join at which its sides did not merge, and why. A layer's next call will be alike.
+Unfit = dict[tuple[Any, ...], Conflict]
 
 
 @dataclasses.dataclass
@@ -52,6 +52,11 @@ class Branch:
     first_side: tuple[_native.Scope, Snapshot] | None = None
     only: tuple[_native.Scalar, str] | None = None  # What must hold, if the other side raises, and the message.
     failures: int = 0
+    conflict: Conflict | None = None  # At the first join where it is in a variable, if there is one.
+
+    def notice(self, conflict: Conflict) -> None:
+        if self.conflict is None or (conflict.is_named and not self.conflict.is_named):
+            self.conflict = conflict
 
     def key_for(self, join: Join) -> tuple[Any, ...]:
         code, offset, depth = self.site
@@ -75,8 +80,12 @@ def _new_branch(walk: Walk, question: Question, unfit: Unfit) -> Branch:
     frames = walk.frames()
     values = [] if question.number is None else walk.importer.values_of(question.number, FEW_VALUES + 1)
     samples = values[_SAMPLES:0:-1] if len(values) > FEW_VALUES else []
+    if samples and question.number is not None and not walk.importer.has_hint(question.number):
+        walk.fail(_NEEDS_A_NUMBER, walk.origin())  # Its value so far is made up, so others' raising would say nothing.
     branch = Branch(walk.origin(), (frames[-1].f_code, frames[-1].f_lasti, len(frames) - 1), [], samples)
     joins = list(_joins_after(frames))
+    for known in filter(None, (unfit.get(branch.key_for(join)) for join in joins)):
+        branch.notice(known)
     branch.joins = [join for join in joins[:-1] if branch.key_for(join) not in unfit] + joins[-1:]
     return branch
 
@@ -170,6 +179,10 @@ class Side:
         self._pass_over(sum(each.depth == self.join.depth for each in self._later), Conflict(None))
 
     @property
+    def conflict(self) -> Conflict | None:
+        return self._branch.conflict
+
+    @property
     def _later(self) -> list[Join]:
         return self._branch.joins[1:]
 
@@ -188,7 +201,8 @@ class Side:
 
     def _pass_over(self, count: int, conflict: Conflict) -> NoReturn:
         branch = self._branch
-        self._unfit.update(map(branch.key_for, branch.joins[: count + 1]))
+        branch.notice(conflict)
+        self._unfit.update(dict.fromkeys(map(branch.key_for, branch.joins[: count + 1]), conflict))
         branch.joins, branch.first_side = branch.joins[count + 1 :], None
         branch.failures += 1
         if not branch.joins:
@@ -250,8 +264,7 @@ class Sample:
     def is_left(self, error: Error | None) -> None:
         branch = self._branch
         if not (message := _raised_by_the_model(self._walk, error)):
-            cause = "the code needs a size or a value as a plain Python number, and it differs from call to call"
-            self._walk.fail(f"{cause}{self._example}", branch.origin)
+            self._walk.fail(f"{_NEEDS_A_NUMBER}{self._example}", branch.origin)
         branch.samples.pop()
         if not branch.samples:
             branch.only = self._question.condition, message

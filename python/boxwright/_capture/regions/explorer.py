@@ -30,7 +30,7 @@ class Explorer:
         self.has_merged_numbers = False
         self._origins = origins
         self._merges_numbers = merges_numbers
-        self._unfit: branches.Unfit = set()
+        self._unfit: branches.Unfit = {}
         self._runs = 0
         self._walk: Walk
 

@@ -190,6 +190,11 @@ class FilledList(OfUnknownLength, list[Any]):
         dtype = dtype or functools.reduce(torch.promote_types, (column.dtype_in_tensor() for column in items.columns))
         return torch.stack([column.elements.to(device, dtype) for column in items.columns], 1).view(-1, *shape)
 
+    def as_indices(self, device: torch.device) -> Any:
+        column = self._only_column()
+        holds_integers = column and column.form[:2] == (True, torch.int64)
+        return self.as_tensor(torch.int64, device) if holds_integers else self.plain()
+
     def _only_column(self) -> Column | None:
         items = self._whole()
         return items.columns[0] if items and items.outline is None else None

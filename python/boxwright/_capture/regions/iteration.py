@@ -137,22 +137,15 @@ def _make_tensor(original: Original, *args: Any, **options: Any) -> Any:
     return original(*(each.plain() if isinstance(each, OfUnknownLength) else each for each in args), **options)
 
 
-def _divide(original: Original, dividend: Any, divisor: Any) -> Any:
-    """A mean over no items raises, and the model's code may be there to catch that."""
-    if type(divisor) in (torch.SymInt, torch.SymFloat) and divisor == 0:
-        raise ZeroDivisionError("division by zero")
-    return original(dividend, divisor)
+def _index(original: Original, tensor: Tensor, index: Any, *value: Any) -> Any:
+    def as_indices(part: Any) -> Any:
+        return part.as_indices(tensor.device) if type(part) is FilledList else part
 
-
-def _divide_into(original: Original, divisor: Any, dividend: Any) -> Any:
-    if isinstance(dividend, Tensor):
-        return original(divisor, dividend)
-    return _divide(lambda *_: original(divisor, dividend), dividend, divisor)
+    return original(tensor, tuple(map(as_indices, index)) if type(index) is tuple else as_indices(index), *value)
 
 
 def patches() -> Iterator[Patch | Redirection]:
-    for kind in (torch.SymInt, torch.SymFloat):
-        yield from (Patch(kind, "__truediv__", _divide), Patch(kind, "__rtruediv__", _divide_into))
+    yield from (Patch(Traced, "__getitem__", _index), Patch(Traced, "__setitem__", _index))
     yield Patch(Traced, "__iter__", _iterate)
     yield Patch(Traced, "unbind", _unbind)
     yield Patch(Traced, "tolist", _to_list)

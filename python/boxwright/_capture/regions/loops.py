@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from boxwright import _native
+from boxwright._capture.regions.branches import Side
 from boxwright._capture.regions.filled_lists import FilledList, Items
 from boxwright._capture.regions.leaves import like
 from boxwright._capture.regions.sequences import UNKNOWN, Next, SymbolicIterator
@@ -120,7 +121,9 @@ class Body:
             self._walk.run_again_from(self._mark)
 
     def is_overtaken(self, inner: Region) -> None:
-        self._trace_one_iteration("it may end early, or what it keeps differs in form between the sides of a branch")
+        conflict = inner.conflict if isinstance(inner, Side) else None
+        cause = f"{conflict} differs in type, rank or length between the sides of a branch in it"
+        self._trace_one_iteration(cause if conflict else "it may end early")
 
     def is_left(self, error: Error | None) -> None:
         if error:

@@ -31,6 +31,7 @@ from boxwright._torch.dispatch import without_torch_function
 from boxwright._torch.symbols import PLAIN_KINDS, to_native
 from boxwright._values.absent import ABSENT
 
+_RESULT = "the result"
 _MOST_ENTRIES = 200_000
 _CHANGEABLE = (Category.DICT, Category.SEQUENCE, Category.COLLECTION, Category.PLAIN, Category.FOREIGN)
 _LIST_ITERATORS: tuple[type, ...] = (type(iter([])), type(reversed([])))
@@ -66,6 +67,10 @@ class Conflict(NamedTuple):
     """A difference that cannot be merged."""
 
     root: Root | None
+
+    @property
+    def is_named(self) -> bool:
+        return self.root is not None and self.root.name != _RESULT
 
     def __str__(self) -> str:
         return self.root.name if self.root else "the model's state"
@@ -112,7 +117,7 @@ class Snapshot:
         for slot, value in enumerate(stack, len(variables)):
             is_result = slot + 1 == len(variables) + len(stack) and flow.name_at(frame.f_lasti) != "FOR_ITER"
             put = functools.partial(_native.set_slot, frame, slot)
-            self._add(value, put, Root(depth, slot, "the result"), not is_result)
+            self._add(value, put, Root(depth, slot, _RESULT), not is_result)
 
     def _add(self, value: Any, put: Put, root: Root | None, is_out_of_reach: bool) -> None:
         """What only the stack holds, such as a loop's iterator, no branch can have changed: it has no name."""
