@@ -26,7 +26,7 @@ QUICK_CORE = (
     "ops/test_detection_ops.py",
     "ops/test_torchvision_ops.py",
     "saved/test_branches.py",  # Its bytecode differs too.
-    "saved/test_loops.py",
+    "saved/test_saved_loops.py",
 )
 
 
