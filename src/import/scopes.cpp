@@ -79,7 +79,7 @@ Value Scopes::tensor_for(Value contents, const std::vector<std::pair<const Memor
     storage.families.insert(storage.families.end(), original.families.begin(), original.families.end());
   }
   std::ranges::sort(storage.families);
-  storage.families.erase(std::ranges::unique(storage.families).begin(), storage.families.end());
+  storage.families.erase(std::unique(storage.families.begin(), storage.families.end()), storage.families.end());
   return tensor;
 }
 

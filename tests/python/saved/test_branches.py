@@ -175,6 +175,14 @@ def by_square_roots(x):
     return x * math.sqrt(x.numel()) / math.sqrt(x.square().mean().item() + 1)
 
 
+def with_a_long_jump(x):
+    if x.shape[0] % 3 == 0 or not x.shape[1] % 2:
+        for _ in (1, 2):
+            x = x.sin() + x.cos() + x.tanh() + x.sigmoid() + x.abs() + x.neg() + x.square() + x.relu() + x.clone()
+            x = x.sin() - x.cos() - x.tanh() - x.sigmoid() - x.abs() - x.neg() - x.square() - x.relu() - x.clone()
+    return x
+
+
 def squeezed(x):
     return x[:, 1:].squeeze().flatten()
 
@@ -195,7 +203,7 @@ CASES = [
     *(pad_if_needed, best_if_any, short_side_to_32, on_a_value, early_returns, written_on_one_side, numbers_and_flags),
     *(text_that_differs, ranks_that_differ, none_on_one_side, objects_of_the_caller, within_blocks, in_a_comprehension),
     *(with_a_break, in_a_generator, by_comparing_shapes, by_a_size_of_the_data, with_few_values, squeezed),
-    *(halved_until_small, divided_by_a_count, by_square_roots, two_tensors_that_are_one),
+    *(halved_until_small, divided_by_a_count, by_square_roots, with_a_long_jump, two_tensors_that_are_one),
 ]
 
 

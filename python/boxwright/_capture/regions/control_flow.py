@@ -93,6 +93,8 @@ class ControlFlow:
         name = self._instructions[place].name
         if name in _RETURNS:
             return or_return
+        if name == "NOP":  # It may be the prefix of a long jump.
+            return self._can_stop_at(place + 1, or_return)
         is_passed_over = name == "POP_TOP" and self._instructions[place - 1].name == "END_FOR"
         return not is_passed_over and not _NO_PLACE_TO_STOP.fullmatch(name)
 

@@ -116,7 +116,9 @@ class Snapshot:
         stack = [] if stack_depth is None else _native.stack_of(frame, stack_depth, ABSENT)
         for slot, value in enumerate(stack, len(variables)):
             is_result = slot + 1 == len(variables) + len(stack) and flow.name_at(frame.f_lasti) != "FOR_ITER"
-            put = functools.partial(_native.set_slot, frame, slot)
+            # From Python 3.13 on, a jump may take it for granted that what a comparison gave is a plain bool.
+            may_replace = type(value) is not bool or flow.name_at(frame.f_lasti).startswith(("STORE_", "RETURN_"))
+            put = functools.partial(_native.set_slot, frame, slot) if may_replace else None
             self._add(value, put, Root(depth, slot, _RESULT), not is_result)
 
     def _add(self, value: Any, put: Put, root: Root | None, is_out_of_reach: bool) -> None:

@@ -65,7 +65,7 @@ class Loops:
         if loop:
             self._end(loop, frame, depth)
         else:
-            self._begin(frame, offset, iterator)
+            self._begin(frame, offset, depth, iterator)
         for each in iterators:
             each.may_move = True
 
@@ -76,11 +76,11 @@ class Loops:
                 refuse(USED_WHOLE)
             self._open.comprehension = collection
 
-    def _begin(self, frame: types.FrameType, offset: int, iterator: object) -> None:
+    def _begin(self, frame: types.FrameType, offset: int, depth: int, iterator: object) -> None:
         self._check_model_unchanged()
         uses = LoopVariables(frame.f_code, offset)
         empty = [name for name, value in frame.f_locals.items() if type(value) is list and not value]
-        names = [name for name in empty if uses.is_only_appended_to(name) and is_only_reference(frame, name)]
+        names = [name for name in empty if uses.is_only_appended_to(name) and is_only_reference(frame, name, depth)]
         variables = dict(frame.f_locals)
         readable = [value for name, value in variables.items() if name not in names and uses.is_live(name)]
         # An item may hold something that an earlier loop gave to all of them.

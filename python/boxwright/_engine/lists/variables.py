@@ -9,6 +9,9 @@ import re
 import sys
 from types import CodeType, FrameType
 
+from boxwright import _native
+from boxwright._values.absent import ABSENT
+
 _ENDS = re.compile(r"RETURN_(VALUE|CONST)|RAISE_VARARGS|RERAISE|JUMP(_FORWARD|_BACKWARD\w*|_ABSOLUTE)?")
 _LOOKUPS = ("LOAD_METHOD", "LOAD_ATTR")
 _JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
@@ -61,9 +64,14 @@ class LoopVariables:
         return next(place for place, each in enumerate(self._instructions) if each.offset >= offset)
 
 
-def is_only_reference(frame: FrameType, name: str) -> bool:
+def is_only_reference(frame: FrameType, name: str, stack_depth: int) -> bool:
     """Whether nothing but this variable holds its value."""
-    variables = frame.f_locals
+    code, variables = frame.f_code, frame.f_locals
+    # From 3.14 on, an argument or a place on the stack may hold a reference that is not counted.
+    if name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        return False
+    if id(variables[name]) in map(id, _native.stack_of(frame, stack_depth, ABSENT)):
+        return False
     return sys.getrefcount(variables[name]) == 2 + isinstance(variables, dict)  # Until 3.13, it is a copy.
 
 
