@@ -19,6 +19,10 @@ _ENDS = (
 _BARE_EXCEPT = ["POP_TOP"] * 3 if sys.version_info < (3, 11) else ["PUSH_EXC_INFO", "POP_TOP"]
 _NAMED_EXCEPT = ["JUMP_IF_NOT_EXC_MATCH" if sys.version_info < (3, 11) else "CHECK_EXC_MATCH"]
 _CATCHING = [bytes(dis.opmap[name] for name in names) for names in (_BARE_EXCEPT, _NAMED_EXCEPT)]
+# On 3.10, a `with` statement drops an exception as a bare `except` does.
+_WITH_DROPPING = bytes(
+    dis.opmap.get(name, 0) for name in ("WITH_EXCEPT_START", "POP_JUMP_IF_TRUE", "RERAISE", "POP_TOP")
+)
 
 
 class Instruction(NamedTuple):
@@ -47,7 +51,7 @@ def instructions_of(code: CodeType) -> list[Instruction]:
 
 def has_except_clause(code: CodeType) -> bool:
     """Or its like. A bare one begins by dropping the exception."""
-    opcodes = code.co_code[::2]
+    opcodes = code.co_code[::2].replace(_WITH_DROPPING, b"")
     return "suppress" in code.co_names or any(pattern in opcodes for pattern in _CATCHING)
 
 
