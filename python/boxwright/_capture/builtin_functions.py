@@ -13,6 +13,7 @@ import torch
 
 from boxwright._capture.new_tensors import legacy_constructors
 from boxwright._capture.session import Traced
+from boxwright._guards.code_kinds import is_boxwright
 from boxwright._torch.symbols import PLAIN_KINDS, SYMBOLIC_TYPES, as_python_number, presumed
 
 
@@ -59,7 +60,10 @@ def plain_type(*args: Any) -> Any:
         return kind._eager_type if issubclass(kind, Traced) else PLAIN_KINDS.get(kind, kind)
     # A new class takes its module from the caller's globals, unless it is told.
     name, bases, members = args
-    return type(name, bases, {"__module__": sys._getframe(1).f_globals.get("__name__"), **members})
+    caller = sys._getframe(1)
+    while caller.f_back and is_boxwright(caller.f_code.co_filename):
+        caller = caller.f_back
+    return type(name, bases, {"__module__": caller.f_globals.get("__name__"), **members})
 
 
 SYMBOLIC_BUILTINS: dict[Any, Callable[..., Any]] = {

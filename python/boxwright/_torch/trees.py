@@ -18,3 +18,8 @@ flatten = Flattener((torch.Tensor, *SYMBOLIC_TYPES), CONSTANT_TYPES).flatten
 def map_nested_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     """For the containers that PyTorch knows, such as an op's operands. Unlike `flatten`, it refuses nothing."""
     return _pytree.tree_map_only(torch.Tensor, function, value)
+
+
+def register_sequence(kind: type, plain: Callable[[Any], Any]) -> None:
+    """PyTorch's own functions for trees go by the exact class, and would take a subclass of `list` for a leaf."""
+    _pytree.register_pytree_node(kind, lambda value: ([plain(value)], None), lambda items, _: next(iter(items)))

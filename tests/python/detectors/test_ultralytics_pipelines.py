@@ -133,7 +133,7 @@ def test_the_model_is_shared_and_left_as_it_was():
 
 
 def test_a_head_that_fusing_has_dropped():
-    model, image = copy.deepcopy(fitted("yolo26n-pose")), photos()[0]
+    model, image = yolo.build("yolo26n-pose", SIDE, detections=40), photos()[0]
     with_nms, end_to_end = boxwright.detector(model), boxwright.detector(model, nms=False)
     (before,) = with_nms([image])
     model.fuse()

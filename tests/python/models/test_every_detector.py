@@ -54,13 +54,13 @@ def silence(model):
             list(level.modules())[-1].bias[:: head.num_columns] += 100
 
 
-def check_detector(model, images):
+def check_detector(model, images, programs=1):
     fast = boxwright.compile(model, strict=True)
     assert_agree(model, fast, images[:1], images[1:])
     silence(model)
     (nothing,) = assert_agree(model, fast, images[-1:], finds_something=False)
     assert nothing.expected == nothing.found == 0
-    assert compilations(fast) == 1
+    assert compilations(fast) == programs
 
 
 @pytest.mark.parametrize(
@@ -152,4 +152,5 @@ class MeasuringRCNN(detection.FasterRCNN):
 
 
 def test_a_subclass_with_a_custom_head():
-    check_detector(fitted(MeasuringRCNN()), some_photos())
+    """Its attention relates the boxes of all images, so each length of the list needs a program of its own."""
+    check_detector(fitted(MeasuringRCNN()), some_photos(), programs=2)

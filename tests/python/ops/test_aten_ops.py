@@ -39,7 +39,9 @@ def test_one_program_serves_every_size(name):
 def test_the_checks_on_a_file_refuse_no_size_that_eager_takes(name, tmp_path):
     """Only a graph from a file is run with a requirement for all that its kernels take for granted."""
     function, shapes = CASES[name]
-    boxwright.export(lambda x: tree_leaves(function(x)), (torch.randn(shapes[0]),), tmp_path / "case.bxw")
+    # For a tiny input these give fewer results, or have an empty weight.
+    options = {"assume_example": name in ("pieces", "copies of pieces", "computed weight")}
+    boxwright.export(lambda x: tree_leaves(function(x)), (torch.randn(shapes[0]),), tmp_path / "case.bxw", **options)
     loaded = boxwright.load(tmp_path / "case.bxw", threads=1)
     for x in map(torch.randn, shapes):
         assert_same(list(loaded(x)), tree_leaves(function(x)), tolerance=1e-4)

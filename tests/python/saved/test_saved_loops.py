@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_map_only
 
 import boxwright
 from every_input import assert_takes_all, count_of, saved_graph
@@ -126,6 +127,11 @@ def by_a_list_of_positions(x):
     return x[kept], y
 
 
+def asks_for_the_type(x):
+    rows = [row + 1 for row in x]
+    return torch.stack(rows) * (type(rows) is list) * isinstance(x.unbind(), tuple) * (type(range(len(x))) is range)
+
+
 def the_last_one(x):
     for row in x:
         last = row * 2
@@ -135,7 +141,7 @@ def the_last_one(x):
 CASES = [
     *(stacked, by_position, by_index, crops_of_varying_size, pieces_of_varying_size, written_in_place, rows_in_place),
     *(with_a_total, with_sum, with_a_count, only_some, with_the_previous, nested, within_a_plain_loop),
-    *(over_a_filled_list, rows_of_numbers, by_a_list_of_positions, the_last_one),
+    *(over_a_filled_list, rows_of_numbers, by_a_list_of_positions, asks_for_the_type, the_last_one),
 ]
 
 
@@ -216,6 +222,10 @@ def overwrites_what_it_kept(x):
     return torch.stack(rows)
 
 
+def maps_a_tree(x):
+    return torch.stack(tree_map_only(torch.Tensor, torch.neg, [row * 2 for row in x]))
+
+
 def returns_the_list(x):
     return [row * 2 for row in x]
 
@@ -255,7 +265,7 @@ def test_a_loop_that_advances_some_other_state_is_refused(name, tmp_path):
     "function",
     [
         *(ends_early, grows, reads_what_it_fills, keeps_what_it_overwrites, overwrites_what_it_kept, returns_the_list),
-        stays_a_number_for_long,
+        *(stays_a_number_for_long, maps_a_tree),
     ],
 )
 def test_a_loop_that_is_no_map_is_refused(function, tmp_path):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from boxwright import _native
+from boxwright._capture.builtin_functions import plain_type
 from boxwright._capture.patches import Redirection
 from boxwright._capture.regions.filled_lists import FilledList
 from boxwright._capture.regions.sequences import (
@@ -99,7 +100,11 @@ def _sum(*args: Any, **options: Any) -> Any:
     return sum(*args, **options)
 
 
-BUILTINS: dict[Any, Original] = {range: _range, zip: _zip, enumerate: _enumerate, list: _list, sum: _sum}
+def _type(*args: Any) -> Any:
+    return args[0]._eager_type if len(args) == 1 and issubclass(type(args[0]), OfUnknownLength) else plain_type(*args)
+
+
+BUILTINS: dict[Any, Original] = {range: _range, zip: _zip, enumerate: _enumerate, list: _list, sum: _sum, type: _type}
 
 
 def _iterate(original: Original, tensor: Tensor) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
 from boxwright._capture.session import active_session, refuse
 from boxwright._torch.symbols import as_python_number, to_native
+from boxwright._torch.trees import register_sequence
 
 FEW_VALUES = 4  # A number with no more values than this gets a branch for each.
 
@@ -93,13 +94,16 @@ UNKNOWN = _Unknown()
 
 class OfUnknownLength:
     __slots__ = ()
-    plain_kind: Callable[[list[Any]], Sequence[Any]] = list
+    _eager_type: ClassVar[Any] = list
+
+    def __init_subclass__(cls) -> None:
+        register_sequence(cls, cls.plain)
 
     def source(self) -> Source:
         raise NotImplementedError
 
     def plain(self) -> Any:
-        return type(self).plain_kind(self.source().all_items())
+        return self._eager_type(self.source().all_items())
 
     def given_to(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """The result of one of PyTorch's functions, if that can be had without the length's value."""
@@ -160,7 +164,7 @@ class LazyList(OfUnknownLength, list[Any]):
 
 
 class LazyTuple(OfUnknownLength, tuple[Any, ...]):
-    plain_kind = tuple
+    _eager_type = tuple
     _source: Source
 
     def __new__(cls, source: Source) -> LazyTuple:
@@ -176,6 +180,8 @@ class LazyTuple(OfUnknownLength, tuple[Any, ...]):
 
 
 class LazyRange(OfUnknownLength):
+    _eager_type = range
+
     def __init__(self, start: Any, stop: Any, step: int) -> None:
         self.start, self.stop, self.step = start, stop, step
 
