@@ -1,6 +1,5 @@
 """`boxwright.detector` against the `predict` of ultralytics."""
 
-import copy
 import functools
 import sys
 
