@@ -85,14 +85,11 @@ def export_with_properties(
             failure = _try_out(draft, trace)
             if not failure or optimistic or not follows_branches or attempt(draft, optimistic, follows_branches=False):
                 return failure
-            trace = Obstacle(
-                NotFollowedError(failure.error._cause, failure.error._origin)
-            )  # The example is not at fault.
+            # The example is not at fault, and the draft now holds its way alone.
+            return None if assume_example else _with_advice(failure.error)
         if not isinstance(trace.error, NotFollowedError):
             return trace
-        if assume_example:
-            return attempt(draft, optimistic, follows_branches=False)
-        return Obstacle(UnsupportedError(f"{trace.error._cause}. {_ADVICE}", trace.error._origin))
+        return attempt(draft, optimistic, follows_branches=False) if assume_example else _with_advice(trace.error)
 
     try:
         with _replacing(Path(os.fsdecode(path))) as draft:
@@ -106,6 +103,10 @@ def export_with_properties(
             error._cause += "; the model is in training mode, so call model.eval() first"
         error._arguments = describe_arguments(model, args, kwargs)
         raise error.with_traceback(None) from error.__cause__
+
+
+def _with_advice(error: Error) -> Obstacle:
+    return Obstacle(UnsupportedError(f"{error._cause}. {_ADVICE}", error._origin))
 
 
 def _check_class_names(names: Any) -> None:

@@ -134,7 +134,7 @@ def is_of_numpy(kind: type) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _kind_in(path: str, module: str) -> CodeKind:
     """A name alone would not do: a user's module may be called `code` or `test`."""
-    if path.startswith(_BOXWRIGHT):
+    if is_boxwright(path):
         return _listed(path.removeprefix(_BOXWRIGHT).removesuffix(".py").split(os.sep), _OF_BOXWRIGHT)
     if path.startswith(sources.FOLDER):
         return _listed(module.split(".")[1:], _OF_TORCH)

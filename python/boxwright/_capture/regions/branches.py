@@ -20,7 +20,7 @@ from boxwright._capture.regions.leaves import like
 from boxwright._capture.regions.replay import Question
 from boxwright._capture.regions.sequences import FEW_VALUES
 from boxwright._capture.regions.snapshot import Conflict, Entry, Snapshot
-from boxwright._capture.regions.walk import Region, Walk, yields_in_sight
+from boxwright._capture.regions.walk import Region, Walk, cause_within, yields_in_sight
 from boxwright._errors import Error, InputError
 from boxwright._guards.code_kinds import is_boxwright, is_machinery
 from boxwright._values.size_text import without_values
@@ -174,8 +174,8 @@ class Side:
             branch.only = self._other, message
             walk.run_again_from(self._mark)
         if error:
-            place = f", at {error._origin}" if error._origin not in ("", branch.origin) else ""
-            walk.fail(f"one side of a branch cannot be saved{self._example}: {error._cause}{place}", branch.origin)
+            cause = cause_within(error, branch.origin)
+            walk.fail(f"one side of a branch cannot be saved{self._example}: {cause}", branch.origin)
         self._pass_over(sum(each.depth == self.join.depth for each in self._later), Conflict(None))
 
     @property
@@ -218,7 +218,7 @@ def _merge(walk: Walk, first_side: _native.Scope, pairs: list[tuple[Entry, Entry
     def leaves_of(entry: Entry, other: Entry) -> list[Any]:
         if entry.kind == "filled":
             return [each.handle for each in entry.leaf.tensors()] if entry.leaf else [None] * len(other.leaf.tensors())
-        return [session.handle_of(entry.value) if entry.leaf is None else entry.leaf]
+        return [entry.leaf_in(session)]
 
     def join(leaves: list[tuple[Any, Any]]) -> list[Any]:
         importer.set_origin(origin)

@@ -18,7 +18,7 @@ from boxwright._capture.regions.filled_lists import FilledList, Items
 from boxwright._capture.regions.leaves import like
 from boxwright._capture.regions.sequences import UNKNOWN, Next, SymbolicIterator
 from boxwright._capture.regions.snapshot import Conflict, Entry
-from boxwright._capture.regions.walk import Region, Walk, yields_in_sight
+from boxwright._capture.regions.walk import Region, Walk, cause_within, yields_in_sight
 from boxwright._errors import Error
 from boxwright._torch.symbols import to_native, to_python
 
@@ -67,7 +67,7 @@ class Body:
         entries = walk.snapshot(stack_depth).entries if loop.lists else self._found
         self._carried = [entries[place] for place in sorted(loop.carried)]
         count = to_native(iterator.source.length - iterator.position)
-        initial = list(map(self._leaf_of, self._carried))
+        initial = [entry.leaf_in(session) for entry in self._carried]
         self._body = importer.within_new_scope(importer.open_body, count, initial, loop.earlier)
         _put_all(walk, self._carried, self._body.before)
         self._before = walk.snapshot(stack_depth)
@@ -97,7 +97,7 @@ class Body:
             importer.set_origin(loop.origin)
             return importer.close_body(self._body, last, tensors)
 
-        last = list(map(self._leaf_of, carried))
+        last = [entry.leaf_in(walk.session) for entry in carried]
         walk.regions.pop()  # What fails from here on is the loop's doing, not its body's.
         results = importer.ending_scope(close, last)
         _put_all(walk, carried, results[: len(carried)])
@@ -127,8 +127,7 @@ class Body:
 
     def is_left(self, error: Error | None) -> None:
         if error:
-            place = f", at {error._origin}" if error._origin not in ("", self._loop.origin) else ""
-            self._fail(f"{error._cause}{place}")
+            self._fail(cause_within(error, self._loop.origin))
         self._trace_one_iteration("it ends early")
 
     def _trace_one_iteration(self, cause: str) -> NoReturn:
@@ -139,9 +138,6 @@ class Body:
 
     def _fail(self, cause: str) -> NoReturn:
         self._walk.fail(f"a loop over a varying number of items cannot be saved: {cause}", self._loop.origin)
-
-    def _leaf_of(self, entry: Entry) -> Any:
-        return self._walk.session.handle_of(entry.value) if entry.leaf is None else entry.leaf
 
     def _as_filled(self, place: int) -> FilledList:
         original = self._found[place].value

@@ -62,6 +62,10 @@ class Entry:
     def kind(self) -> str:
         return str(self.form[0])
 
+    def leaf_in(self, session: Session) -> Any:
+        """A real tensor only becomes a parameter when it is needed."""
+        return session.handle_of(self.value) if self.leaf is None else self.leaf
+
 
 class Conflict(NamedTuple):
     """A difference that cannot be merged."""

@@ -96,6 +96,11 @@ class Walk:
         raise self.session.failure
 
 
+def cause_within(error: Error, origin: str) -> str:
+    """For the message about a branch or a loop at `origin`."""
+    return error._cause if error._origin in ("", origin) else f"{error._cause}, at {error._origin}"
+
+
 def yields_in_sight(frame: FrameType) -> bool:
     """Whether a generator's items go to code all of whose state a snapshot sees."""
     caller = frame.f_back

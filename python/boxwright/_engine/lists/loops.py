@@ -19,7 +19,7 @@ from boxwright import _native
 from boxwright._capture.session import Traced, active_session, refuse
 from boxwright._capture.tensor_objects import attributes_of
 from boxwright._engine.lists.any_length import USED_WHOLE, AnyLength, ItemIterator
-from boxwright._engine.lists.variables import LoopVariables, is_only_reference, set_variable
+from boxwright._engine.lists.variables import LoopVariables, is_only_reference
 from boxwright._guards.categories import Category, classify
 from boxwright._values.absent import ABSENT
 
@@ -98,7 +98,7 @@ class Loops:
                 refuse(_CARRIES_STATE.format(f"'{name}'"))
         filled = {name: entries for name, entries in loop.collectors.items() if entries}
         for name, entries in filled.items():
-            set_variable(frame, name, self._for_each_item(entries))
+            _native.set_slot(frame, frame.f_code.co_varnames.index(name), self._for_each_item(entries))
         if loop.comprehension is not None:
             _native.replace_on_stack(frame, depth, 2, self._for_each_item(loop.comprehension))
         self.course.append((frame.f_code, loop.place[1], tuple(filled), loop.comprehension is not None))

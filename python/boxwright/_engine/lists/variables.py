@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dis
 import itertools
 import re
@@ -73,9 +72,3 @@ def is_only_reference(frame: FrameType, name: str, stack_depth: int) -> bool:
     if id(variables[name]) in map(id, _native.stack_of(frame, stack_depth, ABSENT)):
         return False
     return sys.getrefcount(variables[name]) == 2 + isinstance(variables, dict)  # Until 3.13, it is a copy.
-
-
-def set_variable(frame: FrameType, name: str, value: object) -> None:
-    frame.f_locals[name] = value
-    if sys.version_info < (3, 13):
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
