@@ -33,12 +33,13 @@ def stay_offline() -> None:
 def library() -> ModuleType:
     """ultralytics, without the changes that its import makes to the whole process."""
     import numpy as np
+    from PIL import Image
 
     stay_offline()
-    save, threads = torch.save, os.environ.get("OMP_NUM_THREADS")
+    save, open_image, threads = torch.save, Image.open, os.environ.get("OMP_NUM_THREADS")
     with np.printoptions():
         module = importlib.import_module("ultralytics")
-    torch.save = save
+    torch.save, Image.open = save, open_image
     torch.set_printoptions(profile="default")
     if threads is None:
         del os.environ["OMP_NUM_THREADS"]

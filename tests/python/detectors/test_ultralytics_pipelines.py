@@ -1,6 +1,7 @@
 """`boxwright.detector` against the `predict` of ultralytics."""
 
 import functools
+import subprocess
 import sys
 
 import numpy as np
@@ -161,6 +162,17 @@ def test_the_command_line_takes_a_checkpoint(tmp_path, capsys):
     result = compare(predicted(yolo.library().YOLO(checkpoint), image, 0.25), boxwright.load(file)([image])[0])
     assert result.holds(), result
     assert result.matched >= 5
+
+
+def test_a_file_that_is_no_photo_is_named_beside_a_checkpoint(tmp_path):
+    checkpoint, notes = tmp_path / "tuned.pt", tmp_path / "notes.txt"
+    yolo.unfitted("yolo11n").save(checkpoint)
+    notes.write_text("not a photo")
+    # In a new process, because it is the first import of the library that replaces Pillow's `open`.
+    command = [sys.executable, "-m", "boxwright", "verify", checkpoint, "--image", notes]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "notes.txt: not an image" in done.stderr
 
 
 def test_a_checkpoint_that_cannot_be_used(tmp_path, capsys, monkeypatch):
