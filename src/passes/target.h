@@ -6,13 +6,15 @@ namespace boxwright::passes {
 
 /// Work that a kernel may take over from the ops around it.
 enum class Fusion {
-  residual,    // Adding another tensor to the result.
-  clamp,       // Keeping the result between two numbers, as ReLU does.
-  silu,        // This activation of the result.
-  hard_swish,  // Likewise.
-  gate,        // Zeroing the result where another tensor is not positive, as ReLU's gradient does.
-  scale,       // Multiplying the input by a number.
-  pixel_mask,  // Computing only the pixels that a mask marks.
+  residual,       // Adding another tensor to the result.
+  residual_last,  // Doing so after a clamp or an activation.
+  clamp,          // Keeping the result between two numbers, as ReLU does.
+  silu,           // This activation of the result.
+  hard_swish,     // Likewise.
+  gelu,           // Likewise.
+  gate,           // Zeroing the result where another tensor is not positive, as ReLU's gradient does.
+  scale,          // Multiplying the input by a number.
+  pixel_mask,     // Computing only the pixels that a mask marks.
 };
 
 /// What the passes may ask about the back end that will run their graph. Each question is about an ability, and none

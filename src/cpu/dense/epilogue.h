@@ -5,12 +5,13 @@
 
 namespace boxwright::cpu {
 
-enum class Activation : uint8_t { none, hard_swish, silu };
+enum class Activation : uint8_t { none, hard_swish, silu, gelu };
 
 /// What a dense kernel does to each sum before it stores it:
 ///
 ///     out = activation(clamp(sum + bias[channel] + residual[same element as out], low, high))
 ///
+/// With `residual_last`, the residual is added to that instead.
 /// NaN passes through the clamp, as in torch.relu. The residual is given beside the output, whose shape it has.
 /// So is a convolution's gate, which comes last: out = gate <= 0 ? 0 : out, as in the gradient of a ReLU.
 struct Epilogue {
@@ -18,6 +19,7 @@ struct Epilogue {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   Activation activation = Activation::none;
+  bool residual_last = false;
 };
 
 }  // namespace boxwright::cpu

@@ -19,9 +19,10 @@ struct Layer {
       settings.low = static_cast<float>(fused.clamp->front());
       settings.high = static_cast<float>(fused.clamp->back());
     }
-    if (fused.activation) {
-      settings.activation = fused.activation == ops::Activation::silu ? Activation::silu : Activation::hard_swish;
-    }
+    if (fused.activation == ops::Activation::hard_swish) settings.activation = Activation::hard_swish;
+    if (fused.activation == ops::Activation::silu) settings.activation = Activation::silu;
+    if (fused.activation == ops::Activation::gelu) settings.activation = Activation::gelu;
+    settings.residual_last = fused.residual_last;
   }
 
   Epilogue epilogue(ExecutionFrame& frame) const {

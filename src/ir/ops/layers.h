@@ -8,15 +8,16 @@
 
 namespace boxwright::ops {
 
-enum class Activation : uint8_t { hard_swish, silu };
-inline std::array<std::string_view, 2> names_of(Activation) { return {"hard_swish", "silu"}; }
+enum class Activation : uint8_t { hard_swish, silu, gelu };
+inline std::array<std::string_view, 3> names_of(Activation) { return {"hard_swish", "silu", "gelu"}; }
 
 /// What a layer does after its bias, in this order. Before these it adds the residual, if it has that operand.
 struct Epilogue {
   std::optional<std::array<double, 2>> clamp;  // The lowest and the highest value.
   std::optional<Activation> activation;
-  bool gated = false;  // The result is 0 where the last operand is at most 0, as in the gradient of a ReLU.
-  BOXWRIGHT_ATTRIBUTES(clamp, activation, gated)
+  bool residual_last = false;  // The residual is added here instead.
+  bool gated = false;          // The result is 0 where the last operand is at most 0, as in the gradient of a ReLU.
+  BOXWRIGHT_ATTRIBUTES(clamp, activation, residual_last, gated)
 
   Term clamped(Term x) const {
     if (!clamp) return x;
