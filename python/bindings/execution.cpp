@@ -12,6 +12,7 @@
 #include "arrays.h"
 #include "backends.h"
 #include "bindings.h"
+#include "records.h"
 #include "host_memory.h"
 #include "torch_gpu.h"
 
@@ -78,10 +79,7 @@ nb::list run(const Executable& executable, const Weights& weights, const std::ve
       outputs = executable.run_backward(*device, weights.constants(), inputs, *tape, taping == Taping::retain, options);
     }
   }
-  for (const StepRecord& r : records) {
-    profile.attr("append")(
-        nb::make_tuple(r.name, r.origin, r.detail, r.start, r.seconds, r.flops, r.executed_flops, r.depth));
-  }
+  append_records(profile, records);
   nb::list results;
   for (const Tensor& output : outputs) results.append(to_result(output));
   return results;

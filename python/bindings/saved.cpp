@@ -11,6 +11,7 @@
 #include "bindings.h"
 #include "cpu/device.h"
 #include "format/saved_model.h"
+#include "records.h"
 #include "runtime/cgroups.h"
 #include "runtime/threads.h"
 
@@ -45,15 +46,19 @@ void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_threa
 }
 
 /// NumPy has no bfloat16, so that goes out as its bits.
-nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, int threads, bool main_thread) {
+nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, int threads, bool main_thread,
+                    nb::handle profile) {
   std::vector<Tensor> inputs(arrays.size());
   std::ranges::transform(arrays, inputs.begin(), to_tensor);
   std::vector<Tensor> outputs;
+  std::vector<StepRecord> records;
+  const RunOptions options{.profile = profile.is_none() ? nullptr : &records};
   {
     const nb::gil_scoped_release unlocked;
     cpu::CpuDevice device(threads, signal_check(main_thread));
-    outputs = model.run(device, inputs);
+    outputs = model.run(device, inputs, options);
   }
+  append_records(profile, records);
   nb::list results;
   for (Tensor& output : outputs) {
     if (output.dtype == DType::bf16) output.dtype = DType::i16;
@@ -69,7 +74,7 @@ void bind_saved(nb::module_& module) {
   nb::class_<LoadedModel>(module, "LoadedModel")
       .def("__init__", load, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("score_threshold") = nb::none(),
            nb::arg("iou_threshold") = nb::none())
-      .def("run", run_loaded)
+      .def("run", run_loaded, nb::arg(), nb::arg(), nb::arg(), nb::arg("profile") = nb::none())
       .def_ro("inputs", &LoadedModel::inputs)
       .def_ro("outputs", &LoadedModel::outputs)
       .def_ro("call", &LoadedModel::call)

@@ -128,7 +128,7 @@ LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBa
 #endif
 }
 
-std::vector<Tensor> LoadedModel::run(Device& device, std::vector<Tensor> given) const {
+std::vector<Tensor> LoadedModel::run(Device& device, std::vector<Tensor> given, const RunOptions& options) const {
   if (given.size() != inputs.size()) bad_input("expected ", inputs.size(), " inputs, got ", given.size());
   const auto pixels = properties.find("pixels");
   const bool converts = pixels != properties.end() && pixels->second == "any";
@@ -137,7 +137,7 @@ std::vector<Tensor> LoadedModel::run(Device& device, std::vector<Tensor> given) 
     check_form(inputs[i], given[i]);
     if (inputs[i].is_size) given[i] = carrier_of(inputs[i], given[i]);
   }
-  return executable_->run(device, constants_, given);
+  return executable_->run(device, constants_, given, options);
 }
 
 }  // namespace boxwright

@@ -32,7 +32,7 @@ class LoadedModel {
               const Thresholds& thresholds = {});
 
   /// A call that takes another way through the model's code than the example did is an Error of kind `guard_miss`.
-  std::vector<Tensor> run(Device& device, std::vector<Tensor> given) const;
+  std::vector<Tensor> run(Device& device, std::vector<Tensor> given, const RunOptions& options = {}) const;
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;

@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import json
 import os
+import time
 from typing import Any, NamedTuple
 
 from boxwright import _native
 from boxwright._errors import Error, GuardMissError, InputError, ModelFileError, UnsupportedError
+from boxwright._profile import KernelTime, Profile
 from boxwright._saved.forms import Inputs, Taker, maker_for, taker_for
 from boxwright._settings import checked_threads, checked_threshold, on_main_thread
 from boxwright._values import arrays
@@ -92,14 +94,16 @@ class LoadedModel:
         return self._threshold("iou_threshold")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = self._bound(args, kwargs)
-        names = [argument.name for argument in self._arguments]
-        if not self._per_image:
-            return self._run(values, names)
-        return [
-            self._run([image, *values[1:]], [f"{names[0]}[{index}]", *names[1:]])
-            for index, image in enumerate(arrays.images_in(values[0], names[0]))
-        ]
+        return self._call(self._bound(args, kwargs), None)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Calls the model twice, and says where the time of the second call went."""
+        values, records = self._bound(args, kwargs), list[Any]()
+        self._call(values, None)
+        start = time.perf_counter()
+        self._call(values, records)
+        seconds = time.perf_counter() - start
+        return Profile([KernelTime(*each) for each in records], seconds, _native.measure_peak_flops(self._threads))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the path and the checksum, and loads the file again."""
@@ -150,13 +154,22 @@ class LoadedModel:
             raise InputError(f"the model was exported for the arguments {names}, got {found}")
         return [by_name[name] for name in names]
 
-    def _run(self, values: list[Any], places: list[str]) -> Any:
+    def _call(self, values: list[Any], records: list[Any] | None) -> Any:
+        names = [argument.name for argument in self._arguments]
+        if not self._per_image:
+            return self._run(values, names, records)
+        return [
+            self._run([image, *values[1:]], [f"{names[0]}[{index}]", *names[1:]], records)
+            for index, image in enumerate(arrays.images_in(values[0], names[0]))
+        ]
+
+    def _run(self, values: list[Any], places: list[str], records: list[Any] | None) -> Any:
         inputs = Inputs()
         for argument, value, place in zip(self._arguments, values, places, strict=True):
             argument.take(value, place, inputs)
         try:
             outputs = self._model.run(
-                [inputs.arrays[i] for i in sorted(inputs.arrays)], self._threads, on_main_thread()
+                [inputs.arrays[i] for i in sorted(inputs.arrays)], self._threads, on_main_thread(), records
             )
         except Error as error:
             kind = InputError if isinstance(error, (GuardMissError, UnsupportedError)) else type(error)
