@@ -5,6 +5,7 @@
 #include "ir/ops/detection.h"
 #include "ir/ops/effects.h"
 #include "ir/ops/images.h"
+#include "ir/ops/int8.h"
 #include "ir/ops/layers.h"
 #include "ir/ops/movement.h"
 #include "ir/ops/norms.h"

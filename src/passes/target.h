@@ -15,6 +15,7 @@ enum class Fusion {
   gate,           // Zeroing the result where another tensor is not positive, as ReLU's gradient does.
   scale,          // Multiplying the input by a number.
   pixel_mask,     // Computing only the pixels that a mask marks.
+  int8,           // Rounding a layer's input to its grid by taking it as bytes, where that is faster than floats.
 };
 
 /// What the passes may ask about the back end that will run their graph. Each question is about an ability, and none

@@ -30,6 +30,7 @@ struct RunOptions {
   Tuning* tuning = nullptr;
   std::vector<StepRecord>* profile = nullptr;
   Draw draw;
+  std::function<void(int64_t number, const Tensor&)> observe;  // Sees the operand of each `observe` node.
 };
 
 /// What a region's program takes from the program around it.
@@ -76,6 +77,9 @@ class ExecutionFrame {
   Device& device() const { return device_; }
 
   void draw(const std::string& distribution, const Shape& arguments, const Tensor& result) const;
+  void observe(int64_t number, const Tensor& x) const {
+    if (options_.observe) options_.observe(number, x);
+  }
   /// Null unless algorithms are chosen by timing.
   Tuning* tuning() const { return options_.tuning; }
   /// The running step's record, for it to add to, or null unless the call is profiled.

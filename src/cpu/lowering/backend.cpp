@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/lowering/conv_steps.h"
+#include "cpu/lowering/int8_steps.h"
 #include "cpu/lowering/loop_steps.h"
 #include "cpu/resource_pool.h"
 #include "ir/error.h"
@@ -29,7 +30,7 @@ StepFunction lower_kernel(std::span<StepBuilder> builders) {
 StepFunction unless_nothing_results(StepFunction kernel, std::span<StepBuilder> builders) {
   std::vector<std::vector<Slot>> shapes;
   for (StepBuilder& builder : builders) {
-    if (builder.node.op == Op::draw || !builder.node.defined_symbols().empty()) return kernel;
+    if (has_trait(builder.node.op, kEffect) || !builder.node.defined_symbols().empty()) return kernel;
     for (const Type& type : builder.node.types) {
       shapes.emplace_back();
       for (const Expr& size : type.shape) shapes.back().push_back(builder.slot(size));
@@ -60,7 +61,9 @@ void add_step(Lowering& lowering, std::span<const loops::Task> tasks, NativeLoop
 class CpuTarget : public passes::Target {
  public:
   bool has_kernel(const Node& node) const override { return has_trait(node.op, kKernel) && node.op != Op::library; }
-  bool can_fuse(passes::Fusion /*fusion*/, const Node& /*node*/) const override { return true; }
+  bool can_fuse(passes::Fusion fusion, const Node& node) const override {
+    return fusion != passes::Fusion::int8 || is_faster_in_int8(node);
+  }
   bool multiplies_in_libraries() const override { return false; }
   bool waits_for_sizes() const override { return false; }
 };

@@ -5,6 +5,7 @@
 
 #include "ir/declaration.h"
 #include "ir/formulas.h"
+#include "ir/ops/byte_grid.h"
 
 namespace boxwright::ops {
 
@@ -75,9 +76,15 @@ struct Conv {
   Epilogue epilogue;
   // The fourth operand, bool[n,h',w'], marks the pixels of the result that are read. The others may hold anything.
   bool sparse = false;
-  BOXWRIGHT_ATTRIBUTES(geometry, unsaved(precision), unsaved(epilogue), unsaved(sparse))
+  Int8Input int8;
+  BOXWRIGHT_ATTRIBUTES(geometry, unsaved(precision), unsaved(epilogue), unsaved(sparse), int8)
 
   Types infer(const Values& operands) const {
+    return layer_type(sparse ? part(operands, 0, 3) : operands, result_shape(operands));
+  }
+
+  Shape result_shape(const Values& operands) const {
+    int8.check(operands[0]);
     Shape shape = shape_of_rank(operands[0], 4);
     const Shape& weight = shape_of_rank(operands[1], 4);
     ensure(shape[3] == weight[1] * geometry.groups, "channels of ", shape, " do not fit ", weight);
@@ -85,10 +92,10 @@ struct Conv {
       shape[1 + i] = floor_div(shape[1 + i] - geometry.span(weight, i), geometry.stride[i]) + 1;
     shape[3] = weight[0];
     ensure(!epilogue.gated, "only a transposed convolution can be gated");
-    if (!sparse) return layer_type(operands, shape);
+    if (!sparse) return shape;
     ensure(operands.size() == 4, "only a convolution with a mask can be sparse");
     expect(operands[3], DType::boolean, part(shape, 0, 3));
-    return layer_type(part(operands, 0, 3), shape);
+    return shape;
   }
 
   void require(const Node& node, Preconditions& p) const {
@@ -159,15 +166,19 @@ BOXWRIGHT_OP(conv_weight_gradient, ConvWeightGradient, "pairs...", kKernel | kUn
 struct Linear {
   Precision precision;
   Epilogue epilogue;
-  BOXWRIGHT_ATTRIBUTES(unsaved(precision), unsaved(epilogue))
+  Int8Input int8;
+  BOXWRIGHT_ATTRIBUTES(unsaved(precision), unsaved(epilogue), int8)
 
-  Types infer(const Values& operands) const {
+  Types infer(const Values& operands) const { return layer_type(operands, result_shape(operands)); }
+
+  Shape result_shape(const Values& operands) const {
+    int8.check(operands[0]);
     Shape shape = operands[0].shape();
     const Shape& weight = shape_of_rank(operands[1], 2);
     ensure(last_size(operands[0]) == weight[1], shape, " does not fit ", weight);
     ensure(!epilogue.gated, "only a transposed convolution can be gated");
     shape.back() = weight[0];
-    return layer_type(operands, shape);
+    return shape;
   }
 };
 BOXWRIGHT_OP(linear, Linear, "x, weight, bias, residual?", kKernel | kAffine | kResidual | kClamp)
@@ -195,7 +206,9 @@ struct Library {
 BOXWRIGHT_OP(library, Library, "a, b", kKernel | kUnsaved)
 
 inline bool is_convolution(const Node& node) { return node.op == Op::conv || node.op == Op::conv_transpose; }
-inline bool is_sparse(const Node& node) { return node.op == Op::conv && node.as<Conv>().sparse; }
+inline bool is_sparse(const Node& node) {
+  return (node.op == Op::conv || node.op == Op::int8_conv) && node.as<Conv>().sparse;
+}
 
 /// Whether `node` is a dense convolution whose every output pixel depends on the same input pixel alone.
 inline bool is_pointwise_conv(const Node& node) {
@@ -204,7 +217,7 @@ inline bool is_pointwise_conv(const Node& node) {
   return geometry.groups == 1 && geometry.stride == Pair{1, 1} && geometry.padding == Pair{0, 0};
 }
 
-/// For an op with the trait kResidual, whose fourth operand may be a mask or a gate instead.
+/// For an int8 layer, or an op with the trait kResidual, whose fourth operand may be a mask or a gate instead.
 inline bool has_residual(const Node& node) {
   return node.operands.size() > (is_sparse(node) || node.as<Epilogue>().gated ? 4U : 3U);
 }

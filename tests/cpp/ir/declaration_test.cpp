@@ -161,6 +161,12 @@ TEST(Declarations, FormatsKeepTheirOpsAndAttributes) {
   released["condition defines otherwise then"] = {"if"};
   released["defines"].emplace("iteration");
   released["dtype index shape"].emplace("argument");
+  // Format 3 added these.
+  released["grid"] = {"round_to_grid"};
+  released[""].erase("linear");
+  released["x_grid"] = {"linear"};
+  released.erase("dilation groups padding stride");
+  released["dilation groups padding stride x_grid"] = {"conv"};
   EXPECT_EQ(ops_by_attributes, released);
 }
 
