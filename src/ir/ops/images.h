@@ -125,4 +125,44 @@ struct SamplePoints {
 };
 BOXWRIGHT_OP(sample_points, SamplePoints, "x, rows, columns, gains?", kKernel)
 
+/// (x[n,t,g,c], rows[n,g,q,p], columns[n,g,q,p], gains[n,g,q,p], addend[n,q,g,c]) -> [n,q,g,c]
+/// One level of deformable attention: for each query and group, the sum of p samples like those of `sample_points`.
+/// The image lies among the t tokens, row by row.
+struct SumSamples {
+  Expr start;  // The token of its first pixel.
+  ExprPair size;
+  BOXWRIGHT_ATTRIBUTES(start, size)
+
+  static Types infer(const Values& operands) {
+    const Shape& x = shape_of_rank(operands[0], 4);
+    const Shape& points = shape_of_rank(operands[1], 4);
+    for (const Value operand : part(operands, 1, 4)) expect_floats(operand, {x[0], x[2], points[2], points[3]});
+    const Shape shape{x[0], points[2], x[2], x[3]};
+    for (const Value addend : tail(operands, 4)) expect_floats(addend, shape);
+    return shaped_like(operands[0], shape);
+  }
+
+  void require(const Node& node, Preconditions& p) const {
+    for (const Expr& side : size) {
+      p.require_integer(side);
+      p.require(less_equal(0, side), "an image's side is negative");
+    }
+    p.require_inside(start, 1, size[0] * size[1], node.operands[0].shape()[1]);
+  }
+
+  Value formula(Builder& b, const Values& operands) const {
+    const Shape& x = operands[0].shape();
+    const Shape& points = operands[1].shape();
+    Values sampling{
+        b.reshape(b.slice(operands[0], 1, start, size[0] * size[1]), {x[0], size[0], size[1], x[2] * x[3]})};
+    for (const Value operand : part(operands, 1, 4)) {
+      sampling.push_back(b.reshape(b.move_axis(operand, 1, 3), {x[0], points[2] * points[3], x[2]}));
+    }
+    const Value samples = b.reshape(b.add(Op::sample_points, sampling), {x[0], points[2], points[3], x[2], x[3]});
+    const Value sums = summed(b, samples, {2});
+    return operands.size() > 4 ? b.add(Op::add, {operands[4], sums}) : sums;
+  }
+};
+BOXWRIGHT_OP(sum_samples, SumSamples, "x, rows, columns, gains, addend?", kKernel | kUnsaved)
+
 }  // namespace boxwright::ops

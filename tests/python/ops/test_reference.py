@@ -77,7 +77,7 @@ def assert_sound(case, every_stage):
 
 def test_every_op_has_a_meaning():
     by_the_evaluator = {*LEAVES, "item", "draw", "guard", "require", "if", "map"} - {"scalar"}
-    by_formula = {"cumprod"}  # Each has a case below.
+    by_formula = {"cumprod", "sum_samples"}  # Each has a case below.
     # These come only from a quantised file, and no PyTorch model has them.
     of_int8 = {"round_to_grid", "quantize", "dequantize", "int8_conv", "int8_linear", "observe"}
     assert set(_native.op_names()) == {*MEANINGS, *by_the_evaluator, *by_formula, *of_int8}
