@@ -8,9 +8,18 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # It reads CPython's frames as plain words. An option also keeps its private headers out of the other files' batch.
 set_source_files_properties(frames.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+if(BOXWRIGHT_STABLE_ABI)
+  # These read the layout of CPython's own objects.
+  list(FILTER sources EXCLUDE REGEX "/(frames|guard_list|guard_shortcut)\\.cpp$")
+  # nanobind asks for this target, which CMake has only from 3.26 on. On Linux it holds nothing to link.
+  add_library(Python::SABIModule INTERFACE IMPORTED)
+  set(abi STABLE_ABI)
+  set(abi_suffix -abi3)
+endif()
 boxwright_merge(sources bindings ${CMAKE_CURRENT_SOURCE_DIR})
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# The domain keeps our exceptions apart from other extensions', since a wheel has a C++ runtime of its own.
+nanobind_add_module(_native ${abi} NB_DOMAIN boxwright NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(nanobind-static${abi_suffix} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE boxwright_api boxwright_captions boxwright_cuda)
 target_link_options(_native PRIVATE LINKER:--wrap=PyGILState_Release,--wrap=__cxa_atexit)  # See interpreter_exit.cpp.

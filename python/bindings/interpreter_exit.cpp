@@ -3,9 +3,11 @@
 // Before Python 3.14, a thread that asks for the GIL during the exit is ended by pthread_exit. That unwinds C++ frames,
 // ours and PyTorch's, which expect to hold the GIL, and the process aborts. Here such a thread is put to sleep instead,
 // as later Pythons do, at each place where the unwinding would be fatal.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdint>
 #include <exception>
 #include <thread>
 
@@ -15,10 +17,11 @@ namespace boxwright::python {
 namespace {
 
 std::atomic<std::thread::id> exiting_thread;
-std::terminate_handler previous_terminate_handler = nullptr;
 
 bool is_finalizing() {
-#if PY_VERSION_HEX >= 0x030D0000
+#ifdef Py_LIMITED_API
+  return Py_IsInitialized() == 0;  // The exit clears this as it starts to end other threads.
+#elif PY_VERSION_HEX >= 0x030D0000
   return Py_IsFinalizing() != 0;
 #else
   return _Py_IsFinalizing() != 0;
@@ -31,14 +34,28 @@ void sleep_if_abandoned() {
   while (true) pause();
 }
 
+using SetTerminate = decltype(&std::set_terminate);
+enum class CppRuntime : uint8_t { linked, shared };
+
+template <CppRuntime>
+void sleep_before_terminating(SetTerminate set_terminate) {
+  static std::terminate_handler previous = nullptr;
+  previous = set_terminate([] {
+    sleep_if_abandoned();
+    previous();
+  });
+}
+
 /// Other exit functions may still wait for a daemon thread, so its calls go on until the interpreter stops them.
 void prepare_for_exit() {
   exiting_thread = std::this_thread::get_id();
   // The unwinding meets a destructor that takes the GIL back.
-  previous_terminate_handler = std::set_terminate([] {
-    sleep_if_abandoned();
-    previous_terminate_handler();
-  });
+  sleep_before_terminating<CppRuntime::linked>(std::set_terminate);
+  // In a wheel the extension has its own copy of the runtime, and PyTorch's destructors use the shared one.
+  if (void* shared = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD)) {
+    sleep_before_terminating<CppRuntime::shared>(
+        reinterpret_cast<SetTerminate>(dlsym(shared, "_ZSt13set_terminatePFvvE")));
+  }
 }
 
 }  // namespace

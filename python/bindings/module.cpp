@@ -47,8 +47,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   boxwright::python::bind_captions(module);
   boxwright::python::bind_capture(module);
   boxwright::python::bind_execution(module);
+#ifndef Py_LIMITED_API
   boxwright::python::bind_frames(module);
   boxwright::python::bind_guards(module);
+#endif
   boxwright::python::bind_inspection(module);
   boxwright::python::bind_interpreter_exit();
   boxwright::python::bind_ops(module);

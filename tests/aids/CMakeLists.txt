@@ -1,5 +1,5 @@
 # Native code with which the Python tests wrap the product from outside. They find it beside the built extension.
-nanobind_add_module(_wrapped_backend NB_SUPPRESS_WARNINGS wrapped_backend.cpp)
+nanobind_add_module(_wrapped_backend NB_DOMAIN boxwright NB_SUPPRESS_WARNINGS wrapped_backend.cpp)
 target_include_directories(_wrapped_backend PRIVATE ${PROJECT_SOURCE_DIR}/python/bindings)
 target_link_libraries(_wrapped_backend PRIVATE boxwright_api boxwright_cuda)
 
