@@ -12,6 +12,7 @@ enum class Fusion {
   silu,           // This activation of the result.
   hard_swish,     // Likewise.
   gelu,           // Likewise.
+  planes,         // Reading an image plane by plane, and from bytes.
   gate,           // Zeroing the result where another tensor is not positive, as ReLU's gradient does.
   scale,          // Multiplying the input by a number.
   pixel_mask,     // Computing only the pixels that a mask marks.

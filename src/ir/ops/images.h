@@ -3,6 +3,7 @@
 
 #include "ir/declaration.h"
 #include "ir/formulas.h"
+#include "ir/ops/movement.h"
 
 namespace boxwright::ops {
 
@@ -107,6 +108,48 @@ struct ResizeBilinear {
   Types infer(const Values& x) const { return resized_type(x[0], resizing.size); }
 };
 BOXWRIGHT_OP(resize_bilinear, ResizeBilinear, "x", kKernel)
+
+/// (x[c,h,w], rows[h'], row_weights[h'], columns[w'], column_weights[w']) -> [c,h',w']
+/// Planes of bytes, resized in OpenCV's fixed point. Each new row blends the old one that it names with the next, which
+/// gets its weight. Rows and weights are clamped to their ranges. Columns are likewise.
+struct BlendBytes {
+  static constexpr int64_t kWhole = 2048;  // The two weights of a blend add up to this.
+
+  static Types infer(const Values& operands) {
+    const Shape& x = shape_of_rank(operands[0], 3);
+    expect(operands[0], DType::u8, x);
+    const Expr& height = last_size(operands[1]);
+    const Expr& width = last_size(operands[3]);
+    for (int i = 1; i < 5; ++i) expect(operands[i], DType::i32, {i < 3 ? height : width});
+    return shaped_like(operands[0], {x[0], height, width});
+  }
+
+  static void require(const Node& node, Preconditions& p) {
+    const Shape& x = node.operands[0].shape();
+    p.require(both(less(0, x[1]), less(0, x[2])), "an empty image cannot be resized");
+  }
+
+  static Value formula(Builder& b, const Values& operands) {
+    const Shape shape = infer(operands)[0].shape;
+    const auto along = [&](int axis, int part) { return Term(b, b.along(operands[2 * axis - 1 + part], axis, shape)); };
+    const auto place = [&](int axis, int64_t next) {
+      return (along(axis, 0).to(DType::i64) + next).at_least(0).at_most(operands[0].shape()[axis] - 1);
+    };
+    const auto weight = [&](int axis, int64_t next) {
+      const Term second = along(axis, 1).at_least(0).at_most(kWhole);
+      return next == 1 ? second : kWhole - second;
+    };
+    const auto weighted_row = [&](int64_t y) {
+      const auto weighted_pixel = [&](int64_t x) {
+        const Values source{operands[0], index_along(b, 0, shape), place(1, y), place(2, x)};
+        return Term(b, b.add(Op::gather, source, Gather{})).to(DType::i32) * weight(2, x);
+      };
+      return ((weighted_pixel(0) + weighted_pixel(1)).floor_div(16) * weight(1, y)).floor_div(65536);
+    };
+    return (weighted_row(0) + weighted_row(1) + 2).floor_div(4).to(DType::u8);
+  }
+};
+BOXWRIGHT_OP(blend_bytes, BlendBytes, "x, rows, row_weights, columns, column_weights", kKernel)
 
 /// (x[n,h,w,c], rows[n,p,g], columns[n,p,g], gains[n,p,g]) -> [n,p,c]
 /// Bilinear samples at pixel coordinates, with zeros around the image. Each of g groups of channels has its own points.

@@ -104,6 +104,29 @@ struct Conv {
 };
 BOXWRIGHT_OP(conv, Conv, "x, weight, bias, residual_or_mask?", kKernel | kAffine | kResidual | kClamp)
 
+/// (x[n,i,h,w], weight[o,i,kh,kw], bias[o]) -> [n,h',w',o]
+/// A network's first convolution, on an image that still lies plane by plane. With `levels`, float32[i,256], the image
+/// is of bytes, and that table gives the value of each in each plane.
+struct ConvPlanes {
+  Conv conv;
+  BOXWRIGHT_ATTRIBUTES(conv)
+
+  Types infer(const Values& operands) const {
+    const Shape& x = shape_of_rank(operands[0], 4);
+    const Shape& weight = shape_of_rank(operands[1], 4);
+    ensure(x[1] == weight[1] && conv.geometry.groups == 1, "channels of ", x, " do not fit ", weight);
+    expect(operands[0], operands.size() > 3 ? DType::u8 : DType::f32, x);
+    expect(operands[1], DType::f32, weight);
+    expect(operands[2], DType::f32, {weight[0]});
+    for (const Value levels : tail(operands, 3)) expect(levels, DType::f32, {x[1], 256});
+    const auto side = [&](int axis) {
+      return floor_div(x[2 + axis] - conv.geometry.span(weight, axis), conv.geometry.stride[axis]) + 1;
+    };
+    return {{DType::f32, {x[0], side(0), side(1), weight[0]}}};
+  }
+};
+BOXWRIGHT_OP(conv_planes, ConvPlanes, "x, weight, bias, levels?", kKernel | kUnsaved)
+
 /// (x[n,h,w,i], weight[i,o/groups,kh,kw], bias[o]) -> [n,h',w',o]
 struct ConvTranspose {
   ConvGeometry geometry;
