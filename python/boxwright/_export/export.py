@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import errno
 import json
 import os
-import secrets
-import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +20,7 @@ from boxwright._errors import Error, InputError, ModelFileError, NotFollowedErro
 from boxwright._export.detectors import as_saved
 from boxwright._export.tracing import Trace, Tracer, name_arguments
 from boxwright._saved.loaded import load
+from boxwright._saved.replacing import replacing
 from boxwright._torch.memory import export as as_capsule
 from boxwright._torch.modules import module_of
 from boxwright._torch.trees import map_nested_tensors
@@ -92,7 +89,7 @@ def export_with_properties(
         return attempt(draft, optimistic, follows_branches=False) if assume_example else _with_advice(trace.error)
 
     try:
-        with _replacing(Path(os.fsdecode(path))) as draft:
+        with replacing(Path(os.fsdecode(path))) as draft:
             obstacle = attempt(draft, optimistic=True, follows_branches=True)
             if obstacle and obstacle.may_follow_from_optimism:
                 obstacle = attempt(draft, optimistic=False, follows_branches=True)
@@ -138,23 +135,3 @@ def _names_of(tensors: list[Tensor], model: object) -> list[str]:
     named = [*module.named_parameters(), *module.named_buffers()] if module is not None else []
     names = {id(tensor): name for name, tensor in named}
     return [names.get(id(tensor), f".tensor{index}") for index, tensor in enumerate(tensors)]
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Gives an empty file, which takes the place of `path` if all goes well. A link is written through."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".boxwright-{secrets.token_hex(8)}.partial")
-    try:
-        if target.exists() and not target.is_file():
-            raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Expected the path of a regular file")
-        draft.touch(exist_ok=False)
-        yield draft
-        if target.exists():
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

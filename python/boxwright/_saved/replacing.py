@@ -1,0 +1,31 @@
+"""Writes a file so that a failure leaves what was there."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives an empty file, which takes the place of `path` if all goes well. A link is written through."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".boxwright-{secrets.token_hex(8)}.partial")
+    try:
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Expected the path of a regular file")
+        draft.touch(exist_ok=False)
+        yield draft
+        if target.exists():
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
