@@ -61,6 +61,7 @@ nav:
           - how-to/export-a-model.md
           - how-to/export-branches-and-loops.md
           - how-to/run-on-photos.md
+          - how-to/track-objects.md
           - how-to/call-from-cpp.md
           - how-to/serve-a-model.md
       - Solving problems:

@@ -74,20 +74,19 @@ class Environment(Prefix):
             pip.append("--no-compile")  # Few of these modules are ever imported, and Python compiles those that are.
             run_step(*pip, "pip>=25.1")  # The first with --group.
             run_step(*pip, *self._pins, *(f"--group={pyproject}:{group}" for group in stale))
+            if "test" in stale:
+                run_step(*pip, "--no-deps", f"--group={pyproject}:test-without-requirements")
             for group in stale:
                 stamps[group].write_text(fingerprint)
 
 
-class Detectron2Environment(Prefix):
-    """detectron2 is not on PyPI. conda-forge builds it for the oldest PyTorch that Boxwright supports."""
+class CondaEnvironment(Prefix):
+    """Packages from conda-forge. Messages call them `subject`."""
 
-    _PACKAGES = (
-        *("python=3.12", "detectron2=0.6", "pytorch=2.10=cpu*", "torchvision"),
-        *("hypothesis", "matplotlib-base", "pytest", "pytest-xdist", "rich", "scikit-image"),
-    )
-
-    def __init__(self) -> None:
-        super().__init__("conda-detectron2")
+    def __init__(self, name: str, subject: str, *packages: str) -> None:
+        super().__init__(name)
+        self._subject = subject
+        self._packages = packages
 
     @staticmethod
     def installer() -> str | None:
@@ -96,15 +95,27 @@ class Detectron2Environment(Prefix):
     def provide(self) -> None:
         stamp = self.folder / "installed"
         with locked(self.folder.name):
-            if stamp.exists() and stamp.read_text() == repr(self._PACKAGES):
+            if stamp.exists() and stamp.read_text() == repr(self._packages):
                 return
             installer = self.installer()
             if installer is None:
-                raise DevError("--detectron2 needs micromamba, mamba or conda, since detectron2 is not on PyPI")
-            say(f"installing detectron2 from conda-forge into {self.folder}; the first time, this can take minutes")
+                raise DevError(f"{self._subject} comes from conda-forge, which needs micromamba, mamba or conda")
+            say(f"installing {self._subject} from conda-forge into {self.folder}; this can take minutes")
             action = "install" if (self.folder / "conda-meta" / "history").exists() else "create"
             if action == "create":
                 shutil.rmtree(self.folder, ignore_errors=True)  # What an interrupted attempt left.
             channel = ("--override-channels", "--channel", "conda-forge")
-            run_step(installer, action, "--yes", "--quiet", "--prefix", self.folder, *channel, *self._PACKAGES)
-            stamp.write_text(repr(self._PACKAGES))
+            run_step(installer, action, "--yes", "--quiet", "--prefix", self.folder, *channel, *self._packages)
+            stamp.write_text(repr(self._packages))
+
+
+class Detectron2Environment(CondaEnvironment):
+    """detectron2 is not on PyPI. conda-forge builds it for the oldest PyTorch that Boxwright supports."""
+
+    _PACKAGES = (
+        *("python=3.12", "detectron2=0.6", "pytorch=2.10=cpu*", "torchvision"),
+        *("hypothesis", "matplotlib-base", "pytest", "pytest-xdist", "rich", "scikit-image"),
+    )
+
+    def __init__(self) -> None:
+        super().__init__("conda-detectron2", "detectron2", *self._PACKAGES)

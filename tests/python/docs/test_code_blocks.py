@@ -12,6 +12,7 @@ import types
 
 import numpy as np
 import pytest
+import supervision as sv
 from PIL import Image
 from pycocotools import mask as coco_masks
 from torchvision.models import _api, detection
@@ -31,12 +32,15 @@ CLASS_NAMES = detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
 
 @pytest.fixture(scope="module")
 def given_files(tmp_path_factory):
-    """What the pages take for granted: photos, their annotations and an exported model."""
+    """What the pages take for granted: photos, their annotations, a video and an exported model."""
     folder = tmp_path_factory.mktemp("given")
     picture = Image.open(photo_file("coffee.png")).convert("RGB")
     for name in ("photo.jpg", "photos/a.jpg", "photos/b.png", "val2017/1.jpg"):
         (folder / name).parent.mkdir(exist_ok=True)
         picture.save(folder / name)
+    with sv.VideoSink(str(folder / "clip.mp4"), sv.VideoInfo(*picture.size, fps=25)) as clip:
+        for shift in range(3):
+            clip.write_frame(np.roll(np.asarray(picture)[:, :, ::-1], shift, axis=1))
     whole = coco_masks.encode(np.ones((picture.height, picture.width), np.uint8, order="F"))
     mask = {"segmentation": whole | {"counts": whole["counts"].decode()}, "area": picture.height * picture.width}
     truth = {
