@@ -14,6 +14,7 @@ void bind_frames(nb::module_& module);
 void bind_guards(nb::module_& module);
 void bind_inspection(nb::module_& module);
 void bind_interpreter_exit();
+void bind_limited_call(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_saved(nb::module_& module);
 

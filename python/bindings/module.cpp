@@ -53,6 +53,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
 #endif
   boxwright::python::bind_inspection(module);
   boxwright::python::bind_interpreter_exit();
+  boxwright::python::bind_limited_call(module);
   boxwright::python::bind_ops(module);
   boxwright::python::bind_saved(module);
 }

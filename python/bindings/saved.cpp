@@ -70,7 +70,10 @@ nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, 
 }  // namespace
 
 void bind_saved(nb::module_& module) {
-  nb::class_<Port>(module, "Port").def_ro("dtype", &Port::dtype);
+  nb::class_<Port>(module, "Port")
+      .def_ro("name", &Port::name)
+      .def_ro("dtype", &Port::dtype)
+      .def_ro("shape", &Port::shape);
   nb::class_<LoadedModel>(module, "LoadedModel")
       .def("__init__", load, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("score_threshold") = nb::none(),
            nb::arg("iou_threshold") = nb::none())
