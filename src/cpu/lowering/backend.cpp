@@ -15,8 +15,8 @@ namespace boxwright::cpu {
 namespace {
 
 StepFunction lower_kernel(std::span<StepBuilder> builders) {
-  if (builders.size() > 1) return lower_convolutions(builders);
   const Op op = builders[0].node.op;
+  if (builders.size() > 1) return op == Op::int8_conv ? lower_int8_layers(builders) : lower_convolutions(builders);
 #define BOXWRIGHT_LOWER(name)                                    \
   if constexpr (ops::Declaration<Op::name>::kTraits & kKernel) { \
     if (op == Op::name) return lower_##name(builders[0]);        \
@@ -42,6 +42,12 @@ StepFunction unless_nothing_results(StepFunction kernel, std::span<StepBuilder> 
     };
     if (std::ranges::any_of(shapes, has_elements)) kernel(frame);
   };
+}
+
+size_t tasks_in_step(std::span<const loops::Task> tasks) {
+  if (tasks[0].loop) return 1;
+  if (tasks[0].node->op == Op::int8_conv) return int8_layers_in_step(tasks);
+  return ops::is_convolution(*tasks[0].node) ? convolutions_in_step(tasks) : 1;
 }
 
 void add_step(Lowering& lowering, std::span<const loops::Task> tasks, NativeLoops* native) {
@@ -81,7 +87,7 @@ class CpuBackend : public Backend {
     // What folds constants runs once, and is not worth compiling.
     const bool is_native = compiler_ && fold_constants;
     for (std::span rest(lowering.schedule.tasks); !rest.empty();) {
-      const size_t count = !rest[0].loop && ops::is_convolution(*rest[0].node) ? convolutions_in_step(rest) : 1;
+      const size_t count = tasks_in_step(rest);
       if (!rest[0].loop && has_regions(*rest[0].node)) {
         lowering.program.steps.push_back(region_step(lowering, rest[0], *this));
       } else if (!lowering.absorb(*rest[0].node)) {

@@ -9,8 +9,10 @@ namespace boxwright::cpu {
 
 /// What convolutions and linear layers share.
 struct Layer {
-  explicit Layer(StepBuilder& builder)
-      : x(builder.input(0)),
+  explicit Layer(StepBuilder& builder) : Layer(builder, builder.input(0)) {}
+
+  Layer(StepBuilder& builder, Operand input)
+      : x(std::move(input)),
         bias(builder.input(2)),
         residual(ops::has_residual(builder.node) ? builder.optional_input(3) : std::nullopt),
         out(builder.output()) {

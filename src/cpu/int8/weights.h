@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "cpu/int8/conv.h"
+#include "cpu/int8/finish.h"
+#include "cpu/int8/products.h"
+#include "cpu/int8/tile_transforms.h"
+#include "runtime/memory.h"
+
+namespace boxwright::cpu::int8 {
+
+/// The outputs of each group are cut into panels of columns. The last is narrower if fewer vectors hold it, and what
+/// pads a panel or a word is zero.
+struct Weights {
+  ConvParams params;
+  const ProductKernels* kernels = nullptr;
+  const TileTransforms* transforms = nullptr;
+  FinishKernel finish = nullptr;
+
+  /// For each output channel, what one step of its weights stands for, and their sum in steps.
+  std::vector<float> scales;
+  std::vector<int32_t> totals;
+
+  /// Panels of words, whose values run over [tap y][tap x][input channel]. Depthwise: int32 [tap, channel].
+  Block direct;
+  /// Empty, or panels of int8 [pair of input channels, tap, column, 2].
+  Block winograd;
+
+  int64_t inputs() const { return params.in_channels / params.groups; }
+  int64_t outputs() const { return params.out_channels / params.groups; }
+  int64_t taps() const { return params.y.kernel * params.x.kernel; }
+  int64_t words() const { return ceil_div(taps() * inputs(), kernels->values_per_word); }
+  int64_t pairs() const { return ceil_div(inputs(), 2); }
+  int64_t padded_outputs() const { return round_up(outputs(), kernels->lanes); }
+
+  /// Of the panel that starts at `column`.
+  int64_t width(int64_t column) const { return std::min(kernels->panel_width, padded_outputs() - column); }
+  int32_t* direct_panel(int64_t group, int64_t column) const {
+    return direct.as<int32_t>() + (group * padded_outputs() + column) * words();
+  }
+  int8_t* winograd_panel(int64_t column) const { return winograd.as<int8_t>() + column * pairs() * kTileTaps * 2; }
+};
+
+}  // namespace boxwright::cpu::int8
