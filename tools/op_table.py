@@ -14,7 +14,7 @@ from tools.paths import ROOT
 PAGE = ROOT / "docs" / "reference" / "ops.md"
 
 # Adapters call these in the place of a library's functions. PyTorch has no such ops.
-_OUR_OWN = ("paste_masks", "paste_sampled_masks", "resized_peaks")
+_OUR_OWN = ("blend_bytes", "paste_masks", "paste_sampled_masks", "resized_peaks")
 
 
 class Limit(NamedTuple):

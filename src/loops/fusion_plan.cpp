@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "ir/half.h"
+#include "ir/indexing.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
-#include "loops/indexing.h"
 #include "loops/recomputation.h"
 
 namespace boxwright::loops {

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/indexing.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
-#include "loops/indexing.h"
 
 namespace boxwright::loops {
 namespace {
@@ -78,7 +78,7 @@ Register LoopBuilder::read(Value value, const Shape& index) {
   const auto buffer =
       static_cast<int>(std::ranges::find(inputs_, location->storage, &Location::storage) - inputs_.begin());
   if (buffer == std::ssize(inputs_)) inputs_.push_back({location->storage});
-  const Address at = address(location->offset + dot(index, row_major_strides(value.shape())));
+  const Address at = address(location->offset + dot(index, location->strides(value.shape())));
   return known_[{value, index}] = emit({.kind = Kind::load, .dtype = value.dtype(), .buffer = buffer, .address = at});
 }
 

@@ -1,14 +1,17 @@
 // A stored value is written straight to where it belongs: each piece of a concat or an overwrite is a loop of its own
 // into part of the destination, and a view of something stored is an offset where its elements are already in order.
+// Where kernels take a pitch, they read slices of the last axis in place, and write their pieces of a concat
+// themselves.
 #include "loops/schedule.h"
 
 #include <algorithm>
 
+#include "ir/indexing.h"
 #include "ir/op_table.h"
 #include "ir/ops.h"
 #include "loops/fusion_plan.h"
-#include "loops/indexing.h"
 #include "loops/loop_builder.h"
+#include "loops/pieces.h"
 
 namespace boxwright::loops {
 namespace {
@@ -27,8 +30,8 @@ struct Destination {
   bool is_written = false;
 };
 
-Destination dense(int storage, const Expr& offset, const Shape& shape) {
-  return {storage, offset, row_major_strides(shape), axis_range(0, std::ssize(shape))};
+Destination into(const Location& location, const Shape& shape) {
+  return {location.storage, location.offset, location.strides(shape), axis_range(0, std::ssize(shape))};
 }
 
 /// Whether a value has no formula for one element, and is built in memory part by part.
@@ -36,18 +39,23 @@ bool is_assembled(Value value) { return value.is(Op::concat) || value.is(Op::ove
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, Constants constants)
-      : graph_(graph), folding_(constants == Constants::fold), stored_(choose_stored(graph)) {}
+  Scheduler(const Graph& graph, Constants constants, TakesPitch takes_pitch)
+      : graph_(graph),
+        folding_(constants == Constants::fold),
+        takes_pitch_(takes_pitch),
+        stored_(choose_stored(graph)),
+        pieces_(find_pieces(graph, stored_, takes_pitch)) {}
 
   Schedule run(int64_t kept) {
     for (const auto& node : graph_.nodes()) {
       if (is_constant(*node)) continue;
+      if (const auto* require = node->attributes.find<ops::Require>()) required_.push_back(require->condition);
       if (node->op == Op::input || node->op == Op::argument) {
         locations_[node->result()] = {add_storage(Storage::Kind::input, node->result())};
       } else if (!has_trait(node->op, kInLoops)) {
         add_kernel(*node);
       } else if (stored_[node->id]) {
-        store(node->result());
+        place(node->result());
       }
     }
     const int64_t returned = std::ssize(graph_.outputs) - kept;
@@ -68,19 +76,32 @@ class Scheduler {
 
   void add_kernel(const Node& node) {
     Task task{.node = &node};
-    for (const Value operand : node.operands) task.inputs.push_back(store(operand));
+    for (int i = 0; i < std::ssize(node.operands); ++i) {
+      task.inputs.push_back(takes_pitch_ && takes_pitch_(node, i) ? place(node.operands[i]) : store(node.operands[i]));
+    }
     for (const Value result : node.results()) {
-      task.outputs.push_back(add_storage(Storage::Kind::temporary, result));
-      locations_[result] = {task.outputs.back()};
+      const Location location = locations_[result] = home_of(result);
+      task.outputs.push_back(location.storage);
+      if (location.pitch != 0) task.piece = location;
     }
     schedule_.tasks.push_back(std::move(task));
+  }
+
+  /// Where a value is to be computed.
+  Location home_of(Value value) {
+    const auto piece = pieces_.find(value);
+    const Value whole = piece != pieces_.end() ? piece->second.whole : value;
+    const auto [home, is_new] = homes_.try_emplace(whole);
+    if (is_new) home->second = add_storage(Storage::Kind::temporary, whole);
+    if (whole == value) return {home->second};
+    return {home->second, piece->second.first, whole.shape().back()->number.i};
   }
 
   void keep(Value value) {
     Location location = store(value);
     if (schedule_.storages[location.storage].kind != Storage::Kind::temporary) {
       location = {add_storage(Storage::Kind::temporary, value)};
-      write(value, dense(location.storage, 0, value.shape()));
+      write(value, into({location.storage}, value.shape()));
     }
     schedule_.kept.push_back(location);
   }
@@ -94,7 +115,7 @@ class Scheduler {
         std::ranges::count(schedule_.kept, storage, &Location::storage) > 0 ||
         element_count(holder.value.shape()) != element_count(output.shape())) {
       storage = add_storage(Storage::Kind::output, output);
-      write(output, dense(storage, 0, output.shape()));
+      write(output, into({storage}, output.shape()));
     }
     schedule_.storages[storage].kind = Storage::Kind::output;
     schedule_.outputs.push_back(storage);
@@ -108,40 +129,81 @@ class Scheduler {
   }
 
   std::optional<Location> locate(Value value) {
-    return is_loaded(value) || is_assembled(value) ? std::optional(store(value)) : std::nullopt;
+    return is_loaded(value) || is_assembled(value) ? std::optional(place(value)) : std::nullopt;
   }
 
+  /// Where a value lies dense, which may take a copy.
   Location store(Value value) {
+    const Location location = place(value);
+    if (location.pitch == 0) return location;
+    const auto [copy, is_new] = dense_copies_.try_emplace(value);
+    if (is_new) {
+      copy->second = add_storage(Storage::Kind::temporary, value);
+      write(value, into({copy->second}, value.shape()));
+    }
+    return {copy->second};
+  }
+
+  /// Where a value lies, once it has been computed.
+  Location place(Value value) {
     if (const auto found = locations_.find(value); found != locations_.end()) return found->second;
     if (is_constant(*value.node)) return locations_[value] = {add_storage(Storage::Kind::constant, value)};
     if (const auto location = alias(value)) return locations_[value] = *location;
 
-    const int storage = add_storage(Storage::Kind::temporary, value);
+    const Location home = home_of(value);
     if (has_trait(value->op, kReduction)) {
-      write_reduction(*value.node, storage);
+      write_reduction(*value.node, home.storage);
     } else if (value.is(Op::reshape)) {
-      write(value->operands[0], dense(storage, 0, value->operands[0].shape()));
+      write(value->operands[0], into(home, value->operands[0].shape()));
     } else {
-      write_parts(value, dense(storage, 0, value.shape()), true);
+      write_parts(value, into(home, value.shape()), true);
     }
-    return locations_[value] = {storage};
+    return locations_[value] = home;
+  }
+
+  /// Whether a slice takes all of an axis, by a requirement. That is how sizes that must agree come to be written
+  /// alike.
+  bool takes_everything(Value view) const {
+    const auto* slice = view->attributes.find<ops::Slice>();
+    if (!slice || slice->start != 0 || slice->step != 1) return false;
+    const Expr& length = view->operands[0].shape()[slice->axis];
+    return std::ranges::any_of(required_, [&](const Expr& condition) {
+      return condition == equal(length, slice->size) || condition == equal(slice->size, length);
+    });
   }
 
   /// Where a view already lies in memory, if it does.
   std::optional<Location> alias(Value view) {
     if (!has_trait(view->op, kView)) return std::nullopt;
+    Value whole = view;
+    while (takes_everything(whole)) whole = whole->operands[0];
+    if (whole != view && is_loaded(whole)) return place(whole);
+
     Value source = view.is(Op::reshape) ? view->operands[0] : view;
-    Shape index = index_variables(source.shape());
-    const Expr in_order = dot(index, row_major_strides(source.shape()));
+    const Shape shape = source.shape();
+    const Shape variables = index_variables(shape);
+    Shape index = variables;
     while (source == view || !is_loaded(source)) {
       if (!is_affine_view(*source.node)) return std::nullopt;
       index = operand_index(*source.node, index);
       source = source->operands[0];
     }
-    const AffineParts gap = affine_parts(dot(index, row_major_strides(source.shape())) - in_order);
-    if (!gap.strides.empty()) return std::nullopt;
-    const Location base = store(source);
-    return Location{base.storage, base.offset + gap.offset};
+    // A constant is only made if it is read.
+    const Location base = is_constant(*source.node) ? Location{} : place(source);
+    const Expr address = dot(index, base.strides(source.shape()));
+    const auto with_pitch = [&](int64_t pitch) -> std::optional<Location> {
+      const AffineParts gap = affine_parts(address - dot(variables, Location{.pitch = pitch}.strides(shape)));
+      if (!gap.strides.empty()) return std::nullopt;
+      return Location{place(source).storage, base.offset + gap.offset, pitch};
+    };
+    if (const auto dense = with_pitch(0)) return dense;
+    const Expr row = base.pitch != 0 || source.rank() == 0 ? Expr(base.pitch) : source.shape().back();
+    const bool keeps_rows = view.rank() > 1 && shape.size() > 1 && view.shape().back() == shape.back();
+    if (!takes_pitch_ || is_constant(*source.node) || !keeps_rows || !row.is_constant() ||
+        !less(shape.back(), row).is_true()) {
+      return std::nullopt;
+    }
+    return with_pitch(row->number.i);
   }
 
   LoopBuilder start_loop(const Shape& shape, const Ints& order) {
@@ -171,10 +233,10 @@ class Scheduler {
   static Destination with_unit_axes_of(const Shape& wanted, const Shape& shape, const Destination& to) {
     Destination result{to.storage, to.offset, Shape(wanted.size(), 0), Ints(wanted.size(), 0), to.is_written};
     const Ints from = non_unit_axes(shape);
-    const Ints into = non_unit_axes(wanted);
+    const Ints onto = non_unit_axes(wanted);
     for (size_t i = 0; i < from.size(); ++i) {
-      result.strides[into[i]] = to.strides[from[i]];
-      result.depth[into[i]] = to.depth[from[i]];
+      result.strides[onto[i]] = to.strides[from[i]];
+      result.depth[onto[i]] = to.depth[from[i]];
     }
     return result;
   }
@@ -189,10 +251,21 @@ class Scheduler {
     write(source, inner);
   }
 
+  bool is_at_home(Value piece, const Destination& to) const {
+    const auto found = pieces_.find(piece);
+    if (found == pieces_.end()) return false;
+    const auto home = homes_.find(found->second.whole);
+    return home != homes_.end() && home->second == to.storage && to.offset == found->second.first;
+  }
+
   void write_concat(const Node& node, Destination to) {
     const int64_t axis = node.as<ops::Concat>().axis;
     for (const Value piece : node.operands) {
-      write(piece, to);
+      if (is_at_home(piece, to)) {
+        place(piece);
+      } else {
+        write(piece, to);
+      }
       to.offset = to.offset + piece.shape()[axis] * to.strides[axis];
     }
   }
@@ -237,15 +310,25 @@ class Scheduler {
 
   const Graph& graph_;
   bool folding_;
+  TakesPitch takes_pitch_;
   std::vector<bool> stored_;
+  std::map<Value, Piece> pieces_;
+  std::vector<Expr> required_;  // So far.
   std::map<Value, Location> locations_;
+  std::map<Value, int> homes_;  // Storages, like the next.
+  std::map<Value, int> dense_copies_;
   Schedule schedule_;
 };
 
 }  // namespace
 
-Schedule schedule(const Graph& graph, Constants constants, int64_t kept) {
-  return Scheduler(graph, constants).run(kept);
+Shape Location::strides(Shape shape) const {
+  if (pitch != 0) shape.back() = pitch;
+  return row_major_strides(shape);
+}
+
+Schedule schedule(const Graph& graph, Constants constants, int64_t kept, TakesPitch takes_pitch) {
+  return Scheduler(graph, constants, takes_pitch).run(kept);
 }
 
 }  // namespace boxwright::loops

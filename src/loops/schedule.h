@@ -17,11 +17,19 @@ struct Storage {
   Value value;
 };
 
-/// A dense, row-major tensor somewhere in a storage.
+/// A row-major tensor somewhere in a storage.
 struct Location {
   int storage = 0;
   Expr offset;  // In elements.
+  /// The elements from one row of the last axis to the next, where that is a slice of a longer one. 0 if it is dense.
+  int64_t pitch = 0;
+
+  Shape strides(Shape shape) const;
 };
+
+/// Whether a node's kernel can be given a pitch for one of its operands, or for its `kResult`.
+using TakesPitch = bool (*)(const Node& node, int operand);
+constexpr int kResult = -1;
 
 /// A loop, with the expressions that it takes as arguments.
 struct BoundLoop {
@@ -33,8 +41,9 @@ struct Task {
   const Node* node = nullptr;
   std::optional<BoundLoop> loop;  // Without one, the node runs as a kernel of its own.
   std::vector<Location> inputs;   // The node's operands, or the loop's inputs.
-  std::vector<int> outputs;       // Storages. Several loops may each write a part of one.
+  std::vector<int> outputs;       // Storages. Several tasks may each write a part of one.
   bool overwrites = false;        // Whether it may write where an earlier task has.
+  std::optional<Location> piece;  // Where a kernel's one result lies, if that is a piece of a concat.
 };
 
 struct Schedule {
@@ -50,6 +59,7 @@ enum class Constants {
 };
 
 /// The last `kept` outputs of `graph` stay wherever they are computed. The result points into `graph`.
-Schedule schedule(const Graph& graph, Constants constants, int64_t kept = 0);
+/// Without `takes_pitch`, every tensor is dense.
+Schedule schedule(const Graph& graph, Constants constants, int64_t kept = 0, TakesPitch takes_pitch = nullptr);
 
 }  // namespace boxwright::loops

@@ -8,8 +8,9 @@ namespace boxwright {
 
 using StorageKind = loops::Storage::Kind;
 
-Lowering::Lowering(const Graph& graph, bool fold_constants, int64_t kept)
-    : schedule(loops::schedule(graph, fold_constants ? loops::Constants::fold : loops::Constants::compute, kept)),
+Lowering::Lowering(const Graph& graph, bool fold_constants, int64_t kept, loops::TakesPitch takes_pitch)
+    : schedule(loops::schedule(graph, fold_constants ? loops::Constants::fold : loops::Constants::compute, kept,
+                               takes_pitch)),
       folds_constants(fold_constants),
       graph_(graph) {
   // An input that no step reads still gives its sizes.

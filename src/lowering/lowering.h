@@ -11,8 +11,8 @@ namespace boxwright {
 
 class Lowering {
  public:
-  /// The arguments are those of `Backend::lower`. The graph must outlive this.
-  Lowering(const Graph& graph, bool fold_constants, int64_t kept);
+  /// The arguments are those of `Backend::lower` and `loops::schedule`. The graph must outlive this.
+  Lowering(const Graph& graph, bool fold_constants, int64_t kept, loops::TakesPitch takes_pitch = nullptr);
 
   /// The buffer that holds a storage. It is made on first use, so a weight that is only ever read packed is not kept
   /// as it is too.

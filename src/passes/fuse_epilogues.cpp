@@ -1,7 +1,8 @@
 // A kernel's epilogue runs residual, clamp, activation and gate in that order, so each can only join what comes before
-// it.
+// it. A residual may come after the activation instead.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "ir/op_table.h"
 #include "passes/passes.h"
@@ -24,15 +25,25 @@ bool is_broadcast(Value value) {
 
 const ops::Epilogue& epilogue_of(Value layer) { return layer->as<ops::Epilogue>(); }
 
-bool is_activated(Value layer) { return epilogue_of(layer).activation || epilogue_of(layer).gated; }
+bool is_activated(Value layer) {
+  return epilogue_of(layer).activation || epilogue_of(layer).residual_last || epilogue_of(layer).gated;
+}
 
-std::optional<Value> fuse_residual(Rewriter& r, const Target& target, Value layer, Value residual) {
+std::optional<Value> fuse_residual(Rewriter& r, const Target& target, Value layer, Value residual, bool last) {
   if (!has_trait(layer->op, kResidual) || r.uses(layer) != 1 || layer->operands.size() > 3 ||
-      epilogue_of(layer).clamp || epilogue_of(layer).activation || is_broadcast(residual)) {
+      (epilogue_of(layer).clamp || epilogue_of(layer).activation) != last || is_broadcast(residual)) {
     return std::nullopt;
   }
-  if (!target.can_fuse(Fusion::residual, *layer.node)) return std::nullopt;
-  return in_place_of(r, layer, joined(layer->operands, {residual}), layer->attributes);
+  if (!target.can_fuse(last ? Fusion::residual_last : Fusion::residual, *layer.node)) return std::nullopt;
+  return in_place_of(r, layer, joined(layer->operands, {residual}),
+                     layer->attributes.with(&ops::Epilogue::residual_last, last));
+}
+
+std::optional<Value> fuse_sum(Rewriter& r, const Target& target, const Values& terms, bool last) {
+  // The later layer takes the earlier one's result, which keeps their order.
+  const auto [earlier, later] = std::minmax(terms[0], terms[1]);
+  const auto fused = fuse_residual(r, target, later, earlier, last);
+  return fused ? fused : fuse_residual(r, target, earlier, later, last);
 }
 
 std::optional<Value> fuse_clamp(Rewriter& r, const Target& target, Op op, Value layer, Value limit) {
@@ -53,10 +64,12 @@ std::optional<Value> first_operand_of(const Rewriter& r, std::optional<Value> va
   return (*value)->operands[0];
 }
 
-/// Both activations use their input twice.
+/// Each activation uses its input twice.
 std::optional<Value> fuse_activation(Rewriter& r, const Target& target, Value layer, ops::Activation activation) {
   if (!has_trait(layer->op, kResidual) || r.uses(layer) != 2 || is_activated(layer)) return std::nullopt;
-  const Fusion fusion = activation == ops::Activation::silu ? Fusion::silu : Fusion::hard_swish;
+  const Fusion fusion = activation == ops::Activation::silu   ? Fusion::silu
+                        : activation == ops::Activation::gelu ? Fusion::gelu
+                                                              : Fusion::hard_swish;
   if (!target.can_fuse(fusion, *layer.node)) return std::nullopt;
   return in_place_of(r, layer, layer->operands, layer->attributes.with(&ops::Epilogue::activation, activation));
 }
@@ -65,6 +78,17 @@ std::optional<Value> fuse_activation(Rewriter& r, const Target& target, Value la
 std::optional<Value> fuse_silu(Rewriter& r, const Target& target, Value x, Value gate) {
   if (!gate.is(Op::sigmoid) || gate->operands[0] != x || r.uses(gate) != 1) return std::nullopt;
   return fuse_activation(r, target, x, ops::Activation::silu);
+}
+
+/// (x * 0.5) * (erf(x * sqrt(0.5)) + 1)
+std::optional<Value> fuse_gelu(Rewriter& r, const Target& target, Value half, Value gate) {
+  const auto x = first_operand_of(r, half, Op::mul, 0.5);
+  const auto step = first_operand_of(r, gate, Op::add, 1);
+  if (!x || !step || !step->is(Op::erf) || r.uses(*step) != 1 ||
+      first_operand_of(r, (*step)->operands[0], Op::mul, std::numbers::sqrt2 / 2) != x) {
+    return std::nullopt;
+  }
+  return fuse_activation(r, target, *x, ops::Activation::gelu);
 }
 
 /// x * min(max(x + 3, 0), 6) / 6
@@ -92,16 +116,16 @@ std::optional<Value> fuse_gate(Rewriter& r, const Target& target, Value closed, 
 std::optional<Value> fuse(Rewriter& r, const Target& target, const Node& node, const Values& operands) {
   switch (node.op) {
     case Op::add: {
-      // The later layer takes the earlier one's result, which keeps their order.
-      const auto [earlier, later] = std::minmax(operands[0], operands[1]);
-      const auto fused = fuse_residual(r, target, later, earlier);
-      return fused ? fused : fuse_residual(r, target, earlier, later);
+      const auto fused = fuse_sum(r, target, operands, false);
+      return fused ? fused : fuse_sum(r, target, operands, true);
     }
     case Op::maximum:
     case Op::minimum:
       return fuse_clamp(r, target, node.op, operands[0], operands[1]);
-    case Op::mul:
-      return fuse_silu(r, target, operands[0], operands[1]);
+    case Op::mul: {
+      const auto fused = fuse_silu(r, target, operands[0], operands[1]);
+      return fused ? fused : fuse_gelu(r, target, operands[0], operands[1]);
+    }
     case Op::div:
       return fuse_hard_swish(r, target, operands[0], operands[1]);
     case Op::where:
@@ -122,7 +146,8 @@ Graph fuse_differentiable_epilogues(const Graph& graph, const Target& target) {
   return Rewriter::run(graph, [&](Rewriter& r, const Node& node, const Values& operands) {
     const auto* extremum = node.attributes.find<ops::Extremum>();
     const bool stops_at_limit = extremum && extremum->tie == false;
-    return node.op == Op::add || stops_at_limit ? fuse(r, target, node, operands) : std::nullopt;
+    if (node.op == Op::add) return fuse_sum(r, target, operands, false);
+    return stops_at_limit ? fuse(r, target, node, operands) : std::nullopt;
   });
 }
 

@@ -36,6 +36,15 @@ Graph permute_linear_weights(const Graph& graph);
 /// Folds per-channel scales and shifts, such as a frozen norm's, into the weight and bias before them.
 Graph fold_norms(const Graph& graph);
 
+/// Where a concat puts neighbouring slices of one tensor side by side again, takes them as one.
+Graph rejoin_slices(const Graph& graph);
+
+/// Applies a 1x1 convolution's weights for an upsampled piece of its input before the upsampling, to fewer pixels.
+Graph convolve_before_resizing(const Graph& graph);
+
+/// Lets a first convolution read the planes of a photo as they lie, and its bytes through a table of their values.
+Graph read_planes(const Graph& graph, const Target& target);
+
 /// Moves residuals, clamps and activations into the kernel that produces their input.
 Graph fuse_epilogues(const Graph& graph, const Target& target);
 

@@ -33,6 +33,7 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
     // Layout comes before folding and fusion, which look for a layer directly under its user, with no permute between.
     pipeline.push_back({"sink_permutes", sink_permutes});  // Regions too, once their operands' layouts are known.
     add("simplify_views", simplify_views);
+    add("rejoin_slices", rejoin_slices);
     // A trained weight would be permuted in every call, and is larger than the map.
     if (!differentiating) add("permute_linear_weights", permute_linear_weights);
 
@@ -40,6 +41,8 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
     add("fold_norms", fold_norms);
     // Before epilogues too, because siblings may differ in theirs.
     add("merge_narrow_layers", merge_narrow_layers);
+    // After norms, which need the layer whole, and before epilogues, which take the sum that it makes.
+    if (!differentiating) add("convolve_before_resizing", convolve_before_resizing);
     if (differentiating) {
       add_for_target("fuse_differentiable_epilogues", fuse_differentiable_epilogues);
     } else {
@@ -64,6 +67,8 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
 
   // The rest takes apart ops that the passes above and the derivatives need whole.
   if (!differentiating) {
+    // After all that looks for a convolution.
+    add_for_target("read_planes", read_planes);
     // After the last merge of duplicates, because a formula repeats what is cheaper to compute twice than to store.
     add_for_target("expand_formulas", expand_formulas);
     // After formulas, which may hold products.

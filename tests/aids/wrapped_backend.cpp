@@ -4,7 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <cstring>
 #include <deque>
+#include <map>
 #include <set>
 
 #include "backends.h"
@@ -12,6 +14,7 @@
 #include "ir/op_table.h"
 #include "ir/text.h"
 #include "loops/schedule.h"
+#include "cpu/lowering/pitches.h"
 #include "runtime/executor.h"
 
 namespace boxwright::testing {
@@ -33,13 +36,19 @@ void in_python(const Call& call) {
 
 /// The first result of a kernel, and where a call has it.
 struct KernelResult {
-  KernelResult(const Node& node, int buffer, ExprTable& exprs)
-      : dtype(node.types[0].dtype), shape(exprs.add_all(node.types[0].shape)), buffer(buffer) {
+  KernelResult(const loops::Task& task, int buffer, ExprTable& exprs)
+      : dtype(task.node->types[0].dtype),
+        shape(exprs.add_all(task.node->types[0].shape)),
+        buffer(buffer),
+        offset(exprs.add(task.piece ? task.piece->offset : 0)),
+        pitch(task.piece ? task.piece->pitch : 0) {
+    const Node& node = *task.node;
     std::vector<Type> operands;
     for (const Value operand : node.operands) operands.push_back(operand.type());
     signature = join_text(name_of(node.op), " ", operands, " -> ", node.types, " @ ", node.origin);
   }
 
+  /// The observer sees a dense copy, and what it leaves there goes back.
   void show(nb::handle observer, ExecutionFrame& frame) const {
     nb::list sizes;
     int64_t bytes = byte_size(dtype);
@@ -47,22 +56,29 @@ struct KernelResult {
       sizes.append(frame.integer(size));
       bytes *= frame.integer(size);
     }
-    const nb::ndarray<nb::numpy, uint8_t> memory(frame.data(buffer), {static_cast<size_t>(bytes)});
+    const int64_t row = pitch != 0 ? frame.integer(shape.back()) * byte_size(dtype) : bytes;
+    const auto row_at = [&](int64_t at) { return frame.data(buffer) + (frame.integer(offset) + at / row * pitch) * byte_size(dtype); };
+    std::vector<uint8_t> dense(bytes);
+    for (int64_t at = 0; at < bytes; at += row) std::memcpy(&dense[at], row_at(at), row);
+    const nb::ndarray<nb::numpy, uint8_t> memory(dense.data(), {dense.size()});
     observer.attr("after_kernel")(signature, nb::cast(memory, nb::rv_policy::reference), name_of(dtype), sizes);
+    for (int64_t at = 0; at < bytes; at += row) std::memcpy(row_at(at), &dense[at], row);
   }
 
   std::string signature;
   DType dtype;
   std::vector<Slot> shape;
   int buffer;
+  Slot offset;
+  int64_t pitch;
 };
 
-/// For each step of `program`, the kernels that it runs. Steps keep the schedule's order, and a result's buffer is one
-/// that no earlier step uses. Only convolutions share a step.
+/// For each step of `program`, the kernels that it runs. Steps keep the schedule's order, and the first to write a
+/// storage is the first to use its buffer. Only layers share a step.
 std::vector<std::vector<KernelResult>> kernels_by_step(Program& program, const loops::Schedule& schedule) {
-  std::deque<const Node*> kernels;
+  std::deque<const loops::Task*> tasks;
   for (const loops::Task& task : schedule.tasks) {
-    if (!task.loop && !task.outputs.empty()) kernels.push_back(task.node);
+    if (!task.outputs.empty()) tasks.push_back(&task);
   }
   const auto holds = [&](const Buffer& buffer, const Type& type) {
     const bool is_temporary =
@@ -72,18 +88,32 @@ std::vector<std::vector<KernelResult>> kernels_by_step(Program& program, const l
 
   std::vector<std::vector<KernelResult>> results;
   std::set<int> used;
+  std::map<int, int> buffers;  // By storage.
   for (const auto& step : program.steps) {
     std::vector<KernelResult>& own = results.emplace_back();
-    for (const int buffer : step.buffers) {
-      if (!used.insert(buffer).second || kernels.empty()) continue;
-      const Node& node = *kernels.front();
-      const bool has_room = own.empty() || node.op == Op::conv || node.op == Op::conv_transpose;
-      if (!has_room || step.name != name_of(node.op) || !holds(program.buffers[buffer], node.types[0])) continue;
-      own.emplace_back(node, buffer, program.exprs);
-      kernels.pop_front();
+    if (step.name == "loop") {
+      used.insert(step.buffers.begin(), step.buffers.end());
+      buffers[tasks.front()->outputs[0]] = step.buffers[0];
+      tasks.pop_front();
+      continue;
+    }
+    for (auto at = step.buffers.begin(); at != step.buffers.end(); ++at) {
+      const bool is_new = used.insert(*at).second;
+      if (tasks.empty() || tasks.front()->loop) continue;
+      const loops::Task& task = *tasks.front();
+      const bool has_room = own.empty() || task.node->attributes.find<ops::ConvGeometry>() != nullptr;
+      const auto known = buffers.find(task.outputs[0]);
+      // A layer may read the concat that it writes a piece of, and lists its result last.
+      const bool is_result = known != buffers.end()
+                                 ? *at == known->second && std::find(at + 1, step.buffers.end(), *at) == step.buffers.end()
+                                 : is_new && holds(program.buffers[*at], schedule.storages[task.outputs[0]].value.type());
+      if (!has_room || step.name != name_of(task.node->op) || !is_result) continue;
+      buffers[task.outputs[0]] = *at;
+      own.emplace_back(task, *at, program.exprs);
+      tasks.pop_front();
     }
   }
-  ensure(kernels.empty(), "the wrapped back end cannot find the result of a kernel");
+  ensure(tasks.empty(), "the wrapped back end cannot find the result of a kernel");
   return results;
 }
 
@@ -113,7 +143,7 @@ class WrappedBackend : public Backend {
     Program program = inner_->lower(graph, fold_constants, kept);
     if (!shows_kernels_) return program;
     const auto constants = fold_constants ? loops::Constants::fold : loops::Constants::compute;
-    const auto kernels = kernels_by_step(program, loops::schedule(graph, constants, kept));
+    const auto kernels = kernels_by_step(program, loops::schedule(graph, constants, kept, cpu::takes_pitch));
     for (size_t i = 0; i < kernels.size(); ++i) {
       auto& run = program.steps[i].run;
       run = [inner = run, results = kernels[i], observer = observer_](ExecutionFrame& frame) {

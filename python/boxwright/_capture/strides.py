@@ -36,7 +36,7 @@ _Task = Generator[Any, Any, _T]  # Yields the tasks whose results it needs. Mode
 _ALWAYS_CONTIGUOUS = (
     *("addmm", "baddbmm", "bmm", "embedding", "linear", "matmul", "mm", "layer_norm", "native_layer_norm"),
     *("log_softmax", "_log_softmax", "softmax", "_softmax", "new_empty", "new_full", "new_ones", "new_zeros"),
-    *("paste_masks", "ps_roi_align", "ps_roi_pool", "resized_peaks", "roi_align", "roi_pool"),
+    *("blend_bytes", "paste_masks", "ps_roi_align", "ps_roi_pool", "resized_peaks", "roi_align", "roi_pool"),
 )
 _PERMUTATIONS = ("permute", "t", "transpose")
 _KEEPING_EVERY_ELEMENT = ("alias", "detach", "squeeze", "unflatten", "_unsafe_view", "unsqueeze", "view", "view_as")

@@ -1,4 +1,4 @@
-// Two-dimensional float32 convolution over dense NHWC activations.
+// Two-dimensional float32 convolution over NHWC activations.
 #pragma once
 
 #include <cmath>
@@ -28,6 +28,13 @@ struct ConvAxis {
 
 struct ConvImage;
 
+/// The floats from one pixel to the next, which are more than its channels if the tensor is a slice of a wider one.
+struct Pitches {
+  int64_t input = 0;
+  int64_t output = 0;
+  int64_t residual = 0;
+};
+
 struct ConvParams {
   int64_t in_channels = 0;  // Over all groups, like `out_channels`.
   int64_t out_channels = 0;
@@ -42,7 +49,12 @@ struct ConvParams {
   int64_t output_height(int64_t h) const;
   int64_t output_width(int64_t w) const;
   Plane output_size(const ConvImage& image) const;
+  /// With the channels in the place of each that is 0.
+  Pitches pitches(const ConvImage& image) const;
 };
+
+/// An input with fewer channels must be dense, since several of its pixels are read as one.
+constexpr int64_t kFewestPitchedChannels = 16;
 
 /// One batch of equal-sized images. The output overlaps neither the input nor the residual.
 struct ConvImage {
@@ -60,7 +72,15 @@ struct ConvImage {
   /// Optional, shaped like the output, which is zero wherever this is at most zero. All images of a call have one, or
   /// none.
   const float* gate = nullptr;
+  /// Each is 0 where the tensor is dense. All are in a transposed convolution.
+  Pitches pitches;
 };
+
+inline Pitches ConvParams::pitches(const ConvImage& image) const {
+  const auto [input, output, residual] = image.pitches;
+  return {input != 0 ? input : in_channels, output != 0 ? output : out_channels,
+          residual != 0 ? residual : out_channels};
+}
 
 /// A copy of the weights, laid out for the active instruction set. It serves every image size, and calls on several
 /// threads may share it.

@@ -7,16 +7,15 @@
 namespace boxwright::cpu {
 namespace {
 
-// Below this many channels one tap is too short a segment to pay for its pointers.
-constexpr int64_t kJoinTapsBelow = 16;
 constexpr int64_t kMaxPixelScratch = int64_t{256} << 10;
 constexpr int64_t kMaxGroupWork = int64_t{1} << 22;
 
-/// Whether a whole row of the window is one segment. Rows that cross the image's edge are then copied.
+/// Whether a whole row of the window is one segment, since one tap is too short to pay for its pointers. Rows that
+/// cross the image's edge are then copied.
 bool joins_taps(const PackedConv& packed) {
   const ConvParams& params = packed.params;
   return !packed.depthwise && (!params.transposed || params.x.stride == 1) && params.groups == 1 &&
-         params.x.dilation == 1 && params.x.kernel > 1 && params.in_channels < kJoinTapsBelow;
+         params.x.dilation == 1 && params.x.kernel > 1 && params.in_channels < kFewestPitchedChannels;
 }
 
 int64_t segments_of(const PackedConv& packed, const ConvPhase& phase) {
@@ -28,6 +27,26 @@ constexpr int64_t kTargetTables = 3;
 
 int64_t table_bytes(int64_t segments, int64_t pixels) {
   return round_up((segments + kTargetTables) * (pixels + kLookaheadRows) * int64_t{sizeof(float*)}, kCacheLine);
+}
+
+/// Points the block's rows from `row` on at the outputs of a run, and at what their epilogue reads.
+void point_at_outputs(const PackedConv& packed, const ConvPhase& phase, const CellRun& run, const RowBlock& block,
+                      int64_t row) {
+  const ConvImage& image = *run.image;
+  const Plane size = packed.params.output_size(image);
+  const Pitches pitches = packed.params.pitches(image);
+  const int64_t y = run.item * size.h + phase.y.first + run.row * phase.y.step;
+  const int64_t pixel = y * size.w + phase.x.first + run.column * phase.x.step;
+  const auto point = [&](auto* table, auto* tensor, int64_t pitch) {
+    point_at_rows(table + row, run.length, tensor + pixel * pitch, phase.x.step * pitch);
+  };
+  point(block.out, image.output, pitches.output);
+  if (block.gate) point(block.gate, image.gate, pitches.output);
+  if (image.residual) {
+    point(block.residual, image.residual, pitches.residual);
+  } else if (block.residual) {
+    std::fill_n(block.residual + row, run.length, packed.zeros.as<float>());
+  }
 }
 
 /// Makes the block that holds the windows and the outputs of some pixels.
@@ -50,48 +69,32 @@ class WindowPointers {
 
     int64_t row = 0;
     for (const CellRun& run : runs) {
-      point_at_outputs(run, row);
+      point_at_outputs(packed, phase, run, block, row);
       point_at_windows(run, row);
       row += run.length;
     }
-    extend_tables();
+    extend_tables(params_.pitches(*runs.back().image));
   }
 
   RowBlock block;
   float* rounded = nullptr;
 
  private:
-  void point_at_outputs(const CellRun& run, int64_t row) const {
-    const ConvImage& image = *run.image;
-    const Plane size = params_.output_size(image);
-    const int64_t y = run.item * size.h + phase_.y.first + run.row * phase_.y.step;
-    const int64_t x = phase_.x.first + run.column * phase_.x.step;
-    const int64_t offset = (y * size.w + x) * params_.out_channels;
-    const int64_t stride = phase_.x.step * params_.out_channels;
-    point_at_rows(block.out + row, run.length, image.output + offset, stride);
-    if (block.gate) point_at_rows(block.gate + row, run.length, image.gate + offset, stride);
-    if (image.residual) {
-      point_at_rows(block.residual + row, run.length, image.residual + offset, stride);
-    } else if (block.residual) {
-      std::fill_n(block.residual + row, run.length, zeros_);
-    }
-  }
-
   void point_at_windows(const CellRun& run, int64_t row) {
     const ConvImage& image = *run.image;
-    const int64_t channels = params_.in_channels;
+    const int64_t pitch = params_.pitches(image).input;
     const int64_t step = phase_.x.input_step;
     const int64_t segment_taps = joined_ ? params_.x.kernel : 1;
     const float** table = block.sources + row;
     for (const auto& y_tap : phase_.y.taps) {
       const int64_t y = run.row * phase_.y.input_step + y_tap.offset;
       const bool has_line = inside(y, image.h) && image.w > 0;
-      const float* line = has_line ? image.input + (run.item * image.h + y) * image.w * channels : nullptr;
+      const float* line = has_line ? image.input + (run.item * image.h + y) * image.w * pitch : nullptr;
       for (size_t tap = 0; tap < phase_.x.taps.size(); tap += segment_taps, table += block.table_rows()) {
         const int64_t x = run.column * step + phase_.x.taps[tap].offset;
         const Range whole = has_line ? pixels_inside(run.length, x, x + segment_taps - 1, step, image.w) : Range{};
         if (whole.size() > 0) {
-          point_at_rows(table + whole.begin, whole.size(), line + (x + whole.begin * step) * channels, step * channels);
+          point_at_rows(table + whole.begin, whole.size(), line + (x + whole.begin * step) * pitch, step * pitch);
         }
         for (const Range edge : {Range{0, whole.begin}, Range{whole.end, run.length}}) {
           for (int64_t i = edge.begin; i < edge.end; ++i) {
@@ -111,15 +114,15 @@ class WindowPointers {
   }
 
   /// The next block most likely goes on where this one ends.
-  void extend_tables() const {
+  void extend_tables(const Pitches& pitches) const {
     const auto extend = [&](auto* table, int64_t stride) {
       point_at_rows(table + block.rows - 1, kLookaheadRows + 1, table[block.rows - 1], stride);
     };
-    extend(block.out, phase_.x.step * params_.out_channels);
-    if (block.residual) extend(block.residual, phase_.x.step * params_.out_channels);
-    if (block.gate) extend(block.gate, phase_.x.step * params_.out_channels);
+    extend(block.out, phase_.x.step * pitches.output);
+    if (block.residual) extend(block.residual, phase_.x.step * pitches.residual);
+    if (block.gate) extend(block.gate, phase_.x.step * pitches.output);
     for (int64_t segment = 0; segment < block.segments; ++segment) {
-      extend(block.sources + segment * block.table_rows(), phase_.x.input_step * params_.in_channels);
+      extend(block.sources + segment * block.table_rows(), phase_.x.input_step * pitches.input);
     }
   }
 
@@ -144,16 +147,56 @@ uint64_t fresh_taps(const ConvPhase& phase) {
   return fresh;
 }
 
-void multiply_depthwise(const RowBlock& block, const ConvPhase& phase, Range columns, const Epilogue& epilogue) {
+/// The tables that a sliding kernel needs for a run. They are no larger than those of its windows.
+RowBlock sliding_block(const PackedConv& packed, const ConvPhase& phase, const CellRun& run, std::byte* scratch) {
+  const ConvImage& image = *run.image;
+  const ConvAxis& axis = packed.params.x;
+  const auto tables = reinterpret_cast<const float**>(scratch);
+  const RowBlock block{.rows = run.length,
+                       .segments = std::ssize(phase.y.taps),
+                       .sources = tables + 2 * run.length,
+                       .out = reinterpret_cast<float**>(scratch),
+                       .residual = image.residual ? tables + run.length : nullptr};
+  point_at_outputs(packed, phase, run, block, 0);
+
+  const int64_t pitch = packed.params.pitches(image).input;
+  const int64_t count = sliding_inputs(run.length, axis.kernel, axis.stride);
+  const int64_t left = run.column * axis.stride - axis.padding;
+  const float** table = block.sources;
+  for (const auto& tap : phase.y.taps) {
+    const int64_t y = run.row * phase.y.input_step + tap.offset;
+    const Range within = inside(y, image.h) ? pixels_inside(count, left, left, 1, image.w) : Range{};
+    std::fill(table, table + within.begin, packed.zeros.as<float>());
+    if (within.size() > 0) {
+      const int64_t pixel = (run.item * image.h + y) * image.w + left + within.begin;
+      point_at_rows(table + within.begin, within.size(), image.input + pixel * pitch, pitch);
+    }
+    std::fill(table + within.end, table + count, packed.zeros.as<float>());
+    table += count;
+  }
+  return block;
+}
+
+void convolve_depthwise(const PackedConv& packed, const ConvPhase& phase, std::span<const CellRun> pixels,
+                        Range columns, const Epilogue& epilogue, std::byte* scratch) {
   const StripKernels& kernels = *phase.panels.kernels;
-  run_strips(kernels.depthwise, {.block = block,
-                                 .segments = block.segments,
-                                 .weights = phase.panels.data,
-                                 .panel_stride = round_up(phase.panels.columns, kernels.lanes),
-                                 .first_column = columns.begin,
-                                 .columns = columns.size(),
-                                 .epilogue = &epilogue,
-                                 .fresh_segments = fresh_taps(phase)});
+  StripProduct product{.weights = phase.panels.data,
+                       .panel_stride = round_up(phase.panels.columns, kernels.lanes),
+                       .first_column = columns.begin,
+                       .columns = columns.size(),
+                       .epilogue = &epilogue,
+                       .fresh_segments = fresh_taps(phase)};
+  const auto slides = [&](const CellRun& run) {
+    return packed.sliding && run.length >= kStripRows && columns.size() >= kernels.lanes && !run.image->gate;
+  };
+  while (!pixels.empty()) {
+    const size_t others = std::ranges::find_if(pixels, slides) - pixels.begin();
+    product.block = others > 0 ? WindowPointers(packed, phase, pixels.first(others), scratch).block
+                               : sliding_block(packed, phase, pixels[0], scratch);
+    product.segments = product.block.segments;
+    others > 0 ? run_strips(kernels.depthwise, product) : packed.sliding(product);
+    pixels = pixels.subspan(std::max<size_t>(others, 1));
+  }
 }
 
 void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<const ConvImage> images,
@@ -188,19 +231,20 @@ int64_t pixel_scratch_bytes(const PackedConv& packed, const ConvPhase& phase, in
 
 void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span<const CellRun> pixels, Range groups,
                      Range columns, const Epilogue& epilogue, std::byte* scratch) {
+  if (packed.depthwise) return convolve_depthwise(packed, phase, pixels, columns, epilogue, scratch);
   const WindowPointers pointers(packed, phase, pixels, scratch);
-  if (packed.depthwise) return multiply_depthwise(pointers.block, phase, columns, epilogue);
   const int64_t inputs = packed.params.in_channels / packed.params.groups;
   const bool plain_rows = phase.taps() == 1 && packed.params.groups == 1;
   Panels panels = phase.panels;
   panels.data += groups.begin * panels.floats();
-  multiply_block(pointers.block, panels, columns,
-                 {.epilogue = &epilogue,
-                  .source_offset = groups.begin * inputs,
-                  .target_offset = groups.begin * panels.columns,
-                  .series = {groups.size(), inputs, panels.floats(), panels.columns},
-                  .rounded = pointers.rounded,
-                  .source_stride = plain_rows ? phase.x.input_step * inputs : 0});
+  multiply_block(
+      pointers.block, panels, columns,
+      {.epilogue = &epilogue,
+       .source_offset = groups.begin * inputs,
+       .target_offset = groups.begin * panels.columns,
+       .series = {groups.size(), inputs, panels.floats(), panels.columns},
+       .rounded = pointers.rounded,
+       .source_stride = plain_rows ? phase.x.input_step * packed.params.pitches(*pixels[0].image).input : 0});
 }
 
 void direct_conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue,

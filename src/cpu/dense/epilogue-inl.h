@@ -16,6 +16,7 @@
 #ifndef BOXWRIGHT_UNROLL
 #define BOXWRIGHT_UNROLL _Pragma("GCC unroll 32")
 #define BOXWRIGHT_NO_UNROLL _Pragma("GCC unroll 1")
+#define BOXWRIGHT_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 #endif
 
 HWY_BEFORE_NAMESPACE();
@@ -71,7 +72,53 @@ HWY_INLINE Floats hard_swish(Floats value) {
   return hn::Mul(value, hn::Mul(clamp(hn::Add(value, splat(3)), splat(0), splat(6)), splat(1.0F / 6)));
 }
 
-HWY_INLINE Floats silu(Floats value) { return hn::Div(value, hn::Add(splat(1), vector_exp(hn::Neg(value)))); }
+/// x / (1 + 2^t) for t = -x log2(e), with 2^t = 2^n 2^r, |r| <= 1/2, and a minimax fit of 2^r. A sum that 1 is added to
+/// needs none of the care that `vector_exp` takes over tiny results, and 2^128 comes out as infinity, as it should.
+///
+/// One vector's steps each wait for the last, so several vectors take each step together.
+template <int kCount>
+HWY_INLINE void silu_in_place(float* values) {
+  constexpr float kLog2E = 1.44269504F;
+  // Adding this rounds to an integer, and leaves the biased exponent of 2^n in the low bits.
+  constexpr float kShift = 0x1.8p23F + 127;
+  Floats rest[kCount];
+  Floats shifted[kCount];
+  Floats power[kCount];
+  BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) {
+    rest[i] = clamp(load(values + i * kFloatLanes), splat(-88.7F), splat(80));
+    shifted[i] = hn::MulAdd(rest[i], splat(-kLog2E), splat(kShift));
+  }
+  BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) {
+    rest[i] = hn::MulAdd(rest[i], splat(-kLog2E), hn::Sub(splat(kShift), shifted[i]));
+    power[i] = splat(0.00132647273F);
+  }
+  BOXWRIGHT_UNROLL for (const float coefficient : {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F}) {
+    BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) power[i] = hn::MulAdd(power[i], rest[i], splat(coefficient));
+  }
+  BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) {
+    const Floats whole = hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::BitCast(ExponentTag(), shifted[i])));
+    float* at = values + i * kFloatLanes;
+    store(hn::Div(load(at), hn::MulAdd(power[i], whole, splat(1))), at);
+  }
+}
+
+HWY_INLINE Floats gelu(Floats value) {
+  return hn::Mul(hn::Mul(value, splat(0.5F)), hn::Add(vector_erf(hn::Mul(value, splat(0.707106781F))), splat(1)));
+}
+
+/// In place, on whole vectors. Kernels spill their sums for this, since it needs their registers.
+inline HWY_NOINLINE void activate(float* values, int64_t vectors, Activation activation) {
+  constexpr int kTogether = 4;
+  const float* const end = values + vectors * kFloatLanes;
+  if (activation == Activation::silu) {
+    for (; end - values >= kTogether * kFloatLanes; values += kTogether * kFloatLanes) silu_in_place<kTogether>(values);
+    for (; values < end; values += kFloatLanes) silu_in_place<1>(values);
+  } else if (activation == Activation::hard_swish) {
+    for (; values < end; values += kFloatLanes) store(hard_swish(load(values)), values);
+  } else if (activation == Activation::gelu) {
+    for (; values < end; values += kFloatLanes) store(gelu(load(values)), values);
+  }
+}
 
 }  // namespace boxwright::cpu::HWY_NAMESPACE::dense
 HWY_AFTER_NAMESPACE();

@@ -20,6 +20,10 @@ struct Epilogue {
   float high = std::numeric_limits<float>::infinity();
   Activation activation = Activation::none;
   bool residual_last = false;
+
+  bool clamps() const {
+    return low != -std::numeric_limits<float>::infinity() || high != std::numeric_limits<float>::infinity();
+  }
 };
 
 }  // namespace boxwright::cpu

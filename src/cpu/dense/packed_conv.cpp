@@ -150,6 +150,7 @@ std::shared_ptr<PackedConv> lay_out(const ConvParams& params) {
   auto packed = std::make_shared<PackedConv>();
   packed->params = params;
   packed->depthwise = params.groups > 1 && params.groups == params.in_channels && params.groups == params.out_channels;
+  if (packed->depthwise) packed->sliding = sliding_kernel(params);
   packed->winograd_forms = winograd_forms();
 
   const StripKernels& kernels = strip_kernels();

@@ -7,6 +7,7 @@
 
 #include "cpu/dense/conv.h"
 #include "cpu/dense/gemm.h"
+#include "cpu/dense/sliding_depthwise.h"
 
 namespace boxwright::cpu {
 
@@ -41,6 +42,7 @@ constexpr int64_t kMaxFoldedChannels = 8;
 struct PackedConv {
   ConvParams params;
   bool depthwise = false;
+  SlidingKernel sliding = nullptr;  // If it is depthwise, and there is one.
   std::vector<ConvPhase> phases;
   std::span<const WinogradForm> winograd_forms;
   Panels winograd_panels;             // The first phase's, or a float32 copy if those are bfloat16 and a form needs it.

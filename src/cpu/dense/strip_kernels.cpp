@@ -11,7 +11,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "cpu/dense/epilogue-inl.h"
+#include "cpu/dense/register_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace boxwright::cpu::HWY_NAMESPACE::dense {
@@ -107,110 +107,12 @@ struct Bfloat16Factors {
 };
 #endif
 
-HWY_NOINLINE void finish_columns(const StripProduct& product, int64_t row, int64_t first, int64_t count,
-                                 const float* sums) {
-  float* out = product.block.out[row] + first;
-  const float* residual = product.block.residual ? product.block.residual[row] : nullptr;
-  const Epilogue* epilogue = product.epilogue;
-  for (int64_t i = 0; i < count; i += kFloatLanes) {
-    Floats value = load(sums + i);
-    if (product.accumulate) value = hn::Add(value, load_first(out + i, count - i));
-    if (epilogue) {
-      if (epilogue->bias) value = hn::Add(value, load_first(epilogue->bias + first + i, count - i));
-      if (residual) value = hn::Add(value, load_first(residual + first + i, count - i));
-      value = clamp(value, splat(epilogue->low), splat(epilogue->high));
-      if (epilogue->activation == Activation::hard_swish) value = hard_swish(value);
-      if (epilogue->activation == Activation::silu) value = silu(value);
-      if (product.block.gate) value = gated(value, load_first(product.block.gate[row] + first + i, count - i));
-    }
-    store_first(value, out + i, count - i);
-  }
-}
-
 void finish_row(const StripProduct& product, int64_t row, const float* sums) {
-  finish_columns(product, row, product.first_column, product.columns, sums);
+  for (int64_t done = 0; done < product.columns; done += kWidestTile) {
+    finish_partial_tile(product, row, 1, product.first_column + done, std::min(product.columns - done, kWidestTile),
+                        sums + done);
+  }
 }
-
-template <int kRows, int kVectors>
-struct RegisterTile {
-  static constexpr int64_t kWidth = kVectors * kFloatLanes;
-
-  Floats sums[kRows][kVectors];
-
-  HWY_INLINE void clear() {
-    BOXWRIGHT_UNROLL for (auto& row : sums) { BOXWRIGHT_UNROLL for (Floats& sum : row) sum = hn::Zero(FloatTag()); }
-  }
-
-  template <class Factors>
-  HWY_INLINE void add_outer_product(const float* const (&rows)[kRows], int64_t index, const float* weights) {
-    Floats columns[kVectors];
-    BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(weights + v * kFloatLanes);
-    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Floats value = splat(rows[r][index]);
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = Factors::multiply_add(value, columns[v], sums[r][v]);
-      }
-#if HWY_ARCH_ARM_A64
-      asm volatile("" ::: "memory");  // GCC would hoist later loads over this row, and spill sums to make room.
-#endif
-    }
-  }
-
-  HWY_INLINE void add_to_row(int row, const float* values) {
-    BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] =
-        hn::Add(sums[row][v], load(values + v * kFloatLanes));
-  }
-
-  /// Rounds exactly as `finish_columns` does.
-  HWY_INLINE void finish(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
-    const Epilogue* epilogue = product.epilogue;
-    if (HWY_UNLIKELY(count < kWidth || (epilogue && epilogue->activation == Activation::silu))) {
-      return finish_through_memory(product, row, first, std::min(count, kWidth));
-    }
-    float* const* targets = product.block.out + row;
-    if (product.accumulate) {
-      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, targets[r] + first);
-    }
-    if (epilogue) apply(*epilogue, product.block.residual, row, first);
-    if (epilogue && product.block.gate) apply_gate(product.block.gate + row, first);
-    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      float* out = targets[r] + first;
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], out + v * kFloatLanes);
-    }
-  }
-
-  HWY_INLINE void apply(const Epilogue& epilogue, const float* const* residual, int64_t row, int64_t first) {
-    if (epilogue.bias) {
-      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, epilogue.bias + first);
-    }
-    if (residual) {
-      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) add_to_row(r, residual[row + r] + first);
-    }
-    const Floats low = splat(epilogue.low);
-    const Floats high = splat(epilogue.high);
-    BOXWRIGHT_UNROLL for (auto& values : sums) {
-      BOXWRIGHT_UNROLL for (Floats& sum : values) sum = clamp(sum, low, high);
-    }
-    if (epilogue.activation != Activation::hard_swish) return;
-    BOXWRIGHT_UNROLL for (auto& values : sums) { BOXWRIGHT_UNROLL for (Floats& sum : values) sum = hard_swish(sum); }
-  }
-
-  HWY_INLINE void apply_gate(const float* const* gate, int64_t first) {
-    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = gated(sums[r][v], load(gate[r] + first + v * kFloatLanes));
-      }
-    }
-  }
-
-  HWY_INLINE void finish_through_memory(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
-    float rows[kRows][kWidth];
-    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[r][v], rows[r] + v * kFloatLanes);
-    }
-    for (int r = 0; r < kRows; ++r) finish_columns(product, row + r, first, count, rows[r]);
-  }
-};
 
 template <int64_t kWidth>
 HWY_INLINE void prefetch_strip(const float* const* rows, int64_t first) {

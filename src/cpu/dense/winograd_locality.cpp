@@ -93,7 +93,7 @@ PixelSet TileWindows::read_by(OutputSet outputs) const {
 }
 
 void TileWindows::point_at(const TileInput& tile, const PixelSet* only, const float** pixels) const {
-  point_at_square(tile.image, tile.size, channels_, tile.corner, span_, zeros_, pixels);
+  point_at_square(tile.image, tile.size, tile.pitch, tile.corner, span_, zeros_, pixels);
   for (int64_t i = 0; only && i < span_ * span_; ++i) pixels[i] = (*only)[i] ? pixels[i] : zeros_;
 }
 
@@ -102,7 +102,10 @@ bool TileWindows::is_zero(const TileInput& tile) const {
   const int64_t width = std::min(tile.corner.w + span_, tile.size.w) - left;
   for (int64_t y = std::max<int64_t>(tile.corner.h, 0); width > 0 && y < std::min(tile.corner.h + span_, tile.size.h);
        ++y) {
-    if (is_nonzero(tile.image + (y * tile.size.w + left) * channels_, width * channels_)) return false;
+    const int64_t together = tile.pitch == channels_ ? width : 1;
+    for (int64_t x = left; x < left + width; x += together) {
+      if (is_nonzero(tile.image + (y * tile.size.w + x) * tile.pitch, together * channels_)) return false;
+    }
   }
   return true;
 }
@@ -120,7 +123,7 @@ bool TileWindows::is_plainly_even(const TileInput& tile, double energy) const {
       const Range columns{left, std::min(left + sharing, tile.outputs.w)};
       if ((tile.wanted & outputs_in(rows, columns)) == 0) continue;
       const Plane at{tile.corner.h + common_pixel(rows), tile.corner.w + common_pixel(columns)};
-      point_at_square(tile.image, tile.size, channels_, at, 1, zeros_, &pixels[count++]);
+      point_at_square(tile.image, tile.size, tile.pitch, at, 1, zeros_, &pixels[count++]);
     }
   }
   std::array<double, kMaxTileOutputs> energies;

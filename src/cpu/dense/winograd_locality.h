@@ -54,6 +54,7 @@ struct TileInput {
   Plane corner;      // May lie outside the image.
   Plane outputs;     // The rows and columns of them that lie inside the result.
   OutputSet wanted;  // Among those.
+  int64_t pitch;
 };
 
 /// Relates the windows of a layer's outputs to its tiles.
@@ -109,11 +110,18 @@ class TileWindows {
 };
 
 /// Points `pixels` at the `side` x `side` pixels of one image from `corner` on, and at `zeros` for those outside it.
-inline void point_at_square(const float* image, Plane size, int64_t channels, Plane corner, int64_t side,
+inline void point_at_square(const float* image, Plane size, int64_t pitch, Plane corner, int64_t side,
                             const float* zeros, const float** pixels) {
+  if (corner.h >= 0 && corner.w >= 0 && corner.h + side <= size.h && corner.w + side <= size.w) {
+    for (int64_t y = corner.h; y < corner.h + side; ++y) {
+      const float* line = image + (y * size.w + corner.w) * pitch;
+      for (int64_t x = 0; x < side; ++x) *pixels++ = line + x * pitch;
+    }
+    return;
+  }
   for (int64_t y = corner.h; y < corner.h + side; ++y) {
     for (int64_t x = corner.w; x < corner.w + side; ++x) {
-      *pixels++ = inside(y, size.h) && inside(x, size.w) ? image + (y * size.w + x) * channels : zeros;
+      *pixels++ = inside(y, size.h) && inside(x, size.w) ? image + (y * size.w + x) * pitch : zeros;
     }
   }
 }

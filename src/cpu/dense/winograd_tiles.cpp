@@ -40,16 +40,17 @@ TileInput WinogradTiles::input_of(const CellRun& tile) const {
   const ConvImage& image = *tile.image;
   const Outputs outputs = outputs_of(tile);
   const int64_t step = form_.outputs * form_.stride;
-  TileInput input{.image = image.input + tile.item * image.h * image.w * params_.in_channels,
+  const int64_t pitch = params_.pitches(image).input;
+  TileInput input{.image = image.input + tile.item * image.h * image.w * pitch,
                   .size = {image.h, image.w},
                   .corner = {tile.row * step - reach_.h, tile.column * step - reach_.w},
                   .outputs = {outputs.rows, outputs.columns},
-                  .wanted = outputs_in({0, outputs.rows}, {0, outputs.columns})};
+                  .wanted = outputs_in({0, outputs.rows}, {0, outputs.columns}),
+                  .pitch = pitch};
   if (image.wanted) {
-    const uint8_t* marks = image.wanted + outputs.first / params_.out_channels;
-    const int64_t width = outputs.row_stride / params_.out_channels;
-    for_each_output(input.wanted,
-                    [&](int y, int x) { input.wanted &= marks[y * width + x] ? ~OutputSet{} : ~output_at(y, x); });
+    for_each_output(input.wanted, [&](int y, int x) {
+      input.wanted &= image.wanted[outputs.pixel(y, x)] ? ~OutputSet{} : ~output_at(y, x);
+    });
   }
   return input;
 }
@@ -121,7 +122,7 @@ int64_t WinogradTiles::scratch_floats(int64_t columns) const {
 
 void WinogradTiles::write(Range tiles, Range columns, const PointMatrices& products, const TileRepairs* repairs,
                           float* scratch) const {
-  const bool fused = epilogue_.activation == Activation::none && columns.size() >= kernels_.lanes;
+  const bool fused = columns.size() >= kernels_.lanes;
   std::array<CellRun, kMaxDirectOutputs> waiting;
   size_t count = 0;
   for (int64_t i = 0; i < tiles.size(); ++i) {
@@ -145,7 +146,7 @@ WinogradTiles::Outputs WinogradTiles::outputs_of(const CellRun& tile) const {
   const int64_t top = tile.row * form_.outputs;
   const int64_t left = tile.column * form_.outputs;
   return {std::min(form_.outputs, height - top), std::min(form_.outputs, width - left),
-          ((tile.item * height + top) * width + left) * params_.out_channels, width * params_.out_channels};
+          (tile.item * height + top) * width + left, width};
 }
 
 bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
@@ -156,15 +157,16 @@ bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float*
   targets.has_residual = image.residual != nullptr;
   targets.has_gate = image.gate != nullptr;
   targets.bias = epilogue_.bias ? epilogue_.bias + columns.begin : zeros_;
-  targets.low = epilogue_.low;
-  targets.high = epilogue_.high;
+  targets.epilogue = &epilogue_;
+  const Pitches pitches = params_.pitches(image);
   for (int64_t y = 0, i = 0; y < form_.outputs; ++y) {
     for (int64_t x = 0; x < form_.outputs; ++x, ++i) {
       const bool inside = y < outputs.rows && x < outputs.columns;
-      const int64_t offset = outputs.first + y * outputs.row_stride + x * params_.out_channels + columns.begin;
-      targets.out[i] = inside ? image.output + offset : scratch;
-      targets.residual[i] = inside && image.residual ? image.residual + offset : zeros_;
-      if (image.gate) targets.gate[i] = inside ? image.gate + offset : zeros_;
+      const int64_t pixel = outputs.pixel(y, x);
+      targets.out[i] = inside ? image.output + pixel * pitches.output + columns.begin : scratch;
+      if (image.residual)
+        targets.residual[i] = inside ? image.residual + pixel * pitches.residual + columns.begin : zeros_;
+      if (image.gate) targets.gate[i] = inside ? image.gate + pixel * pitches.output + columns.begin : zeros_;
     }
   }
   return form_.transform_output(products, point_stride, columns.size(), targets);
@@ -173,24 +175,25 @@ bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float*
 bool WinogradTiles::write_in_two_steps(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                                        float* scratch) const {
   const int64_t padded = round_up(columns.size(), kernels_.lanes);
-  TileTargets sums{.bias = zeros_, .low = Epilogue().low, .high = Epilogue().high};
+  const Epilogue bare;
+  TileTargets sums{.bias = zeros_, .epilogue = &bare};
   for (int64_t i = 0; i < kMaxTileOutputs; ++i) sums.out[i] = scratch + i * padded;
   if (!form_.transform_output(products, point_stride, padded, sums)) return false;
 
   const Outputs outputs = outputs_of(tile);
   for (int64_t y = 0; y < outputs.rows; ++y) {
     for (int64_t x = 0; x < outputs.columns; ++x) {
-      finish_output(*tile.image, outputs.first + y * outputs.row_stride + x * params_.out_channels, columns,
-                    sums.out[y * form_.outputs + x]);
+      finish_output(*tile.image, outputs.pixel(y, x), columns, sums.out[y * form_.outputs + x]);
     }
   }
   return true;
 }
 
-void WinogradTiles::finish_output(const ConvImage& image, int64_t offset, Range columns, const float* sums) const {
-  float* out = image.output + offset;
-  const float* residual = image.residual ? image.residual + offset : nullptr;
-  const float* gate = image.gate ? image.gate + offset : nullptr;
+void WinogradTiles::finish_output(const ConvImage& image, int64_t pixel, Range columns, const float* sums) const {
+  const Pitches pitches = params_.pitches(image);
+  float* out = image.output + pixel * pitches.output;
+  const float* residual = image.residual ? image.residual + pixel * pitches.residual : nullptr;
+  const float* gate = image.gate ? image.gate + pixel * pitches.output : nullptr;
   kernels_.finish_row({.block = {.out = &out, .residual = &residual, .gate = gate ? &gate : nullptr},
                        .first_column = columns.begin,
                        .columns = columns.size(),
@@ -200,9 +203,7 @@ void WinogradTiles::finish_output(const ConvImage& image, int64_t offset, Range 
 
 void WinogradTiles::write_blanks(const CellRun& tile, OutputSet blanks, Range columns) const {
   const Outputs outputs = outputs_of(tile);
-  for_each_output(blanks, [&](int y, int x) {
-    finish_output(*tile.image, outputs.first + y * outputs.row_stride + x * params_.out_channels, columns, zeros_);
-  });
+  for_each_output(blanks, [&](int y, int x) { finish_output(*tile.image, outputs.pixel(y, x), columns, zeros_); });
 }
 
 // One NaN in a window decides every channel. Looking at its centre keeps an image full of them fast.
@@ -215,8 +216,8 @@ OutputSet WinogradTiles::write_evident_nans(const CellRun& tile, Range columns) 
     const int64_t centre_y = input.corner.h + y * form_.stride + params_.y.kernel / 2;
     const int64_t centre_x = input.corner.w + x * form_.stride + params_.x.kernel / 2;
     if (inside(centre_y, input.size.h) && inside(centre_x, input.size.w) &&
-        std::isnan(input.image[(centre_y * input.size.w + centre_x) * params_.in_channels])) {
-      float* out = tile.image->output + outputs.first + y * outputs.row_stride + x * params_.out_channels;
+        std::isnan(input.image[(centre_y * input.size.w + centre_x) * input.pitch])) {
+      float* out = tile.image->output + outputs.pixel(y, x) * params_.pitches(*tile.image).output;
       std::fill(out + columns.begin, out + columns.end, std::numeric_limits<float>::quiet_NaN());
     } else {
       others |= output_at(y, x);

@@ -54,8 +54,10 @@ class WinogradTiles {
   struct Outputs {
     int64_t rows;
     int64_t columns;
-    int64_t first;  // The offset of the first pixel.
-    int64_t row_stride;
+    int64_t first;  // Its number among all pixels of the batch.
+    int64_t width;  // Of the whole output.
+
+    int64_t pixel(int64_t y, int64_t x) const { return first + y * width + x; }
   };
 
   TileInput input_of(const CellRun& tile) const;
@@ -68,7 +70,7 @@ class WinogradTiles {
                    float* scratch) const;
   bool write_in_two_steps(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                           float* scratch) const;
-  void finish_output(const ConvImage& image, int64_t offset, Range columns, const float* sums) const;
+  void finish_output(const ConvImage& image, int64_t pixel, Range columns, const float* sums) const;
   void write_blanks(const CellRun& tile, OutputSet blanks, Range columns) const;
   /// Returns the tile's other outputs.
   OutputSet write_evident_nans(const CellRun& tile, Range columns) const;

@@ -12,13 +12,15 @@
 #include <span>
 #include <string_view>
 
+#include "cpu/dense/epilogue.h"
+
 namespace boxwright::cpu {
 
 constexpr int64_t kMaxTilePoints = 81;
 constexpr int64_t kMaxTileOutputs = 36;
 constexpr int64_t kMaxTilePixels = 196;
 
-/// Where the pixels of one tile go, row by row. Every pointer is valid.
+/// Where the pixels of one tile go, row by row. Every pointer that it has is valid.
 struct TileTargets {
   float* out[kMaxTileOutputs];
   const float* residual[kMaxTileOutputs];
@@ -26,8 +28,7 @@ struct TileTargets {
   bool has_residual;
   bool has_gate;
   const float* bias;
-  float low;
-  float high;
+  const Epilogue* epilogue;  // But for its bias.
 };
 
 /// Tiles are square. The channels of one point are contiguous, and points are `point_stride` apart.

@@ -5,6 +5,8 @@
 #include "cpu/lowering/conv_steps.h"
 #include "cpu/lowering/int8_steps.h"
 #include "cpu/lowering/loop_steps.h"
+#include "cpu/lowering/photo_steps.h"
+#include "cpu/lowering/pitches.h"
 #include "cpu/resource_pool.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
@@ -68,6 +70,7 @@ class CpuTarget : public passes::Target {
  public:
   bool has_kernel(const Node& node) const override { return has_trait(node.op, kKernel) && node.op != Op::library; }
   bool can_fuse(passes::Fusion fusion, const Node& node) const override {
+    if (fusion == passes::Fusion::planes) return reads_planes(node);
     return fusion != passes::Fusion::int8 || is_faster_in_int8(node);
   }
   bool multiplies_in_libraries() const override { return false; }
@@ -81,7 +84,7 @@ class CpuBackend : public Backend {
   passes::Pipeline pipeline(passes::Purpose purpose) const override { return pipeline_for(target(), purpose); }
 
   Program lower(const Graph& graph, bool fold_constants, int64_t kept) const override {
-    Lowering lowering(graph, fold_constants, kept);
+    Lowering lowering(graph, fold_constants, kept, takes_pitch);
     lowering.program.device_resources = ResourcePool::shared();
     NativeLoops native(use_);
     // What folds constants runs once, and is not worth compiling.

@@ -21,29 +21,6 @@ constexpr int64_t kMostChainWeights = int64_t{48} << 10;
 /// On maps up to this size, how the tiles happen to fit decides which algorithm is fastest.
 constexpr int64_t kLargestExactSide = 32;
 
-ConvParams conv_params(const Node& node) {
-  const auto& geometry = node.as<ops::ConvGeometry>();
-  const auto& precision = node.as<ops::Precision>();
-  const auto constant = [](const Expr& size) {
-    if (!size.is_constant()) unsupported("conv: the weight's shape must be constant");
-    return size->number.i;
-  };
-  const Shape& weight = node.operands[1].shape();
-  ConvParams params{.in_channels = constant(node.operands[0].shape()[3]),
-                    .out_channels = constant(node.types[0].shape[3]),
-                    .y = conv_axis(geometry, 0, constant(weight[2])),
-                    .x = conv_axis(geometry, 1, constant(weight[3])),
-                    .groups = geometry.groups,
-                    .transposed = node.op == Op::conv_transpose,
-                    .bfloat16 = precision.bfloat16,
-                    .most_rounding = precision.most_rounding.value_or(HUGE_VAL)};
-  if (params.transposed) {
-    params.y.output_padding = node.as<ops::ConvTranspose>().output_padding[0];
-    params.x.output_padding = node.as<ops::ConvTranspose>().output_padding[1];
-  }
-  return params;
-}
-
 std::string layout_of(const ConvParams& params) {
   const auto axis = [](const ConvAxis& a) { return Ints{a.stride, a.padding, a.dilation, a.output_padding}; };
   return join_text(params.transposed ? "conv_transpose " : "conv ", params.groups, axis(params.y), axis(params.x),
@@ -92,13 +69,7 @@ struct Convolution : Layer {
         gate(builder.node.as<ops::Epilogue>().gated ? builder.optional_input(builder.node.operands.size() - 1)
                                                     : std::nullopt),
         skips_zeros(params.transposed && builder.node.as<ops::ConvTranspose>().skips_zeros),
-        weight(packs ? builder.packed_input(1, packer(params), layout_of(params), packed_floats(params)) : nullptr) {}
-
-  static StepBuilder::Pack packer(const ConvParams& params) {
-    return [params](const Tensor& weight, Workers& workers, std::span<float> room) {
-      return pack_conv(params, static_cast<const float*>(weight.data), workers, room);
-    };
-  }
+        weight(packs ? packed_weight(builder, params) : nullptr) {}
 
   std::shared_ptr<const PackedConv> packed(ExecutionFrame& frame) const {
     return std::static_pointer_cast<const PackedConv>(weight(frame));
@@ -113,7 +84,8 @@ struct Convolution : Layer {
             x.size(frame, 2),
             wanted ? wanted->data<uint8_t>(frame) : nullptr,
             out.plane(frame),
-            gate ? gate->data(frame) : nullptr};
+            gate ? gate->data(frame) : nullptr,
+            {x.pitch, out.pitch, residual ? residual->pitch : 0}};
   }
 
   ConvParams params;
@@ -192,6 +164,36 @@ void run_chain(ExecutionFrame& frame, const std::vector<Convolution>& layers) {
 }
 
 }  // namespace
+
+ConvParams conv_params(const Node& node) {
+  const auto& geometry = node.as<ops::ConvGeometry>();
+  const auto& precision = node.as<ops::Precision>();
+  const auto constant = [](const Expr& size) {
+    if (!size.is_constant()) unsupported("conv: the weight's shape must be constant");
+    return size->number.i;
+  };
+  const Shape& weight = node.operands[1].shape();
+  ConvParams params{.in_channels = constant(node.operands[0].shape()[node.op == Op::conv_planes ? 1 : 3]),
+                    .out_channels = constant(node.types[0].shape[3]),
+                    .y = conv_axis(geometry, 0, constant(weight[2])),
+                    .x = conv_axis(geometry, 1, constant(weight[3])),
+                    .groups = geometry.groups,
+                    .transposed = node.op == Op::conv_transpose,
+                    .bfloat16 = precision.bfloat16,
+                    .most_rounding = precision.most_rounding.value_or(HUGE_VAL)};
+  if (params.transposed) {
+    params.y.output_padding = node.as<ops::ConvTranspose>().output_padding[0];
+    params.x.output_padding = node.as<ops::ConvTranspose>().output_padding[1];
+  }
+  return params;
+}
+
+StepBuilder::Packed packed_weight(StepBuilder& builder, const ConvParams& params) {
+  const auto pack = [params](const Tensor& weight, Workers& workers, std::span<float> room) {
+    return pack_conv(params, static_cast<const float*>(weight.data), workers, room);
+  };
+  return builder.packed_input(1, pack, layout_of(params), packed_floats(params));
+}
 
 ConvAxis conv_axis(const ops::ConvGeometry& geometry, int axis, int64_t kernel) {
   return {.kernel = kernel,

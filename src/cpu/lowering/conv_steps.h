@@ -9,6 +9,11 @@
 
 namespace boxwright::cpu {
 
+ConvParams conv_params(const Node& node);
+
+/// Gives the `PackedConv` of a layer.
+StepBuilder::Packed packed_weight(StepBuilder& builder, const ConvParams& params);
+
 /// Axis 0 is the height.
 ConvAxis conv_axis(const ops::ConvGeometry& geometry, int axis, int64_t kernel);
 

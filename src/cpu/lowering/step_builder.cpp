@@ -17,7 +17,7 @@ int StepBuilder::use(int storage) { return step_.buffers.emplace_back(lowering_.
 Operand StepBuilder::operand(const loops::Location& location, Value value) {
   const BufferView view = lowering_.view_of(location, value.type());
   step_.buffers.push_back(view.buffer);
-  return {view};
+  return {view, location.pitch};
 }
 
 Operand StepBuilder::input(size_t position) {
@@ -36,7 +36,9 @@ std::optional<Operand> StepBuilder::optional_input(size_t position) {
   return position < node.operands.size() ? std::optional(input(position)) : std::nullopt;
 }
 
-Operand StepBuilder::output(int position) { return operand({task_.outputs[position]}, node.result(position)); }
+Operand StepBuilder::output(int position) {
+  return operand(task_.piece.value_or(loops::Location{task_.outputs[position]}), node.result(position));
+}
 
 Operand StepBuilder::zeroed_output() {
   Operand result = output();

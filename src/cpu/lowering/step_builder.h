@@ -15,7 +15,7 @@ namespace boxwright::cpu {
 inline Workers& workers_of(Device& device) { return static_cast<CpuDevice&>(device).workers(); }
 inline Workers& workers_of(ExecutionFrame& frame) { return workers_of(frame.device()); }
 
-/// A dense tensor as a step finds it at run time.
+/// A tensor as a step finds it at run time.
 struct Operand : BufferView {
   template <class T = float>
   T* data(ExecutionFrame& frame) const {
@@ -30,6 +30,8 @@ struct Operand : BufferView {
   int64_t rows(ExecutionFrame& frame) const { return count(frame, 0, 1); }
   /// Of an [n, h, w, ...] tensor.
   Plane plane(ExecutionFrame& frame) const { return {size(frame, 1), size(frame, 2)}; }
+
+  int64_t pitch = 0;  // As in `loops::Location`. It is 0 unless the kernel `takes_pitch`.
 };
 
 /// One task being turned into a step. It notes the buffers that the step asks for.

@@ -34,7 +34,7 @@ CommandBuilder::CommandBuilder(CommandGraph& commands, const loops::Task& task)
 }
 
 Pointer CommandBuilder::input(size_t position) {
-  const auto& [storage, offset] = task.inputs[position];
+  const auto& [storage, offset, pitch] = task.inputs[position];  // No kernel here takes a pitch.
   return {commands_.lowering.buffer_of(storage),
           offset * byte_size(commands_.lowering.schedule.storages[storage].value.dtype())};
 }

@@ -245,9 +245,18 @@ Value resize(Call& c, Filter filter) {
   return x;
 }
 
+Value blend_planes(Call& c) {
+  c.require_rank(c.self(), 3, 3, "the image");
+  c.require(both(less(0, c.self().shape()[1]), less(0, c.self().shape()[2])), "an empty image cannot be resized");
+  Values operands{c.self()};
+  for (const char* name : {"rows", "row_weights", "columns", "column_weights"}) operands.push_back(c[name].tensor());
+  return c.b.add(Op::blend_bytes, operands);
+}
+
 }  // namespace
 
 void add_resizing_rules(Rules& rules) {
+  rules.add({"blend_bytes"}, blend_planes);
   const auto with = [](Filter filter) { return [=](Call& c) { return resize(c, filter); }; };
   rules.add({"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"}, with(Filter::nearest));
   rules.add({"_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d"},

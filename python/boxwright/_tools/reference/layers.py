@@ -13,13 +13,13 @@ from torch.nn.grad import conv2d_weight
 from boxwright._engine.cuda.libraries import FUNCTIONS
 from boxwright._tools.reference.meaning import Meaning, Operation, channels_first, channels_last
 
-_ACTIVATIONS = {"silu": F.silu, "hard_swish": F.hardswish}
+_ACTIVATIONS = {"silu": F.silu, "hard_swish": F.hardswish, "gelu": F.gelu}
 
 
 def _epilogue(op: Operation, sums: Tensor, *others: Tensor) -> Tensor:
     """`others` are the operands after the bias: a residual, and then a gate."""
     y = op.blurred(sums)
-    if len(others) > bool(op.gated):
+    if len(others) > bool(op.gated) and not op.residual_last:
         y = y + others[0]
     if op.clamp:
         low, high = op.clamp
@@ -27,6 +27,8 @@ def _epilogue(op: Operation, sums: Tensor, *others: Tensor) -> Tensor:
         y = y.masked_fill(y >= high, high) if high < math.inf else y
     if op.activation:
         y = _ACTIVATIONS[op.activation](y)
+    if op.residual_last:
+        y = y + others[0]
     return y.masked_fill(others[-1] <= 0, 0) if op.gated else y
 
 
@@ -39,6 +41,12 @@ def _conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor, *others: Tenso
     if op.sparse:
         return torch.where(others[0][..., None], _epilogue(op, sums), op.filler)
     return _epilogue(op, sums, *others)
+
+
+def _conv_planes(op: Operation, x: Tensor, weight: Tensor, bias: Tensor, levels: Tensor | None = None) -> Tensor:
+    if levels is not None:
+        x = levels[torch.arange(len(levels))[:, None, None], x.long()]
+    return _conv(op, channels_last(x), weight, bias)
 
 
 def _window(x: Tensor, corner: list[int], size: list[int]) -> Tensor:
@@ -87,6 +95,7 @@ def _top_k(op: Operation, x: Tensor) -> list[Tensor]:
 
 MEANINGS: dict[str, Meaning] = {
     "conv": _conv,
+    "conv_planes": _conv_planes,
     "conv_transpose": _conv_transpose,
     "conv_weight_gradient": lambda op, *pairs: op.blurred(_conv_weight_gradient(op, *pairs)),
     "linear": lambda op, x, weight, bias, *others: _epilogue(op, F.linear(x, weight, bias), *others),

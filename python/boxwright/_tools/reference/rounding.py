@@ -21,6 +21,7 @@ _TERMS = {
     **dict.fromkeys(("group_norm", "layer_norm", "softmax", "cumsum", "reduce_sum", "reduce_prod"), 0),
     **dict.fromkeys(("avg_pool", "adaptive_avg_pool", "resize_bilinear", "sample_points"), 0),
     **dict.fromkeys(("paste_masks", "paste_sampled", "resized_peaks"), 0),
+    "conv_planes": 1,  # Its image may be of bytes.
     "library": 0,
     "max_pool_gradient": 1,
     "scatter": 1,
@@ -47,7 +48,8 @@ class Rounding:
         position = _TERMS.get(node.op)
         if position is None or (node.op == "scatter" and not node.attributes.accumulate):
             return operands
-        narrow = [each for each in self._narrow_types if node.op in _LAYERS and getattr(node.attributes, name_of(each))]
+        is_layer = node.op in (*_LAYERS, "conv_planes")
+        narrow = [each for each in self._narrow_types if is_layer and getattr(node.attributes, name_of(each))]
         size = torch.finfo(narrow[0]).eps if narrow else _OF_A_SUM
         return [self._relative(each, size) if place == position else each for place, each in enumerate(operands)]
 

@@ -259,7 +259,7 @@ TEST_P(WinogradLocalityTest, FewOutputsAreComputedDirectly) {
   const ConvCase layer({64, 16, {3, 1, 1}, {3, 1, 1}}, random, workers);
   const cpu::TileWindows windows(*layer.packed, form);
   std::vector<float> input = random.reals(int64_t{8} * 8 * 64);
-  const cpu::TileInput tile{input.data(), {8, 8}, {0, 0}, {6, 6}, cpu::outputs_in({0, 6}, {0, 6})};
+  const cpu::TileInput tile{input.data(), {8, 8}, {0, 0}, {6, 6}, cpu::outputs_in({0, 6}, {0, 6}), 64};
   EXPECT_TRUE(windows.is_plainly_even(tile, static_cast<double>(input.size()) / 3));
   EXPECT_FALSE(windows.plan(tile, nullptr).narrowed);
 

@@ -1,4 +1,4 @@
-#include "loops/indexing.h"
+#include "ir/indexing.h"
 
 #include <algorithm>
 #include <numeric>
@@ -7,7 +7,7 @@
 #include "ir/ops.h"
 #include "ir/polynomial.h"
 
-namespace boxwright::loops {
+namespace boxwright {
 
 bool is_affine_view(const Node& node) {
   return has_trait(node.op, kView) &&
@@ -66,4 +66,4 @@ Shape index_variables(const Shape& shape) {
   return index;
 }
 
-}  // namespace boxwright::loops
+}  // namespace boxwright

@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 
-namespace boxwright::loops {
+namespace boxwright {
 
 bool is_affine_view(const Node& node);
 
@@ -28,4 +28,4 @@ AffineParts affine_parts(const Expr& address);
 /// Variables 0, 1, ... for the axes of `shape`, or 0 where the axis has size 1.
 Shape index_variables(const Shape& shape);
 
-}  // namespace boxwright::loops
+}  // namespace boxwright
