@@ -32,6 +32,7 @@ if(BOXWRIGHT_CORE)
   add_library(boxwright_api ALIAS core_boxwright_api)
   add_library(boxwright_captions ALIAS core_boxwright_captions)
   add_library(boxwright_cuda ALIAS core_boxwright_cuda)
+  add_library(boxwright_records ALIAS core_boxwright_records)
 else()
   boxwright_layer(ir)
   boxwright_list_ops()
@@ -62,6 +63,13 @@ else()
     set_source_files_properties(src/captions/captions.cpp PROPERTIES OBJECT_DEPENDS ${BOXWRIGHT_FONT}
                                 COMPILE_OPTIONS -DBOXWRIGHT_FONT="${BOXWRIGHT_FONT}")
     boxwright_layer(captions LINKS boxwright_stb boxwright_utf8proc)
+    boxwright_layer(photos LINKS boxwright_jpeg boxwright_png16 boxwright_stb boxwright_tiff boxwright_utf8proc
+                                 boxwright_webp ${CMAKE_DL_LIBS})
+    boxwright_layer(records USES photos LINKS boxwright_fp16)
+    target_include_directories(boxwright_records PUBLIC ${PROJECT_SOURCE_DIR}/include)
+    foreach(layer photos records)  # They have loops over pixels.
+      target_compile_options(boxwright_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
+    endforeach()
   endif()
 
   get_directory_property(libraries BUILDSYSTEM_TARGETS)

@@ -67,35 +67,49 @@ endfunction()
 
 # Makes the target boxwright_<name> for lib<name>.a, so that what is built needs no library where it runs. A system that
 # has only the shared library gives that. A fetched one is built by its own CMake project, with OPTIONS.
+# COMPANIONS are more libraries of the same project, which use this one.
 function(boxwright_static_library name)
-  cmake_parse_arguments(LIBRARY "" "HEADER;REPOSITORY;REVISION;DEBIAN;USES" "OPTIONS" ${ARGN})
+  cmake_parse_arguments(LIBRARY "" "HEADER;REPOSITORY;REVISION;DEBIAN;PROJECT_FOLDER" "COMPANIONS;OPTIONS;USES" ${ARGN})
   add_library(boxwright_${name} INTERFACE)
   find_path(BOXWRIGHT_${name}_INCLUDE ${LIBRARY_HEADER})
-  find_library(BOXWRIGHT_${name}_LIBRARY NAMES lib${name}.a ${name})
   set(include ${BOXWRIGHT_${name}_INCLUDE})
-  set(library ${BOXWRIGHT_${name}_LIBRARY})
-  if(NOT include OR NOT library)
+  set(library "")
+  set(archives "")
+  foreach(part ${LIBRARY_COMPANIONS} ${name})
+    find_library(BOXWRIGHT_${part}_LIBRARY NAMES lib${part}.a ${part})
+    list(APPEND library ${BOXWRIGHT_${part}_LIBRARY})
+    list(APPEND archives lib${part}.a)
+  endforeach()
+  if(NOT include OR library MATCHES "-NOTFOUND")
     boxwright_fetch(checkout ${LIBRARY_REPOSITORY} ${LIBRARY_REVISION} ${LIBRARY_DEBIAN})
     set(prefix ${PROJECT_BINARY_DIR}/built)
     set(include ${prefix}/include)
-    set(library ${prefix}/lib/lib${name}.a)
+    list(TRANSFORM archives PREPEND ${prefix}/lib/ OUTPUT_VARIABLE library)
     file(MAKE_DIRECTORY ${include})
-    ExternalProject_Add(build_${name} SOURCE_DIR ${checkout} BUILD_BYPRODUCTS ${library}
+    ExternalProject_Add(build_${name} SOURCE_DIR ${checkout}/${LIBRARY_PROJECT_FOLDER} BUILD_BYPRODUCTS ${library}
                         CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=${prefix} -DCMAKE_PREFIX_PATH=${prefix}
                                    -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_BUILD_TYPE=Release
                                    -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}
                                    -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_POLICY_VERSION_MINIMUM=3.5
                                    ${LIBRARY_OPTIONS})
-    if(TARGET build_${LIBRARY_USES})
-      add_dependencies(build_${name} build_${LIBRARY_USES})
-    endif()
+    foreach(used ${LIBRARY_USES})
+      if(TARGET build_${used})
+        add_dependencies(build_${name} build_${used})
+      endif()
+    endforeach()
     add_dependencies(boxwright_${name} build_${name})
   endif()
   list(TRANSFORM LIBRARY_USES PREPEND boxwright_)
+  # CMake keeps one archive ahead of another only if a list has them both.
+  foreach(used ${LIBRARY_USES})
+    get_target_property(later ${used} INTERFACE_LINK_LIBRARIES)
+    list(APPEND library ${later})
+  endforeach()
   target_include_directories(boxwright_${name} SYSTEM INTERFACE ${include})
   target_link_libraries(boxwright_${name} INTERFACE ${library} ${LIBRARY_USES})
   # Another copy of the library in the process is then neither used nor replaced.
-  target_link_options(boxwright_${name} INTERFACE LINKER:--exclude-libs,lib${name}.a)
+  list(JOIN archives : archives)
+  target_link_options(boxwright_${name} INTERFACE LINKER:--exclude-libs,${archives})
 endfunction()
 
 # Sets `result` to the path of a data file, which is installed in FOLDER under a prefix, or else is downloaded.

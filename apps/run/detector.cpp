@@ -22,13 +22,19 @@ boxwright::Model model_for(const Options& options) {
   return {options.model, options.threads, {std::nullopt, options.iou_threshold}};
 }
 
+std::vector<std::string> class_names_of(const boxwright::Model& model) {
+  std::vector<std::string> names;
+  while (auto name = model.class_name(std::ssize(names))) names.push_back(std::move(*name));
+  return names;
+}
+
 }  // namespace
 
 Detector::Detector(const Options& options, const std::optional<Annotations>& annotations, Progress& progress)
     : options_(options),
       model_(model_for(options)),
-      feeder_(model_),
-      roles_(model_),
+      feeder_(model_.inputs(), [&](const std::string& name) { return model_.property(name); }),
+      roles_(model_.outputs(), class_names_of(model_)),
       categories_(annotations, model_, progress) {
   const bool needs_boxes = is_coco(options.format) || !options.overlays.empty();
   if ((needs_boxes && !roles_.is_detector()) || (options.score_threshold && !roles_.scores)) {
@@ -37,22 +43,24 @@ Detector::Detector(const Options& options, const std::optional<Annotations>& ann
   if (options.format == Format::coco_segm && !roles_.masks) {
     throw std::runtime_error("--format coco-segm needs a model whose outputs include masks");
   }
-  if (!is_coco(options.format) &&
-      fields().size() <= model_.outputs().size() + (roles_.labels && model_.class_name(0))) {
+  if (!is_coco(options.format) && fields().size() <= model_.outputs().size() + roles_.has_names()) {
     throw std::runtime_error(R"(an output of the model is called "file" or "names", which a record has already)");
   }
 }
 
 Detections Detector::detect(const Feed& feed) const {
-  return {model_, roles_, model_.run(feed.inputs), options_.score_threshold};
+  const auto results = std::make_shared<boxwright::Results>(model_.run(feed.inputs));
+  std::vector<boxwright::Tensor> tensors;
+  for (size_t index = 0; index < results->size(); ++index) tensors.push_back((*results)[index]);
+  return {roles_, std::move(tensors), options_.score_threshold, results};
 }
 
 std::string Detector::record(const std::filesystem::path& photo, const std::string& image_id,
                              const Detections& detections) {
   return is_coco(options_.format) ? coco_record(options_.format, photo, image_id, detections, categories_)
-                                  : json_lines_record(photo, detections);
+                                  : json_lines_record(photo.native(), detections);
 }
 
-std::set<std::string> Detector::fields() const { return record_fields(options_.format, model_, roles_); }
+std::set<std::string> Detector::fields() const { return record_fields(options_.format, roles_); }
 
 }  // namespace run

@@ -3,9 +3,10 @@
 #include <optional>
 
 #include "coco/category_ids.h"
-#include "detections.h"
-#include "feeder.h"
+#include "libraries.h"
 #include "options.h"
+#include "records/detections.h"
+#include "records/feeder.h"
 
 namespace run {
 

@@ -6,9 +6,10 @@
 #include <utility>
 
 #include "digests.h"
-#include "images/files.h"
+#include "libraries.h"
 #include "overlays/drawing.h"
 #include "overlays/folder.h"
+#include "photos/files.h"
 #include "results/output.h"
 #include "resume/resume.h"
 
@@ -93,7 +94,7 @@ class Job {
     for (const std::string& problem : listing.unreadable_folders) progress_.say(problem);
     for (const std::string& message : listing.left_out) progress_.say(message);
     missed_a_folder_ = !listing.unreadable_folders.empty();
-    if (listing.photos.empty()) throw std::runtime_error("found no JPEG or PNG files");
+    if (listing.photos.empty()) throw std::runtime_error("found no photos");
     return std::move(listing.photos);
   }
 
@@ -126,7 +127,7 @@ class Job {
       source.stamp = stamp_of_file(photo.path);
       source.digest = digest_of_file(photo.path);
     }
-    Image image = read_image(photo.path, options_.most_pixels);
+    Image image = read_image(photo.path, {options_.most_pixels});
     return {std::move(source), detector_.feed(image), overlays_ ? std::move(image) : Image()};
   }
 
@@ -182,6 +183,7 @@ int run_job(const Options& options, Progress& progress) { return Job(options, pr
 
 std::string reason_of(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error)) return "out of memory";
+  if (dynamic_cast<const TooLarge*>(&error)) return error.what() + std::string("; --max-pixels raises it");
   constexpr std::string_view kPrefix = "boxwright: ";
   const std::string_view text = error.what();
   return std::string(text.substr(text.starts_with(kPrefix) ? kPrefix.size() : 0));

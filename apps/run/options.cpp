@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "boxwright/boxwright.h"
+#include "photos/limit.h"
 
 namespace run {
 namespace {
@@ -21,15 +22,14 @@ std::vector<std::string> last_first(int count, const char* const* arguments) {
 }  // namespace
 
 std::variant<Options, int> parse_options(int count, const char* const* arguments) {
-  constexpr int64_t kDefaultMostPixels = 128'000'000;
-  CLI::App app("Runs a model that Boxwright has exported on JPEG and PNG photos.", "boxwright-run");
+  CLI::App app("Runs a model that Boxwright has exported on photos.", "boxwright-run");
   app.footer("The exit status is 0 if every photo was done, 1 if some failed, and 2 if the run could not go on.");
   app.set_version_flag("--version", boxwright_version());
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
     return std::string("boxwright-run: ") + error.what() + "\nRun with --help for the options.\n";
   });
 
-  Options options{.most_pixels = kDefaultMostPixels};
+  Options options{.most_pixels = boxwright::photos::kDefaultMostPixels};
   std::string model;
   std::string output;
   std::string format = "jsonl";

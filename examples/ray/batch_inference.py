@@ -42,7 +42,7 @@ import boxwright
 Row = dict[str, Any]
 
 PHOTOS_PER_TASK = 16
-# These are boxwright-run's, in apps/run/photos.cpp and apps/run/images/formats.cpp.
+# These are boxwright-run's, in src/photos/listing.cpp and src/photos/formats.cpp.
 HIDDEN_FOLDER = re.compile(
     r"(?is)\..*|@eadir|[@#]recycle|@recently-snapshot|#snapshot|__macosx|recycler|\$recycle\.bin|lost\+found"
     r"|system volume information"

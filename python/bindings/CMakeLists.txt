@@ -8,6 +8,8 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # It reads CPython's frames as plain words. An option also keeps its private headers out of the other files' batch.
 set_source_files_properties(frames.cpp PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+# It sees the public headers, whose Tensor and Port would clash with the private ones in a batch.
+set_source_files_properties(photos.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 if(BOXWRIGHT_STABLE_ABI)
   # These read the layout of CPython's own objects.
   list(FILTER sources EXCLUDE REGEX "/(frames|guard_list|guard_shortcut)\\.cpp$")
@@ -21,7 +23,8 @@ boxwright_merge(sources bindings ${CMAKE_CURRENT_SOURCE_DIR})
 nanobind_add_module(_native ${abi} NB_DOMAIN boxwright NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(nanobind-static${abi_suffix} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(_native PRIVATE boxwright_api boxwright_captions boxwright_cuda)
+target_link_libraries(_native PRIVATE boxwright_api boxwright_captions boxwright_cuda boxwright_records)
+target_link_options(_native PRIVATE LINKER:--wrap=stderr)  # See standard_error.cpp.
 target_link_options(_native PRIVATE LINKER:--wrap=PyGILState_Release,--wrap=__cxa_atexit)  # See interpreter_exit.cpp.
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION boxwright)

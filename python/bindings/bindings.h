@@ -16,6 +16,7 @@ void bind_inspection(nb::module_& module);
 void bind_interpreter_exit();
 void bind_limited_call(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_photos(nb::module_& module);
 void bind_saved(nb::module_& module);
 
 }  // namespace boxwright::python

@@ -55,5 +55,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   boxwright::python::bind_interpreter_exit();
   boxwright::python::bind_limited_call(module);
   boxwright::python::bind_ops(module);
+  boxwright::python::bind_photos(module);
   boxwright::python::bind_saved(module);
 }

@@ -36,6 +36,14 @@ class InputError(Error):
     """
 
 
+class BadPhotoError(InputError):
+    """A photo is truncated, damaged, or of a format that is not read."""
+
+
+class PhotoTooLargeError(InputError):
+    """A photo has more pixels than the caller allows."""
+
+
 class UnsupportedError(Error):
     """Something would have to run in PyTorch, under `strict=True` or in `export`."""
 

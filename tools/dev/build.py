@@ -29,11 +29,12 @@ FUZZER, TEST_DEVICE, TEST_AIDS = "boxwright_fuzzer", "boxwright_test_device", "b
 
 CORE_LIBRARIES = ("libhwy-dev", "nlohmann-json3-dev", "zlib1g-dev")
 CAPTION_LIBRARIES = ("fonts-noto-core", "libstb-dev", "libutf8proc-dev")
+PHOTO_LIBRARIES = ("libfp16-dev", "libjpeg-dev", "libpng-dev", "libtiff-dev", "libwebp-dev")
 
 # The CMake option that adds each target, and the libraries that it brings in.
 _PARTS = {
-    EXTENSION: ("BOXWRIGHT_PYTHON", CAPTION_LIBRARIES),
-    RUNNER: ("BOXWRIGHT_APPS", (*CAPTION_LIBRARIES, "libcli11-dev", "libfp16-dev", "libjpeg-dev", "libpng-dev")),
+    EXTENSION: ("BOXWRIGHT_PYTHON", (*CAPTION_LIBRARIES, *PHOTO_LIBRARIES)),
+    RUNNER: ("BOXWRIGHT_APPS", (*CAPTION_LIBRARIES, *PHOTO_LIBRARIES, "libcli11-dev")),
     TESTS: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
     FUZZER: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
     KERNEL_BENCHMARKS: ("BOXWRIGHT_BENCHMARKS", ("libbenchmark-dev",)),

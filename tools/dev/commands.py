@@ -322,7 +322,7 @@ def _linter_passes(*command: str) -> bool:
 
 
 def _test_variables(environment: Prefix) -> dict[str, str]:
-    system.require(*system.missing("pkg-config"))
+    system.require(*system.missing("ffmpeg", "libheif1", "pkg-config"))
     return environment.variables() | {"BOXWRIGHT_TEST_PREFIX": str(host_build().install())}
 
 

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 from tools.dev import system
-from tools.dev.build import CAPTION_LIBRARIES, CORE_LIBRARIES, EXTENSION, WORKSPACE, Build
+from tools.dev.build import CAPTION_LIBRARIES, CORE_LIBRARIES, EXTENSION, PHOTO_LIBRARIES, WORKSPACE, Build
 from tools.dev.environment import Environment
 from tools.dev.system import output_of, run_step, say
 from tools.paths import ROOT
@@ -20,20 +20,23 @@ FOLDER = ROOT / "gpu-kit"
 # None of these depends on the version of Python. The last two are pytest's needs on the oldest.
 _WHEELS = ("cmake", "ninja", "nanobind>=3.1,<4", "pytest", "rich", "cloudpickle", "exceptiongroup", "tomli")
 # What the extension is built from, under /usr. The kit is laid out alike, so that CMake can search it.
-_LIBRARY_FOLDER = f"lib/{platform.machine()}-linux-gnu"
+_PLATFORM = f"{platform.machine()}-linux-gnu/"
+_LIBRARIES = ("deflate", "jpeg", "lzma", "png16", "tiff", "utf8proc", "webp", "webpdemux", "z", "zstd")
+_HEADERS = ("jerror", "jmorecfg", "jpeglib", "libdeflate", "lzma", "png", "pngconf", "pnglibconf", "utf8proc", "zstd")
 _SYSTEM_FILES = (
-    *("include/hwy", "include/nlohmann", "include/stb/stb_truetype.h"),
-    *("include/zlib.h", "include/zconf.h", f"{_LIBRARY_FOLDER}/libz.a"),
-    *("include/utf8proc.h", f"{_LIBRARY_FOLDER}/libutf8proc.a"),
+    *(f"include/{name}" for name in ("fp16", "hwy", "nlohmann", "stb/stb_image.h", "stb/stb_truetype.h", "webp")),
+    *(f"include/{name}.h" for name in (*_HEADERS, "zconf", "zlib")),
+    *(f"include/{_PLATFORM}{name}.h" for name in ("jconfig", "tiff", "tiffconf", "tiffio", "tiffvers")),
+    *(f"lib/{_PLATFORM}lib{name}.a" for name in _LIBRARIES),
     "share/fonts/truetype/noto/NotoSans-Regular.ttf",
 )
 
 
 def pack(environment: Environment) -> None:
-    system.require(*system.missing(*CORE_LIBRARIES, *CAPTION_LIBRARIES))
+    system.require(*system.missing(*CORE_LIBRARIES, *CAPTION_LIBRARIES, *PHOTO_LIBRARIES))
     shutil.rmtree(FOLDER, ignore_errors=True)
     for name in _SYSTEM_FILES:
-        source, copy = Path("/usr", name), FOLDER / name.replace(_LIBRARY_FOLDER, "lib")
+        source, copy = Path("/usr", name), FOLDER / name.replace(_PLATFORM, "")
         copy.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
             shutil.copytree(source, copy)

@@ -4,7 +4,8 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "names.h"
+#include "libraries.h"
+#include "photos/names.h"
 #include "results/json_reader.h"
 
 namespace run {

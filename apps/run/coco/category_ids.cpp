@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "names.h"
-#include "results/json_text.h"
+#include "libraries.h"
+#include "photos/names.h"
+#include "records/json_text.h"
 
 namespace run {
 namespace {

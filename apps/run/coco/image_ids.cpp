@@ -4,8 +4,8 @@
 #include <charconv>
 #include <functional>
 
-#include "names.h"
-#include "results/json_text.h"
+#include "photos/names.h"
+#include "records/json_text.h"
 
 namespace run {
 namespace {

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "coco/annotations.h"
-#include "photos.h"
+#include "libraries.h"
+#include "photos/listing.h"
 
 namespace run {
 

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "captions/captions.h"
-#include "elements.h"
+#include "records/elements.h"
 
 namespace run {
 namespace {
@@ -83,7 +83,7 @@ std::string caption_of(const Detections& detections, int64_t row) {
   std::array<char, 32> score{};
   std::snprintf(score.data(), score.size(), " %.2f", detections.score(row));
   const int64_t label = detections.label(row);
-  return detections.model.class_name(label).value_or(std::to_string(label)) + score.data();
+  return detections.roles.class_name(label).value_or(std::to_string(label)) + score.data();
 }
 
 }  // namespace
@@ -98,7 +98,7 @@ void draw_detections(Image& photo, const Detections& detections) {
     const Colour colour = colour_of(detections.label(row));
     canvas.frame(detections.box(row), caption_of(detections, row), colour);
     if (!detections.roles.keypoints) continue;
-    const boxwright::Tensor points = detections.results[*detections.roles.keypoints];
+    const boxwright::Tensor& points = detections.results[*detections.roles.keypoints];
     const int64_t numbers = element_count(points, 1);
     for (int64_t at = row * numbers; at < (row + 1) * numbers; at += 3) {
       canvas.dot(element(points, at), element(points, at + 1), colour);

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "detections.h"
-#include "images/image.h"
+#include "libraries.h"
+#include "photos/image.h"
+#include "records/detections.h"
 
 namespace run {
 

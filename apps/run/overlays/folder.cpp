@@ -7,23 +7,13 @@
 #include <cerrno>
 
 #include "draft.h"
-#include "images/codecs.h"
-#include "images/files.h"
-#include "names.h"
+#include "photos/codecs.h"
+#include "photos/overlay_marks.h"
 
 namespace run {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kOverlayEnding = ".overlay.png";
-constexpr std::string_view kOverlayComment = "boxwright-run overlay of ";
-
-std::string comment_in(const fs::path& path) {
-  constexpr size_t kEnoughForTheComment = 128;
-  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return "";
-  return std::string(png_comment(start_of_file(path, kEnoughForTheComment)));
-}
 
 bool is_taken(const fs::path& path) {
   std::error_code ignored;
@@ -50,11 +40,6 @@ void make_folder(const fs::path& folder) {
 
 }  // namespace
 
-bool is_overlay(const fs::path& path) {
-  return lower_case(path.filename().native()).ends_with(kOverlayEnding) ||
-         comment_in(path).starts_with(kOverlayComment);
-}
-
 OverlayFolder::OverlayFolder(fs::path folder) : folder_(std::move(folder)) {
   make_folder(folder_);
   if (access(folder_.c_str(), W_OK) == 0) descriptor_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -68,8 +53,7 @@ fs::path OverlayFolder::place_for(const fs::path& name, const std::string& diges
     fs::path place = folder_ / name;
     place += (copy > 1 ? "-" + std::to_string(copy) : "").append(kOverlayEnding);
     if (used_.contains(place)) continue;
-    if (!is_taken(place) || (!digest.empty() && comment_in(place) == std::string(kOverlayComment) + digest))
-      return place;
+    if (!is_taken(place) || (!digest.empty() && overlay_comment_in(place) == overlay_comment(digest))) return place;
   }
 }
 
@@ -81,7 +65,7 @@ bool OverlayFolder::has(const fs::path& name, const std::string& digest) {
 }
 
 void OverlayFolder::add(const fs::path& name, const std::string& digest, const Image& overlay) {
-  const std::string bytes = encode_png(overlay, std::string(kOverlayComment) + digest);
+  const std::string bytes = encode_png(overlay, overlay_comment(digest));
   make_folder((folder_ / name).parent_path());
   const FolderLock lock(descriptor_);
   const fs::path place = place_for(name, digest);

@@ -4,12 +4,10 @@
 #include <set>
 #include <string>
 
-#include "images/image.h"
+#include "libraries.h"
+#include "photos/image.h"
 
 namespace run {
-
-/// Whether a run drew this file, by its name or by its comment.
-bool is_overlay(const std::filesystem::path& path);
 
 /// Where overlays go. Each carries the digest of its photo, and only that photo's next overlay replaces it.
 class OverlayFolder {

@@ -10,7 +10,8 @@
 #include <sstream>
 #include <system_error>
 
-#include "results/json_text.h"
+#include "libraries.h"
+#include "records/json_text.h"
 
 namespace run {
 namespace {

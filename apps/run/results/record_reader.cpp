@@ -8,8 +8,9 @@
 #include <system_error>
 #include <utility>
 
-#include "names.h"
-#include "results/json_text.h"
+#include "libraries.h"
+#include "photos/names.h"
+#include "records/json_text.h"
 #include "results/records.h"
 
 namespace run {

@@ -6,12 +6,11 @@
 #include <string>
 
 #include "coco/category_ids.h"
-#include "detections.h"
+#include "libraries.h"
 #include "options.h"
+#include "records/record.h"
 
 namespace run {
-
-std::string json_lines_record(const std::filesystem::path& photo, const Detections& detections);
 
 /// An object for each detection, with commas between; nothing if there is none.
 std::string coco_record(Format format, const std::filesystem::path& photo, const std::string& image_id,
@@ -21,6 +20,6 @@ std::string coco_record(Format format, const std::filesystem::path& photo, const
 std::string_view record_opening(Format format);
 
 /// The keys of each object in this model's records.
-std::set<std::string> record_fields(Format format, const boxwright::Model& model, const Roles& roles);
+std::set<std::string> record_fields(Format format, const Roles& roles);
 
 }  // namespace run

@@ -6,7 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "digests.h"
-#include "results/json_text.h"
+#include "libraries.h"
+#include "records/json_text.h"
 #include "results/record_reader.h"
 
 namespace run {

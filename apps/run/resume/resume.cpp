@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "digests.h"
-#include "images/files.h"
-#include "names.h"
-#include "results/json_text.h"
+#include "photos/files.h"
+#include "photos/names.h"
+#include "records/json_text.h"
 #include "results/record_reader.h"
 #include "resume/agreement.h"
 
@@ -156,7 +156,7 @@ class Resumption {
 
   std::optional<Image> readable_image(const fs::path& path) const {
     try {
-      return is_present(path) ? std::optional(read_image(path, run_.options.most_pixels)) : std::nullopt;
+      return is_present(path) ? std::optional(read_image(path, {run_.options.most_pixels})) : std::nullopt;
     } catch (const std::runtime_error&) {
       return std::nullopt;
     }

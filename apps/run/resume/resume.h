@@ -7,8 +7,9 @@
 
 #include "coco/image_ids.h"
 #include "detector.h"
+#include "libraries.h"
 #include "options.h"
-#include "photos.h"
+#include "photos/listing.h"
 #include "progress.h"
 #include "resume/journal.h"
 

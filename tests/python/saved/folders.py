@@ -19,8 +19,8 @@ def encoded(image, kind, **options):
 def unread_photos():
     """Files by name. Some are known only by their contents, and some only by their names."""
     image = to_pil_image(photo(size=(8, 8)))
-    files = {kind: encoded(image, kind) for kind in ("webp", "tiff", "bmp", "gif", "ppm")}
-    files["heic"] = b"\0\0\0\x18ftypheic" + bytes(40)
+    files = {kind: encoded(image, kind) for kind in ("gif", "ppm")}
+    files["jxl"] = b"\0\0\0\fJXL " + bytes(40)
     named = {f"photo.{kind.upper()}": contents for kind, contents in files.items()}
     return named | {f"{kind} download": contents for kind, contents in files.items()} | {"a.NEF": b"?", "a.tga": b"?"}
 

@@ -27,9 +27,9 @@ def test_photos_of_other_formats_fail_by_name(kind, tmp_path):
     result = run_program(MODEL, ".", "--format", kind)
     assert (result.returncode, photos_in(result.stdout)) == (1, ["./7.png", "./9.png"])
     for name in unread:
-        assert f"./{name}: the file is neither a JPEG nor a PNG" in result.stderr
-    assert "but WebP" in result.stderr
-    assert "left out as neither JPEG nor PNG: 1\n" in result.stderr
+        assert f"./{name}: the file is not a JPEG, PNG, WebP" in result.stderr
+    assert "but GIF" in result.stderr
+    assert "files that are not photos left out: 1\n" in result.stderr
     if kind != "jsonl":
         assert {each["image_id"] for each in json.loads(result.stdout)} == {7, 9}
 

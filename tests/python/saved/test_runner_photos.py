@@ -148,7 +148,7 @@ def test_folders_are_searched_in_order_and_each_file_is_run_once(echo, tmp_path)
     os.mkfifo(tmp_path / "pipe.png")
     result = run_program(echo, "z.png", ".", tmp_path / "a.png", cwd=tmp_path)
     assert [record["file"] for record in records_in(result.stdout)] == ["z.png", "./a.png", "./b/c/y.png", "./b/x.png"]
-    assert (result.returncode, result.stderr) == (0, "boxwright-run: files left out as neither JPEG nor PNG: 4\n")
+    assert (result.returncode, result.stderr) == (0, "boxwright-run: files that are not photos left out: 4\n")
 
 
 def test_unreadable_photos_are_named_and_the_rest_go_on(echo, tmp_path):
@@ -159,7 +159,7 @@ def test_unreadable_photos_are_named_and_the_rest_go_on(echo, tmp_path):
         "cut.png": (png[: len(png) // 2], "truncated"),
         "damaged.png": (png[:200] + bytes(50) + png[250:], "cannot be decoded"),
         "empty.jpg": (b"", "empty"),
-        "page.jpg": (b"<html>", "neither a JPEG nor a PNG"),
+        "page.jpg": (b"<html>", "not a JPEG, PNG, WebP"),
         "tune.jpg": (b"\xff\xfb" + bytes(99), "cannot be decoded"),
         "vast.jpg": (
             jpeg[:size] + struct.pack(">HH", 65000, 65000) + jpeg[size + 4 :],

@@ -264,7 +264,7 @@ def test_mistakes_stop_the_run_with_status_2(detector_file, photos, tmp_path, pa
         ([detector_file, photos, "--format", "coco", "--annotations", path], "expected COCO annotations"),
         ([detector_file, photos, "-o", tmp_path / "absent" / "results"], "cannot write"),
         ([detector_file, photos, "--overlays", path], "cannot write"),
-        ([detector_file, tmp_path], "found no JPEG or PNG"),
+        ([detector_file, tmp_path], "found no photos"),
         ([cut, photos], "cut.bxw: the file is truncated"),
         ([path, photos], "takes: args[0], args[1]"),
         ([plain, photos, "--format", "coco"], "boxes, scores and labels"),

@@ -5,7 +5,7 @@
 
 #include "boxwright/boxwright.hpp"
 
-namespace run {
+namespace boxwright::records {
 
 /// The pixels of one mask that are set, within the smallest rectangle that holds them.
 struct Mask {
@@ -24,10 +24,14 @@ struct Mask {
 
 /// Which of a model's outputs mean what, by their names and shapes.
 struct Roles {
-  explicit Roles(const boxwright::Model& model);
+  Roles(std::vector<Port> outputs, std::vector<std::string> class_names);
 
   bool is_detector() const { return boxes && scores && labels; }
+  bool has_names() const { return labels && !class_names.empty(); }
+  std::optional<std::string> class_name(int64_t label) const;
 
+  std::vector<Port> outputs;
+  std::vector<std::string> class_names;
   std::optional<size_t> scores;
   std::optional<size_t> boxes;
   std::optional<size_t> labels;
@@ -39,18 +43,18 @@ struct Roles {
 /// One photo's results. `rows` are the detections that reach the threshold.
 class Detections {
  public:
-  Detections(const boxwright::Model& model, const Roles& roles, boxwright::Results results,
-             std::optional<double> threshold);
+  Detections(const Roles& roles, std::vector<Tensor> results, std::optional<double> threshold,
+             std::shared_ptr<const void> memory = nullptr);
 
   std::array<double, 4> box(int64_t row) const;
   double score(int64_t row) const;
   int64_t label(int64_t row) const;
   Mask mask(int64_t row) const;
 
-  const boxwright::Model& model;
   const Roles& roles;
-  boxwright::Results results;
+  std::vector<Tensor> results;
+  std::shared_ptr<const void> memory;  // Of the results, unless the caller keeps it.
   std::vector<int64_t> rows;
 };
 
-}  // namespace run
+}  // namespace boxwright::records

@@ -6,9 +6,9 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "images/codecs.h"
+#include "photos/codecs.h"
 
-namespace run {
+namespace boxwright::photos {
 namespace {
 
 constexpr size_t kAfterHeader = 33;  // The signature and the IHDR chunk.
@@ -73,13 +73,13 @@ void read_metadata(const Reader& reader, StoredImage& stored) {
 
 }  // namespace
 
-StoredImage read_png(std::FILE* file, int64_t most_pixels) {
+StoredImage read_png(std::FILE* file, const PixelLimit& limit) {
   const Reader reader(file);
   png_structp codec = reader.codec;
   png_read_info(codec, reader.info);
   const int64_t height = png_get_image_height(codec, reader.info);
   const int64_t width = png_get_image_width(codec, reader.info);
-  check_pixel_count(height, width, most_pixels);
+  limit.admit(height, width);
 
   // As Pillow's convert("RGB"): no gamma, alpha is dropped, and a 16-bit sample gives its high byte.
   png_set_expand(codec);
@@ -130,4 +130,4 @@ std::string_view png_comment(std::string_view start) {
   return chunk.substr(std::min(kCommentOpening.size(), chunk.size()));
 }
 
-}  // namespace run
+}  // namespace boxwright::photos

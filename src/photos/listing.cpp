@@ -1,15 +1,15 @@
-#include "photos.h"
+#include "photos/listing.h"
 
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "images/files.h"
-#include "images/formats.h"
-#include "names.h"
-#include "overlays/folder.h"
+#include "photos/files.h"
+#include "photos/formats.h"
+#include "photos/names.h"
+#include "photos/overlay_marks.h"
 
-namespace run {
+namespace boxwright::photos {
 namespace {
 
 namespace fs = std::filesystem;
@@ -23,10 +23,9 @@ bool is_hidden_folder(const fs::path& path) {
   return name.starts_with('.') || std::ranges::find(kNames, name) != kNames.end();
 }
 
-/// Hidden files do not count: macOS leaves a "._photo.jpg" of attributes beside each photo.
-const ImageFormat* format_by_name(const fs::path& path) {
-  return path.filename().native().starts_with('.') ? nullptr
-                                                   : format_by_extension(lower_case(path.extension().native()));
+/// Hidden files have none: macOS leaves a "._photo.jpg" of attributes beside each photo.
+std::string telling_extension(const fs::path& path) {
+  return path.filename().native().starts_with('.') ? "" : lower_case(path.extension().native());
 }
 
 std::string real_folder(const fs::path& path) {
@@ -36,12 +35,17 @@ std::string real_folder(const fs::path& path) {
 
 class Lister {
  public:
-  explicit Lister(Search search) : leaves_out_(search == Search::photos_only) {}
+  explicit Lister(Search search)
+      : leaves_out_(search != Search::also_hidden_folders_and_overlays), takes_videos_(search == Search::also_videos) {}
 
-  void add_file(const fs::path& path, const fs::path& name, bool is_of_unread_format = false) {
-    std::string identity = identity_of(path);
-    if (files_.insert(identity).second)
-      listing_.photos.push_back({path, name, std::move(identity), is_of_unread_format});
+  void add_named_file(const fs::path& path) {
+    if (path.native() == kStandardInput) return add_file({.path = path, .short_name = "stdin", .is_video = true});
+    // A pipe can be read only once.
+    std::error_code ignored;
+    const std::string start = fs::is_regular_file(path, ignored) ? start_of_file(path, kSignatureLength) : "";
+    add_file({.path = path,
+              .short_name = path.filename(),
+              .is_video = is_video(start, lower_case(path.extension().native()))});
   }
 
   void add_folder(const fs::path& folder, const fs::path& name) {
@@ -61,18 +65,26 @@ class Lister {
     const auto was_searched = [&](const fs::path& folder) { return folders_.contains(real_folder(folder)); };
     std::erase_if(hidden_folders_, was_searched);
     other_files_ += std::erase_if(links_, was_searched);
-    std::erase_if(overlays_, [&](const fs::path& file) { return files_.contains(identity_of(file)); });
+    const auto is_listed = [&](const fs::path& file) { return files_.contains(identity_of(file)); };
+    std::erase_if(overlays_, is_listed);
+    std::erase_if(videos_, is_listed);
 
     if (other_files_ > 0) {
-      listing_.left_out.push_back("files left out as neither JPEG nor PNG: " + std::to_string(other_files_));
+      listing_.left_out.push_back("files that are not photos left out: " + std::to_string(other_files_));
     }
     report("hidden and thumbnail folders", hidden_folders_);
     report("links to folders", links_);
     report("overlays of an earlier run", overlays_);
+    report("videos", videos_, "boxwright-run takes them with --videos");
     return std::move(listing_);
   }
 
  private:
+  void add_file(Photo photo) {
+    photo.identity = identity_of(photo.path);
+    if (files_.insert(photo.identity).second) listing_.photos.push_back(std::move(photo));
+  }
+
   void add_entry(const fs::directory_entry& entry, const fs::path& name) {
     std::error_code ignored;
     const fs::path& path = entry.path();
@@ -92,32 +104,46 @@ class Lister {
     const fs::path& path = entry.path();
     const bool is_file = entry.is_regular_file(ignored);
     // A broken link with an image's name is listed, so that it is reported.
-    const ImageFormat* format = is_file || !entry.exists(ignored) ? format_by_name(path) : nullptr;
-    if (is_file && !(format && format->is_read)) {
-      if (const ImageFormat* found = format_by_contents(start_of_file(path, kSignatureLength))) format = found;
+    const std::string extension = is_file || !entry.exists(ignored) ? telling_extension(path) : "";
+    const ImageFormat* format = format_by_extension(extension);
+    bool is_a_video = false;
+    if (!(format && format->read)) {
+      const std::string start = is_file ? start_of_file(path, kSignatureLength) : "";
+      is_a_video = is_video(start, extension);
+      // Most cameras' raw files begin as a TIFF does.
+      const ImageFormat* found = format_by_contents(start);
+      if (found && !(format && found->name == "TIFF")) format = found;
     }
-    if (!format) {
+    if (!format && !is_a_video) {
       ++other_files_;
-    } else if (leaves_out_ && format->name == "PNG" && is_overlay(path)) {
+    } else if (leaves_out_ && (is_a_video || format->name == "PNG") && is_overlay(path)) {
       overlays_.push_back(path);
+    } else if (is_a_video && !takes_videos_) {
+      videos_.push_back(path);
     } else {
-      add_file(path, name, !format->is_read);
+      add_file({.path = path,
+                .short_name = name,
+                .is_of_unread_format = !is_a_video && !format->read,
+                .is_video = is_a_video});
     }
   }
 
-  void report(const std::string& kind, const std::vector<fs::path>& paths) {
+  void report(const std::string& kind, const std::vector<fs::path>& paths,
+              const std::string& advice = "name one to run it") {
     if (paths.empty()) return;
     listing_.left_out.push_back(kind + " left out: " + std::to_string(paths.size()) + " (" + paths[0].native() +
-                                (paths.size() > 1 ? " and others" : "") + "); name one to run it");
+                                (paths.size() > 1 ? " and others" : "") + "); " + advice);
   }
 
   bool leaves_out_;
+  bool takes_videos_;
   Listing listing_;
   std::set<std::string> files_;  // By identity.
   std::set<std::string> folders_;
   std::vector<fs::path> hidden_folders_;
   std::vector<fs::path> links_;
   std::vector<fs::path> overlays_;
+  std::vector<fs::path> videos_;
   size_t other_files_ = 0;
 };
 
@@ -126,13 +152,13 @@ class Lister {
 Listing list_photos(const std::vector<fs::path>& paths, Search search) {
   Lister lister(search);
   for (const fs::path& path : paths) {
-    if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    if (std::error_code ignored; path.native() != kStandardInput && fs::is_directory(path, ignored)) {
       lister.add_folder(path, {});
     } else {
-      lister.add_file(path, path.filename());
+      lister.add_named_file(path);
     }
   }
   return lister.finish();
 }
 
-}  // namespace run
+}  // namespace boxwright::photos

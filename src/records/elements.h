@@ -9,7 +9,7 @@
 
 #include "boxwright/boxwright.hpp"
 
-namespace run {
+namespace boxwright::records {
 
 struct BFloat16 {
   /// For the values of pixels, which are zero or normal.
@@ -33,7 +33,7 @@ struct Float16 {
 
 /// visit(pointer to the elements).
 template <class Visit>
-auto with_elements(const boxwright::Tensor& tensor, const Visit& visit) {
+auto with_elements(const Tensor& tensor, const Visit& visit) {
   switch (tensor.dtype()) {
     case BOXWRIGHT_BOOL:
       return visit(tensor.data<bool>());
@@ -58,15 +58,15 @@ auto with_elements(const boxwright::Tensor& tensor, const Visit& visit) {
   }
 }
 
-inline double element(const boxwright::Tensor& tensor, int64_t index) {
+inline double element(const Tensor& tensor, int64_t index) {
   return with_elements(tensor, [&](const auto* data) { return static_cast<double>(data[index]); });
 }
 
 /// The product of the sizes from `first_axis` on.
-inline int64_t element_count(const boxwright::Tensor& tensor, size_t first_axis = 0) {
+inline int64_t element_count(const Tensor& tensor, size_t first_axis = 0) {
   int64_t count = 1;
   for (size_t axis = first_axis; axis < tensor.shape().size(); ++axis) count *= tensor.shape()[axis];
   return count;
 }
 
-}  // namespace run
+}  // namespace boxwright::records

@@ -1,10 +1,10 @@
-#include "detections.h"
+#include "records/detections.h"
 
 #include <algorithm>
 
-#include "elements.h"
+#include "records/elements.h"
 
-namespace run {
+namespace boxwright::records {
 namespace {
 
 using Shape = std::vector<int64_t>;
@@ -37,8 +37,9 @@ Mask mask_from(const T* plane, int64_t height, int64_t width) {
 
 }  // namespace
 
-Roles::Roles(const boxwright::Model& model) : by_detection(model.outputs().size()) {
-  const std::vector<boxwright::Port>& ports = model.outputs();
+Roles::Roles(std::vector<Port> given, std::vector<std::string> names)
+    : outputs(std::move(given)), class_names(std::move(names)), by_detection(outputs.size()) {
+  const std::vector<Port>& ports = outputs;
   for (size_t i = 0; i < ports.size(); ++i) {
     if (ports[i].name == "scores" && ports[i].shape.size() == 1) scores = i;
   }
@@ -56,12 +57,16 @@ Roles::Roles(const boxwright::Model& model) : by_detection(model.outputs().size(
   }
 }
 
-Detections::Detections(const boxwright::Model& model, const Roles& roles, boxwright::Results given,
-                       std::optional<double> threshold)
-    : model(model), roles(roles), results(std::move(given)) {
+std::optional<std::string> Roles::class_name(int64_t label) const {
+  return label >= 0 && label < std::ssize(class_names) ? std::optional(class_names[label]) : std::nullopt;
+}
+
+Detections::Detections(const Roles& roles, std::vector<Tensor> given, std::optional<double> threshold,
+                       std::shared_ptr<const void> memory)
+    : roles(roles), results(std::move(given)), memory(std::move(memory)) {
   if (!roles.scores) return;
   if (roles.boxes && results[*roles.boxes].shape()[1] != 4) throw std::runtime_error("a box must have 4 numbers");
-  const boxwright::Tensor scores = results[*roles.scores];
+  const Tensor& scores = results[*roles.scores];
   // A score that is printed as the threshold must reach it.
   if (threshold && scores.dtype() == BOXWRIGHT_FLOAT32) threshold = static_cast<float>(*threshold);
   for (int64_t row = 0; row < scores.shape()[0]; ++row) {
@@ -70,7 +75,7 @@ Detections::Detections(const boxwright::Model& model, const Roles& roles, boxwri
 }
 
 std::array<double, 4> Detections::box(int64_t row) const {
-  const boxwright::Tensor boxes = results[roles.boxes.value()];
+  const Tensor& boxes = results[roles.boxes.value()];
   return {element(boxes, 4 * row), element(boxes, 4 * row + 1), element(boxes, 4 * row + 2),
           element(boxes, 4 * row + 3)};
 }
@@ -83,10 +88,10 @@ int64_t Detections::label(int64_t row) const {
 }
 
 Mask Detections::mask(int64_t row) const {
-  const boxwright::Tensor masks = results[roles.masks.value()];
+  const Tensor& masks = results[roles.masks.value()];
   const int64_t height = masks.shape().rbegin()[1];
   const int64_t width = masks.shape().back();
   return with_elements(masks, [&](const auto* data) { return mask_from(data + row * height * width, height, width); });
 }
 
-}  // namespace run
+}  // namespace boxwright::records

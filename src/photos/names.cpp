@@ -1,11 +1,11 @@
-#include "names.h"
+#include "photos/names.h"
 
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <cctype>
 
-namespace run {
+namespace boxwright::photos {
 namespace {
 
 namespace fs = std::filesystem;
@@ -64,4 +64,4 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
-}  // namespace run
+}  // namespace boxwright::photos

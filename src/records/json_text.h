@@ -6,7 +6,7 @@
 
 #include "boxwright/boxwright.hpp"
 
-namespace run {
+namespace boxwright::records {
 
 /// A byte that is not UTF-8 becomes \udcXX, which Python's file functions turn back into that byte.
 std::string json_string(std::string_view text);
@@ -15,7 +15,7 @@ std::string json_string(std::string_view text);
 std::string json_number(float value);
 
 /// Nested lists of the elements from `first` on, over the axes from `axis` on.
-std::string json_array(const boxwright::Tensor& tensor, size_t axis = 0, int64_t first = 0);
+std::string json_array(const Tensor& tensor, size_t axis = 0, int64_t first = 0);
 
 template <class Items, class Show>
 std::string comma_separated(const Items& items, const Show& show) {
@@ -29,4 +29,4 @@ std::string json_list(const Items& items, const Show& show) {
   return "[" + comma_separated(items, show) + "]";
 }
 
-}  // namespace run
+}  // namespace boxwright::records

@@ -11,9 +11,9 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "images/codecs.h"
+#include "photos/codecs.h"
 
-namespace run {
+namespace boxwright::photos {
 namespace {
 
 using namespace std::string_view_literals;
@@ -77,14 +77,14 @@ void on_progress(j_common_ptr codec) {
 /// JPEG stores each ink inverted, as Photoshop does.
 void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
   for (size_t pixel = 0; pixel < inks.size(); pixel += 4) {
-    const int light = inks[pixel + 3];
-    for (int channel = 0; channel < 3; ++channel) *rgb++ = light - ((255 - inks[pixel + channel]) * light + 127) / 255;
+    for (int channel = 0; channel < 3; ++channel)
+      *rgb++ = light_under(255 - inks[pixel + channel], 255 - inks[pixel + 3]);
   }
 }
 
 }  // namespace
 
-StoredImage read_jpeg(std::FILE* file, int64_t most_pixels) {
+StoredImage read_jpeg(std::FILE* file, const PixelLimit& limit) {
   jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{.progress_monitor = on_progress};
   jpeg_decompress_struct codec{.err = jpeg_std_error(&errors)};
@@ -96,7 +96,7 @@ StoredImage read_jpeg(std::FILE* file, int64_t most_pixels) {
   jpeg_stdio_src(&codec, file);
   jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
   jpeg_read_header(&codec, TRUE);
-  check_pixel_count(codec.image_height, codec.image_width, most_pixels);
+  limit.admit(codec.image_height, codec.image_width);
 
   StoredImage stored;
   for (jpeg_saved_marker_ptr marker = codec.marker_list; marker; marker = marker->next) {
@@ -120,4 +120,4 @@ StoredImage read_jpeg(std::FILE* file, int64_t most_pixels) {
   return stored;
 }
 
-}  // namespace run
+}  // namespace boxwright::photos

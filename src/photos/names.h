@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace run {
+namespace boxwright::photos {
 
 /// The same text for `a.jpg`, `./a.jpg`, its absolute path and a path through a link to its folder. A link to a file is
 /// a photo of its own.
@@ -25,4 +25,4 @@ std::string advice_on_accents(const std::string& name);
 
 std::string_view trimmed(std::string_view text);
 
-}  // namespace run
+}  // namespace boxwright::photos

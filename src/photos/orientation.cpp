@@ -1,10 +1,10 @@
-#include "images/orientation.h"
+#include "photos/orientation.h"
 
 #include <algorithm>
 #include <optional>
 #include <string_view>
 
-namespace run {
+namespace boxwright::photos {
 namespace {
 
 using namespace std::string_view_literals;
@@ -45,7 +45,8 @@ int64_t xmp_orientation(std::string_view xmp) {
 }  // namespace
 
 Image upright(StoredImage stored) {
-  const int64_t orientation = exif_orientation(stored.exif).value_or(xmp_orientation(stored.xmp));
+  const int64_t orientation =
+      stored.orientation.value_or(exif_orientation(stored.exif).value_or(xmp_orientation(stored.xmp)));
   if (orientation < 2 || orientation > 8) return std::move(stored.image);
   const Image& image = stored.image;
   const bool transposed = orientation >= 5;
@@ -62,4 +63,4 @@ Image upright(StoredImage stored) {
   return result;
 }
 
-}  // namespace run
+}  // namespace boxwright::photos

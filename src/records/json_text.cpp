@@ -1,13 +1,13 @@
-#include "results/json_text.h"
+#include "records/json_text.h"
 
 #include <utf8proc.h>
 
 #include <array>
 #include <charconv>
 
-#include "elements.h"
+#include "records/elements.h"
 
-namespace run {
+namespace boxwright::records {
 namespace {
 
 template <class T>
@@ -48,7 +48,7 @@ std::string json_string(std::string_view text) {
 
 std::string json_number(float value) { return text_of(value); }
 
-std::string json_array(const boxwright::Tensor& tensor, size_t axis, int64_t first) {
+std::string json_array(const Tensor& tensor, size_t axis, int64_t first) {
   if (axis == tensor.shape().size())
     return with_elements(tensor, [&](const auto* data) { return text_of(data[first]); });
   const int64_t stride = element_count(tensor, axis + 1);
@@ -58,4 +58,4 @@ std::string json_array(const boxwright::Tensor& tensor, size_t axis, int64_t fir
   return text + "]";
 }
 
-}  // namespace run
+}  // namespace boxwright::records

@@ -1,29 +1,29 @@
-#include "feeder.h"
+#include "records/feeder.h"
 
 #include <algorithm>
 #include <charconv>
 #include <limits>
 #include <stdexcept>
 
-#include "elements.h"
-#include "images/resize.h"
+#include "photos/resize.h"
+#include "records/elements.h"
 
-namespace run {
+namespace boxwright::records {
 namespace {
 
 constexpr double kLargestSetting = 1 << 16;
 
-bool is_side(const boxwright::Port& port) {
+bool is_side(const Port& port) {
   return (port.name == "height" || port.name == "width") && port.dtype == BOXWRIGHT_INT64 && port.shape.empty();
 }
 
-bool is_image(const boxwright::Port& port) {
+bool is_image(const Port& port) {
   const bool has_pixels = port.dtype == BOXWRIGHT_UINT8 || port.dtype >= BOXWRIGHT_FLOAT16;
   return has_pixels && (port.shape.size() == 3 || port.shape.size() == 4);
 }
 
-double setting(const boxwright::Model& model, const std::string& name, double otherwise) {
-  const auto text = model.property(name);
+double setting(const Feeder::Properties& property, const std::string& name, double otherwise) {
+  const auto text = property(name);
   if (!text) return otherwise;
   double value = 0;
   std::from_chars(text->data(), text->data() + text->size(), value);
@@ -32,13 +32,13 @@ double setting(const boxwright::Model& model, const std::string& name, double ot
 }
 
 template <class T, class Convert>
-std::shared_ptr<const void> planes_of(const Image& image, bool blue_first, const Convert& convert) {
+std::shared_ptr<const void> planes_of(photos::ImageView image, bool blue_first, const Convert& convert) {
   std::array<T, 256> values{};
   for (int level = 0; level < 256; ++level) values[level] = convert(level);
   const int64_t count = image.height * image.width;
   const auto planes = std::make_shared<std::vector<T>>(3 * count);
   for (int64_t plane = 0; plane < 3; ++plane) {
-    const uint8_t* source = image.pixels.data() + (blue_first ? 2 - plane : plane);
+    const uint8_t* source = image.pixels + (blue_first ? 2 - plane : plane);
     for (int64_t i = 0; i < count; ++i) (*planes)[plane * count + i] = values[source[3 * i]];
   }
   return {planes, planes->data()};
@@ -46,24 +46,24 @@ std::shared_ptr<const void> planes_of(const Image& image, bool blue_first, const
 
 }  // namespace
 
-Feeder::Feeder(const boxwright::Model& model)
-    : ports_(model.inputs()),
-      blue_first_(model.property("channel_order") == "BGR"),
-      full_scale_(setting(model, "full_scale", 1)),
-      shorter_side_(setting(model, "shorter_side", 0)),
-      longest_side_(setting(model, "longest_side", kLargestSetting)) {
+Feeder::Feeder(std::vector<Port> inputs, const Properties& property)
+    : ports_(std::move(inputs)),
+      blue_first_(property("channel_order") == "BGR"),
+      full_scale_(setting(property, "full_scale", 1)),
+      shorter_side_(setting(property, "shorter_side", 0)),
+      longest_side_(setting(property, "longest_side", kLargestSetting)) {
   if (std::ranges::count_if(ports_, is_image) == 1 &&
       std::ranges::count_if(ports_, is_side) + 1 == std::ssize(ports_)) {
     return;
   }
   std::string names;
-  for (const boxwright::Port& port : ports_) names += (names.empty() ? "" : ", ") + port.name;
+  for (const Port& port : ports_) names += (names.empty() ? "" : ", ") + port.name;
   throw std::runtime_error("expected a model that takes one image of 3xHxW or 1x3xHxW pixels, but this one takes: " +
                            (names.empty() ? "nothing" : names));
 }
 
-Feed Feeder::operator()(const Image& photo) const {
-  Image smaller;
+Feed Feeder::operator()(photos::ImageView photo) const {
+  photos::Image smaller;
   if (shorter_side_ > 0) {
     // The steps are detectron2's, so that a size next to a half rounds its way.
     std::array sides{static_cast<double>(photo.height), static_cast<double>(photo.width)};
@@ -72,23 +72,23 @@ Feed Feeder::operator()(const Image& photo) const {
         sides[0] < sides[1] ? std::array{shorter_side_, scale * sides[1]} : std::array{scale * sides[0], shorter_side_};
     const double shrink = std::min(longest_side_ / std::ranges::max(sides), 1.0);
     const auto rounded = [&](double side) { return std::max<int64_t>(std::llround(side * shrink), 1); };
-    smaller = resized(photo, rounded(sides[0]), rounded(sides[1]));
+    smaller = photos::resized(photo, rounded(sides[0]), rounded(sides[1]));
   }
 
   Feed feed;
-  for (const boxwright::Port& port : ports_) {
+  for (const Port& port : ports_) {
     if (is_side(port)) {
       const auto side = std::make_shared<int64_t>(port.name == "height" ? photo.height : photo.width);
       feed.memory.push_back(side);
       feed.inputs.emplace_back(side.get(), std::vector<int64_t>{});
     } else {
-      add_pixels(feed, port, shorter_side_ > 0 ? smaller : photo);
+      add_pixels(feed, port, shorter_side_ > 0 ? photos::ImageView(smaller) : photo);
     }
   }
   return feed;
 }
 
-void Feeder::add_pixels(Feed& feed, const boxwright::Port& port, const Image& image) const {
+void Feeder::add_pixels(Feed& feed, const Port& port, photos::ImageView image) const {
   const auto real = [&](int level) { return level * full_scale_ / 255; };
   const auto planes = [&] {
     switch (port.dtype) {
@@ -109,4 +109,4 @@ void Feeder::add_pixels(Feed& feed, const boxwright::Port& port, const Image& im
   feed.inputs.emplace_back(feed.memory.emplace_back(planes()).get(), port.dtype, shape);
 }
 
-}  // namespace run
+}  // namespace boxwright::records

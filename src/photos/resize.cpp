@@ -1,10 +1,10 @@
-#include "images/resize.h"
+#include "photos/resize.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-namespace run {
+namespace boxwright::photos {
 namespace {
 
 constexpr int kFractionBits = 22;
@@ -42,7 +42,7 @@ std::vector<Window> windows(int64_t from, int64_t to) {
 
 }  // namespace
 
-Image resized(const Image& image, int64_t height, int64_t width) {
+Image resized(ImageView image, int64_t height, int64_t width) {
   Image stretched(image.height, width);
   const std::vector<Window> columns = windows(image.width, width);
   for (int64_t y = 0; y < image.height; ++y) {
@@ -56,4 +56,4 @@ Image resized(const Image& image, int64_t height, int64_t width) {
   return result;
 }
 
-}  // namespace run
+}  // namespace boxwright::photos
