@@ -1,6 +1,6 @@
 // Times the dense kernels on the layers of real detectors, on one thread and on all.
 //
-// `flops` counts the direct sum whatever the algorithm, so Winograd's `of_peak` passes 1. So can that of bfloat16.
+// `flops` counts the direct sum whatever the algorithm, so Winograd's `of_peak` passes 1. So can bfloat16's and int8's.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -13,6 +13,7 @@
 #include "cpu/dense/conv.h"
 #include "cpu/dense/matmul.h"
 #include "cpu/dense/weight_gradient.h"
+#include "cpu/int8/conv.h"
 #include "cpu/simd/fma_peak.h"
 #include "cpu/simd/isa.h"
 #include "layers.h"
@@ -67,6 +68,31 @@ void time_conv(benchmark::State& state, const Layer& layer) {
   }
   state.SetLabel(std::string(cpu::cheapest_algorithm(*packed, images).name));
   measure(state, workers, layer.flops(), [&] { cpu::conv(*packed, images, epilogue, workers); });
+}
+
+/// From bytes to bytes.
+void time_int8(benchmark::State& state, const Layer& layer) {
+  namespace int8 = cpu::int8;
+  Workers workers(static_cast<int>(state.range(0)));
+  const cpu::ConvParams& params = layer.params;
+  const auto weights = int8::pack_weights(params, random_weights(params).as<float>(), workers);
+  std::vector<Block> buffers;
+  const auto bytes = [&](int64_t count) {
+    return buffers.emplace_back(random_floats(ceil_div(count, sizeof(float)))).as<uint8_t>();
+  };
+  std::vector<int8::Image> images;
+  for (const cpu::ConvImage& image : layer.sizes) {
+    const cpu::Plane size = params.output_size(image);
+    const int64_t outputs = image.n * size.h * size.w * params.out_channels;
+    images.push_back({bytes(image.n * image.h * image.w * params.in_channels), bytes(outputs),
+                      layer.residual ? bytes(outputs) : nullptr, image.n, image.h, image.w, nullptr, params.in_channels,
+                      params.out_channels, params.out_channels});
+  }
+  const int8::Grid grid{0.01F, 128};
+  const int8::Conversion conversion{grid, grid, grid, {.low = 0}};
+  const int8::Algorithm algorithm = int8::cheapest_algorithm(*weights, images);
+  state.SetLabel(algorithm == int8::Algorithm::winograd ? "winograd" : "direct");
+  measure(state, workers, layer.flops(), [&] { int8::conv(*weights, algorithm, images, conversion, workers); });
 }
 
 void time_weight_gradient(benchmark::State& state, const Layer& layer) {
@@ -138,6 +164,7 @@ void add_all() {
   for (Layer layer : detector_layers()) {
     add("conv/" + layer.name, time_conv, layer);
     if (!layer.params.transposed) {
+      add("int8/" + layer.name, time_int8, layer);
       add("weight_gradient/" + layer.name, time_weight_gradient, layer);
       add("data_gradient/" + layer.name, time_conv, data_gradient_of(layer));
     }
@@ -162,7 +189,8 @@ void add_all() {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
-  benchmark::AddCustomContext("isa", std::string(boxwright::cpu::name_of(boxwright::cpu::active_isa())));
+  using namespace boxwright::cpu;
+  benchmark::AddCustomContext("isa", std::string(name_of(active_isa(), uses_dot_products())));
   boxwright::benchmarks::add_all();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();

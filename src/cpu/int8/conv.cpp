@@ -21,19 +21,19 @@ Algorithm cheapest_algorithm(const Weights& weights, std::span<const Image> imag
   constexpr double kWeightTransform = 3;    // Costs as much as so many more tiles.
   constexpr double kGather = 2;             // For a vector of words.
   const auto lanes = static_cast<double>(weights.kernels->lanes);
-  const double vectors = static_cast<double>(weights.padded_outputs()) / lanes;
-  const auto pairs = static_cast<double>(weights.pairs());
+  const double vectors = static_cast<double>(weights.padded_outputs) / lanes;
+  const auto pairs = static_cast<double>(weights.pairs);
   const double tiles = cell_count(weights, images, kTileSide);
   const double winograd = (tiles + kWeightTransform) * kPositions * pairs * vectors +
                           tiles * (kInputTransform * std::ceil(pairs / lanes) + kOutputTransform * vectors);
   const double direct =
-      cell_count(weights, images, 1) * static_cast<double>(weights.words()) * (vectors + kGather / lanes);
+      cell_count(weights, images, 1) * static_cast<double>(weights.words) * (vectors + kGather / lanes);
   return winograd < direct ? Algorithm::winograd : Algorithm::direct;
 }
 
 double multiply_adds(const Weights& weights, Algorithm algorithm, std::span<const Image> images) {
   const bool is_direct = algorithm == Algorithm::direct;
-  const int64_t per_cell = (is_direct ? weights.taps() : kPositions) * weights.inputs() * weights.params.out_channels;
+  const int64_t per_cell = (is_direct ? weights.taps : kPositions) * weights.inputs * weights.params.out_channels;
   return cell_count(weights, images, is_direct ? 1 : kTileSide) * static_cast<double>(per_cell);
 }
 

@@ -74,7 +74,7 @@ void for_window_parts(const Call& call, const Image& image, const CellRun& run, 
 
 void gather_windows(const Call& call, const Cells& cells, const PixelBlock& block, int64_t group, int32_t* rows,
                     int64_t stride) {
-  const int64_t inputs = call.weights.inputs();
+  const int64_t inputs = call.weights.inputs;
   for (const CellRun& run : block.runs) {
     const Image& image = cells.image_of(run);
     const bool joins = image.input_pitch == inputs && call.weights.params.x.dilation == 1;
@@ -90,7 +90,7 @@ void gather_windows(const Call& call, const Cells& cells, const PixelBlock& bloc
 void multiply_windows(const Call& call, const PixelBlock& block, int64_t group, Range columns, const int32_t* rows,
                       int64_t stride, int32_t* sums) {
   const Weights& weights = call.weights;
-  const int64_t words = weights.words();
+  const int64_t words = weights.words;
   const int64_t panel_width = weights.kernels->panel_width;
   const int64_t stretch = kStretchWords / panel_width;
   for (int64_t first = columns.begin; first < columns.end; first += kBlockColumns) {
@@ -114,7 +114,7 @@ void multiply_windows(const Call& call, const PixelBlock& block, int64_t group, 
                                    .upcoming_bytes = std::min(stretch, words) * width * int64_t{sizeof(int32_t)}});
       }
     }
-    call.finish({sums, sum_stride, block.targets.data(), block.rows, group * weights.outputs() + first, count});
+    call.finish({sums, sum_stride, block.targets.data(), block.rows, group * weights.outputs + first, count});
   }
 }
 
@@ -150,9 +150,9 @@ void direct_conv(const Weights& weights, std::span<const Image> images, const Co
   const Call call(weights, conversion, weights.kernels->centre, workers);
   const std::vector<Image> lines = as_lines_if_pointwise(weights.params, images);
   const Cells cells(weights.params, lines, 1);
-  const int64_t stride = odd_lines(weights.words());
-  const int64_t cost = weights.params.groups * weights.padded_outputs() * (weights.words() + kFinishWork);
-  for_pixel_blocks(call, cells, weights.outputs(), cost, [&](const PixelBlock& block, Range columns, int worker) {
+  const int64_t stride = odd_lines(weights.words);
+  const int64_t cost = weights.params.groups * weights.padded_outputs * (weights.words + kFinishWork);
+  for_pixel_blocks(call, cells, weights.outputs, cost, [&](const PixelBlock& block, Range columns, int worker) {
     auto* sums = workers.scratch<int32_t>(worker, kBlockPixels * (kBlockColumns + stride));
     int32_t* rows = sums + kBlockPixels * kBlockColumns;
     for (int64_t group = 0; group < weights.params.groups; ++group) {
@@ -167,7 +167,7 @@ void depthwise_conv(const Weights& weights, std::span<const Image> images, const
   const Call call(weights, conversion, 0, workers);
   const Cells cells(weights.params, images, 1);
   const int64_t channels = weights.params.groups;
-  const int64_t taps = weights.taps();
+  const int64_t taps = weights.taps;
   const int64_t cost = channels * (2 * taps + kFinishWork);
   for_pixel_blocks(call, cells, channels, cost, [&](const PixelBlock& block, Range columns, int worker) {
     constexpr int64_t kSumBytes = kBlockPixels * kBlockColumns * sizeof(int32_t);

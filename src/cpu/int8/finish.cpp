@@ -17,42 +17,11 @@ HWY_BEFORE_NAMESPACE();
 namespace boxwright::cpu::HWY_NAMESPACE::integer {
 namespace {
 
-// An activation is a long chain of dependent instructions, so several pixels take each step together.
-constexpr int kPixels = 4;
-
-// Adding this rounds a small float to an integer, which the low bits of the sum then hold.
-constexpr float kRounder = 0x1.8p23F;
-
-using ByteTag = hn::Rebind<uint8_t, WordTag>;
-
-HWY_INLINE Words bits_of(Floats value) { return hn::BitCast(WordTag(), value); }
-
-/// Gives `low` for NaN.
-HWY_INLINE Floats confine(Floats value, Floats low, Floats high) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  return hn::Min(hn::Max(value, low), high);  // x86 returns the second operand if either is NaN.
-#else
-  return hn::Min(hn::IfThenElse(hn::Gt(value, low), value, low), high);
-#endif
-}
-
-/// To 4e-6, far finer than the bytes that the layer read, in half the instructions of the float32 kernels' own.
-/// e^-x = 2^n 2^f with |f| <= 1/2. The fit of 2^f is exact at 0, so the last power is infinity.
-HWY_INLINE Floats quick_silu(Floats x) {
-  const Floats power = confine(hn::Mul(x, splat(-1.44269504F)), splat(-125), splat(128));
-  const Floats rounded = hn::Add(power, splat(kRounder));
-  const Floats fraction = hn::Sub(power, hn::Sub(rounded, splat(kRounder)));
-  const Floats fit = polynomial(fraction, 0.00958285F, 0.0559064F, 0.240241F, 0.693124F, 1.0F);
-  const Floats exponential = hn::BitCast(FloatTag(), hn::Add(bits_of(fit), hn::ShiftLeft<23>(bits_of(rounded))));
-  return hn::Div(x, hn::Add(exponential, splat(1)));
-}
-
-HWY_INLINE Floats exact_gelu(Floats x) {
-  return hn::Mul(hn::Mul(x, splat(0.5F)), hn::Add(vector_erf(hn::Mul(x, splat(0.70710678F))), splat(1)));
-}
+// Each step of the epilogue is a loop of its own over so many floats. In one loop, the steps of a vector would wait for
+// each other for longer than the CPU can look ahead.
+constexpr int64_t kBatchFloats = 2048;
 
 HWY_INLINE Words load_bytes(const uint8_t* from, AllLanes) { return load_widened(WordTag(), from); }
-HWY_INLINE void store_bytes(hn::Vec<ByteTag> bytes, uint8_t* to, AllLanes) { hn::StoreU(bytes, ByteTag(), to); }
 
 HWY_INLINE Words load_bytes(const uint8_t* from, FirstLanes lanes) {
   uint8_t copy[kWordLanes] = {};
@@ -60,114 +29,129 @@ HWY_INLINE Words load_bytes(const uint8_t* from, FirstLanes lanes) {
   return load_bytes(copy, AllLanes());
 }
 
-HWY_INLINE void store_bytes(hn::Vec<ByteTag> bytes, uint8_t* to, FirstLanes lanes) {
-  uint8_t copy[kWordLanes];
-  store_bytes(bytes, copy, AllLanes());
-  std::memcpy(to, copy, lanes.count);
-}
+/// Some pixels on their way through the epilogue. It is passed by value, so that no store can be thought to change it.
+struct Batch {
+  float* values;  // [row, width]
+  int64_t width;  // The channels, padded to whole vectors.
+  int8::SumBlock block;
 
-/// A conversion's numbers as vectors, where no store of bytes can be thought to change them.
-class Converter {
- public:
-  HWY_INLINE Converter(const int8::Conversion& conversion, bool has_residual)
-      : activation_(conversion.epilogue.activation),
-        clamps_(conversion.epilogue.low != -HUGE_VALF || conversion.epilogue.high != HUGE_VALF),
-        residual_first_(has_residual && !conversion.epilogue.residual_last),
-        residual_last_(has_residual && conversion.epilogue.residual_last),
-        residual_is_bytes_(conversion.residual.has_value()),
-        output_is_bytes_(conversion.output.has_value()) {
-    const int8::Grid residual = conversion.residual.value_or(int8::Grid());
-    const int8::Grid output = conversion.output.value_or(int8::Grid());
-    low_ = splat(conversion.epilogue.low);
-    high_ = splat(conversion.epilogue.high);
-    residual_scale_ = splat(residual.scale);
-    residual_zero_ = hn::Set(WordTag(), residual.zero_point);
-    inverse_scale_ = splat(1 / output.scale);
-    first_step_ = splat(static_cast<float>(-output.zero_point));
-    last_step_ = splat(static_cast<float>(UINT8_MAX - output.zero_point));
-    first_step_bits_ = bits_of(hn::Add(first_step_, splat(kRounder)));
-  }
-
-  template <class Lanes>
-  HWY_INLINE void finish(Floats (&values)[kPixels], const int8::Target (&targets)[kPixels], int64_t channel,
-                         Lanes lanes) const {
-    if (residual_first_) add_residuals(values, targets, channel, lanes);
-    if (clamps_) {
-      BOXWRIGHT_UNROLL for (Floats& value : values) value = dense::clamp(value, low_, high_);
-    }
-    if (activation_ == Activation::silu) {
-      BOXWRIGHT_UNROLL for (Floats& value : values) value = quick_silu(value);
-    } else if (activation_ == Activation::hard_swish) {
-      BOXWRIGHT_UNROLL for (Floats& value : values) value = dense::hard_swish(value);
-    } else if (activation_ == Activation::gelu) {
-      BOXWRIGHT_UNROLL for (Floats& value : values) value = exact_gelu(value);
-    }
-    if (residual_last_) add_residuals(values, targets, channel, lanes);
-    if (output_is_bytes_) {
-      BOXWRIGHT_UNROLL for (int i = 0; i < kPixels; ++i) {
-        store_bytes(nearest_bytes(values[i]), static_cast<uint8_t*>(targets[i].output) + channel, lanes);
+  /// Calls body(values, target, channel, lanes) for each vector.
+  template <class Body>
+  HWY_INLINE void for_each(Body body) const {
+    for_vectors(block.channels, [&](int64_t column, auto lanes) HWY_ATTR {
+      for (int64_t row = 0; row < block.rows; ++row) {
+        body(values + row * width + column, block.targets[row], block.first_channel + column, lanes);
       }
-    } else {
-      BOXWRIGHT_UNROLL for (int i = 0; i < kPixels; ++i) {
-        store(values[i], static_cast<float*>(targets[i].output) + channel, lanes);
-      }
-    }
+    });
   }
-
- private:
-  template <class Lanes>
-  HWY_INLINE void add_residuals(Floats (&values)[kPixels], const int8::Target (&targets)[kPixels], int64_t channel,
-                                Lanes lanes) const {
-    if (residual_is_bytes_) {
-      BOXWRIGHT_UNROLL for (int i = 0; i < kPixels; ++i) {
-        const Words bytes = load_bytes(static_cast<const uint8_t*>(targets[i].residual) + channel, lanes);
-        values[i] = hn::MulAdd(hn::ConvertTo(FloatTag(), hn::Sub(bytes, residual_zero_)), residual_scale_, values[i]);
-      }
-    } else {
-      BOXWRIGHT_UNROLL for (int i = 0; i < kPixels; ++i) {
-        values[i] = hn::Add(values[i], load(static_cast<const float*>(targets[i].residual) + channel, lanes));
-      }
-    }
-  }
-
-  HWY_INLINE hn::Vec<ByteTag> nearest_bytes(Floats value) const {
-    const Floats steps = confine(hn::Mul(value, inverse_scale_), first_step_, last_step_);
-    const Words bytes = hn::Sub(bits_of(hn::Add(steps, splat(kRounder))), first_step_bits_);
-    return hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<WordTag>(), bytes));
-  }
-
-  Activation activation_;
-  bool clamps_, residual_first_, residual_last_, residual_is_bytes_, output_is_bytes_;
-  Floats low_, high_, residual_scale_, inverse_scale_, first_step_, last_step_;
-  Words residual_zero_, first_step_bits_;
 };
 
-/// The columns from `begin` to `end`, of which each vector has these `lanes`.
-template <class Lanes>
-HWY_NOINLINE void finish_columns(const int8::Finish& finish, const int8::SumBlock block, int64_t begin, int64_t end,
-                                 Lanes lanes) {
-  const Converter converter(finish.conversion, block.targets[0].residual != nullptr);
-  const int32_t* offsets = finish.offsets;
-  const float* scales = finish.scales;
-  const float* biases = finish.biases;
-  for (int64_t first_row = 0; first_row < block.rows; first_row += kPixels) {
-    const int32_t* sums[kPixels];
-    int8::Target targets[kPixels];
-    BOXWRIGHT_UNROLL for (int i = 0; i < kPixels; ++i) {
-      const int64_t row = std::min(first_row + i, block.rows - 1);  // The last row may be done several times.
-      sums[i] = block.sums + row * block.stride;
-      targets[i] = block.targets[row];
-    }
-    for (int64_t column = begin; column < end; column += kWordLanes) {
-      const int64_t channel = block.first_channel + column;
-      Floats values[kPixels];
-      BOXWRIGHT_UNROLL for (int i = 0; i < kPixels; ++i) {
-        const Words sum = hn::Add(load_words(sums[i] + column), load_words(offsets + channel));
-        values[i] = hn::MulAdd(hn::ConvertTo(FloatTag(), sum), load(scales + channel), load(biases + channel));
-      }
-      converter.finish(values, targets, channel, lanes);
+HWY_INLINE void scale_sums(const Batch batch, const int8::Finish& finish) {
+  for (int64_t column = 0; column < batch.width; column += kWordLanes) {
+    const int64_t channel = batch.block.first_channel + column;
+    const Words offsets = load_words(finish.offsets + channel);
+    const Floats scales = load(finish.scales + channel);
+    const Floats biases = load(finish.biases + channel);
+#pragma GCC unroll 4
+    for (int64_t row = 0; row < batch.block.rows; ++row) {
+      const Words sums = hn::Add(load_words(batch.block.sums + row * batch.block.stride + column), offsets);
+      store(hn::MulAdd(hn::ConvertTo(FloatTag(), sums), scales, biases), batch.values + row * batch.width + column);
     }
   }
+}
+
+HWY_NOINLINE void add_residuals(const Batch batch, const std::optional<int8::Grid>& grid) {
+  if (!grid) {
+    return batch.for_each([](float* values, int8::Target target, int64_t channel, auto lanes) HWY_ATTR {
+      store(hn::Add(load(values), load(static_cast<const float*>(target.residual) + channel, lanes)), values);
+    });
+  }
+  const Words zero_point = hn::Set(WordTag(), grid->zero_point);
+  const Floats scale = splat(grid->scale);
+  batch.for_each([&](float* values, int8::Target target, int64_t channel, auto lanes) HWY_ATTR {
+    const Words bytes = load_bytes(static_cast<const uint8_t*>(target.residual) + channel, lanes);
+    store(hn::MulAdd(hn::ConvertTo(FloatTag(), hn::Sub(bytes, zero_point)), scale, load(values)), values);
+  });
+}
+
+HWY_INLINE void clamp_floats(float* values, int64_t count, float low, float high) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
+    store(dense::clamp(load(values + i), splat(low), splat(high)), values + i);
+  }
+}
+
+/// Both arrays go on to a multiple of four vectors.
+HWY_INLINE void round_to_bytes(const float* values, int64_t count, int8::Grid grid, uint8_t* bytes) {
+  const Floats inverse_scale = splat(1 / grid.scale);
+  const Floats last_step = splat(static_cast<float>(UINT8_MAX - grid.zero_point));
+#if HWY_TARGET == HWY_AVX2
+  // The packs saturate, and NaN and whatever is too negative convert to the least integer.
+  const __m256i zero_point = _mm256_set1_epi16(static_cast<int16_t>(grid.zero_point));
+  for (int64_t i = 0; i < count; i += 4 * kFloatLanes) {
+    const auto steps = [&](int64_t vector) HWY_ATTR {
+      return _mm256_cvtps_epi32(
+          hn::Min(last_step, hn::Mul(load(values + i + vector * kFloatLanes), inverse_scale)).raw);
+    };
+    const __m256i packed = _mm256_packus_epi16(_mm256_adds_epi16(_mm256_packs_epi32(steps(0), steps(1)), zero_point),
+                                               _mm256_adds_epi16(_mm256_packs_epi32(steps(2), steps(3)), zero_point));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(bytes + i),
+                        _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+#else
+  // Adding this rounds a small float to an integer, which the low bits of the sum then hold.
+  const Floats rounder = splat(0x1.8p23F);
+  const Floats first_step = splat(static_cast<float>(-grid.zero_point));
+  const hn::RebindToUnsigned<WordTag> bits;
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
+    const Floats scaled = hn::Mul(load(values + i), inverse_scale);
+    const Floats steps = hn::Min(hn::IfThenElse(hn::Gt(scaled, first_step), scaled, first_step), last_step);
+    const auto words =
+        hn::Sub(hn::BitCast(bits, hn::Add(steps, rounder)), hn::BitCast(bits, hn::Add(first_step, rounder)));
+    hn::StoreU(hn::U8FromU32(words), hn::Rebind<uint8_t, WordTag>(), bytes + i);
+  }
+#endif
+}
+
+/// Copies `length` bytes of each row to its target, in the largest pieces that fit. The last overlaps the one before.
+template <int64_t kPiece = hn::MaxLanes(hn::ScalableTag<uint8_t>())>
+void scatter_rows(const void* rows, int64_t stride, int64_t length, const int8::Target* targets, int64_t count,
+                  int64_t offset) {
+  if constexpr (kPiece > 1) {
+    if (length < kPiece) return scatter_rows<kPiece / 2>(rows, stride, length, targets, count, offset);
+  }
+  const hn::CappedTag<uint8_t, kPiece> tag;
+  const auto* from = static_cast<const uint8_t*>(rows);
+  for (int64_t row = 0; row < count; ++row, from += stride) {
+    uint8_t* to = static_cast<uint8_t*>(targets[row].output) + offset;
+    BOXWRIGHT_NO_UNROLL
+    for (int64_t i = 0; i < length - kPiece; i += kPiece) hn::StoreU(hn::LoadU(tag, from + i), tag, to + i);
+    hn::StoreU(hn::LoadU(tag, from + length - kPiece), tag, to + length - kPiece);
+  }
+}
+
+HWY_INLINE void finish_batch(const Batch batch, const int8::Finish& finish) {
+  const int8::SumBlock& block = batch.block;
+  const int8::Conversion& conversion = finish.conversion;
+  const Epilogue& epilogue = conversion.epilogue;
+  const int64_t count = block.rows * batch.width;
+  const bool has_residual = block.targets[0].residual != nullptr;
+  scale_sums(batch, finish);
+  if (has_residual && !epilogue.residual_last) add_residuals(batch, conversion.residual);
+  if (epilogue.low != -HUGE_VALF || epilogue.high != HUGE_VALF) {
+    clamp_floats(batch.values, count, epilogue.low, epilogue.high);
+  }
+  dense::activate(batch.values, count / kFloatLanes, epilogue.activation);
+  if (has_residual && epilogue.residual_last) add_residuals(batch, conversion.residual);
+  if (!conversion.output) {
+    constexpr int64_t kSize = sizeof(float);
+    return scatter_rows(batch.values, batch.width * kSize, block.channels * kSize, block.targets, block.rows,
+                        block.first_channel * kSize);
+  }
+  HWY_ALIGN uint8_t bytes[kBatchFloats];
+  for (int64_t i = count; i % (4 * kFloatLanes) != 0; i += kFloatLanes) store(splat(0), batch.values + i);
+  round_to_bytes(batch.values, count, *conversion.output, bytes);
+  scatter_rows(bytes, batch.width, block.channels, block.targets, block.rows, block.first_channel);
 }
 
 }  // namespace
@@ -175,10 +159,15 @@ HWY_NOINLINE void finish_columns(const int8::Finish& finish, const int8::SumBloc
 
 namespace boxwright::cpu::HWY_NAMESPACE {
 void finish_int8_sums(const int8::Finish& finish, const int8::SumBlock& block) {
-  const int64_t rest = block.channels % integer::kWordLanes;
-  const int64_t whole = block.channels - rest;
-  if (whole > 0) integer::finish_columns(finish, block, 0, whole, AllLanes());
-  if (rest > 0) integer::finish_columns(finish, block, whole, block.channels, FirstLanes{rest});
+  HWY_ALIGN float values[integer::kBatchFloats];
+  integer::Batch batch{values, round_up(block.channels, kFloatLanes), block};
+  const int64_t most_rows = integer::kBatchFloats / batch.width;
+  for (int64_t row = 0; row < block.rows; row += most_rows) {
+    batch.block.sums = block.sums + row * block.stride;
+    batch.block.targets = block.targets + row;
+    batch.block.rows = std::min(most_rows, block.rows - row);
+    integer::finish_batch(batch, finish);
+  }
 }
 }  // namespace boxwright::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

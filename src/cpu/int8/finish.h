@@ -28,7 +28,7 @@ struct SumBlock {
   const Target* targets = nullptr;
   int64_t rows = 0;
   int64_t first_channel = 0;
-  int64_t channels = 0;
+  int64_t channels = 0;  // Of one panel, or a few.
 };
 
 using FinishKernel = void (*)(const Finish&, const SumBlock&);

@@ -36,8 +36,8 @@ float round_filter(std::span<const float> filter, int8_t* steps) {
 template <class Value>
 void place_in_words(const Weights& weights, const int8_t* steps, int32_t* column, int64_t width) {
   constexpr int64_t kValues = sizeof(int32_t) / sizeof(Value);
-  const int64_t taps = weights.taps();
-  const int64_t inputs = weights.inputs();
+  const int64_t taps = weights.taps;
+  const int64_t inputs = weights.inputs;
   for (int64_t tap = 0, value = 0; tap < taps; ++tap) {
     for (int64_t input = 0; input < inputs; ++input, ++value) {
       reinterpret_cast<Value*>(column + value / kValues * width)[value % kValues] = Value{steps[input * taps + tap]};
@@ -47,16 +47,16 @@ void place_in_words(const Weights& weights, const int8_t* steps, int32_t* column
 
 void place_filter(const Weights& weights, int64_t channel, const int8_t* steps) {
   if (runs_depthwise(weights.params)) {
-    for (int64_t tap = 0; tap < weights.taps(); ++tap) {
+    for (int64_t tap = 0; tap < weights.taps; ++tap) {
       weights.direct.as<int32_t>()[tap * weights.params.groups + channel] = int32_t{steps[tap]};
     }
     return;
   }
-  const int64_t column = channel % weights.outputs() % weights.kernels->panel_width;
-  const int64_t first = channel % weights.outputs() - column;
+  const int64_t column = channel % weights.outputs % weights.kernels->panel_width;
+  const int64_t first = channel % weights.outputs - column;
   const int64_t width = weights.width(first);
   const auto place = weights.kernels->values_per_word == 2 ? place_in_words<int16_t> : place_in_words<int8_t>;
-  place(weights, steps, weights.direct_panel(channel / weights.outputs(), first) + column, width);
+  place(weights, steps, weights.direct_panel(channel / weights.outputs, first) + column, width);
   if (!has_winograd(weights)) return;
   int8_t* panel = weights.winograd_panel(first);
   for (int64_t input = 0; input < weights.params.in_channels; ++input) {
@@ -79,16 +79,15 @@ std::shared_ptr<const Weights> pack_weights(const ConvParams& params, const floa
   ensure(!params.transposed && params.groups > 0 && params.in_channels % params.groups == 0 &&
              params.out_channels % params.groups == 0,
          "int8: expected a forward convolution whose groups divide its channels");
-  const auto weights =
-      std::make_shared<Weights>(Weights{params, &product_kernels(), &tile_transforms(), finish_kernel()});
-  const int64_t depth = weights->taps() * weights->inputs();
+  const auto weights = std::make_shared<Weights>(Weights{params});
+  const int64_t depth = weights->taps * weights->inputs;
   if (depth < 1 || depth > kMaxDepth) {
     unsupported("int8: a layer must sum 1 to ", kMaxDepth, " products for each output, but this one sums ", depth);
   }
-  const int64_t columns = weights->padded_outputs();
-  const int64_t words = params.groups * (runs_depthwise(params) ? depth : columns * weights->words());
+  const int64_t columns = weights->padded_outputs;
+  const int64_t words = params.groups * (runs_depthwise(params) ? depth : columns * weights->words);
   weights->direct = Block(words * int64_t{sizeof(int32_t)});
-  if (can_use_tiles(params)) weights->winograd = Block(columns * weights->pairs() * kTileTaps * 2);
+  if (can_use_tiles(params)) weights->winograd = Block(columns * weights->pairs * kTileTaps * 2);
   weights->scales.resize(params.out_channels);
   weights->totals.resize(params.out_channels);
 

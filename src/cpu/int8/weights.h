@@ -16,9 +16,17 @@ namespace boxwright::cpu::int8 {
 /// pads a panel or a word is zero.
 struct Weights {
   ConvParams params;
-  const ProductKernels* kernels = nullptr;
-  const TileTransforms* transforms = nullptr;
-  FinishKernel finish = nullptr;
+  const ProductKernels* kernels = &product_kernels();
+  const TileTransforms* transforms = &tile_transforms();
+  FinishKernel finish = finish_kernel();
+
+  // Of one group.
+  int64_t inputs = params.in_channels / params.groups;
+  int64_t outputs = params.out_channels / params.groups;
+  int64_t padded_outputs = round_up(outputs, kernels->lanes);
+  int64_t taps = params.y.kernel * params.x.kernel;
+  int64_t words = ceil_div(taps * inputs, kernels->values_per_word);
+  int64_t pairs = ceil_div(inputs, 2);
 
   /// For each output channel, what one step of its weights stands for, and their sum in steps.
   std::vector<float> scales;
@@ -29,19 +37,12 @@ struct Weights {
   /// Empty, or panels of int8 [pair of input channels, tap, column, 2].
   Block winograd;
 
-  int64_t inputs() const { return params.in_channels / params.groups; }
-  int64_t outputs() const { return params.out_channels / params.groups; }
-  int64_t taps() const { return params.y.kernel * params.x.kernel; }
-  int64_t words() const { return ceil_div(taps() * inputs(), kernels->values_per_word); }
-  int64_t pairs() const { return ceil_div(inputs(), 2); }
-  int64_t padded_outputs() const { return round_up(outputs(), kernels->lanes); }
-
   /// Of the panel that starts at `column`.
-  int64_t width(int64_t column) const { return std::min(kernels->panel_width, padded_outputs() - column); }
+  int64_t width(int64_t column) const { return std::min(kernels->panel_width, padded_outputs - column); }
   int32_t* direct_panel(int64_t group, int64_t column) const {
-    return direct.as<int32_t>() + (group * padded_outputs() + column) * words();
+    return direct.as<int32_t>() + (group * padded_outputs + column) * words;
   }
-  int8_t* winograd_panel(int64_t column) const { return winograd.as<int8_t>() + column * pairs() * kTileTaps * 2; }
+  int8_t* winograd_panel(int64_t column) const { return winograd.as<int8_t>() + column * pairs * kTileTaps * 2; }
 };
 
 }  // namespace boxwright::cpu::int8

@@ -11,7 +11,10 @@
 namespace boxwright::cpu::int8 {
 namespace {
 
-constexpr int64_t kBlockTiles = 48;
+// More tiles share the cost of transforming the weights, until their own transforms crowd the cache.
+constexpr int64_t kFewestBlockTiles = 4 * kProductRows;
+constexpr int64_t kMostBlockTiles = 16 * kProductRows;
+constexpr int64_t kBlockInputWords = int64_t{1} << 19;
 // Their sums stay in the L1 cache until the epilogue reads them.
 constexpr int64_t kTilesFinishedTogether = 4;
 
@@ -21,9 +24,9 @@ class TileBlock {
       : call_(call),
         weights_(call.weights),
         tiles_(tiles),
-        parts_(ceil_div(weights_.pairs(), kMostTileChannels / 2)),
-        input_stride_(odd_lines(tiles * weights_.pairs())),
-        panel_stride_(odd_lines(ceil_div(weights_.pairs(), parts_) * weights_.kernels->panel_width)),
+        parts_(ceil_div(weights_.pairs, kMostTileChannels / 2)),
+        input_stride_(odd_lines(tiles * weights_.pairs)),
+        panel_stride_(odd_lines(ceil_div(weights_.pairs, parts_) * weights_.kernels->panel_width)),
         product_stride_(odd_lines(tiles * weights_.kernels->panel_width)) {
     const std::array<int64_t, 7> words{kPositions * input_stride_,
                                        kPatchSide * panel_stride_,
@@ -44,7 +47,7 @@ class TileBlock {
   }
 
   void read(const Cells& cells, Range tiles) {
-    std::array<CellRun, kBlockTiles> runs;
+    std::array<CellRun, kMostBlockTiles> runs;
     int64_t tile = 0;
     for (const CellRun& run : cells.list(tiles, runs.data())) {
       for (int64_t column = run.column; column < run.column + run.length; ++column, ++tile) {
@@ -59,7 +62,7 @@ class TileBlock {
     const int64_t width = weights_.width(column);
     const int64_t channels = std::min(width, weights_.params.out_channels - column);
     for (int64_t part = 0; part < parts_; ++part) {
-      multiply(column, part_of(weights_.pairs(), 1, parts_, part));
+      multiply(column, part_of(weights_.pairs, 1, parts_, part));
       for (int64_t tile = 0; tile < tiles_; tile += kTilesFinishedTogether) {
         const int64_t count = std::min(kTilesFinishedTogether, tiles_ - tile);
         int32_t* sums = sums_ + (parts_ > 1 ? tile * kTilePixels * width : 0);
@@ -79,7 +82,7 @@ class TileBlock {
     const auto at = [&](int64_t y, int64_t x) {
       return image.input + ((item * image.h + y) * image.w + x) * image.input_pitch;
     };
-    int32_t* to = inputs_ + tile * weights_.pairs();
+    int32_t* to = inputs_ + tile * weights_.pairs;
     if (top >= 0 && left >= 0 && top + kPatchSide <= image.h && left + kPatchSide <= image.w) {
       weights_.transforms->input(at(top, left), image.w * image.input_pitch, image.input_pitch, channels, to,
                                  input_stride_);
@@ -112,14 +115,14 @@ class TileBlock {
     const int8_t* taps = weights_.winograd_panel(column) + pairs.begin * bytes_per_pair;
     // Each position prefetches its share of the weights that come next in memory.
     const int64_t share = pairs.size() * bytes_per_pair / kPositions;
-    const int8_t* end = weights_.winograd_panel(weights_.padded_outputs());
+    const int8_t* end = weights_.winograd_panel(weights_.padded_outputs);
     const int8_t* upcoming = taps + pairs.size() * bytes_per_pair;
     for (int64_t position = 0; position < kPositions; ++position, upcoming += std::min(share, end - upcoming)) {
       if (position % kPatchSide == 0) {
         weights_.transforms->weights[position / kPatchSide](taps, pairs.size(), width, panels_, panel_stride_);
       }
       weights_.kernels->multiply_pairs({.left = inputs_ + position * input_stride_ + pairs.begin,
-                                        .left_stride = weights_.pairs(),
+                                        .left_stride = weights_.pairs,
                                         .rows = tiles_,
                                         .panel = panels_ + position % kPatchSide * panel_stride_,
                                         .depth = pairs.size(),
@@ -152,7 +155,8 @@ void winograd_conv(const Weights& weights, std::span<const Image> images, const 
   const Call call(weights, conversion, kTileCentre, workers);
   const Cells cells(weights.params, images, kTileSide);
   const int64_t panel_width = weights.kernels->panel_width;
-  const TaskSplit split({cells.count(), 1}, kBlockTiles, {weights.outputs(), panel_width}, workers.size());
+  const int64_t tiles = std::clamp(kBlockInputWords / (kPositions * weights.pairs), kFewestBlockTiles, kMostBlockTiles);
+  const TaskSplit split({cells.count(), 1}, tiles, {weights.outputs, panel_width}, workers.size());
   workers.for_each(split.tasks(), [&](int64_t task, int worker) {
     TileBlock block(call, split.rows(task).size(), worker);
     block.read(cells, split.rows(task));

@@ -83,7 +83,13 @@ struct DotQuads {
   static constexpr uint8_t kCentre = 128;  // Both factors must be signed.
 
   static HWY_INLINE Words add_products(Words x, Words weights, Words sum) {
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(x.raw), "w"(weights.raw));
+    asm(
+#ifndef __ARM_FEATURE_DOTPROD  // This holds for the rest of the file, so it must not lower what the build asked for.
+        ".arch armv8.2-a+dotprod\n\t"
+#endif
+        "sdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(x.raw), "w"(weights.raw));
     return sum;
   }
 };

@@ -44,7 +44,9 @@ struct Int8Layer : Layer {
   }
 
   int8::Image image(ExecutionFrame& frame) const {
-    const auto pitch = [&](const Operand& operand) { return operand.last_size(frame); };
+    const auto pitch = [&](const Operand& operand) {
+      return operand.pitch != 0 ? operand.pitch : operand.last_size(frame);
+    };
     return {.input = x.data<uint8_t>(frame),
             .output = out.data<std::byte>(frame),
             .residual = residual ? residual->data<std::byte>(frame) : nullptr,

@@ -6,8 +6,9 @@
 namespace boxwright::cpu {
 
 bool takes_pitch(const Node& node, int operand) {
-  if (node.op != Op::conv) return false;
-  if (operand == 0) return less_equal(kFewestPitchedChannels, node.operands[0].shape().back()).is_true();
+  if (node.op != Op::conv && node.op != Op::int8_conv) return false;
+  if (operand == 0)
+    return node.op == Op::int8_conv || less_equal(kFewestPitchedChannels, node.operands[0].shape().back()).is_true();
   return operand == loops::kResult || (operand == 3 && ops::has_residual(node));
 }
 

@@ -297,6 +297,22 @@ TEST_P(Int8Conv, AppliesEveryEpilogue) {
   for (int trial = 0; trial < 150; ++trial) ASSERT_NO_FATAL_FAILURE(random_epilogue_case(random).check(workers, 3e-5));
 }
 
+TEST_P(Int8Conv, GivesTheSameBytesAsEveryOtherVariant) {
+  for (int trial = 0; trial < 20; ++trial) {
+    Case layer = random_epilogue_case(random);
+    const auto outputs_on = [&](Variant variant) {
+      set_active_isa(variant.isa, variant.dot_products);
+      return layer.run(*pack_weights(layer.params, layer.weight.data(), workers), Algorithm::direct, workers)[0];
+    };
+    const Pixels best = outputs_on(supported_variants().back());
+    const Pixels own = outputs_on(GetParam());
+    // Portable code has no fused multiply-add, so its floats may differ in the last places.
+    const bool is_portable = GetParam().isa == Isa::baseline && supported_isas().size() > 1;
+    const double allowed = !is_portable ? 0 : layer.conversion.output ? 1 : 1e-5;
+    for (int64_t i = 0; i < best.size(); ++i) ASSERT_NEAR(own[i], best[i], allowed);
+  }
+}
+
 TEST_P(Int8Conv, RoundsHalvesToEvenAndNanToTheFirstByte) {
   Case layer(square_layer(1, 10, 1), random);
   std::ranges::fill(layer.weight, 0);
