@@ -96,5 +96,6 @@ nav:
           - internals/fusion.md
           - internals/runtime.md
           - internals/cpu-kernels.md
+          - internals/int8.md
           - internals/gpu.md
           - internals/tools.md

@@ -23,7 +23,8 @@ boxwright_merge(sources bindings ${CMAKE_CURRENT_SOURCE_DIR})
 nanobind_add_module(_native ${abi} NB_DOMAIN boxwright NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(nanobind-static${abi_suffix} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(_native PRIVATE boxwright_api boxwright_captions boxwright_cuda boxwright_records)
+target_link_libraries(_native PRIVATE boxwright_api boxwright_captions boxwright_cuda boxwright_quantization
+                                      boxwright_records)
 target_link_options(_native PRIVATE LINKER:--wrap=stderr)  # See standard_error.cpp.
 target_link_options(_native PRIVATE LINKER:--wrap=PyGILState_Release,--wrap=__cxa_atexit)  # See interpreter_exit.cpp.
 if(SKBUILD)

@@ -17,6 +17,7 @@ void bind_interpreter_exit();
 void bind_limited_call(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_photos(nb::module_& module);
+void bind_quantizer(nb::module_& module);
 void bind_saved(nb::module_& module);
 
 }  // namespace boxwright::python

@@ -57,4 +57,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): th
   boxwright::python::bind_ops(module);
   boxwright::python::bind_photos(module);
   boxwright::python::bind_saved(module);
+  boxwright::python::bind_quantizer(module);
 }

@@ -11,6 +11,7 @@
 #include "bindings.h"
 #include "cpu/device.h"
 #include "format/saved_model.h"
+#include "quantization/half_weights.h"
 #include "records.h"
 #include "runtime/cgroups.h"
 #include "runtime/threads.h"
@@ -24,17 +25,14 @@ std::string path_from(const nb::bytes& encoded) { return {encoded.c_str(), encod
 
 void write(const nb::bytes& path, const Graph& graph, const std::vector<std::pair<std::string, Array>>& weights,
            const std::vector<std::pair<std::string, bool>>& inputs, const Names& outputs, const std::string& call,
-           const Names& class_names, const std::map<std::string, std::string>& properties) {
-  format::SavedModel model{extract(graph, graph.outputs, true), {}, {}, outputs, call, class_names, properties};
-  for (const auto& [name, is_size] : inputs) model.inputs.push_back({name, is_size});
-  std::vector<Tensor> dense;
-  for (const auto& [name, array] : weights) {
-    const Tensor& tensor = dense.emplace_back(densified(to_tensor(array)));
-    model.weights.push_back({name, tensor.dtype, tensor.shape, tensor.data});
-  }
+           const Names& class_names, const std::map<std::string, std::string>& properties, bool in_float16) {
+  OpenModel model{{extract(graph, graph.outputs, true), {}, {}, outputs, call, class_names, properties}};
+  for (const auto& [name, is_size] : inputs) model.saved.inputs.push_back({name, is_size});
+  for (const auto& [name, array] : weights) model.add_weight(name, {densified(to_tensor(array))});
   const std::string target = path_from(path);
   const nb::gil_scoped_release unlocked;
-  format::write_model(target, model);
+  if (in_float16) return format::write_model(target, quantization::with_half_weights(model).saved);
+  format::write_model(target, model.saved);
 }
 
 void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_thread, const BackendHandle& handle,
@@ -84,7 +82,8 @@ void bind_saved(nb::module_& module) {
       .def_ro("properties", &LoadedModel::properties)
       .def_ro("checksum", &LoadedModel::checksum)
       .def_ro("class_names", &LoadedModel::class_names);
-  module.def("write_model", write);
+  module.def("write_model", write, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg("in_float16") = false);
   module.def("available_threads", available_threads);
   module.def("cpu_quota", cpu_quota);
 }

@@ -12,10 +12,10 @@ namespace {
 
 /// `optimised` with the requirements that a graph from a file needs. Throws if `graph` could not be in one.
 Graph checked_as_from_a_file(const Graph& graph, const Graph& optimised) {
-  // Whatever compiles must be fit to save, unless it draws random numbers.
-  bool draws = false;
-  for_each_node(graph, [&](const Node& node) { draws = draws || node.op == Op::draw; });
-  if (!draws) {
+  // Whatever compiles must be fit to save, unless it draws random numbers or is being observed.
+  bool needs_host = false;
+  for_each_node(graph, [&](const Node& node) { needs_host |= node.op == Op::draw || node.op == Op::observe; });
+  if (!needs_host) {
     format::check_vocabulary(format::in_file_vocabulary(rewrite_all_levels(graph, passes::remove_gradient_marks)));
   }
   // After the passes, which could turn a checked slice into one that is folded before any check has run.

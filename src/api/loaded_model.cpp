@@ -4,23 +4,16 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cstring>
 
 #include "api/pixels.h"
-#include "api/weights.h"
-#include "format/saved_model.h"
 #include "ir/error.h"
 #include "ir/ops.h"
-#include "ir/regions.h"
-#include "runtime/threads.h"
 
 namespace boxwright {
 namespace {
-
-// Some passes recurse along chains of nodes, which a file can make as long as it likes.
-constexpr size_t kStackBytes = size_t{16} << 20;
-constexpr size_t kStackBytesPerNode = 4096;
 
 class PortMaker {
  public:
@@ -68,8 +61,9 @@ Tensor carrier_of(const Port& port, const Tensor& number) {
 }
 
 /// A detector reads each threshold from a weight, and has a property of the same name.
-void set_threshold(format::SavedModel& saved, const std::string& name, std::optional<double> value) {
+void set_threshold(OpenModel& model, const std::string& name, std::optional<double> value) {
   if (!value) return;
+  format::SavedModel& saved = model.saved;
   if (!(*value >= 0 && *value <= 1)) bad_input(name, ": expected a number from 0 to 1, got ", *value);
   const auto weight = std::ranges::find(saved.weights, name, &format::Weight::name);
   if (!saved.properties.contains(name) || weight == saved.weights.end() || weight->dtype != DType::f64 ||
@@ -78,22 +72,44 @@ void set_threshold(format::SavedModel& saved, const std::string& name, std::opti
                         ? ": the model has no NMS"
                         : ": the model has no such setting; export it as a boxwright.detector");
   }
-  std::memcpy(weight->data, &*value, sizeof(double));
+  // Other models may share the old one's memory.
+  Parameter& parameter = model.parameters[weight - saved.weights.begin()];
+  parameter = {Tensor::allocate(DType::f64, {}), std::bit_cast<uint64_t>(*value)};
+  weight->data = std::memcpy(parameter.tensor.data, &*value, sizeof(double));
   std::array<char, 32> text{};
   saved.properties[name].assign(text.data(), std::to_chars(text.data(), text.data() + text.size(), *value).ptr);
+}
+
+OpenModel with_thresholds(OpenModel model, const Thresholds& thresholds) {
+  set_threshold(model, "score_threshold", thresholds.score);
+  set_threshold(model, "iou_threshold", thresholds.iou);
+  return model;
 }
 
 }  // namespace
 
 LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBackend& backend,
                          const Thresholds& thresholds) {
-  std::vector<Parameter> parameters;
-  format::SavedModel saved = format::read_model(path, [&](DType dtype, const Ints& shape) {
-    return parameters.emplace_back(Parameter{Tensor::allocate(dtype, shape)}).tensor.data;
-  });
-  set_threshold(saved, "score_threshold", thresholds.score);
-  set_threshold(saved, "iou_threshold", thresholds.iou);
+  OpenModel model = with_thresholds(OpenModel::read(path), thresholds);
+  try {
+    ConstantCache cache;
+    compile(std::move(model), cache, device, backend);
+  } catch (const Error& error) {
+    if (error.kind == ErrorKind::memory) throw;
+    fail(ErrorKind::model_file, path, ": the file holds no valid model: ", error.what());
+  }
+#ifdef __GLIBC__
+  malloc_trim(0);  // The small weights lay between things that stay.
+#endif
+}
 
+LoadedModel::LoadedModel(OpenModel model, ConstantCache& cache, Device& device, const SharedBackend& backend,
+                         const Thresholds& thresholds) {
+  compile(with_thresholds(std::move(model), thresholds), cache, device, backend);
+}
+
+void LoadedModel::compile(OpenModel model, ConstantCache& cache, Device& device, const SharedBackend& backend) {
+  format::SavedModel& saved = model.saved;
   PortMaker port_of(saved.graph);
   inputs.resize(saved.inputs.size());
   for (const auto& node : saved.graph.nodes()) {
@@ -110,22 +126,11 @@ LoadedModel::LoadedModel(const std::string& path, Device& device, const SharedBa
   properties = std::move(saved.properties);
   checksum = std::move(saved.checksum);
 
-  try {
-    size_t nodes = 0;
-    for_each_node(saved.graph, [&](const Node&) { ++nodes; });
-    run_with_stack(kStackBytes + kStackBytesPerNode * nodes,
-                   [&] { executable_ = std::make_unique<Executable>(saved.graph, Executable::Source::file, backend); });
-    ConstantCache cache;
-    Weights weights(*executable_, std::move(parameters), cache, device);
-    weights.prepare(*executable_, cache, device);
-    constants_ = weights.constants();
-  } catch (const Error& error) {
-    if (error.kind == ErrorKind::memory) throw;
-    fail(ErrorKind::model_file, path, ": the file holds no valid model: ", error.what());
-  }
-#ifdef __GLIBC__
-  malloc_trim(0);  // The small weights lay between things that stay.
-#endif
+  model.with_deep_stack(
+      [&] { executable_ = std::make_unique<Executable>(saved.graph, Executable::Source::file, backend); });
+  Weights weights(*executable_, std::move(model.parameters), cache, device);
+  weights.prepare(*executable_, cache, device);
+  constants_ = weights.constants();
 }
 
 std::vector<Tensor> LoadedModel::run(Device& device, std::vector<Tensor> given, const RunOptions& options) const {
@@ -137,7 +142,9 @@ std::vector<Tensor> LoadedModel::run(Device& device, std::vector<Tensor> given, 
     check_form(inputs[i], given[i]);
     if (inputs[i].is_size) given[i] = carrier_of(inputs[i], given[i]);
   }
-  return executable_->run(device, constants_, given, options);
+  RunOptions observed = options;
+  observed.observe = observer;
+  return executable_->run(device, constants_, given, observed);
 }
 
 }  // namespace boxwright

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "api/executable.h"
+#include "api/open_model.h"
 
 namespace boxwright {
 
@@ -30,6 +30,9 @@ class LoadedModel {
   /// A threshold that the model does not have is an Error of kind `input`.
   LoadedModel(const std::string& path, Device& device, const SharedBackend& backend = cpu::backend(),
               const Thresholds& thresholds = {});
+  /// Shares packed weights with the other models of `cache`, which must all have been made from the same memory.
+  LoadedModel(OpenModel model, ConstantCache& cache, Device& device, const SharedBackend& backend,
+              const Thresholds& thresholds);
 
   /// A call that takes another way through the model's code than the example did is an Error of kind `guard_miss`.
   std::vector<Tensor> run(Device& device, std::vector<Tensor> given, const RunOptions& options = {}) const;
@@ -39,9 +42,12 @@ class LoadedModel {
   std::string call;
   std::vector<std::string> class_names;
   std::map<std::string, std::string> properties;
-  std::string checksum;  // Of the file as it was read.
+  std::string checksum;                    // Of the file as it was read.
+  decltype(RunOptions::observe) observer;  // Of every call.
 
  private:
+  void compile(OpenModel model, ConstantCache& cache, Device& device, const SharedBackend& backend);
+
   std::unique_ptr<Executable> executable_;
   ConstantData constants_;
 };

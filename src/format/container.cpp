@@ -132,7 +132,8 @@ bool is_modest_json(std::string_view text) {
   return depth <= kDeepest && values <= kMostValues;
 }
 
-void write_container(const std::string& path, const Metadata& metadata, const std::vector<Weight>& tensors) {
+void write_container(const std::string& path, const Metadata& metadata, const std::vector<Weight>& tensors,
+                     int version) {
   // The widest elements go first, so that every tensor is aligned though the format allows no gaps.
   std::vector<Weight> ordered = tensors;
   std::ranges::stable_sort(ordered, std::greater(), [](const Weight& tensor) { return byte_size(tensor.dtype); });
@@ -148,7 +149,7 @@ void write_container(const std::string& path, const Metadata& metadata, const st
   }
 
   std::string header =
-      join_text(kOpening, kBlankChecksum, R"(","format":")", kFormatName, R"(","format_version":")", kVersion, R"(",)",
+      join_text(kOpening, kBlankChecksum, R"(","format":")", kFormatName, R"(","format_version":")", version, R"(",)",
                 members_of(metadata), "}", tensors.empty() ? "" : ",", members_of(entries), "}");
   header.resize((header.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
   if (std::ssize(header) > kLongestHeader || !is_modest_json(header)) {

@@ -13,7 +13,8 @@ namespace boxwright::format {
 
 using Metadata = std::map<std::string, std::string>;
 
-void write_container(const std::string& path, const Metadata& metadata, const std::vector<Weight>& tensors);
+void write_container(const std::string& path, const Metadata& metadata, const std::vector<Weight>& tensors,
+                     int version = kVersion);
 
 /// An open file whose version, layout and checksum have been checked. That takes little memory, whatever it claims.
 class Container {

@@ -112,7 +112,7 @@ void write_model(const std::string& path, const SavedModel& model) {
                    {"call", model.call},
                    {"class_names", text_of(model.class_names)},
                    {"properties", text_of(model.properties)}},
-                  model.weights);
+                  model.weights, version_for(model.graph));
 }
 
 SavedModel read_model(const std::string& path, const Allocate& allocate) {

@@ -10,7 +10,7 @@
 
 namespace boxwright::format {
 
-constexpr int kVersion = 2;
+constexpr int kVersion = 3;
 
 /// A dense tensor, whose memory the caller owns.
 struct Weight {

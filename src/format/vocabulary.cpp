@@ -3,6 +3,8 @@
 #include "ir/error.h"
 #include "ir/formulas.h"
 #include "ir/op_table.h"
+#include "ir/ops/byte_grid.h"
+#include "ir/regions.h"
 
 namespace boxwright::format {
 
@@ -19,6 +21,19 @@ void check_vocabulary(const Graph& graph) {
     if (has_trait(node->op, kResidual) && node->operands.size() != 3) bad_input(name_of(node->op), " takes 3 operands");
     for (const Region& region : node->attributes.regions()) check_vocabulary(region.graph());
   }
+}
+
+bool rounds_to_grid(const Node& node) {
+  const auto* input = node.attributes.find<ops::Int8Input>();
+  return node.op == Op::round_to_grid || (input && input->x_grid);
+}
+
+int version_for(const Graph& graph) {
+  int version = 2;
+  for_each_node(graph, [&](const Node& node) {
+    if (rounds_to_grid(node) || node.op == Op::blend_bytes) version = 3;
+  });
+  return version;
 }
 
 }  // namespace boxwright::format

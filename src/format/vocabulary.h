@@ -11,4 +11,10 @@ Graph in_file_vocabulary(const Graph& graph);
 /// epilogue or a mask, is not a part of the format, and so stays free to change.
 void check_vocabulary(const Graph& graph);
 
+/// Whether `node` is part of an int8 model.
+bool rounds_to_grid(const Node& node);
+
+/// The version to mark a file with: 2, which earlier releases can read, unless it holds something newer.
+int version_for(const Graph& graph);
+
 }  // namespace boxwright::format

@@ -22,7 +22,7 @@ class SegmentScheduler {
     for (const Node* node : nodes) {
       // Every node outside a group is one of its own, named by its id.
       int group = node->id;
-      if (ops::is_convolution(*node)) {
+      if (ops::is_convolution(*node) || node->op == Op::int8_conv) {
         group = keys.try_emplace({node->operands[1], node->operands[2], ops::at_any_size(*node)}, group).first->second;
       }
       entries_[node->id] = {node, group};

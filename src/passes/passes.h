@@ -75,6 +75,10 @@ Graph limit_sorts(const Graph& graph);
 /// Gives each convolution a "most_rounding", which rules out the coarser Winograd forms.
 Graph limit_rounding(const Graph& graph);
 
+/// Turns the layers that have a grid into int8 ones where the target has a faster kernel, and keeps tensors as bytes
+/// between them. Any other such layer runs in float, on its rounded input.
+Graph multiply_in_int8(const Graph& graph, const Target& target);
+
 /// Puts convolutions that share a weight next to each other, such as a head's over the levels of a pyramid, so that
 /// a back end can run them as one.
 Graph group_shared_layers(const Graph& graph);

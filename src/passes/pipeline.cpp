@@ -61,7 +61,9 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
 
     // A head that is shared by several levels has been folded once for each.
     add("merge_common_nodes", merge_common_nodes);
-    // After that, because it tells a shared weight by its being one value.
+    // Late, because the passes above know only float layers.
+    add_for_target("multiply_in_int8", multiply_in_int8);
+    // After the merge, because it tells a shared weight by its being one value.
     add("group_shared_layers", group_shared_layers);
   }
 

@@ -14,7 +14,7 @@ HELP = "save a model as a .bxw file"
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = "Saves a model as one file, which runs without Python or PyTorch."
-    declare_model(parser)
+    declare_model(parser, saves=True)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the .bxw file to write")
     add("--class-names", type=Path, metavar="FILE", help="UTF-8 text with a name on each line, from label 0")
@@ -34,7 +34,14 @@ def _run(options: argparse.Namespace) -> int:
     found = build_model(options)
     names = class_names or found.class_names
     export_with_properties(
-        found.model, found.args, options.output, names, None, found.properties, options.assume_example
+        found.model,
+        found.args,
+        options.output,
+        names,
+        None,
+        found.properties,
+        options.assume_example,
+        options.in_float16,
     )
     print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)", file=sys.stderr)
     return PASSED

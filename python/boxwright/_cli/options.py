@@ -20,7 +20,15 @@ if TYPE_CHECKING:
 PASSED, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
 
-def declare_model(parser: argparse.ArgumentParser) -> None:
+class _CheckpointOrType(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        if value == "float16" and not Path(value).is_file():
+            namespace.in_float16 = True
+        else:
+            namespace.weights = value
+
+
+def declare_model(parser: argparse.ArgumentParser, saves: bool = False) -> None:
     add = parser.add_argument
     add(
         "model",
@@ -28,7 +36,18 @@ def declare_model(parser: argparse.ArgumentParser) -> None:
         help="a checkpoint of ultralytics or rfdetr, a Hugging Face model's name or folder, "
         "a torchvision detector's name, a detectron2 config, or module:function",
     )
-    add("--weights", "--checkpoint", metavar="FILE", help="a checkpoint, or for torchvision a name such as DEFAULT")
+    checkpoint = "a checkpoint, or for torchvision a name such as DEFAULT"
+    if saves:
+        add(
+            "--weights",
+            action=_CheckpointOrType,
+            metavar="FILE|float16",
+            help="a checkpoint, or float16 to store the weights in half the space; may be given once for each",
+        )
+        add("--checkpoint", dest="weights", metavar="FILE", help=checkpoint)
+        parser.set_defaults(in_float16=False)
+    else:
+        add("--weights", "--checkpoint", metavar="FILE", help=checkpoint)
     add(
         "--set",
         action="append",

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -37,6 +37,7 @@ def export(
     *,
     kwargs: Mapping[str, Any] | None = None,
     assume_example: bool = False,
+    weights: Literal["float16"] | None = None,
 ) -> None:
     """Saves `model`, whole, as one file that `load`, the C API and `boxwright-run` can run.
 
@@ -51,12 +52,18 @@ def export(
         kwargs: Example arguments by name.
         assume_example: If a branch or a loop cannot be saved for every input, save the model for inputs that take the
             example's way through all of them. Other inputs are then an `InputError`.
+        weights: `"float16"` stores the weights of convolutions and linear layers in that type, which about halves the
+            file. The model still computes in its own type.
 
     Raises:
         UnsupportedError: Some of the model would have to run in PyTorch, or the file would refuse inputs that the
             model takes.
     """
-    export_with_properties(model, args, path, class_names, kwargs, {}, assume_example)
+    if weights not in (None, "float16"):
+        raise ValueError(
+            f'boxwright: export: weights: expected "float16" or None, got {weights!r}; boxwright.quantize makes int8'
+        )
+    export_with_properties(model, args, path, class_names, kwargs, {}, assume_example, weights == "float16")
 
 
 def export_with_properties(
@@ -67,6 +74,7 @@ def export_with_properties(
     kwargs: Mapping[str, Any] | None,
     properties: Mapping[str, str],
     assume_example: bool,
+    in_float16: bool,
 ) -> None:
     check_call("export", model, args, kwargs)
     _check_class_names(class_names)
@@ -78,7 +86,7 @@ def export_with_properties(
     def attempt(draft: Path, optimistic: bool, follows_branches: bool) -> Obstacle | None:
         trace = Tracer(model, conventions, optimistic, follows_branches).trace(arguments)
         if not isinstance(trace, Obstacle):
-            _write(draft, model, trace, list(class_names or ()), properties)
+            _write(draft, model, trace, list(class_names or ()), properties, in_float16)
             failure = _try_out(draft, trace)
             if not failure or optimistic or not follows_branches or attempt(draft, optimistic, follows_branches=False):
                 return failure
@@ -122,11 +130,15 @@ def _try_out(draft: Path, trace: Trace) -> Obstacle | None:
     return None
 
 
-def _write(path: Path, model: object, trace: Trace, class_names: list[str], properties: Mapping[str, str]) -> None:
+def _write(
+    path: Path, model: object, trace: Trace, class_names: list[str], properties: Mapping[str, str], in_float16: bool
+) -> None:
     parameters = trace.captured.parameters
     weights = list(zip(_names_of(parameters, model), (as_capsule(each.cpu()) for each in parameters), strict=True))
     graph, call = trace.captured.graph, json.dumps(trace.call)
-    _native.write_model(os.fsencode(path), graph, weights, trace.inputs, trace.outputs, call, class_names, properties)
+    _native.write_model(
+        os.fsencode(path), graph, weights, trace.inputs, trace.outputs, call, class_names, properties, in_float16
+    )
 
 
 def _names_of(tensors: list[Tensor], model: object) -> list[str]:

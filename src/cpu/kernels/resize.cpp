@@ -33,10 +33,11 @@ std::vector<int64_t> nearest_sources(int64_t in, int64_t out, std::optional<doub
   return sources;
 }
 
-void pick_pixels(const float* row, int64_t channels, std::span<const int64_t> columns, float* output) {
+template <class T>
+void pick_pixels(const T* row, int64_t channels, std::span<const int64_t> columns, T* output) {
   const auto copy = [&](int64_t size) __attribute__((always_inline)) {
     for (size_t x = 0; x < columns.size(); ++x) {
-      std::memcpy(output + x * size, row + columns[x] * size, size * sizeof(float));
+      std::memcpy(output + x * size, row + columns[x] * size, size * sizeof(T));
     }
   };
   if (channels == 1) return copy(1);
@@ -46,8 +47,9 @@ void pick_pixels(const float* row, int64_t channels, std::span<const int64_t> co
 
 }  // namespace
 
-void resize_nearest(const float* input, float* output, const ImageMapping& sizes, bool exact,
-                    const ScaleFactors& scales, Workers& workers) {
+template <class T>
+void resize_nearest(const T* input, T* output, const ImageMapping& sizes, bool exact, const ScaleFactors& scales,
+                    Workers& workers) {
   if (sizes.empty()) return;
   require_pixels("resize_nearest", sizes);
   const bool small_output = is_small_output(sizes.out);
@@ -61,6 +63,9 @@ void resize_nearest(const float* input, float* output, const ImageMapping& sizes
     }
   });
 }
+
+template void resize_nearest(const float*, float*, const ImageMapping&, bool, const ScaleFactors&, Workers&);
+template void resize_nearest(const uint8_t*, uint8_t*, const ImageMapping&, bool, const ScaleFactors&, Workers&);
 
 void resize_bilinear(const float* input, float* output, const ImageMapping& sizes, bool align_corners,
                      const ScaleFactors& scales, Workers& workers) {

@@ -13,9 +13,10 @@ struct ScaleFactors {
   std::optional<double> w;
 };
 
-/// `exact` picks PyTorch's "nearest-exact" over its "nearest".
-void resize_nearest(const float* input, float* output, const ImageMapping& sizes, bool exact,
-                    const ScaleFactors& scales, Workers& workers);
+/// `exact` picks PyTorch's "nearest-exact" over its "nearest". The elements are floats or bytes.
+template <class T>
+void resize_nearest(const T* input, T* output, const ImageMapping& sizes, bool exact, const ScaleFactors& scales,
+                    Workers& workers);
 
 void resize_bilinear(const float* input, float* output, const ImageMapping& sizes, bool align_corners,
                      const ScaleFactors& scales, Workers& workers);

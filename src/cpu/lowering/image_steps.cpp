@@ -1,3 +1,4 @@
+#include "cpu/kernels/bytes.h"
 #include "cpu/kernels/paste_masks.h"
 #include "cpu/kernels/paste_sampled.h"
 #include "cpu/kernels/pool.h"
@@ -15,22 +16,25 @@ PoolWindow window_of(const ops::PoolWindow& window) {
   return {plane_of(window.kernel), plane_of(window.stride), plane_of(window.padding)};
 }
 
-/// A step for kernel(input, output, sizes, frame).
-template <class Kernel>
+bool is_on_bytes(const StepBuilder& builder) { return builder.node.operands[0].dtype() == DType::u8; }
+
+/// A step for kernel(input, output, sizes, frame), on elements of the type T.
+template <class T = float, class Kernel>
 StepFunction mapping(StepBuilder& builder, Kernel kernel) {
-  return [x = builder.input(0), out = builder.output(), kernel](ExecutionFrame& frame) {
+  return [x = std::same_as<T, float> ? builder.input(0) : builder.input_of_any_dtype(0), out = builder.output(),
+          kernel](ExecutionFrame& frame) {
     const ImageMapping sizes{x.size(frame, 0), x.size(frame, 3), x.plane(frame), out.plane(frame)};
-    kernel(x.data(frame), out.data(frame), sizes, frame);
+    kernel(x.data<T>(frame), out.data<T>(frame), sizes, frame);
   };
 }
 
 /// A step for kernel(input, output, sizes, variant, scales, workers).
-template <class Kernel>
+template <class T = float, class Kernel>
 StepFunction resizing(StepBuilder& builder, Kernel kernel, bool variant) {
   const ops::ExprPair& scales = builder.node.as<ops::Resizing>().scales;
   const Slot scale_h = builder.slot(scales[0]);
   const Slot scale_w = builder.slot(scales[1]);
-  return mapping(builder, [=](const float* x, float* out, const ImageMapping& sizes, ExecutionFrame& frame) {
+  return mapping<T>(builder, [=](const T* x, T* out, const ImageMapping& sizes, ExecutionFrame& frame) {
     const auto given = [&](Slot scale) {
       return frame.number(scale).f > 0 ? std::optional(frame.number(scale).f) : std::nullopt;
     };
@@ -41,10 +45,11 @@ StepFunction resizing(StepBuilder& builder, Kernel kernel, bool variant) {
 }  // namespace
 
 StepFunction lower_max_pool(StepBuilder& builder) {
-  return mapping(builder, [window = builder.node.as<ops::PoolWindow>()](
-                              const float* x, float* out, const ImageMapping& sizes, ExecutionFrame& frame) {
+  const auto pool = [window = builder.node.as<ops::PoolWindow>()](const auto* x, auto* out, const ImageMapping& sizes,
+                                                                  ExecutionFrame& frame) {
     max_pool(x, out, sizes, window_of(window), plane_of(window.dilation), workers_of(frame));
-  });
+  };
+  return is_on_bytes(builder) ? mapping<uint8_t>(builder, pool) : mapping(builder, pool);
 }
 
 StepFunction lower_max_pool_gradient(StepBuilder& builder) {
@@ -70,7 +75,9 @@ StepFunction lower_adaptive_avg_pool(StepBuilder& builder) {
 }
 
 StepFunction lower_resize_nearest(StepBuilder& builder) {
-  return resizing(builder, resize_nearest, builder.node.as<ops::ResizeNearest>().exact);
+  const bool exact = builder.node.as<ops::ResizeNearest>().exact;
+  return is_on_bytes(builder) ? resizing<uint8_t>(builder, resize_nearest<uint8_t>, exact)
+                              : resizing(builder, resize_nearest<float>, exact);
 }
 
 StepFunction lower_resize_bilinear(StepBuilder& builder) {

@@ -20,7 +20,8 @@ namespace {
 constexpr int kRounds = 60;
 constexpr int kFewestFirings = 4;
 
-/// What a graph means, in nodes that the back end takes: each op on a half type is one on float32, rounded.
+/// What a graph means, in nodes that the back end takes: each op on a half type is one on float32, rounded. A
+/// layer with a grid is one without, on a rounded input.
 Graph literally(const Graph& graph) {
   Builder b;
   std::map<Value, Value> values;
@@ -32,6 +33,10 @@ Graph literally(const Graph& graph) {
     Attributes attributes = node->attributes;
     if (node->op == Op::scalar && is_half(node->types[0].dtype)) {
       attributes = attributes.with(&ops::Scalar::dtype, DType::f32);
+    }
+    if (const auto* input = attributes.find<ops::Int8Input>(); input && input->x_grid) {
+      operands[0] = ops::RoundToGrid{{*input->x_grid}}.formula(b, operands);
+      attributes = attributes.with(&ops::Int8Input::x_grid, std::nullopt);
     }
     const Values results = node->op == Op::detach ? operands : b.graph.add(node->op, operands, attributes).results();
     for (const Value old : node->results()) values[old] = b.cast(results[old.index], old.dtype());

@@ -82,7 +82,7 @@ def test_every_altered_byte_is_noticed(path):
     assert "altered" in refusal(path)
 
 
-@pytest.mark.parametrize("version", ["3", "10", "9" * 30])
+@pytest.mark.parametrize("version", ["4", "10", "9" * 30])
 def test_a_newer_format_is_named_whatever_else_has_changed(version, path):
     safetensors.torch.save_file({"x": torch.ones(1)}, path, {"format": "boxwright", "format_version": version})
     assert re.search(f"newer format, version {version[:20]}.*upgrade", refusal(path))
