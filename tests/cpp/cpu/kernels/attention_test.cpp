@@ -43,6 +43,9 @@ TEST_P(AttentionKernel, MatchesReference) {
     std::vector<float> bias = random.reals(rows * problem.keys, -3, 3);
     std::ranges::replace_if(
         bias, [](float x) { return x < -1; }, -kInfinity);
+    for (int64_t i = random.coin() ? problem.keys : std::ssize(bias); i < std::ssize(bias); ++i) {
+      if (random.integer(0, 999) > 0) bias[i] = bias[i % problem.keys];  // Nearly a mask of padding.
+    }
     problem.query = query.data();
     problem.key = key.data();
     problem.value = value.data();
@@ -69,6 +72,23 @@ TEST_P(AttentionKernel, ExtremeScoresStayInTheirRow) {
   std::vector<float> output(query.size());
   attention({1, 1, 1, 5, 2, 1, 1, query.data(), key.data(), value.data()}, output.data(), workers);
   EXPECT_TRUE(matches(output, {20, 10, kNaN, kNaN, 15}));
+}
+
+TEST_P(AttentionKernel, ALateKeyMayOutweighOrSpoilAllBeforeIt) {
+  constexpr int64_t kKeys = 1100;
+  const std::vector<float> query(4, 1);
+  const std::vector<float> key(kKeys, 0);
+  std::vector<float> value(kKeys, 1);
+  value.back() = 5;
+  std::vector<float> bias(4 * kKeys, 0);
+  bias[kKeys - 1] = 200;
+  std::fill_n(&bias[kKeys], kKeys - 1, -kInfinity);
+  std::fill_n(&bias[2 * kKeys], kKeys, std::numeric_limits<float>::lowest());
+  bias.back() = kNaN;
+  std::vector<float> output(query.size());
+  attention({1, 1, 1, 4, kKeys, 1, 1, query.data(), key.data(), value.data(), {bias.data(), 0, 0, kKeys}},
+            output.data(), workers);
+  EXPECT_TRUE(matches(output, {5, 5, (kKeys + 4.f) / kKeys, kNaN}, 1e-6));
 }
 
 }  // namespace
