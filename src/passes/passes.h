@@ -26,6 +26,16 @@ Graph widen_halves(const Graph& graph);
 /// Merges and cancels views, and reads through joins where a slice takes back what was put in.
 Graph simplify_views(const Graph& graph);
 
+/// Drops the last indices of a gather where they only count along its last axes, so that it takes whole rows.
+Graph gather_whole_rows(const Graph& graph);
+
+/// Makes one `attention` of two products with a softmax between them.
+Graph fuse_attention(const Graph& graph, const Target& target);
+
+/// Makes a weighted sum of bilinear samples a `sum_samples` for each image, which reads the heads' channels in place.
+/// Where few tokens are sampled, a linear layer before it is applied to the sums instead.
+Graph fuse_sample_sums(const Graph& graph, const Target& target);
+
 /// The layout pass: moves permutes down past whatever does not care about axis order, until they meet their
 /// inverses. Activations then stay channels-last from one convolution to the next, into regions and out of them.
 Graph sink_permutes(const Graph& graph);
@@ -57,11 +67,20 @@ Graph scale_softmax(const Graph& graph, const Target& target);
 /// Joins convolutions of one input that have only a few output channels each, so that the input is read once.
 Graph merge_narrow_layers(const Graph& graph);
 
+/// Makes one convolution of the sum of two that read one input, such as RepVGG's 3x3 and 1x1.
+Graph merge_parallel_layers(const Graph& graph);
+
+/// Turns the largest of some sigmoids into the sigmoid of the largest input.
+Graph maximise_logits(const Graph& graph);
+
 /// Turns sigmoid(x) > t into a comparison of x, so that the sigmoid is only needed for what passes.
 Graph compare_logits(const Graph& graph);
 
 /// Moves a gather ahead of the work that only it reads: unary ops, and a 1x1 convolution of which it takes one channel.
 Graph hoist_gathers(const Graph& graph);
+
+/// Computes just the rows that gathers pick, as far back as nothing else is read and no op mixes rows.
+Graph hoist_row_gathers(const Graph& graph);
 
 /// Makes a chain of convolutions that only a gather reads compute just the pixels that it needs.
 Graph sparsify_convolutions(const Graph& graph, const Target& target);

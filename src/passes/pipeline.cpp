@@ -27,9 +27,13 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
     // Early, because the passes that follow know no half type.
     add("widen_halves", widen_halves);
     add("simplify_views", simplify_views);
+    // Before duplicates are merged, so that gathers of the same rows come to share their indices.
+    if (!differentiating) add("gather_whole_rows", gather_whole_rows);
     // The passes from here on count uses, which are only right once duplicates are merged.
     add("merge_common_nodes", merge_common_nodes);
 
+    // Before layout, which then cancels the permutes around it. A derivative would take it apart again.
+    if (!differentiating) add_for_target("fuse_attention", fuse_attention);
     // Layout comes before folding and fusion, which look for a layer directly under its user, with no permute between.
     pipeline.push_back({"sink_permutes", sink_permutes});  // Regions too, once their operands' layouts are known.
     add("simplify_views", simplify_views);
@@ -39,6 +43,10 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
 
     // Before epilogues, because a scale cannot pass a residual or a clamp.
     add("fold_norms", fold_norms);
+    // After layout, which leaves the samples' channels last, and after a linear layer has taken in its bias.
+    if (!differentiating) add_for_target("fuse_sample_sums", fuse_sample_sums);
+    // After norms, because each branch has its own.
+    if (!differentiating) add("merge_parallel_layers", merge_parallel_layers);
     // Before epilogues too, because siblings may differ in theirs.
     add("merge_narrow_layers", merge_narrow_layers);
     // After norms, which need the layer whole, and before epilogues, which take the sum that it makes.
@@ -50,9 +58,13 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
       add_for_target("scale_softmax", scale_softmax);
     }
 
-    // This leaves a sigmoid with only a gather to read it, for the next pass.
+    // Logits that differ may have equal sigmoids, which would share the gradient.
+    if (!differentiating) add("maximise_logits", maximise_logits);
+    // These two leave a sigmoid with only a gather to read it, for the next pass.
     add("compare_logits", compare_logits);
     add("hoist_gathers", hoist_gathers);
+    // Before the next, which needs a gather directly under each convolution. A library would plan for each count anew.
+    if (!differentiating && !target.multiplies_in_libraries()) add("hoist_row_gathers", hoist_row_gathers);
     // After epilogues, because an activation between two convolutions would end the chain.
     if (!differentiating) add_for_target("sparsify_convolutions", sparsify_convolutions);
     add("limit_nms", limit_nms);

@@ -1,4 +1,5 @@
 #include "ir/op_table.h"
+#include "passes/axes.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -14,17 +15,34 @@ bool replaces_a_stretch(Value overwrite, int64_t axis) {
 
 bool surely_in_order(const Expr& first, const Expr& second) { return (second - first).as_int().value_or(-1) >= 0; }
 
+Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& size, int64_t step);
+
+/// The slice, if it lies within one piece of a concatenation that `x` is, or is a reshape or a permute of.
+std::optional<Value> from_one_piece(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& size) {
+  if (x.is(Op::concat) && x->as<ops::Concat>().axis == axis) {
+    Expr offset = 0;
+    for (const Value piece : x->operands) {
+      const Expr end = offset + piece.shape()[axis];
+      if (surely_in_order(offset, start) && surely_in_order(start + size, end)) {
+        return slice(r, piece, axis, start - offset, size, 1);
+      }
+      offset = end;
+    }
+  }
+  if (x.is(Op::expand) || !beneath_views(x).is(Op::concat)) return std::nullopt;
+  const auto inner = source_axis(x, axis);
+  const auto piece = inner ? from_one_piece(r, x->operands[0], *inner, start, size) : std::nullopt;
+  if (!piece) return std::nullopt;
+  Shape shape = x.shape();
+  shape[axis] = size;
+  return x.is(Op::permute) ? r.permute(*piece, x->as<ops::Permute>().order) : r.reshape(*piece, shape);
+}
+
 Value slice(Rewriter& r, Value x, int64_t axis, const Expr& start, const Expr& size, int64_t step) {
   if (const auto* inner = x->attributes.find<ops::Slice>(); inner && inner->axis == axis) {
     return slice(r, x->operands[0], axis, inner->start + start * inner->step, size, step * inner->step);
   }
-  if (x.is(Op::concat) && x->as<ops::Concat>().axis == axis && step == 1) {
-    Expr offset = 0;
-    for (const Value piece : x->operands) {
-      if (offset == start && piece.shape()[axis] == size) return piece;
-      offset = offset + piece.shape()[axis];
-    }
-  }
+  if (const auto piece = step == 1 ? from_one_piece(r, x, axis, start, size) : std::nullopt) return *piece;
   // Code that works in place on each image of a batch then never touches the others.
   if (x.is(Op::overwrite) && step == 1 && replaces_a_stretch(x, axis)) {
     const Value piece = x->operands[1];

@@ -2,6 +2,7 @@
 
 #include "ir/op_table.h"
 #include "ir/regions.h"
+#include "passes/axes.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -32,15 +33,21 @@ std::optional<Value> sink_past_reduction(Rewriter& r, const Node& node, Value x,
   return r.permute(r.add(node.op, {x}, ops::Reduce{axes}), rest);
 }
 
-/// Passes a reshape that splits axes, by splitting them where they lie in `x`.
+/// Passes a reshape by splitting axes where they lie in `x`, and by merging those that are neighbours there too.
 std::optional<Value> sink_past_reshape(Rewriter& r, Value x, const Ints& order, const Shape& to) {
   const Shape from = permuted(x.shape(), order);
   if (std::ranges::is_sorted(permuted(order, non_unit_axes(from)))) return r.reshape(x, to);
-  const auto counts = split_counts(from, to);
-  if (!counts) return std::nullopt;
+  const auto groups = regrouping(from, to);
+  if (!groups) return std::nullopt;
 
-  Ints sources;  // For each piece, the axis of `x` that it is part of.
-  for (size_t axis = 0; axis < from.size(); ++axis) sources.insert(sources.end(), (*counts)[axis], order[axis]);
+  const Ints long_axes = non_unit_axes(x.shape());
+  Ints sources;  // For each new axis, the first axis of `x` that its group is made of.
+  for (const AxisGroup& group : *groups) {
+    const Ints merged = permuted(order, group.from);
+    if (std::search(long_axes.begin(), long_axes.end(), merged.begin(), merged.end()) == long_axes.end())
+      return std::nullopt;
+    sources.insert(sources.end(), group.to.size(), merged[0]);
+  }
   for (size_t axis = 0; axis < to.size(); ++axis) {
     if (to[axis] == 1) sources.insert(sources.begin() + axis, axis == 0 ? -1 : sources[axis - 1]);
   }

@@ -107,10 +107,16 @@ class Sparsifier {
 
   static Value pixels_read(Rewriter& r, Value wanted, Value layer) {
     const ops::Pair kernel = ops::pair_of(static_sizes(tail(layer->operands[1].shape(), 2)));
-    const ops::MaxPool window{ops::pair_of(tail(wanted.shape(), 1)),
-                              {.kernel = kernel, .padding = layer->as<ops::ConvGeometry>().padding}};
-    const Value wide = r.add(Op::max_pool, {r.unsqueeze(r.cast(wanted, DType::f32), 3)}, window);
-    return r.cast(r.reshape(wide, wanted.shape()), DType::boolean);
+    Value wide = r.cast(wanted, DType::f32);
+    // One axis at a time, with the other in the place of the channels, so that a pool's vectors are full.
+    for (int axis = 0; axis < 2; ++axis) {
+      const Shape shape = wide.shape();
+      const int64_t padding = layer->as<ops::ConvGeometry>().padding[axis];
+      const ops::MaxPool window{{shape[1], 1}, {.kernel = {kernel[axis], 1}, .padding = {padding, 0}}};
+      if (kernel[axis] > 1) wide = r.reshape(r.add(Op::max_pool, {r.unsqueeze(wide, 2)}, window), shape);
+      wide = r.permute(wide, {0, 2, 1});
+    }
+    return r.cast(wide, DType::boolean);
   }
 
   const Target& target_;

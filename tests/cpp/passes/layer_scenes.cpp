@@ -146,6 +146,20 @@ Value half_decision(Draft& d) {
   return d.add(d.random.pick({Op::eq, Op::lt, Op::le}), {y, d.number(y, d.random.pick({0.2, 1 / 3.0, -0.4}))});
 }
 
+Value parallel_layers(Draft& d) {
+  const Value x = d.input({d.size(0, 2), d.random.integer(9, 11), d.random.integer(9, 11), 3});
+  const int64_t stride = d.random.pick({1, 1, 2});
+  const auto branch = [&] {
+    const int64_t kernel = d.random.pick({1, 3, 5});
+    const int64_t dilation = d.one_in(8) ? 2 : 1;
+    const int64_t padding = kernel / 2 * dilation;
+    const Value source = d.one_in(8) ? d.input(x.shape()) : x;
+    return d.shared(d.conv(source, 4, kernel, {{stride, stride}, {padding, padding}, {dilation, dilation}}));
+  };
+  const Value sum = d.add(Op::add, {branch(), branch()});
+  return d.one_in(3) ? d.add(Op::add, {branch(), sum}) : sum;
+}
+
 Value half_embedding(Draft& d) {
   const Value table = d.parameter({5, 4}, d.random.pick({DType::f16, DType::bf16}));
   const Value rows = d.add(Op::gather, {table, d.positions(d.shape(1, 2), 5)}, ops::Gather{.from_end = true});
@@ -169,6 +183,7 @@ std::vector<Scene> layer_scenes() {
       {"divisor", fold_norms, scaled_layer<Op::div>, kReordered},
       {"added_shift", fold_norms, scaled_layer<Op::add>, kReordered},
       {"subtracted_shift", fold_norms, scaled_layer<Op::sub>, kReordered},
+      {"parallel_layers", merge_parallel_layers, parallel_layers, kReordered},
       {"sibling_layers", merge_narrow_layers, sibling_layers, kReordered},
       {"residual", for_cpu<fuse_epilogues>, layer_with<plus_residual>, kReordered},
       {"clamp", for_cpu<fuse_epilogues>, layer_with<clamped>, kReordered},

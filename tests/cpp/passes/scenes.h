@@ -20,12 +20,13 @@ struct Scene {
 std::vector<Scene> view_scenes();
 std::vector<Scene> layer_scenes();
 std::vector<Scene> selection_scenes();
+std::vector<Scene> transformer_scenes();
 std::vector<Scene> region_scenes();
 std::vector<Scene> int8_scenes();
 
 inline std::vector<Scene> all_scenes() {
   return joined(joined(joined(view_scenes(), layer_scenes()), int8_scenes()),
-                joined(selection_scenes(), region_scenes()));
+                joined(joined(selection_scenes(), transformer_scenes()), region_scenes()));
 }
 
 /// For rules that reorder the rounding of a sum.

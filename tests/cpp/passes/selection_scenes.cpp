@@ -15,6 +15,12 @@ Value thresholded_sigmoid(Draft& d) {
                d.random.coin() ? Values{scores, threshold} : Values{threshold, scores});
 }
 
+Value largest_sigmoid(Draft& d) {
+  Value scores = d.shared(d.add(Op::sigmoid, {d.rough_input({d.size(1, 4), d.size(1, 9)})}));
+  if (d.random.coin()) scores = d.any_permute(scores);
+  return d.add(d.one_in(6) ? Op::reduce_min : Op::reduce_max, {scores}, ops::Reduce{{d.axis_of(scores)}});
+}
+
 /// Picks along the first `axes` of `x`.
 Value gathered(Draft& d, Value x, int64_t axes) {
   const Shape count{d.value_of(element_count(part(x.shape(), 0, axes))) == 0 ? 0 : d.size(0, 4)};
@@ -65,6 +71,79 @@ Value tower_gathered_by_image(Draft& d) {
   return gathered(d, d.select(rows, 0, 1), 1);
 }
 
+/// As torch.gather along the middle axis of three.
+Value gathered_by_element(Draft& d, Value x, Value rows) {
+  const Shape shape = joined(rows.shape(), {x.shape()[2]});
+  return d.add(Op::gather,
+               {x, index_along(d, 0, shape), d.expand(d.unsqueeze(rows, 2), shape), index_along(d, 2, shape)},
+               ops::Gather{.from_end = true});
+}
+
+Value elements_of_rows(Draft& d) {
+  const Expr side = d.size(1, 3);
+  const Value x = d.input({side, d.size(1, 5), d.random.coin() ? side : d.size(0, 4)});
+  const Value whole = gathered_by_element(d, x, d.positions({side, side}, x.shape()[1]));
+  Values operands = whole->operands;
+  if (d.one_in(6)) operands[2] = d.positions(whole.shape(), x.shape()[1]);
+  if (d.one_in(4) && x.shape()[2] == side) operands[3] = d.any_permute(operands[3]);
+  return d.add(Op::gather, operands, whole->attributes);
+}
+
+/// Gives [images, rows, channels] like `x`. Some of these mix the rows.
+Value work_on_rows(Draft& d, Value x) {
+  const Shape& shape = x.shape();
+  const auto maybe_turned = [&](const auto& work) {
+    return d.one_in(4) ? d.permute(work(d.permute(x, {0, 2, 1})), {0, 2, 1}) : work(x);
+  };
+  switch (d.random.integer(0, 8)) {
+    case 0:
+      return d.linear(x, 4);
+    case 1:
+      return maybe_turned([&](Value y) { return d.add(Op::softmax, {y}); });
+    case 2:
+      return d.add(Op::layer_norm, {x, d.parameter({shape[2]}), d.parameter({shape[2]})}, ops::LayerNorm{1});
+    case 3:
+      return d.add(Op::sub, {x, d.expand(d.input({1, shape[1], d.random.coin() ? shape[2] : 1}), shape)});
+    case 4:
+      return d.concat({d.add(Op::neg, {x}), d.slice(x, 2, 0, 1)}, 2);
+    case 5:
+      return d.any_overwrite(x, 2);
+    case 6:
+      return d.slice(x, 1, shape[1] - 1, shape[1], -1);
+    case 7:
+      return d.unsqueeze(d.add(Op::reduce_max, {x}, ops::Reduce{{2}}), 2);
+    default: {
+      const Value stacked = d.permute(d.reshape(d.concat({x, x}, 2), {shape[0], shape[1], 2, shape[2]}), {0, 2, 1, 3});
+      return d.permute(d.reshape(d.conv(stacked, 1, 1, {}), {shape[0], 2, shape[1]}), {0, 2, 1});
+    }
+  }
+}
+
+Value rows_of_a_head(Draft& d) {
+  const int64_t batch = d.random.integer(1, 2);
+  Values levels;
+  for (int64_t left = d.random.integer(1, 3); left > 0; --left) {
+    const Value map =
+        d.conv(d.input({batch, d.random.integer(1, 4), d.one_in(3) ? d.size(2, 4) : 4, 2}), 4, 3, {.padding = {1, 1}});
+    levels.push_back(d.reshape(map, {batch, map.shape()[1] * map.shape()[2], 4}));
+  }
+  Value x = d.concat(levels, 1);
+  const Expr count = x.shape()[1];
+  Value rows = d.random.coin() ? d.positions({batch, 2}, count)
+                               : d.add(Op::top_k, {d.input({batch, count})}, ops::TopK{2, true})->result(1);
+  const Value images = index_along(d, 0, rows.shape());
+  const auto picked = [&](Value from) {
+    return d.add(Op::gather, {from, images, rows}, ops::Gather{.from_end = true});
+  };
+  for (int64_t left = d.random.integer(0, 4); left > 0; --left) {
+    x = work_on_rows(d, x);
+    if (d.one_in(8)) d.graph.outputs.push_back(d.one_in(3) ? x : picked(x));
+  }
+  if (d.one_in(6)) d.graph.outputs.push_back(gathered(d, x, 2));
+  x = d.one_in(4) ? gathered_by_element(d, x, rows) : picked(x);
+  return d.random.coin() ? x : gathered(d, work_on_rows(d, x), d.random.pick({1, 2, 2, 3}));
+}
+
 Value cut_nms(Draft& d) {
   const Expr count = d.size(0, 30);
   const Term corners(d, d.input({count, 2}));
@@ -112,6 +191,9 @@ std::vector<Scene> selection_scenes() {
   using namespace passes;
   return {
       {"thresholded_sigmoid", compare_logits, thresholded_sigmoid},
+      {"largest_sigmoid", maximise_logits, largest_sigmoid},
+      {"elements_of_rows", gather_whole_rows, elements_of_rows},
+      {"rows_of_a_head", hoist_row_gathers, rows_of_a_head, kReordered},
       {"gathered_unary", hoist_gathers, gathered_unary},
       {"chosen_channel", hoist_gathers, chosen_channel, kReordered},
       {"gathered_tower", for_cpu<sparsify_convolutions>, gathered_tower, kReordered},

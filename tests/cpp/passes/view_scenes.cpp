@@ -63,6 +63,18 @@ Value sliced_concat(Draft& d) {
   return d.slice(whole, axis, start, pieces[taken].shape()[axis]);
 }
 
+Value slice_of_viewed_concats(Draft& d) {
+  const Expr rows = d.size(1, 3);
+  const auto piece = [&] { return d.input({1, rows, d.random.integer(1, 5)}); };
+  Value whole = d.concat({d.concat({piece(), piece()}, 2), piece()}, 2);
+  for (int64_t left = d.random.integer(1, 2); left > 0; --left) whole = d.shared(d.any_view(whole));
+  const int64_t axis =
+      std::ranges::max(axis_range(0, whole.rank()), {}, [&](int64_t each) { return d.value_of(whole.shape()[each]); });
+  const int64_t length = d.value_of(whole.shape()[axis]);
+  const int64_t start = d.random.integer(0, length);
+  return d.slice(whole, axis, start, std::min(d.random.integer(1, 3), length - start));
+}
+
 Value patch_taken_back(Draft& d) {
   const Value x = any_input(d);
   const int64_t axis = d.axis_of(x);
@@ -115,6 +127,15 @@ Value turned_reduction(Draft& d) {
 
 Value turned_reshape(Draft& d) { return d.any_reshape(turned_input(d)); }
 
+Value flattened_pixels(Draft& d) {
+  const Shape shape{d.size(0, 2), d.size(2, 4), d.size(2, 4), 6};
+  const Value map = d.permute(d.input(shape), d.one_in(4) ? Ints{0, 3, 2, 1} : Ints{0, 3, 1, 2});
+  const Shape channels = d.random.coin() ? Shape{shape[0], 6}
+                         : d.one_in(4)   ? Shape{shape[0] * 2, 3}
+                                         : Shape{shape[0], 2, 3};
+  return d.reshape(map, joined(channels, {shape[1] * shape[2]}));
+}
+
 Value turned_slice(Draft& d) {
   const Value x = turned_input(d);
   return d.any_slice(x, d.axis_of(x));
@@ -144,6 +165,7 @@ std::vector<Scene> view_scenes() {
       {"two_slices", simplify_views, two_slices},
       {"viewed_number", simplify_views, viewed_number},
       {"sliced_concat", simplify_views, sliced_concat},
+      {"slice_of_viewed_concats", simplify_views, slice_of_viewed_concats},
       {"patch_taken_back", simplify_views, patch_taken_back},
       {"sliced_overwrite", simplify_views, sliced_overwrite},
       {"whole_overwrite", simplify_views, whole_overwrite},
@@ -151,6 +173,7 @@ std::vector<Scene> view_scenes() {
       {"turned_pointwise", sink_permutes, turned_pointwise},
       {"turned_reduction", sink_permutes, turned_reduction},
       {"turned_reshape", sink_permutes, turned_reshape},
+      {"flattened_pixels", sink_permutes, flattened_pixels},
       {"turned_slice", sink_permutes, turned_slice},
       {"turned_concat", sink_permutes, turned_concat},
       {"turned_overwrite", sink_permutes, turned_overwrite},

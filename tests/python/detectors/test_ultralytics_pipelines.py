@@ -1,6 +1,7 @@
 """`boxwright.detector` against the `predict` of ultralytics."""
 
 import functools
+import re
 import subprocess
 import sys
 
@@ -86,6 +87,18 @@ def test_what_a_task_adds_is_the_librarys(name, key):
     theirs, ours = map(list, zip(*pairs_of(expected, found), strict=True))
     assert len(ours) >= 5
     torch.testing.assert_close(found[key][ours], expected[key][theirs], rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize(("name", "is_end_to_end"), QUICK)
+def test_only_the_scores_are_computed_everywhere(name, is_end_to_end):
+    detector = boxwright.detector(fitted(name), nms=False if is_end_to_end else None)
+    detector.score_threshold = 0.99
+    with torch.no_grad():
+        kernels = boxwright.profile(boxwright.compile(detector, strict=True), photos()[:1]).kernels
+    branches = [each for each in kernels if each.name == "conv" and re.search(r"cv[24](_kpts)?\.\d\b", each.module)]
+    assert len(branches) >= 9
+    assert all("sparse" in each.detail for each in branches)
+    assert sum(each.executed_flops for each in branches) < sum(each.flops for each in branches) / 20
 
 
 @pytest.mark.parametrize("size", [(400, 600), (5, 7), (1280, 960), (333, 1001), (1, 900), (96, 128), (127, 128)])

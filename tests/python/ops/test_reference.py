@@ -34,6 +34,11 @@ def sparse_tower():
     return lambda x: tower(x).permute(0, 2, 3, 1).reshape(-1, 4)[torch.tensor([3, 50])]
 
 
+def weighted_samples(x):
+    samples = F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False)
+    return (samples * x[:, :1]).sum(3)
+
+
 ON_MAPS = {
     "roi_align": lambda: pooling(torchvision.ops.roi_align, spatial_scale=0.5, aligned=True),
     "ps_roi_align": lambda: pooling(torchvision.ops.ps_roi_align, sampling_ratio=2),
@@ -43,6 +48,7 @@ ON_MAPS = {
     "masked attention": lambda: attention(attn_mask=torch.rand(9, 9) > 0.5),
     "cumprod": lambda: lambda x: x.tanh().cumprod(2),
     "grid_sample": lambda: lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False),
+    "weighted samples": lambda: weighted_samples,
     "layers": lambda: nn.Sequential(
         *(nn.Conv2d(8, 8, 3, 2, 1, groups=2), nn.ReLU6(), nn.ConvTranspose2d(8, 6, 3, 2, 1, 1), nn.ReLU()),
         *(nn.Conv2d(6, 6, 1), nn.SiLU(), nn.GroupNorm(2, 6), nn.ReLU(), nn.Conv2d(6, 4, 3), nn.Hardswish()),
