@@ -62,6 +62,8 @@ nav:
           - how-to/export-branches-and-loops.md
           - how-to/run-on-photos.md
           - how-to/track-objects.md
+          - how-to/quantize-a-model.md
+          - how-to/evaluate-a-model.md
           - how-to/call-from-cpp.md
           - how-to/serve-a-model.md
       - Solving problems:

@@ -14,6 +14,7 @@ from boxwright._errors import (
     UnsupportedError,
 )
 from boxwright._profile import KernelTime, Profile
+from boxwright._quantize.quantize import quantize
 from boxwright._saved.loaded import LoadedModel, load
 from boxwright._version import __version__
 
@@ -41,6 +42,7 @@ __all__ = [
     "minify",
     "ops",
     "profile",
+    "quantize",
     "register_adapter",
     "stats",
     "verify",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from boxwright._cli.usage_error import UsageError, library
 from boxwright._errors import InputError
+from boxwright._settings import checked_threads
 
 if TYPE_CHECKING:
     from boxwright._cli.workload import Workload
@@ -109,6 +110,19 @@ def positive_number(text: str) -> float:
         if 0 < float(text) < math.inf:
             return float(text)
     raise argparse.ArgumentTypeError(f"expected a positive number, got '{text}'")
+
+
+def fraction(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, got '{text}'")
+
+
+def thread_count(text: str) -> int | None:
+    with contextlib.suppress(ValueError):
+        return checked_threads(int(text), "--threads")
+    raise argparse.ArgumentTypeError(f"expected an integer from 1 to 4096, got '{text}'")
 
 
 def _epsilon(text: str) -> float:

@@ -33,6 +33,9 @@ class Inputs:
     arrays: dict[int, Any] = dataclasses.field(default_factory=dict)
     first: Any = None
 
+    def in_order(self) -> list[Any]:
+        return [self.arrays[index] for index in sorted(self.arrays)]
+
 
 # Checks the argument at a place, and adds its arrays.
 Taker = Callable[[Any, str, Inputs], None]

@@ -6,6 +6,7 @@ import copy
 import json
 import os
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from boxwright import _native
@@ -155,24 +156,30 @@ class LoadedModel:
         return [by_name[name] for name in names]
 
     def _call(self, values: list[Any], records: list[Any] | None) -> Any:
+        results = [self._run(inputs, place, records) for inputs, place in self._runs(values)]
+        return results if self._per_image else results[0]
+
+    def _runs(self, values: list[Any]) -> Iterator[tuple[Inputs, str]]:
+        """The inputs of each run of the graph that a call needs, with the image's place if it is one of a list."""
         names = [argument.name for argument in self._arguments]
         if not self._per_image:
-            return self._run(values, names, records)
-        return [
-            self._run([image, *values[1:]], [f"{names[0]}[{index}]", *names[1:]], records)
-            for index, image in enumerate(arrays.images_in(values[0], names[0]))
-        ]
+            yield self._inputs(values, names), ""
+            return
+        for index, image in enumerate(arrays.images_in(values[0], names[0])):
+            place = f"{names[0]}[{index}]"
+            yield self._inputs([image, *values[1:]], [place, *names[1:]]), place
 
-    def _run(self, values: list[Any], places: list[str], records: list[Any] | None) -> Any:
+    def _inputs(self, values: list[Any], places: list[str]) -> Inputs:
         inputs = Inputs()
         for argument, value, place in zip(self._arguments, values, places, strict=True):
             argument.take(value, place, inputs)
+        return inputs
+
+    def _run(self, inputs: Inputs, place: str, records: list[Any] | None) -> Any:
         try:
-            outputs = self._model.run(
-                [inputs.arrays[i] for i in sorted(inputs.arrays)], self._threads, on_main_thread(), records
-            )
+            outputs = self._model.run(inputs.in_order(), self._threads, on_main_thread(), records)
         except Error as error:
             kind = InputError if isinstance(error, (GuardMissError, UnsupportedError)) else type(error)
-            raise kind(error._cause, error._origin, places[0] if self._per_image else "") from None
+            raise kind(error._cause, error._origin, place) from None
         pairs = zip(outputs, self._dtypes, strict=True)
         return self._make_result([arrays.like(inputs.first, output, dtype) for output, dtype in pairs])

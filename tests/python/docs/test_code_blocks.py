@@ -41,6 +41,9 @@ def given_files(tmp_path_factory):
     with sv.VideoSink(str(folder / "clip.mp4"), sv.VideoInfo(*picture.size, fps=25)) as clip:
         for shift in range(3):
             clip.write_frame(np.roll(np.asarray(picture)[:, :, ::-1], shift, axis=1))
+    (folder / "samples").mkdir()
+    for index in range(8):
+        picture.crop((10 * index, 0, *picture.size)).save(folder / "samples" / f"{index}.jpg")
     whole = coco_masks.encode(np.ones((picture.height, picture.width), np.uint8, order="F"))
     mask = {"segmentation": whole | {"counts": whole["counts"].decode()}, "area": picture.height * picture.width}
     truth = {

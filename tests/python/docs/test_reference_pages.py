@@ -24,7 +24,7 @@ def test_every_public_name_is_in_the_reference():
 
 
 def test_the_flags_of_boxwright_are_those_in_the_reference(capsys):
-    for command in ([], ["export"], ["verify"], ["explain"], ["minify"], ["bench"]):
+    for command in ([], ["export"], ["quantize"], ["eval"], ["verify"], ["explain"], ["minify"], ["bench"]):
         with pytest.raises(SystemExit):
             main([*command, "--help"])
     unwrapped = re.sub(r"-\n +", "-", capsys.readouterr().out)

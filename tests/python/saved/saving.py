@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -17,6 +18,12 @@ from support import built_once
 from tools.workload import normalise_layers, photo
 
 CLASS_NAMES = ["background", "cup", "crème brûlée", 'a "spoon"']
+# The `boxwright` command, in a process that cannot import PyTorch.
+WITHOUT_TORCH = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules['torch'] = None; from boxwright._cli.main import main; sys.exit(main())",
+]
 
 
 def installed(*parts):

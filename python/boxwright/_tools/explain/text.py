@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from boxwright._engine.recompiles import Recompile
 from boxwright._tools.explain.programs import Half, Program
-from boxwright._tools.wording import counted, in_units
+from boxwright._values.wording import counted, in_units
 
 _ROWS_SHOWN = 8
 _BUFFERS_SHOWN = 3

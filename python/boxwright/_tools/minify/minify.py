@@ -19,7 +19,7 @@ from boxwright._tools.minify.compiler_stages import BACK_END, DIFFERENTIATE, PIP
 from boxwright._tools.minify.fault_search import FaultSearch, plain_torch
 from boxwright._tools.minify.script import script_for
 from boxwright._tools.minify.shrinking import Shrinker
-from boxwright._tools.wording import counted
+from boxwright._values.wording import counted
 
 _LONGEST_GRAPH_SHOWN = 40  # Lines.
 _PLACES = {

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from boxwright._agreement.findings import CutMargin, DetectionCheck, Fault, Findings, TensorCheck, Unmatched
-from boxwright._tools.wording import counted
+from boxwright._values.wording import counted
 
 _MOST_LINES = 10  # Of one list. The JSON has them all.
 _CUTS = {

@@ -1,4 +1,4 @@
-"""Small pieces of the tools' reports."""
+"""Small pieces of reports."""
 
 from __future__ import annotations
 

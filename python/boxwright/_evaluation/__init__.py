@@ -1,0 +1,1 @@
+"""Scoring saved models against COCO annotations. Nothing here may import PyTorch."""
