@@ -17,17 +17,27 @@ constexpr auto kCheckInterval = std::chrono::milliseconds(100);
 /// Unwinds a task after another has failed.
 struct Cancelled {};
 
-/// One round of a busy wait. It yields, since there may be more threads than cores.
-void relax() {
+/// A busy wait. Most are over within microseconds, which a system call would add to. After that it yields, since there
+/// may be more threads than cores.
+class Spin {
+ public:
+  void relax() {
+    if (++rounds_ > kRoundsBeforeYielding) std::this_thread::yield();
 #if defined(__x86_64__)
-  for (int i = 0; i < 16; ++i) __builtin_ia32_pause();
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
 #endif
-  std::this_thread::yield();
-}
+  }
+
+ private:
+  static constexpr int kRoundsBeforeYielding = 256;
+  int64_t rounds_ = 0;
+};
 
 }  // namespace
 
-Workers::Workers(int threads) : scratch_(std::max(threads, 1)) {
+Workers::Workers(int threads) : scratch_(std::max(threads, 1)), stretches_(scratch_.size()) {
   try {
     for (int worker = 1; worker < threads; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
   } catch (const std::system_error& error) {
@@ -69,8 +79,11 @@ void Workers::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) {
   }
 
   task_ = &task;
-  count_ = count;
-  next_ = 0;
+  for (int64_t worker = 0, first = 0; worker < size(); ++worker) {
+    stretches_[worker].next.store(first, std::memory_order_relaxed);
+    first += count / size() + (worker < count % size() ? 1 : 0);
+    stretches_[worker].end = first;
+  }
   ++job_;
   if (asleep_ > 0) {
     const std::lock_guard lock(mutex_);
@@ -79,22 +92,27 @@ void Workers::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) {
   drain(0);
   // Close the job, then wait only for the helpers that joined it: one that the system has not run costs nothing.
   ++job_;
-  while (inside_ > 0) {
+  for (Spin spin; inside_ > 0; spin.relax()) {
     try {
       if (!failed_) poll();
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
-    relax();
   }
   if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void Workers::drain(int worker) {
   try {
-    for (int64_t index = next_++; index < count_; index = next_++) {
-      poll(worker);
-      (*task_)(index, worker);
+    for (int turn = 0; turn < size(); ++turn) {
+      Stretch& stretch = stretches_[(worker + turn) % size()];
+      // Looking first leaves the line of a finished stretch shared.
+      while (stretch.next.load(std::memory_order_relaxed) < stretch.end) {
+        const int64_t index = stretch.next++;
+        if (index >= stretch.end) break;
+        poll(worker);
+        (*task_)(index, worker);
+      }
     }
   } catch (...) {
     if (!failed_.exchange(true)) failure_ = std::current_exception();
@@ -108,7 +126,8 @@ void Workers::serve(int worker) {
     return stopping_ || (job % 2 == 1 && job != last_job);
   };
   while (true) {
-    for (const auto until = Clock::now() + kSpinTime; !called() && Clock::now() < until;) relax();
+    Spin spin;
+    for (const auto until = Clock::now() + kSpinTime; !called() && Clock::now() < until;) spin.relax();
     if (!called()) {
       std::unique_lock lock(mutex_);
       ++asleep_;

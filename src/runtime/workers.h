@@ -31,6 +31,9 @@ class Workers {
 
   /// Runs task(index, worker) for each index in [0, count). The first exception cancels the rest and is rethrown.
   /// Calls do not nest.
+  ///
+  /// Each worker starts on a stretch of the indices of its own, and only then helps with the others'. It so streams
+  /// through memory, and mostly meets the data that it had in the step before.
   void for_each(int64_t count, FunctionRef<void(int64_t, int)> task);
 
   /// Runs task(begin, end, worker) over [0, count), cut at multiples of `grain`.
@@ -61,6 +64,11 @@ class Workers {
   void poll(int worker = 0);
 
  private:
+  struct alignas(kCacheLine) Stretch {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
   void serve(int worker);
   void drain(int worker);
   void stop();
@@ -71,10 +79,9 @@ class Workers {
   std::chrono::steady_clock::time_point next_check_;
 
   const FunctionRef<void(int64_t, int)>* task_ = nullptr;
-  int64_t count_ = 0;
   std::exception_ptr failure_;
   std::atomic<bool> failed_ = false;
-  alignas(kCacheLine) std::atomic<int64_t> next_ = 0;
+  std::vector<Stretch> stretches_;
   alignas(kCacheLine) std::atomic<uint64_t> job_ = 0;  // Odd while a job is open to helpers.
   std::atomic<int> inside_ = 0;
   std::atomic<int> asleep_ = 0;

@@ -74,6 +74,8 @@ struct ConvImage {
   const float* gate = nullptr;
   /// Each is 0 where the tensor is dense. All are in a transposed convolution.
   Pitches pitches;
+  /// The pixel at which `output` starts. Only a chain sets it.
+  int64_t first_output = 0;
 };
 
 inline Pitches ConvParams::pitches(const ConvImage& image) const {
@@ -126,6 +128,8 @@ struct ChainLink {
   const PackedConv* packed = nullptr;
   ConvImage image;
   Epilogue epilogue;
+  /// Only later links read its output. A thread then keeps all its blocks in one place there, which stays in its cache.
+  bool is_transient = false;
 };
 
 /// Takes each block of pixels through all the links while it is in the cache, with the results of direct convolution.

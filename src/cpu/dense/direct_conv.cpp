@@ -8,6 +8,8 @@ namespace boxwright::cpu {
 namespace {
 
 constexpr int64_t kMaxPixelScratch = int64_t{256} << 10;
+// With more, a pixel is long enough for the hardware to prefetch.
+constexpr int64_t kMostPrefetchedChannels = 128;
 constexpr int64_t kMaxGroupWork = int64_t{1} << 22;
 
 /// Whether a whole row of the window is one segment, since one tap is too short to pay for its pointers. Rows that
@@ -37,10 +39,10 @@ void point_at_outputs(const PackedConv& packed, const ConvPhase& phase, const Ce
   const Pitches pitches = packed.params.pitches(image);
   const int64_t y = run.item * size.h + phase.y.first + run.row * phase.y.step;
   const int64_t pixel = y * size.w + phase.x.first + run.column * phase.x.step;
-  const auto point = [&](auto* table, auto* tensor, int64_t pitch) {
-    point_at_rows(table + row, run.length, tensor + pixel * pitch, phase.x.step * pitch);
+  const auto point = [&](auto* table, auto* tensor, int64_t pitch, int64_t first = 0) {
+    point_at_rows(table + row, run.length, tensor + (pixel - first) * pitch, phase.x.step * pitch);
   };
-  point(block.out, image.output, pitches.output);
+  point(block.out, image.output, pitches.output, image.first_output);
   if (block.gate) point(block.gate, image.gate, pitches.output);
   if (image.residual) {
     point(block.residual, image.residual, pitches.residual);
@@ -194,7 +196,12 @@ void convolve_depthwise(const PackedConv& packed, const ConvPhase& phase, std::s
     product.block = others > 0 ? WindowPointers(packed, phase, pixels.first(others), scratch).block
                                : sliding_block(packed, phase, pixels[0], scratch);
     product.segments = product.block.segments;
-    others > 0 ? run_strips(kernels.depthwise, product) : packed.sliding(product);
+    if (others > 0) {
+      run_strips(kernels, kernels.depthwise, product);
+    } else {
+      packed.sliding(product);
+      kernels.finish_late(product, 0, product.block.rows);
+    }
     pixels = pixels.subspan(std::max<size_t>(others, 1));
   }
 }
@@ -207,7 +214,8 @@ void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<
   while (max_rows >= 2 * kStripRows && pixel_scratch_bytes(packed, phase, max_rows) > kMaxPixelScratch) max_rows /= 2;
   // Small groups share a task, and so the cost of its pointers.
   const int64_t group_parts = std::clamp<int64_t>(groups * max_rows * phase.panels.floats() / kMaxGroupWork, 1, groups);
-  const ProductSplit split(grid.count(), phase.panels, max_rows, workers.size(), group_parts);
+  const ProductSplit split(grid.count(), phase.panels, max_rows, workers.size(), group_parts,
+                           pixels_kept_together(packed, images, max_rows));
 
   workers.for_each(split.tasks() * group_parts, [&](int64_t task, int worker) {
     std::array<CellRun, kMaxBlockRows> runs;
@@ -218,6 +226,12 @@ void convolve_phase(const PackedConv& packed, const ConvPhase& phase, std::span<
 }
 
 }  // namespace
+
+int64_t pixels_kept_together(const PackedConv& packed, std::span<const ConvImage> images, int64_t most) {
+  if (!packed.sliding || images.size() != 1 || images[0].wanted) return kStripRows;
+  const int64_t width = packed.params.output_size(images[0]).w;
+  return width >= kStripRows && width <= most ? width : kStripRows;
+}
 
 int64_t longest_segment(const PackedConv& packed) {
   return packed.params.in_channels * (joins_taps(packed) ? packed.params.x.kernel : 1);
@@ -234,17 +248,20 @@ void convolve_pixels(const PackedConv& packed, const ConvPhase& phase, std::span
   if (packed.depthwise) return convolve_depthwise(packed, phase, pixels, columns, epilogue, scratch);
   const WindowPointers pointers(packed, phase, pixels, scratch);
   const int64_t inputs = packed.params.in_channels / packed.params.groups;
-  const bool plain_rows = phase.taps() == 1 && packed.params.groups == 1;
+  const int64_t pitch = packed.params.pitches(*pixels[0].image).input;
+  const bool plain_rows = phase.taps() == 1 && packed.params.groups == 1 && pitch == inputs;
+  const bool is_scattered =
+      !plain_rows && packed.params.groups == 1 && !joins_taps(packed) && inputs <= kMostPrefetchedChannels;
   Panels panels = phase.panels;
   panels.data += groups.begin * panels.floats();
-  multiply_block(
-      pointers.block, panels, columns,
-      {.epilogue = &epilogue,
-       .source_offset = groups.begin * inputs,
-       .target_offset = groups.begin * panels.columns,
-       .series = {groups.size(), inputs, panels.floats(), panels.columns},
-       .rounded = pointers.rounded,
-       .source_stride = plain_rows ? phase.x.input_step * packed.params.pitches(*pixels[0].image).input : 0});
+  multiply_block(pointers.block, panels, columns,
+                 {.epilogue = &epilogue,
+                  .source_offset = groups.begin * inputs,
+                  .target_offset = groups.begin * panels.columns,
+                  .series = {groups.size(), inputs, panels.floats(), panels.columns},
+                  .rounded = pointers.rounded,
+                  .source_stride = plain_rows ? phase.x.input_step * inputs : 0,
+                  .fresh_segments = is_scattered ? fresh_taps(phase) : 0});
 }
 
 void direct_conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue,

@@ -11,6 +11,9 @@ namespace boxwright::cpu {
 void direct_conv(const PackedConv& packed, std::span<const ConvImage> images, const Epilogue& epilogue,
                  Workers& workers);
 
+/// Blocks of at `most` pixels are best cut at multiples of this: whole rows of the image, for a sliding kernel.
+int64_t pixels_kept_together(const PackedConv& packed, std::span<const ConvImage> images, int64_t most);
+
 /// The most floats of the input that are read through one pointer.
 int64_t longest_segment(const PackedConv& packed);
 

@@ -38,6 +38,15 @@ HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
 
 HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+/// A line that another core holds is taken from it at once. Fetched for reading, it would take a second trip.
+HWY_INLINE void prefetch_to_write(const float* address) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw %a0" : : "p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// Touches only the first `count` floats, which may be fewer than a vector holds.
 HWY_INLINE Floats load_first(const float* from, int64_t count) {
   if (count >= kFloatLanes) return load(from);
@@ -72,12 +81,18 @@ HWY_INLINE Floats hard_swish(Floats value) {
   return hn::Mul(value, hn::Mul(clamp(hn::Add(value, splat(3)), splat(0), splat(6)), splat(1.0F / 6)));
 }
 
+template <class Integer>
+HWY_INLINE Floats least_as(Floats a, Floats b) {
+  const hn::Rebind<Integer, FloatTag> tag;
+  return hn::BitCast(FloatTag(), hn::Min(hn::BitCast(tag, a), hn::BitCast(tag, b)));
+}
+
 /// x / (1 + 2^t) for t = -x log2(e), with 2^t = 2^n 2^r, |r| <= 1/2, and a minimax fit of 2^r. A sum that 1 is added to
 /// needs none of the care that `vector_exp` takes over tiny results, and 2^128 comes out as infinity, as it should.
 ///
 /// One vector's steps each wait for the last, so several vectors take each step together.
 template <int kCount>
-HWY_INLINE void silu_in_place(float* values) {
+HWY_INLINE void silu(Floats (&values)[kCount]) {
   constexpr float kLog2E = 1.44269504F;
   // Adding this rounds to an integer, and leaves the biased exponent of 2^n in the low bits.
   constexpr float kShift = 0x1.8p23F + 127;
@@ -85,7 +100,9 @@ HWY_INLINE void silu_in_place(float* values) {
   Floats shifted[kCount];
   Floats power[kCount];
   BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) {
-    rest[i] = clamp(load(values + i * kFloatLanes), splat(-88.7F), splat(80));
+    // The bits of floats grow with their size. Comparing those leaves the multipliers free.
+    const Floats at_most = least_as<int32_t>(values[i], splat(80));
+    rest[i] = least_as<uint32_t>(at_most, splat(-88.7F));
     shifted[i] = hn::MulAdd(rest[i], splat(-kLog2E), splat(kShift));
   }
   BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) {
@@ -97,8 +114,7 @@ HWY_INLINE void silu_in_place(float* values) {
   }
   BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) {
     const Floats whole = hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::BitCast(ExponentTag(), shifted[i])));
-    float* at = values + i * kFloatLanes;
-    store(hn::Div(load(at), hn::MulAdd(power[i], whole, splat(1))), at);
+    values[i] = hn::Div(values[i], hn::MulAdd(power[i], whole, splat(1)));
   }
 }
 
@@ -106,18 +122,33 @@ HWY_INLINE Floats gelu(Floats value) {
   return hn::Mul(hn::Mul(value, splat(0.5F)), hn::Add(vector_erf(hn::Mul(value, splat(0.707106781F))), splat(1)));
 }
 
-/// In place, on whole vectors. Kernels spill their sums for this, since it needs their registers.
-inline HWY_NOINLINE void activate(float* values, int64_t vectors, Activation activation) {
-  constexpr int kTogether = 4;
-  const float* const end = values + vectors * kFloatLanes;
-  if (activation == Activation::silu) {
-    for (; end - values >= kTogether * kFloatLanes; values += kTogether * kFloatLanes) silu_in_place<kTogether>(values);
-    for (; values < end; values += kFloatLanes) silu_in_place<1>(values);
-  } else if (activation == Activation::hard_swish) {
-    for (; values < end; values += kFloatLanes) store(hard_swish(load(values)), values);
-  } else if (activation == Activation::gelu) {
-    for (; values < end; values += kFloatLanes) store(gelu(load(values)), values);
+constexpr int kActivatedTogether = 4;
+
+template <int kCount>
+HWY_INLINE void activate(Floats (&values)[kCount], Activation activation) {
+  if (activation == Activation::silu) return silu(values);
+  BOXWRIGHT_UNROLL for (Floats& value : values) {
+    if (activation == Activation::hard_swish) value = hard_swish(value);
+    if (activation == Activation::gelu) value = gelu(value);
   }
+}
+
+template <int kCount>
+HWY_INLINE void activate_in_place(float* at, Activation activation) {
+  Floats values[kCount];
+  BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) values[i] = load(at + i * kFloatLanes);
+  activate(values, activation);
+  BOXWRIGHT_UNROLL for (int i = 0; i < kCount; ++i) store(values[i], at + i * kFloatLanes);
+}
+
+/// In place, on whole vectors.
+inline HWY_NOINLINE void activate(float* values, int64_t vectors, Activation activation) {
+  if (activation == Activation::none) return;
+  int64_t done = 0;
+  for (; done + kActivatedTogether <= vectors; done += kActivatedTogether) {
+    activate_in_place<kActivatedTogether>(values + done * kFloatLanes, activation);
+  }
+  for (; done < vectors; ++done) activate_in_place<1>(values + done * kFloatLanes, activation);
 }
 
 }  // namespace boxwright::cpu::HWY_NAMESPACE::dense

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <limits>
 
@@ -21,8 +22,13 @@ struct Epilogue {
   Activation activation = Activation::none;
   bool residual_last = false;
 
+  /// Whether it has a *late part*: all that follows the clamp, done once many results have been stored. An activation
+  /// needs the registers that hold the sums, and many vectors at a time to keep the CPU busy.
+  bool has_late_part() const { return activation != Activation::none || residual_last; }
+
+  /// By the bits, since a compiler would keep two infinities in registers that the kernels need.
   bool clamps() const {
-    return low != -std::numeric_limits<float>::infinity() || high != std::numeric_limits<float>::infinity();
+    return std::bit_cast<uint32_t>(low) != 0xFF800000 || std::bit_cast<uint32_t>(high) != 0x7F800000;
   }
 };
 

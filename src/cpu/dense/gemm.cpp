@@ -20,6 +20,8 @@ constexpr int64_t kBlockFloats = int64_t{48} << 10;
 constexpr int64_t kMinTaskWork = int64_t{1} << 18;
 constexpr int64_t kMaxTaskWork = int64_t{1} << 28;
 constexpr int64_t kProductTasksPerThread = 8;
+// A thread with a band reads all the weights, and needs so many rows to hide that.
+constexpr int64_t kFewestRowsOfABand = 48;
 
 /// The step that spreads `floats` over `prefetches`, without skipping a line.
 int64_t prefetch_step(int64_t floats, int64_t prefetches) {
@@ -96,6 +98,9 @@ void for_each_pass(const RowBlock& block, const Panels& panels, Range columns, c
                            .accumulate = options.accumulate || index > 0,
                            .epilogue = last_run ? options.epilogue : nullptr,
                            .prefetch_targets = !options.cached_targets};
+      if (column == columns.begin && block.segments < 64 && !panels.is_bfloat16()) {
+        product.fresh_segments = options.fresh_segments >> run.first_segment & ((uint64_t{1} << run.segments) - 1);
+      }
 
       const int64_t next_weights = end < columns.end ? weights_at(run, end)
                                    : !last_run       ? weights_at(runs[index + 1], columns.begin)
@@ -160,17 +165,23 @@ int64_t rounded_floats(const Panels& panels, int64_t rows) {
 void multiply_block(const RowBlock& block, const Panels& panels, Range columns, const ProductOptions& options) {
   const ProductSeries& series = options.series;
   if (series.count == 1) {
-    for_each_pass(block, panels, columns, options, [](const Pass& pass) { run_strips(*pass.family, pass.product); });
+    for_each_pass(block, panels, columns, options,
+                  [&](const Pass& pass) { run_strips(*panels.kernels, *pass.family, pass.product); });
     return;
   }
   // A product in a series may be so small that planning it would take as long.
   std::vector<Pass> passes;
   for_each_pass(block, panels, columns, options, [&](const Pass& pass) { passes.push_back(pass); });
+  if (passes.empty()) return;
+  // The last pass prefetches the first weights of the next product.
+  const int64_t ahead = passes.back().product.next_weights.distance - series.panels_step;
   for (int64_t i = 0; i < series.count; ++i) {
+    const int64_t advance = series.panels_at(i + 1) - series.panels_at(i);
+    passes.back().product.next_weights.distance = ahead + advance;
     for (auto& [family, product] : passes) {
-      run_strips(*family, product);
+      run_strips(*panels.kernels, *family, product);
       product.source_offset += series.source_step;
-      product.weights += series.panels_step;
+      product.weights += advance;
       product.first_column += series.target_step;
     }
   }
@@ -180,25 +191,31 @@ int64_t cached_rows(const Panels& panels) {
   return std::min(kMaxBlockRows, kBlockFloats / std::clamp<int64_t>(panels.depth, 1, kLongestRun));
 }
 
-ProductSplit::ProductSplit(int64_t rows, const Panels& panels, int64_t max_rows, int threads, int64_t copies)
-    : rows_(rows), columns_(panels.columns), panel_width_(panels.kernels->panel_width) {
+ProductSplit::ProductSplit(int64_t rows, const Panels& panels, int64_t max_rows, int threads, int64_t copies,
+                           int64_t unit)
+    : rows_(rows), unit_(unit), columns_(panels.columns), panel_width_(panels.kernels->panel_width) {
   if (rows == 0 || columns_ == 0 || copies == 0) return;
-  const int64_t strips = ceil_div(rows, kStripRows);
-  row_parts_ = ceil_div(strips, std::max<int64_t>(max_rows / kStripRows, 1));
-  const int64_t block_work = ceil_div(rows, row_parts_) * std::max<int64_t>(panels.floats(), columns_);
+  const int64_t units_per_part = std::max<int64_t>(max_rows / unit, 1);
+  // No part of a band may be empty.
+  if (copies == 1 && units_per_part > 1 && rows / threads >= std::max(kFewestRowsOfABand, unit)) bands_ = threads;
+  const int64_t units = ceil_div(rows, unit) / bands_;
+  row_parts_ = ceil_div(ceil_div(ceil_div(rows, unit), bands_), units_per_part);
+  const int64_t block_work = ceil_div(rows, bands_ * row_parts_) * std::max<int64_t>(panels.floats(), columns_);
   column_parts_ = ceil_div(block_work, kMaxTaskWork);
   if (panels.depth <= kLongestRun) column_parts_ = std::max(column_parts_, ceil_div(panels.floats(), kResidentFloats));
   column_parts_ = std::min(column_parts_, panels.count());
 
-  // Halve the longer side until the threads have enough to share.
+  // Halve the longer side until the threads have enough to share. Weights that stay in the cache count as short.
   const int64_t wanted = threads == 1 ? 1 : ceil_div(threads * kProductTasksPerThread, copies);
-  const int64_t limit = std::min(wanted, block_work / kMinTaskWork * row_parts_);
+  const int64_t limit = std::min(wanted, block_work / kMinTaskWork * bands_ * row_parts_);
   while (tasks() < limit) {
-    const bool wide = columns_ / column_parts_ > rows / row_parts_;
-    if (column_parts_ < panels.count() && (wide || row_parts_ == strips)) {
+    const int64_t height = rows / (bands_ * row_parts_);
+    const bool is_resident = panels.floats() / column_parts_ <= kChunkFloats && height >= kFewestRowsOfABand;
+    const bool wide = columns_ / column_parts_ > height && !is_resident;
+    if (column_parts_ < panels.count() && (wide || row_parts_ == units)) {
       column_parts_ = std::min(2 * column_parts_, panels.count());
-    } else if (row_parts_ < strips) {
-      row_parts_ = std::min(2 * row_parts_, strips);
+    } else if (row_parts_ < units) {
+      row_parts_ = std::min(2 * row_parts_, units);
     } else {
       break;
     }

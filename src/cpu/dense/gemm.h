@@ -127,6 +127,11 @@ struct ProductSeries {
   int64_t source_step = 0;
   int64_t panels_step = 0;
   int64_t target_step = 0;
+  const uint8_t* panels_of = nullptr;  // If products share panels: for each, how many steps on its own lie.
+
+  int64_t panels_at(int64_t index) const {
+    return panels_step * (panels_of && index < count ? panels_of[index] : index);
+  }
 };
 
 struct ProductOptions {
@@ -139,7 +144,8 @@ struct ProductOptions {
   float* rounded = nullptr;  // Scratch memory of `rounded_floats`.
 
   // These only guide prefetching.
-  int64_t source_stride = 0;  // Nonzero if the rows follow each other at about this distance.
+  int64_t source_stride = 0;    // Nonzero if the rows follow each other at about this distance.
+  uint64_t fresh_segments = 0;  // Those whose rows are not likely to be in the cache, if there is no such stride.
   bool cached_targets = false;
 };
 
@@ -152,21 +158,32 @@ void multiply_block(const RowBlock& block, const Panels& panels, Range columns, 
 /// The rows of a block that stay in the cache while the weights pass over them.
 int64_t cached_rows(const Panels& panels);
 
-/// A product cut into tasks that are short, and enough for the threads.
+/// A product cut into tasks that are short, and enough for the threads. Where it can, it gives each thread's stretch of
+/// the tasks a band of whole rows, so that a thread reads what it wrote itself in the layer before.
 class ProductSplit {
  public:
-  /// `copies` products of this shape share the threads.
-  ProductSplit(int64_t rows, const Panels& panels, int64_t max_rows, int threads, int64_t copies = 1);
+  /// `copies` products of this shape share the threads. Rows are cut at multiples of `unit`, which is at most
+  /// `max_rows`.
+  ProductSplit(int64_t rows, const Panels& panels, int64_t max_rows, int threads, int64_t copies = 1,
+               int64_t unit = kStripRows);
 
-  int64_t tasks() const { return row_parts_ * column_parts_; }
-  Range rows(int64_t task) const { return part_of(rows_, kStripRows, row_parts_, task % row_parts_); }
-  Range columns(int64_t task) const { return part_of(columns_, panel_width_, column_parts_, task / row_parts_); }
+  int64_t tasks() const { return bands_ * row_parts_ * column_parts_; }
+  Range rows(int64_t task) const {
+    const Range band = part_of(rows_, unit_, bands_, task / row_parts_ / column_parts_);
+    const Range part = part_of(band.size(), unit_, row_parts_, task % row_parts_);
+    return {band.begin + part.begin, band.begin + part.end};
+  }
+  Range columns(int64_t task) const {
+    return part_of(columns_, panel_width_, column_parts_, task / row_parts_ % column_parts_);
+  }
 
  private:
   int64_t rows_;
+  int64_t unit_;
   int64_t columns_;
   int64_t panel_width_;
-  int64_t row_parts_ = 0;
+  int64_t bands_ = 1;
+  int64_t row_parts_ = 0;  // Of a band.
   int64_t column_parts_ = 0;
 };
 

@@ -91,7 +91,7 @@ void finish_unwanted(const PackedConv& packed, std::span<const ConvImage> images
   const int64_t channels = packed.params.out_channels;
   const auto finish = [&](float* out, const float* residual, const float* gate) {
     packed.phases[0].panels.kernels->finish_row(
-        {.block = {.out = &out, .residual = &residual, .gate = gate ? &gate : nullptr},
+        {.block = {.out = &out, .residual = residual ? &residual : nullptr, .gate = gate ? &gate : nullptr},
          .columns = channels,
          .epilogue = &epilogue},
         0, packed.zeros.as<float>());

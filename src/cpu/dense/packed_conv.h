@@ -7,6 +7,7 @@
 
 #include "cpu/dense/conv.h"
 #include "cpu/dense/gemm.h"
+#include "cpu/dense/kept_weights.h"
 #include "cpu/dense/sliding_depthwise.h"
 
 namespace boxwright::cpu {
@@ -49,7 +50,8 @@ struct PackedConv {
   Panels folded_panels;               // Empty, or with rows over [tap y][tap x][pixel y][pixel x][input channel].
   std::vector<float> channel_scales;  // If a Winograd form applies. To fold, they come twice and are padded.
   Block weights;                      // Empty if the panels lie in the caller's memory.
-  Block zeros;                        // Stands in for any pixel outside the image, and for an absent bias or residual.
+  KeptWeights transformed;
+  Block zeros;  // Stands in for any pixel outside the image, and for an absent bias or residual.
 };
 
 inline bool inside(int64_t index, int64_t size) { return static_cast<uint64_t>(index) < static_cast<uint64_t>(size); }

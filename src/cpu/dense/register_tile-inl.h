@@ -14,36 +14,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace boxwright::cpu::HWY_NAMESPACE::dense {
 
-constexpr int64_t kWidestTile = kPanelVectors * kFloatLanes;
-
-/// Stores `count` columns of some rows, whose `sums` lie end to end, each padded to whole vectors.
-inline HWY_NOINLINE void finish_partial_tile(const StripProduct& product, int64_t row, int64_t rows, int64_t first,
-                                             int64_t count, const float* sums) {
+/// Stores `count` columns of one row as `RegisterTile::finish` would. `sums` is padded to whole vectors.
+inline HWY_NOINLINE void finish_columns(const StripProduct& product, int64_t row, int64_t first, int64_t count,
+                                        const float* sums) {
   const RowBlock& block = product.block;
   const Epilogue* epilogue = product.epilogue;
-  const int64_t width = round_up(count, kFloatLanes);
-  const auto with_residual = [&](Floats value, int64_t r, int64_t i, bool last) HWY_ATTR {
-    if (!epilogue || epilogue->residual_last != last || !block.residual || !block.residual[row + r]) return value;
-    return hn::Add(value, load_first(block.residual[row + r] + first + i, count - i));
-  };
-  float values[kStripRows * kWidestTile];
   for (int64_t i = 0; i < count; i += kFloatLanes) {
-    const bool has_bias = epilogue && epilogue->bias;
-    const Floats bias = has_bias ? load_first(epilogue->bias + first + i, count - i) : splat(0);
-    for (int64_t r = 0; r < rows; ++r) {
-      Floats value = load(sums + r * width + i);
-      if (product.accumulate) value = hn::Add(value, load_first(block.out[row + r] + first + i, count - i));
-      value = with_residual(has_bias ? hn::Add(value, bias) : value, r, i, false);
-      store(epilogue ? clamp(value, splat(epilogue->low), splat(epilogue->high)) : value, values + r * width + i);
+    const auto from = [&](const float* values) HWY_ATTR { return load_first(values + first + i, count - i); };
+    Floats value = load(sums + i);
+    if (product.accumulate) value = hn::Add(value, from(block.out[row]));
+    if (epilogue) {
+      if (epilogue->bias) value = hn::Add(value, from(epilogue->bias));
+      if (block.residual && !epilogue->residual_last) value = hn::Add(value, from(block.residual[row]));
+      value = clamp(value, splat(epilogue->low), splat(epilogue->high));
+      if (block.gate && !epilogue->has_late_part()) value = gated(value, from(block.gate[row]));
     }
-  }
-  if (epilogue) activate(values, rows * width / kFloatLanes, epilogue->activation);
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t i = 0; i < count; i += kFloatLanes) {
-      Floats value = with_residual(load(values + r * width + i), r, i, true);
-      if (epilogue && block.gate) value = gated(value, load_first(block.gate[row + r] + first + i, count - i));
-      store_first(value, block.out[row + r] + first + i, count - i);
-    }
+    store_first(value, block.out[row] + first + i, count - i);
   }
 }
 
@@ -80,13 +66,9 @@ struct RegisterTile {
     }
   }
 
-  /// Rounds exactly as `finish_partial_tile` does. The last vector of a row must hold at least one of the columns.
+  /// Stores the sums, with all of the epilogue but its late part.
   HWY_INLINE void finish(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
-    HWY_ALIGN float spilled[kRows * kWidth];
-    if (HWY_UNLIKELY(count < kWidth)) {
-      spill(spilled);
-      return finish_partial_tile(product, row, kRows, first, count, spilled);
-    }
+    if (HWY_UNLIKELY(count < kWidth)) return finish_through_memory(product, row, first, count);
     const RowBlock& block = product.block;
     if (product.accumulate) add_rows(block.out + row, first);
     if (const Epilogue* epilogue = product.epilogue) {
@@ -100,13 +82,7 @@ struct RegisterTile {
         const Floats high = splat(epilogue->high);
         for_each([&](Floats& sum, int, int64_t) BOXWRIGHT_INLINE_LAMBDA { sum = clamp(sum, low, high); });
       }
-      if (epilogue->activation != Activation::none) {
-        spill(spilled);
-        activate(spilled, int64_t{kRows} * kVectors, epilogue->activation);
-        for_each([&](Floats& sum, int r, int64_t i) BOXWRIGHT_INLINE_LAMBDA { sum = load(spilled + r * kWidth + i); });
-      }
-      if (block.residual && epilogue->residual_last) add_rows(block.residual + row, first);
-      if (block.gate) {
+      if (block.gate && !epilogue->has_late_part()) {
         for_each([&](Floats& sum, int r, int64_t i)
                      BOXWRIGHT_INLINE_LAMBDA { sum = gated(sum, load(block.gate[row + r] + first + i)); });
       }
@@ -124,8 +100,10 @@ struct RegisterTile {
                  BOXWRIGHT_INLINE_LAMBDA { sum = hn::Add(sum, load(rows[r] + first + i)); });
   }
 
-  HWY_INLINE void spill(float* to) {
-    for_each([&](Floats& sum, int r, int64_t i) BOXWRIGHT_INLINE_LAMBDA { store(sum, to + r * kWidth + i); });
+  HWY_INLINE void finish_through_memory(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
+    float rows[kRows][kWidth];
+    for_each([&](Floats& sum, int r, int64_t i) BOXWRIGHT_INLINE_LAMBDA { store(sum, rows[r] + i); });
+    for (int r = 0; r < kRows; ++r) finish_columns(product, row + r, first, count, rows[r]);
   }
 };
 

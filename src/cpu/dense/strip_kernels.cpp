@@ -1,6 +1,7 @@
 #include "cpu/dense/strip_kernels.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "cpu/simd/dispatch.h"
@@ -107,11 +108,56 @@ struct Bfloat16Factors {
 };
 #endif
 
-void finish_row(const StripProduct& product, int64_t row, const float* sums) {
-  for (int64_t done = 0; done < product.columns; done += kWidestTile) {
-    finish_partial_tile(product, row, 1, product.first_column + done, std::min(product.columns - done, kWidestTile),
-                        sums + done);
+template <int kRows, Activation kActivation>
+HWY_INLINE void finish_rows_late(const StripProduct& product, int64_t row) {
+  const RowBlock& block = product.block;
+  const float* const* residual = product.epilogue->residual_last && block.residual ? block.residual + row : nullptr;
+  const float* const* gate = block.gate ? block.gate + row : nullptr;
+  float* out[kRows];
+  BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) out[r] = block.out[row + r];
+  const auto finish = [&](int64_t at, int64_t count) BOXWRIGHT_INLINE_LAMBDA {
+    Floats values[kRows];
+    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) values[r] = load_first(out[r] + at, count);
+    activate(values, kActivation);
+    if (residual) {
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) values[r] =
+          hn::Add(values[r], load_first(residual[r] + at, count));
+    }
+    if (gate) {
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) values[r] = gated(values[r], load_first(gate[r] + at, count));
+    }
+    BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) store_first(values[r], out[r] + at, count);
+  };
+  const int64_t end = product.first_column + product.columns;
+  int64_t at = product.first_column;
+  for (; at + kFloatLanes <= end; at += kFloatLanes) finish(at, kFloatLanes);
+  if (at < end) finish(at, end - at);
+}
+
+template <Activation kActivation>
+void finish_late_with(const StripProduct& product, int64_t row, int64_t end) {
+  constexpr int kTogether = kActivation == Activation::silu ? kActivatedTogether : 1;
+  for (; row + kTogether <= end; row += kTogether) finish_rows_late<kTogether, kActivation>(product, row);
+  for (; kTogether > 1 && row < end; ++row) finish_rows_late<1, kActivation>(product, row);
+}
+
+void finish_late(const StripProduct& product, int64_t first_row, int64_t rows) {
+  if (!product.epilogue || !product.epilogue->has_late_part()) return;
+  switch (product.epilogue->activation) {
+    case Activation::none:
+      return finish_late_with<Activation::none>(product, first_row, first_row + rows);
+    case Activation::hard_swish:
+      return finish_late_with<Activation::hard_swish>(product, first_row, first_row + rows);
+    case Activation::silu:
+      return finish_late_with<Activation::silu>(product, first_row, first_row + rows);
+    case Activation::gelu:
+      return finish_late_with<Activation::gelu>(product, first_row, first_row + rows);
   }
+}
+
+void finish_row(const StripProduct& product, int64_t row, const float* sums) {
+  finish_columns(product, row, product.first_column, product.columns, sums);
+  finish_late(product, row, 1);
 }
 
 template <int64_t kWidth>
@@ -123,9 +169,29 @@ HWY_INLINE void prefetch_strip(const float* const* rows, int64_t first) {
 
 template <int64_t kWidth>
 HWY_INLINE void prefetch_targets(const RowBlock& block, int64_t row, int64_t first) {
-  prefetch_strip<kWidth>(block.out + row, first);
+  BOXWRIGHT_UNROLL for (int r = 0; r < kStripRows; ++r) {
+    BOXWRIGHT_UNROLL for (int64_t i = 0; i < kWidth; i += kLineFloats)
+        prefetch_to_write(block.out[row + r] + first + i);
+  }
   if (block.residual) prefetch_strip<kWidth>(block.residual + row, first);
   if (block.gate) prefetch_strip<kWidth>(block.gate + row, first);
+}
+
+/// Keeps GCC from working out ahead of a loop what it leaves in a variable, which takes longer than a short loop does.
+template <class T>
+HWY_INLINE void hide(T& variable) {
+  asm("" : "+r"(variable));
+}
+
+/// Prefetches what a later strip is the first to read.
+HWY_INLINE void prefetch_fresh_sources(const StripProduct& product, const float* const* sources) {
+  uint64_t fresh = product.fresh_segments;
+  for (; fresh != 0; fresh &= fresh - 1) {
+    const float* const* rows = sources + std::countr_zero(fresh) * product.block.table_rows() + kLookaheadRows;
+    for (int64_t i = product.source_offset; i < product.source_offset + product.depth; i += kLineFloats) {
+      BOXWRIGHT_UNROLL for (int r = 0; r < kStripRows; ++r) __builtin_prefetch(rows[r] + i);
+    }
+  }
 }
 
 /// A stream of prefetches that the inner loop drives.
@@ -136,6 +202,7 @@ struct PrefetchStream {
   HWY_INLINE void advance() {
     prefetch_to_l2(address);
     address += step;
+    hide(address);
   }
 
   const char* address;
@@ -150,6 +217,7 @@ HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
   const int64_t share = row / kStripRows * product.weights_per_strip;
   PrefetchStream next_sources(product.segments > 0 ? sources[0] + product.source_offset : product.weights,
                               product.next_sources);
+  prefetch_fresh_sources(product, sources);
   for (int64_t panel = 0; panel * kWidth < product.columns; ++panel) {
     const int64_t first = product.first_column + panel * kWidth;
     if (product.prefetch_targets) prefetch_targets<kWidth>(product.block, row + kStripRows, first);
@@ -171,9 +239,13 @@ HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
         BOXWRIGHT_UNROLL for (int64_t i = 0; i < kDepthUnroll; ++i, weights += kWidth) {
           tile.template add_outer_product<Factors>(rows, index + i, weights);
         }
+        hide(index);
+        hide(weights);
       }
       BOXWRIGHT_NO_UNROLL for (; index < end; ++index, weights += kWidth) {
         tile.template add_outer_product<Factors>(rows, index, weights);
+        hide(index);
+        hide(weights);
       }
     }
     tile.finish(product, row, first, product.columns - panel * kWidth);
@@ -182,7 +254,10 @@ HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
 
 template <class Factors, int kRows, int kVectors>
 void multiply_strips(const StripProduct& product, int64_t first_row, int64_t strips) {
-  for (int64_t i = 0; i < strips; ++i) multiply_strip<Factors, kRows, kVectors>(product, first_row + i * kRows);
+  for (int64_t row = first_row; row < first_row + strips * kRows; row += kRows) {
+    hide(row);
+    multiply_strip<Factors, kRows, kVectors>(product, row);
+  }
 }
 
 template <int kRows, int kVectors, bool kPartial>
@@ -237,7 +312,8 @@ constexpr StripKernels make_kernels() {
                        .panel_width = kPanelVectors * kFloatLanes,
                        .depth_per_prefetch = kDepthUnroll / kPrefetchesPerRound,
                        .values_per_float = Factors::kValuesPerFloat,
-                       .finish_row = &finish_row};
+                       .finish_row = &finish_row,
+                       .finish_late = &finish_late};
   list_kernels<Factors, kStripRows>(kernels, std::make_integer_sequence<int, kPanelVectors>());
   return kernels;
 }

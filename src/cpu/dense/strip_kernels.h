@@ -7,6 +7,7 @@
 // holds two bfloat16 values that are neighbours in the depth, and every depth counts those pairs.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -71,7 +72,7 @@ struct StripProduct {
   Prefetch next_sources;
   Prefetch next_weights;
   int64_t weights_per_strip = 0;  // Each strip prefetches its own share of the next weights.
-  uint64_t fresh_segments = 0;    // Depthwise: a bit for each segment that earlier rows have not read.
+  uint64_t fresh_segments = 0;    // A bit for each segment, from the first, that earlier rows have not read.
 };
 
 struct StripKernels {
@@ -93,14 +94,35 @@ struct StripKernels {
 
   /// Stores `product.columns` sums, padded to whole vectors, to one row of the targets as a kernel would.
   void (*finish_row)(const StripProduct& product, int64_t row, const float* sums) = nullptr;
+
+  /// Does the epilogue's late part, if it has one, on rows that have been stored.
+  void (*finish_late)(const StripProduct& product, int64_t first_row, int64_t rows) = nullptr;
 };
 
 /// Computes all rows of the block.
-inline void run_strips(const StripKernels::Family& family, const StripProduct& product) {
-  const int64_t whole = product.block.rows / kStripRows;
-  const int64_t rest = product.block.rows % kStripRows;
-  if (whole > 0) family.back()(product, 0, whole);
-  if (rest > 0) family[rest - 1](product, whole * kStripRows, 1);
+inline void run_strips(const StripKernels& kernels, const StripKernels::Family& family, const StripProduct& product) {
+  constexpr int64_t kShortestFullSpeed = 4;  // A strip with fewer rows waits for its sums, and takes as long.
+  constexpr int64_t kStripsPerLatePart = 4;  // Their results are still in the L1 cache.
+  const int64_t rows = product.block.rows;
+  const int64_t rest = rows % kStripRows;
+  // The last few strips are made equally short instead.
+  const int64_t shared =
+      rest == 0 || rest >= kShortestFullSpeed ? 0 : std::min<int64_t>(rest == 1 ? 2 : 1, rows / kStripRows);
+  const int64_t whole = rows / kStripRows - shared;
+  const int64_t batch = product.epilogue && product.epilogue->has_late_part() ? kStripsPerLatePart : whole;
+  int64_t finished = 0;
+  for (int64_t strip = 0; strip < whole; strip += batch) {
+    family.back()(product, strip * kStripRows, std::min(batch, whole - strip));
+    if (strip + batch >= whole) break;
+    kernels.finish_late(product, finished, batch * kStripRows);
+    finished += batch * kStripRows;
+  }
+  for (int64_t row = whole * kStripRows, strips = shared + 1; row < rows; --strips) {
+    const int64_t height = ceil_div(rows - row, strips);
+    family[height - 1](product, row, 1);
+    row += height;
+  }
+  kernels.finish_late(product, finished, rows - finished);
 }
 
 /// Those of the active instruction set.

@@ -3,6 +3,9 @@
 // By blocks, for many tiles: the weights are transformed once, and then each task takes a block of tiles from input
 // to output. By stages, for few tiles or many threads: all tiles are transformed, and then each task transforms the
 // few weights that it multiplies, which never leave its cache.
+//
+// A small layer keeps its transformed weights, and so always runs by blocks. Its threads then hand nothing to each
+// other.
 #include "cpu/dense/winograd.h"
 
 #include <algorithm>
@@ -31,26 +34,48 @@ constexpr int64_t kCachedWeightFloats = int64_t{64} << 10;
 constexpr int64_t kMinBlockTiles = 18;
 constexpr int64_t kBlockTiles = 48;
 
+// The most pairs of an input and an output channel in a small layer. Kept weights are four to seven times the size.
+constexpr int64_t kMostKeptPairs = int64_t{128} * 256;
+
 const Panels& taps_for(const PackedConv& packed, const WinogradForm& form) {
   return form.folded ? packed.folded_panels : packed.winograd_panels;
 }
 
 int64_t channels_of(const Panels& taps, const WinogradForm& form) { return taps.depth / (form.taps * form.taps); }
 
+bool is_small(const Panels& taps, const WinogradForm& form) {
+  return channels_of(taps, form) * taps.columns <= kMostKeptPairs;
+}
+
 class WinogradCall {
  public:
   WinogradCall(const PackedConv& packed, const WinogradForm& form, std::span<const ConvImage> images,
                const Epilogue& epilogue, Workers& workers)
-      : taps_(taps_for(packed, form)),
+      : packed_(packed),
+        taps_(taps_for(packed, form)),
         channels_(channels_of(taps_, form)),
         panel_width_(taps_.kernels->panel_width),
-        passes_(std::min(ceil_div(form.points() * channels_ * taps_.columns, kPassWeightFloats), taps_.count())),
+        passes_(std::min(ceil_div(form.weight_points() * channels_ * taps_.columns, kPassWeightFloats), taps_.count())),
         form_(form),
         tiles_(packed, form, images, epilogue),
-        workers_(workers) {}
+        workers_(workers) {
+    for (int64_t point = 0; point < form.points(); ++point) {
+      const auto own = [&](int64_t at) { return std::min(at, form.weight_side - 1); };
+      weights_of_[point] = static_cast<uint8_t>(own(point / form.side) * form.weight_side + own(point % form.side));
+      weights_in_row_[point] = static_cast<uint8_t>(own(point % form.side));
+    }
+  }
 
   void run() {
     if (tiles_.count() == 0) return;
+    // Weights that lie in the caller's memory are packed for this call alone.
+    if (is_small(taps_, form_) && packed_.weights.size() > 0) {
+      PointWeights weights(taps_.kernels, {0, channels_}, {0, taps_.columns});
+      weights.first.data =
+          packed_.transformed.of_form(&form_ - packed_.winograd_forms.data(), form_.weight_points() * weights.stride,
+                                      [&](float* data) { transform_all(weights, data); });
+      return run_by_blocks(weights);
+    }
     // Each schedule keeps one thing whole, the tiles or the weights: keep the weights unless they are much larger.
     const bool few_tiles = 2 * tiles_.count() * (channels_ + taps_.columns) < channels_ * taps_.columns;
     if (few_tiles || tiles_.count() < kMinBlockTiles * workers_.size()) {
@@ -59,7 +84,11 @@ class WinogradCall {
       const int64_t rounds = ceil_div(tiles_.count(), std::max(floats / tile_floats, kBlockTiles));
       for (int64_t i = 0; i < rounds; ++i) run_by_stages(part_of(tiles_.count(), 1, rounds, i));
     } else {
-      for (int64_t pass = 0; pass < passes_; ++pass) run_by_blocks(pass_columns(pass));
+      for (int64_t pass = 0; pass < passes_; ++pass) {
+        PointWeights weights(taps_.kernels, {0, channels_}, pass_columns(pass));
+        transform_all(weights, workers_.shared_scratch<float>(form_.weight_points() * weights.stride));
+        run_by_blocks(weights);
+      }
     }
   }
 
@@ -92,47 +121,53 @@ class WinogradCall {
                             weights.at(first_point).start(column - weights.columns.begin), weights.stride);
   }
 
-  /// Multiplies `tiles` rows for each of `points` points.
+  /// Multiplies `tiles` rows for each of some points, which have these of the `weights`.
   static void multiply(const PointMatrices& inputs, const PointWeights& weights, const PointMatrices& products,
-                       int64_t points, int64_t tiles, bool cached_products) {
+                       std::span<const uint8_t> points, int64_t tiles, bool cached_products) {
     // The rows have room for the padding columns too, and whole vectors are faster.
     Panels panels = weights.first;
     panels.columns = round_up(panels.columns, panels.kernels->lanes);
     const MatrixRows pointers(tiles, inputs.data, inputs.row_stride, products.data, nullptr, products.row_stride);
-    multiply_block(pointers.block, panels, {0, panels.columns},
-                   {.accumulate = weights.depth.begin > 0,
-                    .max_run = kMaxRun,
-                    .series = {points, inputs.point_stride, weights.stride, products.point_stride},
-                    .source_stride = inputs.row_stride,
-                    .cached_targets = cached_products});
+    multiply_block(
+        pointers.block, panels, {0, panels.columns},
+        {.accumulate = weights.depth.begin > 0,
+         .max_run = kMaxRun,
+         .series = {std::ssize(points), inputs.point_stride, weights.stride, products.point_stride, points.data()},
+         .source_stride = inputs.row_stride,
+         .cached_targets = cached_products});
   }
 
-  void run_by_blocks(Range columns) {
-    PointWeights weights(taps_.kernels, {0, channels_}, columns);
-    weights.first.data = workers_.shared_scratch<float>(form_.points() * weights.stride);
-    workers_.for_each(ceil_div(columns.size(), panel_width_) * form_.side, [&](int64_t task, int) {
-      const int64_t row = task % form_.side;
-      transform_panel(row, columns.begin + task / form_.side * panel_width_, weights, row * form_.side);
+  void transform_all(PointWeights& weights, float* data) {
+    const Range columns = weights.columns;
+    weights.first.data = data;
+    workers_.for_each(ceil_div(columns.size(), panel_width_) * form_.weight_side, [&](int64_t task, int) {
+      const int64_t row = task % form_.weight_side;
+      transform_panel(row, columns.begin + task / form_.weight_side * panel_width_, weights, row * form_.weight_side);
     });
+  }
 
+  void run_by_blocks(const PointWeights& weights) {
+    const Range columns = weights.columns;
     const int64_t widest = std::max(tiles_.input_row_floats(), columns.size());
     const int64_t tiles_that_fit = kAllBlocksFloats / (workers_.size() * form_.points() * widest);
-    const bool cached_weights = form_.points() * weights.stride <= kCachedWeightFloats;
-    const int64_t block_strips =
-        std::clamp(cached_weights ? 0 : tiles_that_fit, kMinBlockTiles, kBlockTiles) / kStripRows;
-    const int64_t strips = ceil_div(tiles_.count(), kStripRows);
-    const int64_t blocks = std::min(round_up(ceil_div(strips, block_strips), workers_.size()), strips);
+    const bool cached_weights = form_.weight_points() * weights.stride <= kCachedWeightFloats;
+    const int64_t block_tiles =
+        std::clamp(cached_weights ? 0 : tiles_that_fit, kMinBlockTiles, kBlockTiles) / kStripRows * kStripRows;
+    // Few tiles are shared out evenly, since short strips cost less than an idle thread.
+    const int64_t blocks = std::min(round_up(ceil_div(tiles_.count(), block_tiles), workers_.size()),
+                                    ceil_div(tiles_.count(), kStripRows));
+    const int64_t unit = blocks > 2 * workers_.size() ? kStripRows : 1;
     workers_.for_each(blocks, [&](int64_t block, int worker) {
-      const Range tiles = part_of(tiles_.count(), kStripRows, blocks, block);
+      const Range tiles = part_of(tiles_.count(), unit, blocks, block);
       // Each point's products overwrite the inputs of the point before it, which are spent and still in the cache.
-      PointMatrices products(block_strips * kStripRows, widest);
+      PointMatrices products(block_tiles, widest);
       const int64_t floats = (form_.points() + 1) * products.point_stride;
       products.data = workers_.scratch<float>(worker, floats + tiles_.scratch_floats(columns.size()));
       const PointMatrices inputs = products.from(1, 0, 0);
 
       std::array<TileRepairs, kBlockTiles> repairs;
       tiles_.read(tiles, inputs, repairs.data());
-      multiply(inputs, weights, products, form_.points(), tiles.size(), true);
+      multiply(inputs, weights, products, std::span(weights_of_).first(form_.points()), tiles.size(), true);
       tiles_.write(tiles, columns, products, repairs.data(), products.data + floats);
     });
   }
@@ -159,32 +194,38 @@ class WinogradCall {
     });
   }
 
-  /// A task takes one row of points and a few panels, and only a part of the tiles if threads would else be idle.
+  /// A task takes the rows of points that have one row of weights, and a few panels, and only a part of the tiles if
+  /// threads would else be idle.
   void multiply_stage(int64_t tiles, const PointMatrices& inputs, const PointMatrices& products) {
-    const int64_t panel_floats = form_.side * std::min(channels_, kMaxRun) * panel_width_;
+    const int64_t panel_floats = form_.weight_side * std::min(channels_, kMaxRun) * panel_width_;
     const int64_t panels_that_fit = std::max<int64_t>(kStageWeightFloats / panel_floats, 1);
-    const int64_t wanted = ceil_div(2 * workers_.size(), form_.side);
+    const int64_t wanted =
+        form_.weight_side < form_.side ? 2 * workers_.size() : ceil_div(2 * workers_.size(), form_.side);
     const int64_t column_parts = std::min(std::max(ceil_div(taps_.count(), panels_that_fit), wanted), taps_.count());
     const int64_t tile_parts = std::max(std::min(ceil_div(wanted, column_parts), ceil_div(tiles, kMinBlockTiles)),
                                         ceil_div(tiles, kMaxBlockRows));
 
-    workers_.for_each(column_parts * form_.side * tile_parts, [&](int64_t task, int worker) {
-      const int64_t row = task / tile_parts % form_.side;
-      const Range columns = part_of(taps_.columns, panel_width_, column_parts, task / tile_parts / form_.side);
+    workers_.for_each(column_parts * form_.weight_side * tile_parts, [&](int64_t task, int worker) {
+      // The last row comes first, as it may serve several.
+      const int64_t row = form_.weight_side - 1 - task / tile_parts % form_.weight_side;
+      const int64_t rows = row + 1 < form_.weight_side ? 1 : form_.side - row;
+      const Range columns = part_of(taps_.columns, panel_width_, column_parts, task / tile_parts / form_.weight_side);
       const Range part = part_of(tiles, kStripRows, tile_parts, task % tile_parts);
       const Runs runs(1, channels_, kMaxRun);
       for (int64_t run = 0; run < runs.count(); ++run) {
         PointWeights weights(taps_.kernels, runs[run].within, columns);
-        weights.first.data = workers_.scratch<float>(worker, form_.side * weights.stride);
+        weights.first.data = workers_.scratch<float>(worker, form_.weight_side * weights.stride);
         for (int64_t column = columns.begin; column < columns.end; column += panel_width_) {
           transform_panel(row, column, weights, 0);
         }
         multiply(inputs.from(row * form_.side, part.begin, weights.depth.begin), weights,
-                 products.from(row * form_.side, part.begin, columns.begin), form_.side, part.size(), false);
+                 products.from(row * form_.side, part.begin, columns.begin),
+                 std::span(weights_in_row_).first(rows * form_.side), part.size(), false);
       }
     });
   }
 
+  const PackedConv& packed_;
   const Panels& taps_;
   int64_t channels_;
   int64_t panel_width_;
@@ -192,6 +233,9 @@ class WinogradCall {
   const WinogradForm& form_;
   WinogradTiles tiles_;
   Workers& workers_;
+  // For each point, which transformed weights it has: among all, and among those of its row.
+  std::array<uint8_t, kMaxTilePoints> weights_of_{};
+  std::array<uint8_t, kMaxTilePoints> weights_in_row_{};
 };
 
 double count_tiles(const PackedConv& packed, std::span<const ConvImage> images, int64_t side) {
@@ -211,6 +255,7 @@ double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<con
   // To transform one float of a tile takes some arithmetic, and a wait for memory as long as one vector instruction.
   constexpr double kTransformArithmetic = 8;
   constexpr double kWeightTransformShare = 0.75;
+  constexpr double kKeptWeightCost = 4;  // To fetch it.
   // A small layer adds as much error to the network as a large one, so a coarser form has to save real time.
   constexpr double kErrorPrice = 5e6;
   constexpr double kLeastTiles = 4;  // A shorter strip takes as long.
@@ -220,11 +265,12 @@ double cost_of(const PackedConv& packed, const WinogradForm& form, std::span<con
   const auto inputs = static_cast<double>(channels_of(taps, form));
   const auto outputs = static_cast<double>(round_up(taps.columns, taps.kernels->lanes));
   const double tiles = std::max(count_tiles(packed, images, form.outputs), kLeastTiles);
-  const double point_cost = tiles * (inputs * outputs + transform * (inputs + outputs)) +
-                            kWeightTransformShare * transform * inputs * outputs;
+  const double point_cost = tiles * (inputs * outputs + transform * (inputs + outputs));
+  const double weights_cost = (is_small(taps, form) ? kKeptWeightCost : kWeightTransformShare * transform) * inputs *
+                              outputs * static_cast<double>(form.weight_points());
   // Every form's error is far below that of bfloat16.
   const double excess_error = packed.params.bfloat16 ? 0 : std::max(form.error * form.error - 1, 0.0);
-  return static_cast<double>(form.points()) * point_cost + kErrorPrice * excess_error;
+  return static_cast<double>(form.points()) * point_cost + weights_cost + kErrorPrice * excess_error;
 }
 
 }  // namespace

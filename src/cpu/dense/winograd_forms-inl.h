@@ -1,7 +1,7 @@
 // One-dimensional fast forms of a short filter. Highway includes this once for each target.
 //
 // A form has `input` (kPoints pixels to as many points), `output` (kPoints products to kOutputs results), its
-// transpose, and `kWeights` (each point's factors for the kTaps taps).
+// transpose, and `kWeights` (each point's factors for the kTaps taps, which repeat after kDistinctPoints).
 #if defined(BOXWRIGHT_DENSE_WINOGRAD_FORMS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BOXWRIGHT_DENSE_WINOGRAD_FORMS_INL_H
 #undef BOXWRIGHT_DENSE_WINOGRAD_FORMS_INL_H
@@ -74,6 +74,7 @@ struct SymmetricForm {
   static constexpr int kPairs = kTable.roots.size();
   static constexpr int kZeros = kTable.has_zero ? 1 : 0;
   static constexpr int kPoints = 2 * kPairs + 1 + kZeros;
+  static constexpr int kDistinctPoints = kPoints;
   static constexpr int kTaps = kTable.weights[0].size();
   static constexpr int kOutputs = kPoints + 1 - kTaps;
   static constexpr auto kWeights = kTable.weights;
@@ -143,6 +144,7 @@ struct StridedForm {
   static constexpr int kTaps = 3;
   static constexpr int kOutputs = 4;
   static constexpr int kPoints = 9;
+  static constexpr int kDistinctPoints = 6;
   static constexpr std::array<std::array<float, kTaps>, kPoints> kWeights{{{2, 0, 0},
                                                                            {1, 0, 1},
                                                                            {-1.0F / 3, 0, 1.0F / 3},

@@ -154,10 +154,11 @@ bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float*
   const ConvImage& image = *tile.image;
   const Outputs outputs = outputs_of(tile);
   TileTargets targets;
-  targets.has_residual = image.residual != nullptr;
-  targets.has_gate = image.gate != nullptr;
+  targets.has_residual = image.residual != nullptr && !epilogue_.residual_last;
+  targets.has_gate = image.gate != nullptr && !epilogue_.has_late_part();
   targets.bias = epilogue_.bias ? epilogue_.bias + columns.begin : zeros_;
-  targets.epilogue = &epilogue_;
+  targets.low = epilogue_.low;
+  targets.high = epilogue_.high;
   const Pitches pitches = params_.pitches(image);
   for (int64_t y = 0, i = 0; y < form_.outputs; ++y) {
     for (int64_t x = 0; x < form_.outputs; ++x, ++i) {
@@ -169,14 +170,20 @@ bool WinogradTiles::write_fused(const CellRun& tile, Range columns, const float*
       if (image.gate) targets.gate[i] = inside ? image.gate + pixel * pitches.output + columns.begin : zeros_;
     }
   }
-  return form_.transform_output(products, point_stride, columns.size(), targets);
+  if (!form_.transform_output(products, point_stride, columns.size(), targets)) return false;
+  if (!epilogue_.has_late_part()) return true;
+  const RowBlock block{.out = targets.out,
+                       .residual = image.residual ? targets.residual : nullptr,
+                       .gate = image.gate ? targets.gate : nullptr};
+  kernels_.finish_late({.block = block, .columns = columns.size(), .epilogue = &epilogue_}, 0,
+                       outputs.rows * form_.outputs);
+  return true;
 }
 
 bool WinogradTiles::write_in_two_steps(const CellRun& tile, Range columns, const float* products, int64_t point_stride,
                                        float* scratch) const {
   const int64_t padded = round_up(columns.size(), kernels_.lanes);
-  const Epilogue bare;
-  TileTargets sums{.bias = zeros_, .epilogue = &bare};
+  TileTargets sums{.bias = zeros_, .low = Epilogue().low, .high = Epilogue().high};
   for (int64_t i = 0; i < kMaxTileOutputs; ++i) sums.out[i] = scratch + i * padded;
   if (!form_.transform_output(products, point_stride, padded, sums)) return false;
 
@@ -194,11 +201,12 @@ void WinogradTiles::finish_output(const ConvImage& image, int64_t pixel, Range c
   float* out = image.output + pixel * pitches.output;
   const float* residual = image.residual ? image.residual + pixel * pitches.residual : nullptr;
   const float* gate = image.gate ? image.gate + pixel * pitches.output : nullptr;
-  kernels_.finish_row({.block = {.out = &out, .residual = &residual, .gate = gate ? &gate : nullptr},
-                       .first_column = columns.begin,
-                       .columns = columns.size(),
-                       .epilogue = &epilogue_},
-                      0, sums);
+  kernels_.finish_row(
+      {.block = {.out = &out, .residual = residual ? &residual : nullptr, .gate = gate ? &gate : nullptr},
+       .first_column = columns.begin,
+       .columns = columns.size(),
+       .epilogue = &epilogue_},
+      0, sums);
 }
 
 void WinogradTiles::write_blanks(const CellRun& tile, OutputSet blanks, Range columns) const {

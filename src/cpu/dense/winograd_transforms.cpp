@@ -88,7 +88,7 @@ void transform_weights(const float* taps, int64_t tap_stride, int64_t count, int
     BOXWRIGHT_NO_UNROLL for (int64_t i = 0; i < length; i += kFloatLanes) {
       Floats values[kTaps];
       BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; ++x) values[x] = load(mixed[x] + i);
-      BOXWRIGHT_UNROLL for (int point = 0; point < Form::kPoints; ++point) {
+      BOXWRIGHT_UNROLL for (int point = 0; point < Form::kDistinctPoints; ++point) {
         // The even taps come first, since opposite points share their sum.
         Floats sum = hn::Zero(FloatTag());
         BOXWRIGHT_UNROLL for (int x = 0; x < kTaps; x += 2) sum = scaled_add(Form::kWeights[point][x], values[x], sum);
@@ -103,26 +103,6 @@ template <class Form>
 bool transform_output(const float* points, int64_t point_stride, int64_t channels, const TileTargets& targets) {
   constexpr int kSide = Form::kPoints;
   constexpr int kOutputs = Form::kOutputs;
-  constexpr int kPixels = kOutputs * kOutputs;
-  const Epilogue epilogue = *targets.epilogue;
-  const bool residual_first = targets.has_residual && !epilogue.residual_last;
-  const bool residual_last = targets.has_residual && epilogue.residual_last;
-  const bool has_gate = targets.has_gate;
-  const bool clamps = epilogue.clamps();
-  const bool activates = epilogue.activation != Activation::none;
-  const auto finish = [&](Floats value, int pixel, int64_t channel) BOXWRIGHT_INLINE_LAMBDA {
-    float* out = targets.out[pixel] + channel;
-    __builtin_prefetch(out + kPrefetchFloats);
-    if (residual_last) value = hn::Add(value, load(targets.residual[pixel] + channel));
-    if (has_gate) {
-      const float* gate = targets.gate[pixel] + channel;
-      __builtin_prefetch(gate + kPrefetchFloats);
-      value = gated(value, load(gate));
-    }
-    store(value, out);
-  };
-
-  HWY_ALIGN float spilled[kPixels * kFloatLanes];
   Floats total = hn::Zero(FloatTag());  // Any NaN or infinity stays in it.
   for (int64_t next = 0; next < channels; next += kFloatLanes) {
     const int64_t channel = std::min(next, channels - kFloatLanes);
@@ -148,23 +128,22 @@ bool transform_output(const float* points, int64_t point_stride, int64_t channel
       total = hn::Add(total, sum);
 
       const Floats bias = load(targets.bias + channel);
-      const Floats low = splat(epilogue.low);
-      const Floats high = splat(epilogue.high);
+      const Floats low = splat(targets.low);
+      const Floats high = splat(targets.high);
       BOXWRIGHT_UNROLL for (int y = 0; y < kOutputs; ++y) {
-        const int pixel = y * kOutputs + x;
         Floats value = hn::Add(results[y], bias);
-        if (residual_first) value = hn::Add(value, load(targets.residual[pixel] + channel));
-        if (clamps) value = clamp(value, low, high);
-        if (activates) {
-          store(value, spilled + pixel * kFloatLanes);
-        } else {
-          finish(value, pixel, channel);
+        if (targets.has_residual) value = hn::Add(value, load(targets.residual[y * kOutputs + x] + channel));
+        float* out = targets.out[y * kOutputs + x] + channel;
+        prefetch_to_write(out + kPrefetchFloats);
+        value = clamp(value, low, high);
+        if (targets.has_gate) {
+          const float* gate = targets.gate[y * kOutputs + x] + channel;
+          __builtin_prefetch(gate + kPrefetchFloats);
+          value = gated(value, load(gate));
         }
+        store(value, out);
       }
     }
-    if (!activates) continue;
-    activate(spilled, kPixels, epilogue.activation);
-    for (int pixel = 0; pixel < kPixels; ++pixel) finish(load(spilled + pixel * kFloatLanes), pixel, channel);
   }
   return hn::AllTrue(FloatTag(), hn::IsFinite(total));
 }
@@ -245,6 +224,7 @@ constexpr WinogradForm describe(std::string_view name, double error, double cont
           .taps = Form::kTaps,
           .outputs = Form::kOutputs,
           .side = Form::kPoints,
+          .weight_side = Form::kDistinctPoints,
           .transform_input = &transform_input<Form>,
           .transform_weights = &transform_weights<Form>,
           .transform_output = &transform_output<Form>,

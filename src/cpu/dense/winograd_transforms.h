@@ -12,8 +12,6 @@
 #include <span>
 #include <string_view>
 
-#include "cpu/dense/epilogue.h"
-
 namespace boxwright::cpu {
 
 constexpr int64_t kMaxTilePoints = 81;
@@ -28,26 +26,28 @@ struct TileTargets {
   bool has_residual;
   bool has_gate;
   const float* bias;
-  const Epilogue* epilogue;  // But for its bias.
+  float low;
+  float high;
 };
 
 /// Tiles are square. The channels of one point are contiguous, and points are `point_stride` apart.
 struct WinogradForm {
   std::string_view name;
-  double error;     // The typical rounding error, relative to that of the 4x4 form.
-  double contrast;  // The most that a tile's root mean square may be, relative to that of a window in its corner.
-  int64_t stride;   // Of the convolution.
-  bool folded;      // It works on the folded image and kernel that `kMaxFoldedChannels` describes.
-  int64_t taps;     // Along one side of the kernel.
-  int64_t outputs;  // Along one side of a tile.
-  int64_t side;     // The points along one side, and also the input pixels.
+  double error;         // The typical rounding error, relative to that of the 4x4 form.
+  double contrast;      // The most that a tile's root mean square may be, relative to that of a window in its corner.
+  int64_t stride;       // Of the convolution.
+  bool folded;          // It works on the folded image and kernel that `kMaxFoldedChannels` describes.
+  int64_t taps;         // Along one side of the kernel.
+  int64_t outputs;      // Along one side of a tile.
+  int64_t side;         // The points along one side, and also the input pixels.
+  int64_t weight_side;  // Those with weights of their own. The rest have the same as the last of these.
 
   /// `channels` is at least one vector. Returns no less than the sum of the pixels' `measure_energies`, but for
   /// rounding. No scale may be above 1.
   float (*transform_input)(const float* const* pixels, const float* scales, int64_t channels, float* points,
                            int64_t point_stride);
 
-  /// Makes the points of one `row` from all taps. Each tap is `count` floats, in whole vectors.
+  /// Makes the `weight_side` points of one `row` from all taps. Each tap is `count` floats, in whole vectors.
   void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, int64_t row, float* points,
                             int64_t point_stride);
 
@@ -61,6 +61,7 @@ struct WinogradForm {
   void (*transform_sums)(const float* points, int64_t point_stride, int64_t count, float* taps, int64_t tap_stride);
 
   int64_t points() const { return side * side; }
+  int64_t weight_points() const { return weight_side * weight_side; }
 };
 
 /// Those of the active instruction set.

@@ -93,6 +93,7 @@ struct Convolution : Layer {
   std::optional<Operand> gate;
   bool skips_zeros;
   StepBuilder::Packed weight;
+  bool is_transient = false;  // As a link of a chain.
 };
 
 /// Sizes within a factor of about 1.4 share a choice.
@@ -157,7 +158,7 @@ void run_chain(ExecutionFrame& frame, const std::vector<Convolution>& layers) {
   std::vector<ChainLink> links;
   for (const Convolution& layer : layers) {
     const PackedConv& packed = *weights.emplace_back(layer.packed(frame));
-    links.push_back({&packed, layer.image(frame), layer.epilogue(frame)});
+    links.push_back({&packed, layer.image(frame), layer.epilogue(frame), layer.is_transient});
     if (frame.record()) record(frame, layer, packed, all_algorithms(packed)[0], {&links.back().image, 1});
   }
   conv_chain(links, workers_of(frame));
@@ -219,7 +220,10 @@ size_t convolutions_in_step(Tasks tasks) {
 StepFunction lower_convolutions(std::span<StepBuilder> builders) {
   const bool is_pool = is_same_layer(builders.front().node, builders.back().node);
   std::vector<Convolution> layers;
-  for (StepBuilder& builder : builders) layers.emplace_back(builder, !is_pool || layers.empty());
+  for (StepBuilder& builder : builders) {
+    layers.emplace_back(builder, !is_pool || layers.empty()).is_transient =
+        !is_pool && builder.is_read_only_by(builders);
+  }
   return
       [layers = std::move(layers), run = is_pool ? run_pool : run_chain](ExecutionFrame& frame) { run(frame, layers); };
 }

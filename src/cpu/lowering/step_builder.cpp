@@ -1,5 +1,7 @@
 #include "cpu/lowering/step_builder.h"
 
+#include <algorithm>
+
 #include "ir/op_table.h"
 
 namespace boxwright::cpu {
@@ -38,6 +40,20 @@ std::optional<Operand> StepBuilder::optional_input(size_t position) {
 
 Operand StepBuilder::output(int position) {
   return operand(task_.piece.value_or(loops::Location{task_.outputs[position]}), node.result(position));
+}
+
+bool StepBuilder::is_read_only_by(std::span<const StepBuilder> readers) const {
+  const loops::Schedule& schedule = lowering_.schedule;
+  const int storage = task_.outputs[0];
+  const auto holds_it = [&](const std::vector<loops::Location>& locations) {
+    return std::ranges::count(locations, storage, &loops::Location::storage) > 0;
+  };
+  const auto is_other_reader = [&](const loops::Task& task) {
+    return holds_it(task.inputs) &&
+           std::ranges::none_of(readers, [&](const StepBuilder& reader) { return &reader.task_ == &task; });
+  };
+  return !task_.piece && schedule.storages[storage].kind == StorageKind::temporary && !holds_it(schedule.kept) &&
+         std::ranges::none_of(schedule.tasks, is_other_reader);
 }
 
 Operand StepBuilder::zeroed_output() {

@@ -59,6 +59,9 @@ class StepBuilder {
   /// arena.
   Packed packed_input(size_t position, const Pack& pack, const std::string& layout, const Expr& floats);
 
+  /// Whether nothing reads the result but the tasks of these builders.
+  bool is_read_only_by(std::span<const StepBuilder> readers) const;
+
   /// The buffer that holds a storage, as one that this step uses.
   int use(int storage);
 

@@ -6,7 +6,6 @@
 #include "codegen/cpp_dialect.h"
 #include "codegen/support/host_loops.h"
 #include "ir/checked.h"
-#include "runtime/work_stealing.h"
 
 namespace boxwright::cpu {
 namespace {
@@ -42,7 +41,7 @@ class NativeLoop::Tiling {
     const int64_t outputs = chunks_ > 1 ? output_count() : 0;
     const Block totals = chunks_ > 1 ? Block(chunks_ * outputs * generated::kLargestTotal) : Block();
     std::atomic<bool> faulted = false;
-    for_each_with_stealing(workers_, tasks, [&](int64_t task, int worker) {
+    workers_.for_each(tasks, [&](int64_t task, int worker) {
       auto* begin = workers_.scratch<int64_t>(worker, 2 * (last_ + 1));
       int64_t* end = begin + last_ + 1;
       for (int64_t d = last_; d >= 0; --d) {
