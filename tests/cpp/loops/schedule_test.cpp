@@ -58,6 +58,44 @@ TEST(Schedule, PiecesAreComputedStraightIntoTheirConcat) {
   for (const Task& task : result.tasks) EXPECT_EQ(task.outputs, result.outputs);
 }
 
+Graph split_and_joined(const std::string& more) {
+  return parse_graph(R"(
+    size s0
+    %x = input() {dtype="float32", index=0, shape=[s0, 16]}
+    %w = parameter() {dtype="float32", index=0, shape=[16, 16]}
+    %b = parameter() {dtype="float32", index=1, shape=[16]}
+    %narrow = slice(%w) {axis=1, start=0, step=1, size=8}
+    %first = linear(%x, %w, %b)
+    %half = slice(%first) {axis=1, start=8, step=1, size=8}
+    %second = linear(%half, %narrow, %b)
+    %all = concat(%first, %second) {axis=1}
+  )" + more);
+}
+
+bool linear_takes_pitch(const Node& node, int operand) { return node.op == Op::linear && operand <= 0; }
+
+TEST(Schedule, KernelsThatTakeAPitchSplitAndJoinWithoutACopy) {
+  const Graph graph = split_and_joined("return %all");
+  const Schedule result = schedule(graph, Constants::fold, 0, linear_takes_pitch);
+  ASSERT_EQ(result.tasks.size(), 2);
+  const auto place = [](const Location& location) { return join_text(location.offset, " of ", location.pitch); };
+  for (const Task& task : result.tasks) EXPECT_EQ(task.outputs, result.outputs);
+  EXPECT_EQ(place(result.tasks[0].piece.value()), "0 of 32");
+  EXPECT_EQ(place(result.tasks[1].inputs[0]), "8 of 32");
+  EXPECT_EQ(place(result.tasks[1].piece.value()), "16 of 32");
+  EXPECT_EQ(schedule(graph, Constants::fold).tasks.size(), 5);
+}
+
+TEST(Schedule, OtherKernelsGetOneDenseCopyOfAPiece) {
+  const Graph graph = split_and_joined("%y = softmax(%first)\n%z = cumsum(%first)\nreturn %all, %y, %z");
+  const Schedule result = schedule(graph, Constants::fold, 0, linear_takes_pitch);
+  ASSERT_EQ(result.tasks.size(), 5);
+  for (const size_t reader : {3, 4}) {
+    EXPECT_EQ(result.tasks[reader].inputs[0].storage, result.tasks[2].outputs[0]);
+    EXPECT_EQ(result.tasks[reader].inputs[0].pitch, 0);
+  }
+}
+
 TEST(Schedule, WhatIsBroadcastIsComputedOnce) {
   const Graph graph = on_matrix(R"(
     %row = slice(%x) {axis=0, start=0, step=1, size=1}

@@ -1,5 +1,6 @@
 // Rules about convolutions, linear layers and norms.
 #include <cmath>
+#include <numbers>
 
 #include "ir/term.h"
 #include "passes/passes.h"
@@ -94,6 +95,13 @@ Value clamped(Draft& d, Value y) {
 
 Value silu(Draft& d, Value y) { return d.add(Op::mul, {y, d.shared(d.add(Op::sigmoid, {y}))}); }
 
+Value gelu(Draft& d, Value y) {
+  const auto mostly = [&](double number) { return d.one_in(10) ? number + 1 : number; };
+  const Term half = Term(d, y) * mostly(0.5);
+  const Term step = (Term(d, y) * mostly(std::numbers::sqrt2 / 2)).apply(Op::erf);
+  return half * (step + mostly(1));
+}
+
 Value hard_swish(Draft& d, Value y) {
   const auto mostly = [&](double number) { return d.one_in(10) ? number + 1 : number; };
   const Term shifted = Term(d, y) + mostly(3);
@@ -118,8 +126,48 @@ Value gated_layer(Draft& d) { return gated(d, d.shared(transposed_conv(d))); }
 Value epilogue_chain(Draft& d) {
   Value y = d.random.coin() ? any_layer(d) : transposed_conv(d);
   for (int i = 0; i < 3; ++i)
-    y = d.random.pick({plus_residual, clamped, clamped, silu, hard_swish, gated})(d, d.shared(y));
+    y = d.random.pick({plus_residual, clamped, clamped, silu, gelu, hard_swish, gated})(d, d.shared(y));
   return y;
+}
+
+Value activated_with_residual(Draft& d) {
+  const Value layer = any_conv(d, images(d));
+  const auto activation = d.random.pick({ops::Activation::silu, ops::Activation::gelu});
+  const Attributes fused = d.random.coin() ? layer->attributes.with(&ops::Epilogue::activation, activation)
+                                           : layer->attributes.with(&ops::Epilogue::clamp, std::array{0.0, 1.0});
+  const Value sum = plus_residual(d, d.shared(d.add(Op::conv, layer->operands, fused)));
+  return d.random.coin() ? sum : d.random.pick({clamped, silu, plus_residual})(d, sum);
+}
+
+Value upsampled_concat(Draft& d) {
+  const Value small = d.input({d.size(1, 2), d.size(2, 3), d.size(2, 3), d.random.pick({3, 16, 16, 20})});
+  const int64_t factor = d.random.pick({1, 2, 2, 3});
+  const ops::Resizing resizing{{small.shape()[1] * factor, small.shape()[2] * factor}, {Expr::real(0), Expr::real(0)}};
+  Value large = d.one_in(8) ? d.add(Op::resize_bilinear, {small}, ops::ResizeBilinear{resizing})
+                            : d.add(Op::resize_nearest, {small}, ops::ResizeNearest{resizing, d.random.coin()});
+  if (d.one_in(3)) large = d.any_slice(large, d.random.integer(1, 3));
+  Values pieces{d.shared(large)};
+  for (int64_t i = d.random.integer(1, 2); i > 0; --i) {
+    const Value other = d.input(joined(part(large.shape(), 0, 3), {d.random.integer(1, 5)}));
+    pieces.insert(d.random.coin() ? pieces.begin() : pieces.end(), other);
+  }
+  const Value x = d.shared(d.concat(pieces, 3));
+  if (!x.shape()[3].is_constant()) return x;
+  return d.conv(x, d.random.integer(1, 9), 1, d.one_in(6) ? d.window(1) : ops::ConvGeometry{});
+}
+
+Value photo_layer(Draft& d) {
+  const Shape shape{d.size(1, 2), d.random.integer(1, 5), d.size(5, 7), d.size(5, 7)};
+  Term x(d, d.input(shape));
+  if (!d.one_in(4)) x = ((x + 2) * 63).to(DType::u8).to(DType::f32);
+  for (int64_t i = d.random.integer(0, 3); i > 0; --i) {
+    const int64_t axis = d.one_in(6) ? 3 : 1;
+    const Value other = d.random.coin() ? d.number(x, 3) : d.along(d.input({shape[axis]}), axis, shape);
+    x = x.like(d.shared(d.add(d.random.pick({Op::sub, Op::mul}), d.random.coin() ? Values{x, other} : Values{other, x})));
+  }
+  // Planes in another order take other numbers.
+  const Value planes = d.one_in(4) ? d.slice(x, 1, shape[1] - 1, shape[1], -1) : x;
+  return any_conv(d, d.permute(planes, d.one_in(6) ? Ints{0, 3, 2, 1} : Ints{0, 2, 3, 1}));
 }
 
 Value shared_head(Draft& d) {
@@ -189,6 +237,10 @@ std::vector<Scene> layer_scenes() {
       {"clamp", for_cpu<fuse_epilogues>, layer_with<clamped>, kReordered},
       {"silu", for_cpu<fuse_epilogues>, layer_with<silu>, kReordered},
       {"hard_swish", for_cpu<fuse_epilogues>, layer_with<hard_swish>, kReordered},
+      {"gelu", for_cpu<fuse_epilogues>, layer_with<gelu>, kReordered},
+      {"last_residual", for_cpu<fuse_epilogues>, activated_with_residual, kReordered},
+      {"upsampled_concat", convolve_before_resizing, upsampled_concat, kReordered},
+      {"photo_layer", for_cpu<read_planes>, photo_layer, kReordered},
       {"gate", for_cpu<fuse_epilogues>, gated_layer, kReordered},
       {"epilogue_chain", for_cpu<fuse_epilogues>, epilogue_chain, kReordered},
       {"differentiable_residual", for_cpu<fuse_differentiable_epilogues>, layer_with<plus_residual>, kReordered},

@@ -31,7 +31,7 @@ std::set<Fusion> fusions_in(const Graph& graph) {
   const std::string text = to_text(graph);
   const std::map<Fusion, const char*> attributes{
       {Fusion::clamp, "clamp="}, {Fusion::silu, "\"silu\""}, {Fusion::hard_swish, "\"hard_swish\""},
-      {Fusion::gate, "gated=1"}, {Fusion::scale, "scale="},  {Fusion::pixel_mask, "sparse=1"}};
+      {Fusion::gate, "gated=1"}, {Fusion::gelu, "\"gelu\""}, {Fusion::planes, "conv_planes("}, {Fusion::scale, "scale="},  {Fusion::pixel_mask, "sparse=1"}};
   for (const auto& [fusion, attribute] : attributes) {
     if (text.find(attribute) != std::string::npos) found.insert(fusion);
   }
@@ -47,7 +47,7 @@ std::set<Fusion> fusions_in(const Graph& graph) {
 std::set<Fusion> fusions_made_for(const Target& target) {
   constexpr int kGraphsPerScene = 40;
   const std::set<std::string> fusing_rules{"residual", "clamp",          "silu",          "hard_swish",
-                                           "gate",     "scaled_softmax", "gathered_tower"};
+                                           "gate",     "scaled_softmax", "gathered_tower", "gelu", "photo_layer"};
   testing::Random random;
   std::set<Fusion> made;
   for (const testing::Scene& scene : testing::all_scenes()) {
@@ -68,7 +68,7 @@ std::set<Fusion> fusions_made_for(const Target& target) {
 
 TEST(PassList, FusesJustWhatTheTargetCan) {
   for (const Fusion fusion : {Fusion::residual, Fusion::clamp, Fusion::silu, Fusion::hard_swish, Fusion::gate,
-                              Fusion::scale, Fusion::pixel_mask}) {
+                              Fusion::gelu, Fusion::planes, Fusion::scale, Fusion::pixel_mask}) {
     EXPECT_EQ(fusions_made_for(Fusing({fusion})), std::set{fusion});
   }
   EXPECT_TRUE(fusions_made_for(cuda::target()).empty());

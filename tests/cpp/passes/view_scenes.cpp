@@ -151,6 +151,15 @@ Value turned_overwrite(Draft& d) {
   return d.any_overwrite(x, d.axis_of(x));
 }
 
+Value slices_side_by_side(Draft& d) {
+  const Value x = d.input({6, 6});
+  const int64_t axis = d.axis_of(x);
+  const int64_t cut = d.random.integer(1, 2);
+  const Value first = d.shared(d.slice(x, axis, d.one_in(4) ? 1 : 0, cut, d.one_in(6) ? 2 : 1));
+  const Value second = d.slice(d.one_in(6) ? d.input(x.shape()) : x, axis, cut, 3);
+  return d.concat(d.one_in(5) ? Values{second, first} : Values{first, second, d.slice(x, axis, cut + 3, 3 - cut), x}, axis);
+}
+
 }  // namespace
 
 std::vector<Scene> view_scenes() {
@@ -170,6 +179,7 @@ std::vector<Scene> view_scenes() {
       {"sliced_overwrite", simplify_views, sliced_overwrite},
       {"whole_overwrite", simplify_views, whole_overwrite},
       {"view_chain", simplify_views, view_chain},
+      {"slices_side_by_side", rejoin_slices, slices_side_by_side},
       {"turned_pointwise", sink_permutes, turned_pointwise},
       {"turned_reduction", sink_permutes, turned_reduction},
       {"turned_reshape", sink_permutes, turned_reshape},

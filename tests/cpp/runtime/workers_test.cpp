@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <stdexcept>
 
 namespace boxwright {
@@ -27,6 +28,27 @@ TEST(Workers, AllTakePart) {
     for (++arrived; arrived < 3;) std::this_thread::yield();
   });
   EXPECT_EQ(arrived, 3);
+}
+
+TEST(Workers, OthersFinishTheStretchOfAWorkerThatIsHeldUp) {
+  Workers workers(2);
+  std::atomic<int> done = 0;
+  workers.for_each(10, [&](int64_t index, int) {
+    while (index == 0 && done < 9) std::this_thread::yield();
+    ++done;
+  });
+  EXPECT_EQ(done, 10);
+}
+
+TEST(Workers, EachStartsOnItsOwnStretch) {
+  Workers workers(2);
+  std::array<std::atomic<int64_t>, 2> firsts{-1, -1};
+  workers.for_each(10, [&](int64_t index, int worker) {
+    if (firsts[worker] < 0) firsts[worker] = index;
+    while (firsts[1 - worker] < 0) std::this_thread::yield();
+  });
+  EXPECT_EQ(firsts[0], 0);
+  EXPECT_EQ(firsts[1], 5);
 }
 
 TEST(Workers, AFailureReachesTheCallerAndTheTeamGoesOn) {

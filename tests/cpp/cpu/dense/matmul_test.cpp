@@ -143,5 +143,21 @@ TEST_P(MatmulTest, ActivationsHoldAtExtremeValues) {
   }
 }
 
+TEST_P(MatmulTest, SiluIsRightToAFewUnitsInTheLastPlace) {
+  std::vector<float> values;
+  for (int i = -8800; i <= 8800; ++i) values.push_back(static_cast<float>(i) / 100);
+  const auto count = static_cast<int64_t>(values.size());
+  const float one = 1;
+  std::vector<float> out(count);
+  cpu::matmul(&one, *cpu::pack_matrix(values.data(), 1, count, count, 1, workers), out.data(), 1,
+              {.activation = cpu::Activation::silu}, workers);
+  for (int64_t i = 0; i < count; ++i) {
+    const double x = values[i];
+    const double exact = x / (1 + std::exp(-x));
+    // Far below zero, the rounding of the exponent counts.
+    ASSERT_NEAR(out[i], exact, std::abs(exact) * (3e-7 + 6e-8 * std::max(-x, 0.0))) << x;
+  }
+}
+
 }  // namespace
 }  // namespace boxwright::testing

@@ -84,6 +84,13 @@ TEST_P(PartialConvTest, AChainGivesTheBitsOfItsLayersInTurn) {
     const std::vector in_turn{first.take_outputs(), second.take_outputs(), third.take_outputs()};
     cpu::conv_chain(links, workers);
     EXPECT_EQ((std::vector{first.take_outputs(), second.take_outputs(), third.take_outputs()}), in_turn);
+
+    links[0].is_transient = links[1].is_transient = true;
+    cpu::conv_chain(links, workers);
+    EXPECT_EQ(third.take_outputs(), in_turn[2]);
+    if (side > 100) {
+      EXPECT_EQ(second.take_outputs().back(), FencedFloats::unwritten(1)[0]);
+    }
   }
 }
 
