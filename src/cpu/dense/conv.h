@@ -56,7 +56,8 @@ struct ConvParams {
 /// An input with fewer channels must be dense, since several of its pixels are read as one.
 constexpr int64_t kFewestPitchedChannels = 16;
 
-/// One batch of equal-sized images. The output overlaps neither the input nor the residual.
+/// One batch of equal-sized images. The output shares no element with the input or the residual. If that comes last in
+/// the epilogue, all images of a call have one, or none.
 struct ConvImage {
   const float* input = nullptr;     // [n, h, w, in_channels]
   float* output = nullptr;          // [n, output height, output width, out_channels]

@@ -58,7 +58,7 @@ TEST(Declarations, TheParserNamesTheAttributeAtFault) {
       {"dilation=[1, 1], groups=1, padding=[1, 0], stride=2", "attribute 'stride' must be a list"},
       {"dilation=[1, 1], groups=1, padding=[1, 0], stride=[2]", "attribute 'stride' must have 2 entries"},
       {"dilation=[1, 1], groups=0.5, padding=[1, 0], stride=[2, 1]", "attribute 'groups' must be a constant integer"},
-      {kGeometry + ", activation=\"gelu\"", "attribute 'activation' must be one of [hard_swish, silu]"},
+      {kGeometry + ", activation=\"mish\"", "attribute 'activation' must be one of [hard_swish, silu, gelu]"},
   };
   for (const auto& each : cases) {
     const std::string message = failure_of([&] { conv_with(each.first); });

@@ -131,11 +131,7 @@ Value epilogue_chain(Draft& d) {
 }
 
 Value activated_with_residual(Draft& d) {
-  const Value layer = any_conv(d, images(d));
-  const auto activation = d.random.pick({ops::Activation::silu, ops::Activation::gelu});
-  const Attributes fused = d.random.coin() ? layer->attributes.with(&ops::Epilogue::activation, activation)
-                                           : layer->attributes.with(&ops::Epilogue::clamp, std::array{0.0, 1.0});
-  const Value sum = plus_residual(d, d.shared(d.add(Op::conv, layer->operands, fused)));
+  const Value sum = plus_residual(d, d.shared(d.random.pick({clamped, silu, gelu})(d, any_layer(d))));
   return d.random.coin() ? sum : d.random.pick({clamped, silu, plus_residual})(d, sum);
 }
 
@@ -163,7 +159,8 @@ Value photo_layer(Draft& d) {
   for (int64_t i = d.random.integer(0, 3); i > 0; --i) {
     const int64_t axis = d.one_in(6) ? 3 : 1;
     const Value other = d.random.coin() ? d.number(x, 3) : d.along(d.input({shape[axis]}), axis, shape);
-    x = x.like(d.shared(d.add(d.random.pick({Op::sub, Op::mul}), d.random.coin() ? Values{x, other} : Values{other, x})));
+    x = x.like(
+        d.shared(d.add(d.random.pick({Op::sub, Op::mul}), d.random.coin() ? Values{x, other} : Values{other, x})));
   }
   // Planes in another order take other numbers.
   const Value planes = d.one_in(4) ? d.slice(x, 1, shape[1] - 1, shape[1], -1) : x;

@@ -155,7 +155,8 @@ TEST(Epilogues, AResidualAndThenAClampJoinTheLayer) {
 
 TEST(Epilogues, AResidualAfterAClampComesLastExceptInTraining) {
   const std::string sum = "%y = linear(%x, %w, %b) {clamp=[0.0, inf]}\n%z = add(%x, %y)\nreturn %z";
-  expect_rewrite(for_cpu<fuse_epilogues>, kLayer, sum, "%z = linear(%x, %w, %b, %x) {clamp=[0.0, inf], residual_last=1}\nreturn %z");
+  expect_rewrite(for_cpu<fuse_epilogues>, kLayer, sum,
+                 "%z = linear(%x, %w, %b, %x) {clamp=[0.0, inf], residual_last=1}\nreturn %z");
   expect_kept(for_cpu<fuse_differentiable_epilogues>, kLayer, sum);
 }
 

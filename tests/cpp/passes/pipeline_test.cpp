@@ -30,8 +30,9 @@ std::set<Fusion> fusions_in(const Graph& graph) {
   std::set<Fusion> found;
   const std::string text = to_text(graph);
   const std::map<Fusion, const char*> attributes{
-      {Fusion::clamp, "clamp="}, {Fusion::silu, "\"silu\""}, {Fusion::hard_swish, "\"hard_swish\""},
-      {Fusion::gate, "gated=1"}, {Fusion::gelu, "\"gelu\""}, {Fusion::planes, "conv_planes("}, {Fusion::scale, "scale="},  {Fusion::pixel_mask, "sparse=1"}};
+      {Fusion::clamp, "clamp="}, {Fusion::silu, "\"silu\""},      {Fusion::hard_swish, "\"hard_swish\""},
+      {Fusion::gate, "gated=1"}, {Fusion::gelu, "\"gelu\""},      {Fusion::planes, "conv_planes("},
+      {Fusion::scale, "scale="}, {Fusion::pixel_mask, "sparse=1"}};
   for (const auto& [fusion, attribute] : attributes) {
     if (text.find(attribute) != std::string::npos) found.insert(fusion);
   }
@@ -46,8 +47,8 @@ std::set<Fusion> fusions_in(const Graph& graph) {
 /// All that any pass fuses in random graphs that had nothing fused.
 std::set<Fusion> fusions_made_for(const Target& target) {
   constexpr int kGraphsPerScene = 40;
-  const std::set<std::string> fusing_rules{"residual", "clamp",          "silu",          "hard_swish",
-                                           "gate",     "scaled_softmax", "gathered_tower", "gelu", "photo_layer"};
+  const std::set<std::string> fusing_rules{"residual",       "clamp",          "silu", "hard_swish", "gate",
+                                           "scaled_softmax", "gathered_tower", "gelu", "photo_layer"};
   testing::Random random;
   std::set<Fusion> made;
   for (const testing::Scene& scene : testing::all_scenes()) {

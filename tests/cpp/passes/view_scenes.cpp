@@ -157,7 +157,8 @@ Value slices_side_by_side(Draft& d) {
   const int64_t cut = d.random.integer(1, 2);
   const Value first = d.shared(d.slice(x, axis, d.one_in(4) ? 1 : 0, cut, d.one_in(6) ? 2 : 1));
   const Value second = d.slice(d.one_in(6) ? d.input(x.shape()) : x, axis, cut, 3);
-  return d.concat(d.one_in(5) ? Values{second, first} : Values{first, second, d.slice(x, axis, cut + 3, 3 - cut), x}, axis);
+  return d.concat(d.one_in(5) ? Values{second, first} : Values{first, second, d.slice(x, axis, cut + 3, 3 - cut), x},
+                  axis);
 }
 
 }  // namespace

@@ -74,8 +74,8 @@ struct ExactSum {
     if (epilogue.activation == cpu::Activation::hard_swish) value *= std::clamp(value + 3, 0.0, 6.0) / 6;
     if (epilogue.activation == cpu::Activation::silu) value /= 1 + std::exp(-value);
     if (epilogue.activation == cpu::Activation::gelu) value *= std::erfc(-value / std::sqrt(2.0)) / 2;
-    if (residual && epilogue.residual_last) add(residual[index]);
     if (!std::isfinite(magnitude)) magnitude = std::abs(value);  // An infinity that was clamped.
+    if (residual && epilogue.residual_last) add(residual[index]);
   }
 };
 
@@ -107,7 +107,8 @@ inline bool same_bits(const std::vector<float>& a, const std::vector<float>& b) 
 inline cpu::Epilogue random_epilogue(Random& random, const float* bias) {
   using cpu::Activation;
   return {random.coin() ? bias : nullptr, random.pick({-kInfinity, 0.0F, -0.5F}), random.pick({kInfinity, 6.0F, 0.75F}),
-          random.pick({Activation::none, Activation::none, Activation::hard_swish, Activation::silu, Activation::gelu}), random.coin()};
+          random.pick({Activation::none, Activation::none, Activation::hard_swish, Activation::silu, Activation::gelu}),
+          random.coin()};
 }
 
 /// Puts a NaN or an infinity at `count` random places.

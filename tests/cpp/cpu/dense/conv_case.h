@@ -109,9 +109,10 @@ class ConvCase {
                   std::optional<cpu::Plane> plane = {}) {
     const auto [height, width] = params.output_size({.h = h, .w = w, .size = plane});
     const int64_t size = n * height * width * params.out_channels;
-    images.push_back({operands_.emplace_back(input).data(), outputs_.emplace_back(FencedFloats::unwritten(size)).data(),
-                      random_.coin() ? operands_.emplace_back(random_.reals(size)).data() : nullptr, n, h, w, nullptr,
-                      plane});
+    images.push_back(
+        {operands_.emplace_back(input).data(), outputs_.emplace_back(FencedFloats::unwritten(size)).data(),
+         random_.coin() || epilogue.residual_last ? operands_.emplace_back(random_.reals(size)).data() : nullptr, n, h,
+         w, nullptr, plane});
   }
 
   /// For the last batch.

@@ -32,7 +32,8 @@ TEST_P(ConvLayoutsTest, SlicesOfWiderTensors) {
     const size_t count = layer.take_outputs().size();
     image.pitches = {in + random.integer(1, 40), out + random.integer(1, 40), out + random.integer(1, 40)};
     const FencedFloats x(spread_out(input, in, image.pitches.input, kNan));
-    const FencedFloats residual(spread_out({image.residual, image.residual ? count : 0}, out, image.pitches.residual, kNan));
+    const FencedFloats residual(
+        spread_out({image.residual, image.residual ? count : 0}, out, image.pitches.residual, kNan));
     image.input = x.data();
     if (image.residual) image.residual = residual.data();
     for (const cpu::ConvAlgorithm algorithm : cpu::all_algorithms(*layer.packed)) {
@@ -73,7 +74,8 @@ TEST_P(ConvLayoutsTest, PlanesOfFloatsAndOfBytes) {
     const cpu::Plane padding{std::exchange(params.y.padding, 0), std::exchange(params.x.padding, 0)};
     const auto packed = cpu::pack_conv(params, weight.data(), workers);
     const FencedFloats fenced(floats);
-    for (const cpu::PlanarImage& image : {cpu::PlanarImage{fenced.data(), nullptr, n, size, padding, layer.images[0].output},
+    for (const cpu::PlanarImage& image :
+         {cpu::PlanarImage{fenced.data(), nullptr, n, size, padding, layer.images[0].output},
           cpu::PlanarImage{bytes.data(), levels.data(), n, size, padding, layer.images[0].output}}) {
       cpu::planar_conv(*packed, image, layer.epilogue, workers);
       EXPECT_TRUE(same_bits(layer.take_outputs(), expected)) << layer.description();

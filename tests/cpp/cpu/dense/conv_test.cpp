@@ -54,7 +54,8 @@ TEST_P(ConvTest, SlidingDepthwiseLayersMatchTheReference) {
   for (int i = 0; i < 40; ++i) {
     const int64_t channels = random.pick({8, 16, 20, 37, 72});
     const cpu::ConvAxis axis{random.pick({3, 5, 7}), random.integer(1, 2), random.pick({0, 1, 3, 8})};
-    ConvCase layer({channels, channels, random.coin() ? axis : random_axis(random, false), axis, channels}, random, workers);
+    ConvCase layer({channels, channels, random.coin() ? axis : random_axis(random, false), axis, channels}, random,
+                   workers);
     layer.add_images(random.integer(1, 2), random.integer(1, 8), random.integer(6, 30), random.pick({0, 0, 2}));
     EXPECT_TRUE(matches(layer.run(workers), layer.expected(), kSumTolerance)) << layer.description();
   }

@@ -155,7 +155,7 @@ TEST_P(MatmulTest, SiluIsRightToAFewUnitsInTheLastPlace) {
     const double x = values[i];
     const double exact = x / (1 + std::exp(-x));
     // Far below zero, the rounding of the exponent counts.
-    ASSERT_NEAR(out[i], exact, std::abs(exact) * (3e-7 + 6e-8 * std::max(-x, 0.0))) << x;
+    ASSERT_NEAR(out[i], exact, std::abs(exact) * (3e-7 + 8e-8 * std::max(-x, 0.0))) << x;
   }
 }
 

@@ -11,7 +11,8 @@ namespace {
 template <class T>
 Tensor integers_within(DType dtype, const Ints& shape, int64_t low, int64_t high, Random& random) {
   Tensor tensor = Tensor::allocate(dtype, shape);
-  for (T& value : std::span(static_cast<T*>(tensor.data), tensor.element_count())) value = static_cast<T>(random.integer(low, high));
+  for (T& value : std::span(static_cast<T*>(tensor.data), tensor.element_count()))
+    value = static_cast<T>(random.integer(low, high));
   return tensor;
 }
 
