@@ -16,9 +16,17 @@ namespace boxwright::cpu::HWY_NAMESPACE {
 namespace dense {
 namespace {
 
+constexpr int64_t kPrefetchedLines = 4;
+
 template <int kTaps, int kStride, int kVectors>
 HWY_INLINE void slide_strip(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
   const int64_t inputs = sliding_inputs(product.block.rows, kTaps, kStride);
+  // A strip has more streams than the hardware prefetcher follows. Earlier rows have read all but the window's last.
+  const float* const* fresh = product.block.sources + (product.segments - 1) * inputs + row * kStride + kTaps - kStride;
+  const int64_t ahead = first + kPrefetchedLines * kLineFloats;
+  BOXWRIGHT_UNROLL for (int x = 0; x < kStripRows * kStride; ++x) __builtin_prefetch(fresh[x] + ahead);
+  BOXWRIGHT_UNROLL for (int r = 0; r < kStripRows; ++r) prefetch_to_write(product.block.out[row + r] + ahead);
+
   RegisterTile<kStripRows, kVectors> tile;
   tile.clear();
   BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {

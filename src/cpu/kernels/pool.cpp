@@ -7,7 +7,6 @@
 #include "cpu/kernels/grain.h"
 #include "cpu/kernels/sliding_axis.h"
 #include "cpu/kernels/taps.h"
-#include "cpu/loop_vm/compiled_loop.h"
 #include "ir/error.h"
 
 namespace boxwright::cpu {
@@ -54,17 +53,37 @@ void for_sliding_windows(const float* input, float* output, const ImageMapping& 
   for_windows(input, output, sizes, down, across, workers, emit);
 }
 
-/// One window leaves too few tasks and too long a float sum, both of which the loop VM's reductions mend.
+/// One window leaves too few tasks and too long a float sum. So short runs of pixels are summed apart, and those
+/// sums are added up in float64.
 void global_avg_pool(const float* input, float* output, const ImageMapping& sizes, Workers& workers) {
-  enum : loops::Argument { kZero, kOne, kBatch, kPixels, kChannels, kImage };
+  constexpr int64_t kRun = 32;
+  const int64_t channels = sizes.channels;
   const int64_t pixels = sizes.in.h * sizes.in.w;
-  const std::array<Number, 6> arguments{
-      {{0}, {1}, {sizes.batch}, {pixels}, {sizes.channels}, {pixels * sizes.channels}}};
-  const loops::Instruction load{.kind = loops::Instruction::Kind::load, .address = {kZero, {kImage, kChannels, kOne}}};
-  const loops::Loop sum{
-      .extents = {kBatch, kPixels, kChannels}, .body = {load}, .reduction = loops::Reduction{Op::reduce_sum, 1, 2}};
-  CompiledLoop(sum).run(arguments, std::array<const void*, 1>{input}, output, workers);
-  for (float& value : std::span(output, sizes.batch * sizes.channels)) value /= static_cast<float>(pixels);
+  const int64_t runs = ceil_div(pixels, kRun);
+  float* sums = workers.shared_scratch<float>(sizes.batch * runs * channels);
+  const auto mean = tap_kernels().weighted_mean;
+  workers.for_ranges(sizes.batch * runs, grain_for(kRun * channels / 4), [&](int64_t begin, int64_t end, int) {
+    std::array<Tap, kRun> taps;
+    for (int64_t run = begin; run < end; ++run) {
+      const int64_t first = run % runs * kRun;
+      const int64_t count = std::min(kRun, pixels - first);
+      for (int64_t i = 0; i < count; ++i) taps[i] = {input + (run / runs * pixels + first + i) * channels, 1};
+      mean(std::span(taps).first(count), 1, sums + run * channels, channels);
+    }
+  });
+  workers.for_ranges(sizes.batch, grain_for(runs * channels), [&](int64_t begin, int64_t end, int worker) {
+    const std::span totals(workers.scratch<double>(worker, channels), channels);
+    for (int64_t item = begin; item < end; ++item) {
+      std::ranges::fill(totals, 0);
+      for (const float* sum = sums + item * runs * channels; sum < sums + (item + 1) * runs * channels;
+           sum += channels) {
+        std::transform(totals.begin(), totals.end(), sum, totals.begin(), std::plus());
+      }
+      std::ranges::transform(totals, output + item * channels, [count = static_cast<double>(pixels)](double total) {
+        return static_cast<float>(total / count);
+      });
+    }
+  });
 }
 
 }  // namespace
