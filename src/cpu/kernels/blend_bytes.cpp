@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -23,11 +25,42 @@ BlendTap tap_at(BlendTaps taps, int64_t index, int64_t length) {
           {static_cast<int16_t>(kWholeWeight - weight), static_cast<int16_t>(weight)}};
 }
 
-void blend_across(const uint8_t* line, std::span<const BlendTap> taps, int16_t* blended) {
-  for (const auto& [places, weights] : taps) {
-    *blended++ = static_cast<int16_t>((line[places[0]] * weights[0] + line[places[1]] * weights[1]) >> 4);
+/// Blends lines across. Each pair of neighbours is fetched as one word, and the arithmetic is then done in vectors.
+class ColumnBlend {
+ public:
+  ColumnBlend(BlendTaps taps, int64_t length) : length_(length) {
+    for (int64_t i = 0; i < std::ssize(taps.places); ++i) {
+      const auto [places, weights] = tap_at(taps, i, length);
+      const int64_t left = std::max<int64_t>(std::min(places[0], length - 2), 0);
+      lefts_.push_back(static_cast<int32_t>(left));
+      // At an edge, both taps are on one pixel.
+      right_weights_.push_back(
+          static_cast<int16_t>((places[0] > left ? weights[0] : 0) + (places[1] > left ? weights[1] : 0)));
+    }
   }
-}
+
+  void operator()(const uint8_t* line, int16_t* __restrict blended) const {
+    const std::array<uint8_t, 2> padded{line[0], 0};
+    if (length_ == 1) line = padded.data();
+    const int64_t count = std::ssize(lefts_);
+    for (int64_t x = 0; x < count; ++x) std::memcpy(blended + x, line + lefts_[x], sizeof(int16_t));
+    // (left * (2048 - weight) + right * weight) >> 4, in steps that each fit 16 bits.
+    for (int64_t x = 0; x < count; ++x) {
+      const auto left = static_cast<int16_t>(blended[x] & 0xFF);
+      const auto rise = static_cast<int16_t>((blended[x] >> 8 & 0xFF) - left);
+      const int16_t weight = right_weights_[x];
+      blended[x] = static_cast<int16_t>(left * (kWholeWeight >> 4) + rise * (weight >> 4) +
+                                        (static_cast<int16_t>(rise * (weight & 15)) >> 4));
+    }
+  }
+
+ private:
+  static_assert(std::endian::native == std::endian::little);
+
+  int64_t length_;
+  std::vector<int32_t> lefts_;
+  std::vector<int16_t> right_weights_;
+};
 
 /// The compiler makes each product one instruction on 16-bit lanes.
 void blend_down(const int16_t* upper, const int16_t* lower, std::array<int16_t, 2> weights, int64_t count,
@@ -44,8 +77,7 @@ void blend_bytes(const uint8_t* x, int64_t planes, Plane size, BlendTaps rows, B
                  Workers& workers) {
   const int64_t height = std::ssize(rows.places);
   const int64_t width = std::ssize(columns.places);
-  std::vector<BlendTap> across(width);
-  for (int64_t i = 0; i < width; ++i) across[i] = tap_at(columns, i, size.w);
+  const ColumnBlend blend_across(columns, size.w);
 
   workers.for_ranges(
       planes * height, kBlendedPerTask / std::max<int64_t>(width, 1), [&](int64_t begin, int64_t end, int worker) {
@@ -54,7 +86,7 @@ void blend_bytes(const uint8_t* x, int64_t planes, Plane size, BlendTaps rows, B
         std::array<int64_t, 2> held{-1, -1};
         const auto blended = [&](int64_t line) {
           int16_t* slot = slots + line % 2 * width;
-          if (std::exchange(held[line % 2], line) != line) blend_across(x + line * size.w, across, slot);
+          if (std::exchange(held[line % 2], line) != line) blend_across(x + line * size.w, slot);
           return slot;
         };
         for (int64_t row = begin; row < end; ++row) {

@@ -46,10 +46,10 @@ def test_a_pickle_opens_only_the_model_that_was_loaded(path):
 
 
 def test_a_profile_lists_the_steps_of_one_call(path):
-    boxwright.export(torch.nn.Conv2d(3, 4, 1).eval(), (torch.rand(1, 3, 5, 5),), path)
-    profile = boxwright.load(path).profile(np.ones((1, 3, 6, 7), np.float32))
-    assert [kernel.flops for kernel in profile.kernels if kernel.name == "conv"] == [2 * 3 * 4 * 6 * 7]
-    assert "pointwise 3>4" in str(profile)
+    boxwright.export(torch.nn.Conv2d(5, 4, 1).eval(), (torch.rand(1, 5, 5, 5),), path)
+    profile = boxwright.load(path).profile(np.ones((1, 5, 6, 7), np.float32))
+    assert [kernel.flops for kernel in profile.kernels if kernel.name == "conv"] == [2 * 5 * 4 * 6 * 7]
+    assert "pointwise 5>4" in str(profile)
 
 
 class Foreign:
