@@ -70,9 +70,9 @@ else()
                                  boxwright_webp ${CMAKE_DL_LIBS})
     boxwright_layer(records USES photos LINKS boxwright_fp16)
     target_include_directories(boxwright_records PUBLIC ${PROJECT_SOURCE_DIR}/include)
-    foreach(layer photos records)  # They have loops over pixels.
-      target_compile_options(boxwright_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
-    endforeach()
+    # These two have loops over pixels.
+    target_compile_options(boxwright_photos PRIVATE $<$<CONFIG:Release>:-O2>)
+    target_compile_options(boxwright_records PRIVATE $<$<CONFIG:Release>:-O3>)
   endif()
 
   get_directory_property(libraries BUILDSYSTEM_TARGETS)

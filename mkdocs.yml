@@ -61,6 +61,7 @@ nav:
           - how-to/export-a-model.md
           - how-to/export-branches-and-loops.md
           - how-to/run-on-photos.md
+          - how-to/run-on-videos.md
           - how-to/track-objects.md
           - how-to/quantize-a-model.md
           - how-to/evaluate-a-model.md

@@ -16,9 +16,12 @@ class Detector {
   /// Throws if the flags ask for what the model does not give.
   Detector(const Options& options, const std::optional<Annotations>& annotations, Progress& progress);
 
-  /// Any thread may call this.
+  /// Any thread may call these three.
   Feed feed(const Image& photo) const { return feeder_(photo); }
   Detections detect(const Feed& feed) const;
+  void set_threads(int threads) { model_.set_threads(threads); }
+
+  int threads() const { return model_.threads(); }
   std::string record(const std::filesystem::path& photo, const std::string& image_id, const Detections& detections);
 
   std::set<std::string> fields() const;

@@ -2,16 +2,21 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <future>
+#include <limits>
 #include <utility>
 
 #include "digests.h"
+#include "in_order.h"
+#include "lanes.h"
 #include "libraries.h"
 #include "overlays/drawing.h"
 #include "overlays/folder.h"
+#include "photos/codecs.h"
 #include "photos/files.h"
+#include "photos/overlay_marks.h"
+#include "records/record.h"
 #include "results/output.h"
-#include "resume/resume.h"
+#include "video/recording.h"
 
 namespace run {
 namespace {
@@ -41,6 +46,7 @@ class Job {
         progress_(progress),
         annotations_(annotations_for(options, progress)),
         detector_(options, annotations_, progress),
+        threads_(detector_.threads()),
         photos_(find_photos()),
         output_(options) {
     if (is_coco(options.format)) image_ids_.emplace(annotations_, photos_);
@@ -54,7 +60,8 @@ class Job {
     }
     if (!options.overlays.empty()) overlays_.emplace(options.overlays);
     std::erase_if(photos_, [&](const Photo& photo) {
-      return has_record(photo) && (!overlays_ || overlays_->has(photo.short_name, earlier_.done.at(photo.identity)));
+      const bool is_done = has_record(photo) && (!photo.is_video || earlier_.videos.at(photo.identity).is_finished);
+      return is_done && (!overlays_ || overlays_->has(photo, earlier_.done.at(photo.identity)));
     });
   }
 
@@ -62,46 +69,71 @@ class Job {
     output_.start(earlier_.end_of_records);
     if (output_.is_in_a_folder()) start_journal();
 
-    // Each photo is decoded while the one before it is computed.
-    const auto start_reading = [&](size_t index) {
-      return std::async(std::launch::async, [this, &photo = photos_[index]] { return read(photo); });
-    };
-    std::future<Decoded> next;
-    if (!photos_.empty()) next = start_reading(0);
+    const bool has_videos = std::ranges::any_of(photos_, &Photo::is_video);
+    const char* things = has_videos ? "files" : "photos";
+    Lanes lanes(detector_, options_, has_videos ? std::numeric_limits<int64_t>::max() : std::ssize(photos_));
+    Tasks tasks(photos_, options_, earlier_, threads_, journal_ || overlays_);
+    InOrder<Task> in_order({
+        .make = [&](const std::stop_token& stop) { return tasks.next(stop); },
+        // Nothing can cut short the wait for a pipe, so no earlier photo may be left to end the run.
+        .waits_its_turn = [](const Task& task) { return task.kind == Task::Kind::photo && is_stream(*task.file); },
+        .work = [&](Task& task) { work_on(task, lanes); },
+        .width = [&] { return lanes.width(); },
+    });
+
+    size_t done = 0;
     size_t failures = 0;
-    for (size_t index = 0; index < photos_.size(); ++index) {
-      progress_.show(index, photos_.size());
-      std::future<Decoded> current = std::exchange(next, {});
-      current.wait();
-      if (index + 1 < photos_.size()) next = start_reading(index + 1);
-      failures += !process(photos_[index], current);
+    if (!photos_.empty()) progress_.show(done, photos_.size(), things);
+    while (std::optional<Task> task = in_order.take()) {
+      progress_.hide();
+      if (task->kind == Task::Kind::frame) {
+        recording_of(*task).add(*task);
+        if (recording_->failure()) tasks.give_up(*task->file);
+        const double seconds = static_cast<double>(task->frame.microseconds.value_or(0)) / 1e6;
+        progress_.show_frame(done, photos_.size(), task->frame.number, seconds, task->duration);
+        continue;
+      }
+      const std::exception_ptr failure = task->kind == Task::Kind::photo ? write_photo(*task) : finish_video(*task);
+      if (failure) report(*task->file, failure);
+      failures += static_cast<bool>(failure);
+      if (++done < photos_.size()) progress_.show(done, photos_.size(), things);
     }
     output_.finish();
-    if (failures > 0)
-      progress_.say(std::to_string(failures) + " of " + std::to_string(photos_.size()) + " photos failed");
+    if (failures > 0) {
+      progress_.say(std::to_string(failures) + " of " + std::to_string(photos_.size()) + " " + things + " failed");
+    }
     return failures > 0 || missed_a_folder_ ? kSomePhotosFailed : 0;
   }
 
  private:
-  struct Decoded {
-    Source source;
-    Feed feed;
-    Image image;  // Only kept for an overlay.
-  };
-
   std::vector<Photo> find_photos() {
-    Listing listing = list_photos(options_.paths);
+    Listing listing = list_photos(options_.paths, options_.takes_videos ? Search::also_videos : Search::photos_only);
     for (const std::string& problem : listing.unreadable_folders) progress_.say(problem);
     for (const std::string& message : listing.left_out) progress_.say(message);
     missed_a_folder_ = !listing.unreadable_folders.empty();
-    if (listing.photos.empty()) throw std::runtime_error("found no photos");
+    if (listing.photos.empty())
+      throw std::runtime_error(options_.takes_videos ? "found no photos or videos" : "found no photos");
+    if (const auto video = std::ranges::find_if(listing.photos, &Photo::is_video); video != listing.photos.end()) {
+      check_that_frames_can_be_recorded(*video);
+    }
     return std::move(listing.photos);
+  }
+
+  void check_that_frames_can_be_recorded(const Photo& video) const {
+    if (is_coco(options_.format)) {
+      throw std::runtime_error(video.path.native() +
+                               " is a video, and COCO results have no place for frames; use --format jsonl");
+    }
+    if (detector_.fields().contains("frame") || detector_.fields().contains("time")) {
+      throw std::runtime_error(
+          R"(an output of the model is called "frame" or "time", which a video's record has already)");
+    }
   }
 
   void check_that_output_is_no_input() const {
     const auto is_output = [&](const fs::path& input) {
       std::error_code ignored;
-      return fs::equivalent(input, output_.file(), ignored);
+      return fs::equivalent(input.native() == kStandardInput ? "/dev/stdin" : input, output_.file(), ignored);
     };
     if (is_output(options_.model) || is_output(options_.annotations) ||
         std::ranges::any_of(photos_, is_output, &Photo::path)) {
@@ -121,52 +153,85 @@ class Job {
 
   bool has_record(const Photo& photo) const { return earlier_.done.contains(photo.identity); }
 
-  Decoded read(const Photo& photo) const {
-    Source source{photo.identity};
-    if (journal_ || overlays_) {
-      source.stamp = stamp_of_file(photo.path);
-      source.digest = digest_of_file(photo.path);
+  /// All that needs no order. Several threads call it at once.
+  void work_on(Task& task, Lanes& lanes) const {
+    if (task.kind == Task::Kind::end_of_video) return;
+    const Photo& file = *task.file;
+    Lanes::Pass pass(lanes);
+    try {
+      Image image = std::move(task.frame.image);
+      if (file.is_video) {
+        pass.admit(image.height * image.width);
+      } else {
+        if (journal_ || overlays_) {
+          task.source.stamp = stamp_of_file(file.path);
+          task.source.digest = digest_of_file(file.path);
+        }
+        image = read_image(file.path, {options_.most_pixels, [&](int64_t pixels) { pass.admit(pixels); }});
+      }
+      const bool needs_record = file.is_video || !has_record(file);
+      if (image_ids_ && needs_record) task.image_id = image_ids_->of(file);
+      const Feed feed = detector_.feed(image);
+      if (!overlays_) image = {};
+      Detections detections = pass.detect(feed);
+
+      if (overlays_) draw_detections(image, detections);
+      if (overlays_ && !file.is_video) task.overlay = encode_png(image, overlay_comment(task.source.digest));
+      if (file.is_video) task.frame.image = std::move(image);
+      if (needs_record && is_coco(options_.format)) {
+        task.detections.emplace(std::move(detections));
+      } else if (needs_record) {
+        task.record = json_lines_record(file.path.native(), detections, file.is_video ? task.frame.fields() : "");
+      }
+    } catch (const std::exception&) {
+      task.failure = std::current_exception();
     }
-    Image image = read_image(photo.path, {options_.most_pixels});
-    return {std::move(source), detector_.feed(image), overlays_ ? std::move(image) : Image()};
   }
 
-  /// Whether it went well. A result that cannot be written ends the run, since the next could not be either.
-  bool process(const Photo& photo, std::future<Decoded>& reading) {
-    const auto fail = [&](const std::exception& error) {
-      progress_.say(photo.path.native() + ": " + reason_of(error));
-      return false;
-    };
-    Decoded decoded;
-    std::string record;
+  /// Gives what went wrong with it. A result that cannot be written ends the run, since the next could not be either.
+  std::exception_ptr write_photo(Task& task) {
+    if (task.failure) return task.failure;
     try {
-      decoded = reading.get();
-      const std::string image_id = image_ids_ && !has_record(photo) ? image_ids_->of(photo) : "";
-      const Detections detections = detector_.detect(decoded.feed);
-      if (!has_record(photo)) record = detector_.record(photo.path, image_id, detections);
-      if (overlays_) draw_detections(decoded.image, detections);
-    } catch (const std::exception& error) {
-      return fail(error);
-    }
-    try {
-      if (overlays_) overlays_->add(photo.short_name, decoded.source.digest, decoded.image);
+      if (task.detections) task.record = detector_.record(task.file->path, task.image_id, *task.detections);
+      if (overlays_) overlays_->add(task.file->short_name, task.source.digest, task.overlay);
     } catch (const std::system_error& error) {
       if (is_fault_of_the_disk(error)) throw;
-      return fail(error);
-    } catch (const std::exception& error) {
-      return fail(error);
+      return std::current_exception();
+    } catch (const std::exception&) {
+      return std::current_exception();
     }
     // The record goes last, as it is what tells a resumed run that the photo is done.
-    if (journal_ && !record.empty()) journal_->add(digest_of_record(record, options_.format), decoded.source);
-    progress_.hide();
-    output_.add(record);
-    return true;
+    if (journal_ && !task.record.empty()) journal_->add(digest_of_record(task.record, options_.format), task.source);
+    output_.add(task.record);
+    return nullptr;
+  }
+
+  VideoRecording& recording_of(const Task& task) {
+    if (recording_) return *recording_;
+    return recording_.emplace(*task.file, options_, earlier_,
+                              VideoRecording::Destinations{output_, journal_, overlays_}, threads_);
+  }
+
+  std::exception_ptr finish_video(const Task& end) {
+    recording_of(end).finish(end);
+    std::exception_ptr failure = recording_->failure();
+    recording_.reset();
+    return failure;
+  }
+
+  void report(const Photo& file, const std::exception_ptr& failure) {
+    try {
+      std::rethrow_exception(failure);
+    } catch (const std::exception& error) {
+      progress_.say((file.is_standard_input() ? "standard input" : file.path.native()) + ": " + reason_of(error));
+    }
   }
 
   const Options& options_;
   Progress& progress_;
   std::optional<Annotations> annotations_;
   Detector detector_;
+  int threads_;
   bool missed_a_folder_ = false;
   std::vector<Photo> photos_;
   Output output_;
@@ -175,6 +240,7 @@ class Job {
   Earlier earlier_;
   std::optional<OverlayFolder> overlays_;
   std::optional<Journal> journal_;
+  std::optional<VideoRecording> recording_;  // Of the video whose frames are coming in.
 };
 
 }  // namespace

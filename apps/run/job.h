@@ -8,7 +8,7 @@
 
 namespace run {
 
-/// Runs the model on the photos, and gives the exit status. Throws if the run cannot start or go on.
+/// Runs the model on the photos and videos, and gives the exit status. Throws if the run cannot start or go on.
 int run_job(const Options& options, Progress& progress);
 
 /// An error as the user is told it.

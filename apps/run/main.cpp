@@ -4,6 +4,7 @@
 
 int main(int count, char** arguments) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error like a full disk.
+  std::signal(SIGCHLD, SIG_DFL);  // A parent that ignores it would hide how FFmpeg has ended.
   run::Progress progress;
   try {
     const auto parsed = run::parse_options(count, arguments);

@@ -22,8 +22,8 @@ std::vector<std::string> last_first(int count, const char* const* arguments) {
 }  // namespace
 
 std::variant<Options, int> parse_options(int count, const char* const* arguments) {
-  CLI::App app("Runs a model that Boxwright has exported on photos.", "boxwright-run");
-  app.footer("The exit status is 0 if every photo was done, 1 if some failed, and 2 if the run could not go on.");
+  CLI::App app("Runs a model that Boxwright has exported on photos and videos.", "boxwright-run");
+  app.footer("The exit status is 0 if every file was done, 1 if some failed, and 2 if the run could not go on.");
   app.set_version_flag("--version", boxwright_version());
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
     return std::string("boxwright-run: ") + error.what() + "\nRun with --help for the options.\n";
@@ -38,7 +38,7 @@ std::variant<Options, int> parse_options(int count, const char* const* arguments
   double threshold = 0;
   app.add_option("MODEL", model, "A .bxw file")->required();
   std::vector<std::string> paths;
-  app.add_option("PATHS", paths, "Photos, or folders to search for them")->required();
+  app.add_option("PATHS", paths, "Photos, videos, folders to search, or - for a video on standard input")->required();
   CLI::Option* to_file = app.add_option("-o,--output", output, "Write the results here, not to standard output");
   to_file->type_name("FILE");
   app.add_option("--format", format, "JSON Lines, COCO results, or COCO results without boxes to score masks by")
@@ -46,17 +46,24 @@ std::variant<Options, int> parse_options(int count, const char* const* arguments
       ->capture_default_str();
   app.add_option("--annotations", annotations, "COCO annotations, from which COCO results take their ids")
       ->type_name("FILE");
-  app.add_option("--overlays", overlays, "Draw each photo's detections into this folder")->type_name("FOLDER");
+  app.add_option("--overlays", overlays, "Draw the detections on a copy of each file, in this folder")
+      ->type_name("FOLDER");
   CLI::Option* cut = app.add_option("--score-threshold", threshold, "Leave out detections that score less");
   double overlap = 0;
   CLI::Option* suppression = app.add_option("--iou-threshold", overlap, "The overlap above which NMS drops a box");
+  app.add_flag("--videos", options.takes_videos, "Run the videos in folders too");
+  app.add_option("--every", options.every, "Run only every Nth frame of a video, from the first")
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 30).description(""))
+      ->type_name("N");
   app.add_option("--threads", options.threads, "Threads to compute on (default: every CPU)")
       ->check(CLI::Range(1, 4096));
-  app.add_option("--max-pixels", options.most_pixels, "Refuse larger photos before decoding them")
+  app.add_option("--at-once", options.at_once, "Photos or frames to share the threads among (default: by their memory)")
+      ->check(CLI::Range(1, 4096));
+  app.add_option("--max-pixels", options.most_pixels, "Refuse larger photos and frames before decoding them")
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 40).description(""))
       ->capture_default_str();
   CLI::Option* resume =
-      app.add_flag("--resume")->description("Add to the output file, skipping the photos that it has");
+      app.add_flag("--resume")->description("Add to the output file, skipping the photos and frames that it has");
   CLI::Option* overwrite = app.add_flag("--overwrite")->description("Replace the output file if it has results");
   resume->needs(to_file)->excludes(overwrite->needs(to_file));
 

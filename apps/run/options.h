@@ -26,7 +26,10 @@ struct Options {
   std::filesystem::path overlays;
   std::optional<double> score_threshold;
   std::optional<double> iou_threshold;
+  bool takes_videos = false;  // From folders.
+  int64_t every = 1;
   int threads = 0;
+  int at_once = 0;  // Zero leaves it to `Lanes`.
   int64_t most_pixels = 0;
 };
 

@@ -31,6 +31,28 @@ double setting(const Feeder::Properties& property, const std::string& name, doub
   return value;
 }
 
+// With byte shuffles the compiler vectorises this loop, which is otherwise a large part of a video frame's cost.
+#ifdef __x86_64__
+[[gnu::target_clones("ssse3", "default")]]
+#endif
+void split_channels(const uint8_t* __restrict pixels, int64_t count, uint8_t* __restrict red, uint8_t* __restrict green,
+                    uint8_t* __restrict blue) {
+  for (int64_t i = 0; i < count; ++i) {
+    red[i] = pixels[3 * i];
+    green[i] = pixels[3 * i + 1];
+    blue[i] = pixels[3 * i + 2];
+  }
+}
+
+std::shared_ptr<const void> byte_planes_of(photos::ImageView image, bool blue_first) {
+  const int64_t count = image.height * image.width;
+  const std::shared_ptr<uint8_t[]> planes(new uint8_t[3 * count]);
+  uint8_t* first = planes.get();
+  uint8_t* last = first + 2 * count;
+  split_channels(image.pixels, count, blue_first ? last : first, first + count, blue_first ? first : last);
+  return planes;
+}
+
 template <class T, class Convert>
 std::shared_ptr<const void> planes_of(photos::ImageView image, bool blue_first, const Convert& convert) {
   std::array<T, 256> values{};
@@ -93,7 +115,7 @@ void Feeder::add_pixels(Feed& feed, const Port& port, photos::ImageView image) c
   const auto planes = [&] {
     switch (port.dtype) {
       case BOXWRIGHT_UINT8:
-        return planes_of<uint8_t>(image, blue_first_, std::identity());
+        return byte_planes_of(image, blue_first_);
       case BOXWRIGHT_FLOAT16:
         return planes_of<Float16>(image, blue_first_, [&](int level) { return Float16::nearest(real(level)); });
       case BOXWRIGHT_BFLOAT16:

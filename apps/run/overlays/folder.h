@@ -5,7 +5,8 @@
 #include <string>
 
 #include "libraries.h"
-#include "photos/image.h"
+#include "photos/listing.h"
+#include "video/child.h"
 
 namespace run {
 
@@ -19,14 +20,28 @@ class OverlayFolder {
   ~OverlayFolder();
 
   /// Whether the photo has an overlay already. Without a digest, any of its name counts.
-  bool has(const std::filesystem::path& name, const std::string& digest);
+  bool has(const Photo& photo, const std::string& digest);
 
   /// As NAME.overlay.png or, if that is another photo's, as NAME-2.overlay.png and so on.
-  void add(const std::filesystem::path& name, const std::string& digest, const Image& overlay);
+  void add(const std::filesystem::path& name, const std::string& digest, std::string_view png);
+
+  /// A video's overlay while it is being written, and if its video turns out to be broken: NAME.partial.overlay.mp4.
+  struct Unfinished {
+    std::filesystem::path name;
+    std::string digest;
+    std::filesystem::path path;
+    Descriptor file;
+  };
+
+  Unfinished begin_video(const std::filesystem::path& name, const std::string& digest);
+
+  /// As NAME.overlay.mp4, with a number if need be.
+  void publish(const Unfinished& overlay);
 
  private:
   /// The first that is free or is this photo's.
-  std::filesystem::path place_for(const std::filesystem::path& name, const std::string& digest) const;
+  std::filesystem::path place_for(const std::filesystem::path& name, std::string_view ending,
+                                  const std::string& digest) const;
 
   std::filesystem::path folder_;
   int descriptor_ = -1;

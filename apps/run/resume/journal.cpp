@@ -58,8 +58,8 @@ Journal::Contents Journal::read(const fs::path& results) {
       const Json line = parse_json(text);
       if (has_settings) {
         const fs::path photo = (results.parent_path() / string_of(line.at("photo"))).lexically_normal();
-        contents.sources[string_of(line.at("record"))] = {photo, string_of(line.at("digest")),
-                                                          string_of(line.at("stamp"))};
+        contents.sources[string_of(line.at("record"))] = {
+            photo, string_of(line.at("digest")), string_of(line.at("stamp")), line.value("frames", int64_t{0})};
       } else {
         contents.settings = settings_from(line);
         has_settings = true;
@@ -85,8 +85,10 @@ Journal::Journal(const fs::path& results, const Contents& contents)
 void Journal::add(const std::string& record_digest, const Source& source) const {
   // A relative path stays true when the photos and the results are moved or copied together.
   const fs::path photo = fs::path(source.identity).lexically_relative(folder_);
+  const std::string frames = source.frames > 0 ? R"(,"frames":)" + std::to_string(source.frames) : "";
   file_.write(R"({"record":)" + json_string(record_digest) + R"(,"photo":)" + json_string(photo.native()) +
-              R"(,"digest":)" + json_string(source.digest) + R"(,"stamp":)" + json_string(source.stamp) + "}\n");
+              R"(,"digest":)" + json_string(source.digest) + R"(,"stamp":)" + json_string(source.stamp) + frames +
+              "}\n");
 }
 
 }  // namespace run

@@ -23,11 +23,12 @@ struct Settings {
   std::vector<std::string> category_ids;
 };
 
-/// The photo that a record was made from.
+/// The photo or the video that a record was made from.
 struct Source {
   std::string identity;
   std::string digest;
   std::string stamp;
+  int64_t frames = 0;  // All that a video has, if a run has reached its end with this record.
 };
 
 /// Sources by the digest of their record. So a journal says nothing of records that were edited or came from elsewhere.
@@ -37,7 +38,8 @@ using Sources = std::map<std::string, Source>;
 std::string digest_of_record(const Json& record);
 std::string digest_of_record(const std::string& text, Format format);
 
-/// A hidden file beside the results, in JSON Lines: the settings, and then a line for each record.
+/// A hidden file beside the results, in JSON Lines: the settings, and then a line for the record of each photo. A
+/// video has a line for the first record that each run gives it, and one for its last.
 class Journal {
  public:
   struct Contents {

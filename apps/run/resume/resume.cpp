@@ -10,6 +10,7 @@
 #include "records/json_text.h"
 #include "results/record_reader.h"
 #include "resume/agreement.h"
+#include "video/reader.h"
 
 namespace run {
 namespace {
@@ -19,8 +20,9 @@ namespace fs = std::filesystem;
 /// Of the records that the journal lacks, so many are made again, evenly spread.
 constexpr size_t kSampleSize = 8;
 
-/// What is kept of a record, since a file of them need not fit in memory.
+/// What is kept of a record, since a file of them need not fit in memory. Most frames of a video have none.
 struct Summary {
+  size_t place = 0;  // Among all the records.
   std::string name;  // Of the photo, as the record gives it.
   std::string identity;
   std::string image_id;
@@ -56,21 +58,42 @@ class Resumption {
 
  private:
   void note(const Record& record) {
-    Summary summary{record.photo, identity_of(record.photo), record.image_id};
-    if (const auto noted = journal_.sources.find(digest_of_record(record.value)); noted != journal_.sources.end()) {
-      summary.source = &noted->second;
-      earlier_.sources.insert(*noted);
-      // The name may be relative to another folder than this run's. But if the photo has moved, it is all there is.
-      if (is_present(summary.source->identity)) summary.identity = identity_of(summary.source->identity);
-    }
+    const size_t place = record_count_++;
+    const std::string digest = digest_of_record(record.value);
+    const auto noted = journal_.sources.find(digest);
+    const bool is_frame = record.value.contains("frame") && record.value["frame"].is_number();
+    const bool goes_on = is_frame && noted == journal_.sources.end() && video_summaries_.contains(record.photo);
+    if (!goes_on) summarise(record, place, noted == journal_.sources.end() ? nullptr : &noted->second);
+    if (!goes_on && is_frame) video_summaries_[record.photo] = records_.size() - 1;
+    if (noted != journal_.sources.end()) earlier_.sources.insert(*noted);
+
+    Summary& summary = goes_on ? records_[video_summaries_.at(record.photo)] : records_.back();
+    unknown_count_ += !summary.source;
     for (const Finding& finding : findings_in(record.value)) {
-      ++summary.findings;
+      summary.findings += !goes_on;
       summary.lowest_score = std::min(summary.lowest_score, finding.score);
       if (is_coco(run_.options.format)) category_ids_.insert(finding.kind);
     }
     note_fields(record.value.is_array() ? record.value[0] : record.value, record.photo);
-    earlier_.done[summary.identity] = summary.source ? summary.source->digest : "";
-    records_.push_back(std::move(summary));
+    if (is_frame) note_frame(summary, record.value["frame"], digest);
+  }
+
+  void summarise(const Record& record, size_t place, const Source* source) {
+    // The name may be relative to another folder than this run's. But if the photo has moved, it is all there is.
+    const std::string identity = identity_of(source && is_present(source->identity) ? source->identity : record.photo);
+    earlier_.done[identity] = source ? source->digest : "";
+    records_.push_back({place, record.photo, identity, record.image_id, source});
+  }
+
+  void note_frame(const Summary& summary, const Json& number, const std::string& digest) {
+    RecordedVideo& video = earlier_.videos[summary.identity];
+    if (number != video.next_frame) {
+      gaps_.try_emplace(summary.identity, "it has frame " + compact_text(number) + " of " + summary.name +
+                                              " where this run would write frame " + std::to_string(video.next_frame));
+    }
+    video.next_frame += run_.options.every;
+    video.last_record = digest;
+    video.is_finished = summary.source && summary.source->frames > 0 && summary.source->frames <= video.next_frame;
   }
 
   /// Fields that a user has added are no reason to refuse, but those that only another model or format gives are.
@@ -128,7 +151,8 @@ class Resumption {
     }
     for (const Photo& photo : run_.photos) {
       if (const auto done = by_identity.find(photo.identity); done != by_identity.end()) {
-        if (done->second->source) check_unchanged(photo, *done->second->source);
+        if (photo.is_video) check_frames(photo);
+        if (done->second->source && !is_stream(photo)) check_unchanged(photo, *done->second->source);
         continue;
       }
       if (const auto same = by_name.find(photo.path.lexically_normal()); same != by_name.end()) {
@@ -145,8 +169,20 @@ class Resumption {
     }
   }
 
+  void check_frames(const Photo& video) const {
+    if (!earlier_.videos.contains(video.identity)) {
+      throw std::runtime_error("its record of the video " + video.path.native() + R"( has no "frame")");
+    }
+    if (!gaps_.contains(video.identity)) return;
+    throw std::runtime_error(gaps_.at(video.identity) + "; give the same --every, or delete that video's records");
+  }
+
   void check_unchanged(const Photo& photo, const Source& source) const {
     if (source.stamp == stamp_of_file(photo.path) || source.digest == digest_of_file(photo.path)) return;
+    if (photo.is_video && is_present(photo.path)) {
+      throw std::runtime_error(photo.path.native() + " is not the video that its records were made from; delete " +
+                               "those records to have it run again");
+    }
     if (readable_image(photo.path)) {
       throw std::runtime_error(photo.path.native() + " is not the photo that its record was made from; delete that " +
                                "record to have it run again");
@@ -157,6 +193,17 @@ class Resumption {
   std::optional<Image> readable_image(const fs::path& path) const {
     try {
       return is_present(path) ? std::optional(read_image(path, {run_.options.most_pixels})) : std::nullopt;
+    } catch (const std::runtime_error&) {
+      return std::nullopt;
+    }
+  }
+
+  /// Nothing unless the record is of the first frame, as any other might take long to reach.
+  std::optional<Frame> readable_frame(const Record& record, const fs::path& path) const {
+    if (record.value.is_array() || record.value.value("frame", Json()) != 0 || !is_present(path)) return std::nullopt;
+    try {
+      const Photo video{path};
+      return VideoReader(video, run_.options, 0, 1).next();
     } catch (const std::runtime_error&) {
       return std::nullopt;
     }
@@ -230,22 +277,25 @@ class Resumption {
                                threshold_text(threshold));
     }
 
-    const std::set<const Summary*> sample = sample_of(unknown);
-    size_t index = 0;
+    std::map<size_t, const Summary*> by_place;
+    for (const Summary* summary : sample_of(unknown)) by_place[summary->place] = summary;
+    size_t place = 0;
     size_t confirmed = 0;
     read_records(results_, run_.options.format, [&](const Record& record) {
-      const Summary& summary = records_.at(index++);
-      if (sample.contains(&summary)) confirmed += confirm(record, summary.identity, lowest);
+      if (const auto found = by_place.find(place++); found != by_place.end()) {
+        confirmed += confirm(record, found->second->identity, lowest);
+      }
     });
-    if (confirmed == unknown.size()) return;
+    if (confirmed == unknown_count_) return;
     run_.progress.say(run_.options.output.native() + ": the model, flags and photos of " +
-                      std::to_string(unknown.size()) + " records are not known; " + std::to_string(confirmed) +
+                      std::to_string(unknown_count_) + " records are not known; " + std::to_string(confirmed) +
                       " were made again and agree, and the rest are taken on trust");
   }
 
   /// Throws if the photo gives other results now. False if it cannot be read.
   bool confirm(const Record& record, const fs::path& photo, double lowest_score) const {
-    const std::optional<Image> image = readable_image(photo);
+    const std::optional<Frame> frame = readable_frame(record, photo);
+    const std::optional<Image> image = frame ? frame->image : readable_image(photo);
     if (!image) return false;
     Detector& detector = run_.detector;
     const std::string text = detector.record(record.photo, record.image_id, detector.detect(detector.feed(*image)));
@@ -268,8 +318,12 @@ class Resumption {
   Journal::Contents journal_;
   std::set<std::string> fields_;
   std::vector<Summary> records_;
-  std::set<std::string> category_ids_;  // Those that the records have.
-  std::string other_fields_;            // A complaint, which waits for the journal's more telling ones.
+  size_t record_count_ = 0;
+  size_t unknown_count_ = 0;                       // Of the records that the journal does not account for.
+  std::map<std::string, size_t> video_summaries_;  // By name, the latest of `records_`.
+  std::map<std::string, std::string> gaps_;        // By identity, a complaint about the numbers of the frames.
+  std::set<std::string> category_ids_;             // Those that the records have.
+  std::string other_fields_;                       // A complaint, which waits for the journal's more telling ones.
   Earlier earlier_;
 };
 

@@ -15,10 +15,18 @@
 
 namespace run {
 
+/// How far the records of a video go.
+struct RecordedVideo {
+  int64_t next_frame = 0;
+  bool is_finished = false;
+  std::string last_record;  // Its digest.
+};
+
 /// What a run goes on from. By default, nothing.
 struct Earlier {
   std::optional<int64_t> end_of_records = 0;  // As `read_records` gives it.
   std::map<std::string, std::string> done;    // The identity of each photo that has a record, and its digest if known.
+  std::map<std::string, RecordedVideo> videos;  // Those of them that are videos.
   Sources sources;
 };
 

@@ -10,6 +10,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from boxwright._cli.usage_error import UsageError
+from boxwright._errors import InputError
+from boxwright._saved import photos
 
 
 def read_photo(path: Path) -> Tensor:
@@ -18,7 +20,7 @@ def read_photo(path: Path) -> Tensor:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
     except Image.UnidentifiedImageError:
-        raise UsageError(f"{path}: not an image in a format that Pillow reads") from None
+        image = _as_the_runner_reads(path)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"{path}: cannot read the image: {getattr(error, 'strerror', None) or error}") from None
     if image.mode.startswith("I"):
@@ -27,3 +29,11 @@ def read_photo(path: Path) -> Tensor:
     white = Image.new("RGBA", image.size, "white")
     pixels = np.array(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
     return torch.from_numpy(pixels).permute(2, 0, 1).contiguous() / 255
+
+
+def _as_the_runner_reads(path: Path) -> Image.Image:
+    """Pillow goes first, as it reads more formats and keeps transparency. But it has no HEIC."""
+    try:
+        return Image.fromarray(photos.read_photo(path))
+    except InputError as error:
+        raise UsageError(f"{path}: not an image in a format that Pillow reads, and {error._cause}") from None

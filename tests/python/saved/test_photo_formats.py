@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 from torchvision.transforms.functional import to_pil_image
 
 import boxwright
+from boxwright._cli.photos import read_photo as read_for_commands
 from boxwright._errors import BadPhotoError, PhotoTooLargeError
 from boxwright._saved.photos import Feeder, Recorder, list_photos, read_photo
 from colours import MODEL, paint, photos_in
@@ -175,10 +176,14 @@ def test_orientation(orientation):
     np.testing.assert_allclose(read_photo(avif).astype(int), by_pillow(avif), atol=1)
 
 
-def test_heic():
+def test_heic(tmp_path):
     image = sample(size=(66, 90))
     contents = heic_of(image)
     assert np.abs(read_photo(contents).astype(int) - image).mean() < 4  # The format is lossy.
+    (tmp_path / "a.heic").write_bytes(contents)
+    np.testing.assert_array_equal(
+        read_for_commands(tmp_path / "a.heic").permute(1, 2, 0), read_photo(contents) / np.float32(255)
+    )
     with pytest.raises(PhotoTooLargeError, match="90x66"):
         read_photo(contents, 66 * 90 - 1)
     with pytest.raises(BadPhotoError, match="the HEIC cannot be decoded"):
