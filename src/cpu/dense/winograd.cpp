@@ -1,11 +1,13 @@
-// There are two schedules. They do the same arithmetic, so the thread count may choose between them.
+// There are three schedules. They do the same arithmetic, so the thread count may choose between them.
 //
 // By blocks, for many tiles: the weights are transformed once, and then each task takes a block of tiles from input
-// to output. By stages, for few tiles or many threads: all tiles are transformed, and then each task transforms the
-// few weights that it multiplies, which never leave its cache.
+// to output. A small layer keeps its transformed weights, and always runs so.
 //
-// A small layer keeps its transformed weights, and so always runs by blocks. Its threads then hand nothing to each
-// other.
+// By stages, for few tiles or many threads: all tiles are transformed, and then each task transforms the few weights
+// that it multiplies, which never leave its cache.
+//
+// By bands, in between: each thread runs those stages alone, on its share of the tiles. All threads then transform all
+// weights, which costs less than handing them to each other.
 #include "cpu/dense/winograd.h"
 
 #include <algorithm>
@@ -27,12 +29,17 @@ constexpr int64_t kPassWeightFloats = int64_t{5} << 20;
 constexpr int64_t kStageFloats = int64_t{6} << 20;
 constexpr int64_t kStageWeightFloats = int64_t{64} << 10;
 constexpr int64_t kStageFloatsPerThread = int64_t{192} << 10;
+constexpr int64_t kBandFloats = int64_t{2} << 20;
 constexpr int64_t kAllBlocksFloats = int64_t{8} << 20;
 
 // A block streams all the weights, so it needs many tiles, unless the weights are few enough to stay near the core.
 constexpr int64_t kCachedWeightFloats = int64_t{64} << 10;
 constexpr int64_t kMinBlockTiles = 18;
 constexpr int64_t kBlockTiles = 48;
+
+// With fewer tiles in a band, transforming all the weights takes too long. With more, sharing them pays.
+constexpr int64_t kMinBandTiles = 24;
+constexpr int64_t kMaxBandTiles = 128;
 
 // The most pairs of an input and an output channel in a small layer. Kept weights are four to seven times the size.
 constexpr int64_t kMostKeptPairs = int64_t{128} * 256;
@@ -76,11 +83,17 @@ class WinogradCall {
                                       [&](float* data) { transform_all(weights, data); });
       return run_by_blocks(weights);
     }
+    const int64_t tile_floats = form_.points() * (channels_ + taps_.columns + 2 * kLineFloats);
+    const int64_t share = tiles_.count() / workers_.size();
+    if (share >= kMinBandTiles && share <= kMaxBandTiles && share * tile_floats <= kBandFloats) {
+      return workers_.for_each(workers_.size(), [&](int64_t band, int worker) {
+        run_band(part_of(tiles_.count(), 1, workers_.size(), band), worker);
+      });
+    }
     // Each schedule keeps one thing whole, the tiles or the weights: keep the weights unless they are much larger.
     const bool few_tiles = 2 * tiles_.count() * (channels_ + taps_.columns) < channels_ * taps_.columns;
     if (few_tiles || tiles_.count() < kMinBlockTiles * workers_.size()) {
       const int64_t floats = std::max(kStageFloats, workers_.size() * kStageFloatsPerThread);
-      const int64_t tile_floats = form_.points() * (channels_ + taps_.columns + 2 * kLineFloats);
       const int64_t rounds = ceil_div(tiles_.count(), std::max(floats / tile_floats, kBlockTiles));
       for (int64_t i = 0; i < rounds; ++i) run_by_stages(part_of(tiles_.count(), 1, rounds, i));
     } else {
@@ -185,43 +198,81 @@ class WinogradCall {
     });
     multiply_stage(tiles.size(), inputs, products);
     workers_.for_ranges(tiles.size(), grain, [&](int64_t begin, int64_t end, int worker) {
-      auto* scratch = workers_.scratch<float>(worker, tiles_.scratch_floats(taps_.columns));
-      for (int64_t pass = 0; pass < passes_; ++pass) {
-        const Range columns = pass_columns(pass);
-        tiles_.write({tiles.begin + begin, tiles.begin + end}, columns, products.from(0, begin, columns.begin),
-                     &repairs[begin], scratch);
-      }
+      write_all({tiles.begin + begin, tiles.begin + end}, products.from(0, begin, 0), &repairs[begin],
+                workers_.scratch<float>(worker, tiles_.scratch_floats(taps_.columns)));
     });
   }
 
-  /// A task takes the rows of points that have one row of weights, and a few panels, and only a part of the tiles if
-  /// threads would else be idle.
+  void run_band(Range tiles, int worker) {
+    PointMatrices inputs(tiles.size(), tiles_.input_row_floats());
+    PointMatrices products(tiles.size(), taps_.columns);
+    const int64_t column_parts = ceil_div(taps_.count(), panels_in_stage());
+    const int64_t spare = std::max(stage_weight_floats(column_parts), tiles_.scratch_floats(taps_.columns));
+    inputs.data =
+        workers_.scratch<float>(worker, form_.points() * (inputs.point_stride + products.point_stride) + spare);
+    products.data = inputs.from(form_.points(), 0, 0).data;
+    float* scratch = products.from(form_.points(), 0, 0).data;
+    std::vector<TileRepairs> repairs(tiles.size());
+
+    tiles_.read(tiles, inputs, repairs.data());
+    for (int64_t row = 0; row < form_.weight_side; ++row) {
+      for (int64_t part = 0; part < column_parts; ++part) {
+        workers_.poll(worker);
+        multiply_row(row, part_of(taps_.columns, panel_width_, column_parts, part), tiles.size(), inputs, products,
+                     scratch);
+      }
+    }
+    write_all(tiles, products, repairs.data(), scratch);
+  }
+
+  void write_all(Range tiles, const PointMatrices& products, const TileRepairs* repairs, float* scratch) const {
+    for (int64_t pass = 0; pass < passes_; ++pass) {
+      const Range columns = pass_columns(pass);
+      tiles_.write(tiles, columns, products.from(0, 0, columns.begin), repairs, scratch);
+    }
+  }
+
+  int64_t panels_in_stage() const {
+    return std::max<int64_t>(kStageWeightFloats / (form_.weight_side * std::min(channels_, kMaxRun) * panel_width_), 1);
+  }
+
+  /// The scratch memory that `multiply_row` needs.
+  int64_t stage_weight_floats(int64_t column_parts) const {
+    const int64_t columns = ceil_div(taps_.count(), column_parts) * panel_width_;
+    return form_.weight_side * odd_lines(std::min(channels_, kMaxRun) * columns);
+  }
+
+  /// Transforms some columns of one row of the weights, and multiplies the rows of points that have it.
+  void multiply_row(int64_t row, Range columns, int64_t tiles, const PointMatrices& inputs,
+                    const PointMatrices& products, float* scratch) const {
+    const int64_t rows = row + 1 < form_.weight_side ? 1 : form_.side - row;
+    const Runs runs(1, channels_, kMaxRun);
+    for (int64_t run = 0; run < runs.count(); ++run) {
+      PointWeights weights(taps_.kernels, runs[run].within, columns);
+      weights.first.data = scratch;
+      for (int64_t column = columns.begin; column < columns.end; column += panel_width_) {
+        transform_panel(row, column, weights, 0);
+      }
+      multiply(inputs.from(row * form_.side, 0, weights.depth.begin), weights,
+               products.from(row * form_.side, 0, columns.begin), std::span(weights_in_row_).first(rows * form_.side),
+               tiles, false);
+    }
+  }
+
+  /// A task takes one row of weights and a few panels, and only a part of the tiles if threads would else be idle.
   void multiply_stage(int64_t tiles, const PointMatrices& inputs, const PointMatrices& products) {
-    const int64_t panel_floats = form_.weight_side * std::min(channels_, kMaxRun) * panel_width_;
-    const int64_t panels_that_fit = std::max<int64_t>(kStageWeightFloats / panel_floats, 1);
-    const int64_t wanted =
-        form_.weight_side < form_.side ? 2 * workers_.size() : ceil_div(2 * workers_.size(), form_.side);
-    const int64_t column_parts = std::min(std::max(ceil_div(taps_.count(), panels_that_fit), wanted), taps_.count());
+    // A last row that serves several is about half of the work.
+    const int64_t wanted = ceil_div(2 * workers_.size(), form_.weight_side < form_.side ? 1 : form_.side);
+    const int64_t column_parts = std::min(std::max(ceil_div(taps_.count(), panels_in_stage()), wanted), taps_.count());
     const int64_t tile_parts = std::max(std::min(ceil_div(wanted, column_parts), ceil_div(tiles, kMinBlockTiles)),
                                         ceil_div(tiles, kMaxBlockRows));
 
     workers_.for_each(column_parts * form_.weight_side * tile_parts, [&](int64_t task, int worker) {
-      // The last row comes first, as it may serve several.
       const int64_t row = form_.weight_side - 1 - task / tile_parts % form_.weight_side;
-      const int64_t rows = row + 1 < form_.weight_side ? 1 : form_.side - row;
       const Range columns = part_of(taps_.columns, panel_width_, column_parts, task / tile_parts / form_.weight_side);
       const Range part = part_of(tiles, kStripRows, tile_parts, task % tile_parts);
-      const Runs runs(1, channels_, kMaxRun);
-      for (int64_t run = 0; run < runs.count(); ++run) {
-        PointWeights weights(taps_.kernels, runs[run].within, columns);
-        weights.first.data = workers_.scratch<float>(worker, form_.weight_side * weights.stride);
-        for (int64_t column = columns.begin; column < columns.end; column += panel_width_) {
-          transform_panel(row, column, weights, 0);
-        }
-        multiply(inputs.from(row * form_.side, part.begin, weights.depth.begin), weights,
-                 products.from(row * form_.side, part.begin, columns.begin),
-                 std::span(weights_in_row_).first(rows * form_.side), part.size(), false);
-      }
+      multiply_row(row, columns, part.size(), inputs.from(0, part.begin, 0), products.from(0, part.begin, 0),
+                   workers_.scratch<float>(worker, stage_weight_floats(column_parts)));
     });
   }
 
