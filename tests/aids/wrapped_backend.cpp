@@ -10,11 +10,12 @@
 #include <set>
 
 #include "backends.h"
+#include "cpu/lowering/pitches.h"
 #include "ir/error.h"
 #include "ir/op_table.h"
+#include "ir/ops.h"
 #include "ir/text.h"
 #include "loops/schedule.h"
-#include "cpu/lowering/pitches.h"
 #include "runtime/executor.h"
 
 namespace boxwright::testing {
@@ -57,7 +58,9 @@ struct KernelResult {
       bytes *= frame.integer(size);
     }
     const int64_t row = pitch != 0 ? frame.integer(shape.back()) * byte_size(dtype) : bytes;
-    const auto row_at = [&](int64_t at) { return frame.data(buffer) + (frame.integer(offset) + at / row * pitch) * byte_size(dtype); };
+    const auto row_at = [&](int64_t at) {
+      return frame.data(buffer) + (frame.integer(offset) + at / row * pitch) * byte_size(dtype);
+    };
     std::vector<uint8_t> dense(bytes);
     for (int64_t at = 0; at < bytes; at += row) std::memcpy(&dense[at], row_at(at), row);
     const nb::ndarray<nb::numpy, uint8_t> memory(dense.data(), {dense.size()});
@@ -104,9 +107,10 @@ std::vector<std::vector<KernelResult>> kernels_by_step(Program& program, const l
       const bool has_room = own.empty() || task.node->attributes.find<ops::ConvGeometry>() != nullptr;
       const auto known = buffers.find(task.outputs[0]);
       // A layer may read the concat that it writes a piece of, and lists its result last.
-      const bool is_result = known != buffers.end()
-                                 ? *at == known->second && std::find(at + 1, step.buffers.end(), *at) == step.buffers.end()
-                                 : is_new && holds(program.buffers[*at], schedule.storages[task.outputs[0]].value.type());
+      const bool is_result =
+          known != buffers.end()
+              ? *at == known->second && std::find(at + 1, step.buffers.end(), *at) == step.buffers.end()
+              : is_new && holds(program.buffers[*at], schedule.storages[task.outputs[0]].value.type());
       if (!has_room || step.name != name_of(task.node->op) || !is_result) continue;
       buffers[task.outputs[0]] = *at;
       own.emplace_back(task, *at, program.exprs);
