@@ -115,7 +115,8 @@ Term sums_of_ones(Rewriter& r, const SampledLevel& level) {
 /// Whether the tokens are a linear layer's results, of which so few are sampled that it should come afterwards.
 bool is_cheaper_after(const LevelTokens& tokens, const Shape& samples) {
   const Value layer = tokens.base;
-  if (!layer.is(Op::linear) || layer->operands.size() != 3 || layer->attributes != Attributes(ops::Linear{}) ||
+  if (!layer.is(Op::linear) || layer->operands.size() != 3 ||
+      layer->attributes != Attributes(ops::Linear{.int8 = layer->as<ops::Int8Input>()}) ||
       !is_static(layer->operands[1].shape()) || element_count(layer->operands[1].shape()) == 0 ||
       layer.shape().back() != tokens.shape[2] * tokens.shape[3]) {
     return false;
@@ -131,7 +132,7 @@ Value projected_after(Rewriter& r, const std::vector<SampledLevel>& levels, cons
   const Expr& depth = weight.shape()[1];
   const Shape shape{tokens.shape[0], levels[0].points[0].shape()[1], tokens.shape[2], tokens.shape[3]};
   const Shape groups{shape[0], shape[2]};
-  const Value x = r.reshape(tokens.base->operands[0], {shape[0], tokens.shape[1], 1, depth});
+  const Value x = r.reshape(rounded_input(r, tokens.base), {shape[0], tokens.shape[1], 1, depth});
   Values sum;
   Term inside(r, r.full({shape[0] * shape[2], shape[1]}, 0, DType::f32));
   for (const SampledLevel& level : levels) {

@@ -13,9 +13,9 @@ std::optional<Value> with_chosen_filters(Rewriter& r, const Node& gather, Value 
       indices[0].shape()[0] != layer.shape()[0]) {
     return std::nullopt;
   }
-  const Value x = layer->operands[0];
-  const Value weight = layer->operands[1];
   r.origin = layer->origin;
+  const Value x = rounded_input(r, layer);
+  const Value weight = layer->operands[1];
   const Value filters = r.add_like(gather, {r.reshape(weight, part(weight.shape(), 0, 2)), indices[1]});
   const Value spread = r.expand(r.reshape(filters, {x.shape()[0], 1, 1, x.shape()[3]}), x.shape());
   const Value sums = r.add(Op::reduce_sum, {r.add(Op::mul, {x, spread})}, ops::Reduce{{3}});

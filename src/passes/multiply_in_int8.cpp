@@ -9,6 +9,8 @@
 namespace boxwright::passes {
 namespace {
 
+constexpr int64_t kMostPhotoPlanes = 4;
+
 using MaybeGrid = std::optional<ops::ByteGrid>;
 
 MaybeGrid input_grid(const Node& node) {
@@ -80,6 +82,10 @@ class Int8Rewrite {
     if (x.is(Op::round_to_grid) && x->as<ops::OnGrid>().grid == grid) return bytes(r, x->operands[0], grid);
     // Padding is a number, which need not be spread out as floats first.
     if (x.rank() > 0 && uniform_value(x)) return r.expand(bytes(r, beneath_views(x), grid), x.shape());
+    // A photo's few planes are interleaved element by element, which is quicker once nothing is left to compute.
+    if (x.is(Op::permute) && less_equal(x.shape().back(), kMostPhotoPlanes).is_true()) {
+      return once(r, Op::permute, bytes(r, x->operands[0], grid), x->attributes);
+    }
     return once(r, Op::quantize, x, ops::Quantize{{grid}});
   }
 

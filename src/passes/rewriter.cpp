@@ -39,6 +39,11 @@ Value Rewriter::replay_views(Value views, Value source) {
   return has_trait(views->op, kView) ? add_like(*views.node, {replay_views(views->operands[0], source)}) : source;
 }
 
+Value rounded_input(Builder& b, Value layer) {
+  const auto& grid = layer->as<ops::Int8Input>().x_grid;
+  return grid ? b.add(Op::round_to_grid, {layer->operands[0]}, ops::RoundToGrid{{*grid}}) : layer->operands[0];
+}
+
 bool is_bare_layer(const Rewriter& r, Value value) {
   const auto* epilogue = value->attributes.find<ops::Epilogue>();
   return has_trait(value->op, kAffine) && r.uses(value) == 1 && value->operands.size() == 3 &&

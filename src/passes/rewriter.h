@@ -53,6 +53,9 @@ std::optional<double> uniform_number(Value value);
 /// `x` as the narrower `type`: what it was cast up from, if that has the type, and otherwise a cast.
 Value narrowed(Builder& b, Value x, DType type);
 
+/// The input of a `conv` or a `linear` as that reads it, for a rule that computes the layer in another way.
+Value rounded_input(Builder& b, Value layer);
+
 /// Whether `value` is a layer that has one use, and nothing after its bias.
 bool is_bare_layer(const Rewriter& r, Value value);
 

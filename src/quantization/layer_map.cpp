@@ -31,6 +31,8 @@ const Node* beneath_pointwise(Value value) {
   std::set<Value> pending{value};
   while (true) {
     const Value latest = pending.extract(std::prev(pending.end())).value();
+    // A pyramid's lateral layer comes before the resize of what is added to it.
+    if (passes::can_move_bytes(*latest.node) && !pending.empty()) continue;
     if (!has_trait(latest->op, kPointwise)) return latest.node;
     for (const Value operand : latest->operands) {
       if (is_activation_data(operand)) pending.insert(operand);
@@ -54,8 +56,9 @@ std::set<Value> sources_of(Value value) {
 
 /// Whether what goes into `node` is features, however its result is used.
 bool takes_features(const Node& node) {
-  // A layer on a softmax takes the mean of a distribution, which is how some heads decode their boxes.
-  if (has_trait(node.op, kResidual)) return !beneath_views(node.operands[0]).is(Op::softmax);
+  // Decoding has products too: the mean of a softmax for a box, and prototypes times coefficients for a mask.
+  if (has_trait(node.op, kResidual))
+    return node.operands[1]->constant && !beneath_views(node.operands[0]).is(Op::softmax);
   return node.op == Op::layer_norm || node.op == Op::group_norm || node.op == Op::attention;
 }
 

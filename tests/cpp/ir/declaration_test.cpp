@@ -163,6 +163,7 @@ TEST(Declarations, FormatsKeepTheirOpsAndAttributes) {
   released["dtype index shape"].emplace("argument");
   // Format 3 added these.
   released["grid"] = {"round_to_grid"};
+  released[""].emplace("blend_bytes");
   released[""].erase("linear");
   released["x_grid"] = {"linear"};
   released.erase("dilation groups padding stride");

@@ -74,6 +74,19 @@ Value residual_bytes(Draft& d) {
   return layer_on_grid(d, d.random.coin() ? (y + residual).at_least(0.0) : y.at_most(2.0) + residual);
 }
 
+/// One channel of each image, as a mask head takes it.
+Value chosen_filters(Draft& d) {
+  const Value x = d.input({d.size(1, 3), 2, 3, kChannels});
+  const Values operands{x, weight_on_grid(d, {kChannels, kChannels, 1, 1}), d.parameter({kChannels})};
+  const Value y = d.permute(d.add(Op::conv, operands, ops::Conv{.int8 = {any_grid(d)}}), {0, 3, 1, 2});
+  return d.add(Op::gather, {y, d.iota(x.shape()[0]), d.positions({x.shape()[0]}, kChannels)}, ops::Gather{true});
+}
+
+Value rounded_planes(Draft& d) {
+  return layer_on_grid(d,
+                       d.shared(d.permute(d.rough_input({1, d.random.integer(3, 5), 2, d.size(1, 9)}), {0, 2, 3, 1})));
+}
+
 }  // namespace
 
 std::vector<Scene> int8_scenes() {
@@ -81,6 +94,8 @@ std::vector<Scene> int8_scenes() {
   return {
       {"moved_bytes", for_cpu<multiply_in_int8>, moved_bytes},
       {"residual_bytes", for_cpu<multiply_in_int8>, residual_bytes},
+      {"rounded_planes", for_cpu<multiply_in_int8>, rounded_planes},
+      {"chosen_filters_on_a_grid", hoist_gathers, chosen_filters},
       {"rounded_inputs", for_gpu<multiply_in_int8>, residual_bytes},
   };
 }

@@ -15,7 +15,8 @@ from torch import nn
 
 import boxwright
 from boxwright import _native
-from saving import CLASS_NAMES, forge, split
+from saving import CLASS_NAMES, forge, split, tiny_mask_rcnn
+from support import narrow_detector
 from tools.workload import photo
 
 DATA = Path(__file__).parent / "data"
@@ -137,14 +138,55 @@ def test_a_detector_keeps_all_but_its_weights(detector_file, path):
     assert len(loaded([photo().numpy()])[0]["masks"]) > 0
 
 
+def test_a_detector_with_half_weights_keeps_its_threshold_through_it_all(path):
+    boxwright.export(boxwright.detector(tiny_mask_rcnn(), score_threshold=0.25), ([photo()],), path, weights="float16")
+    quantizer = calibrated(path, [photo()])
+    layers = range(len(quantizer.layers))
+    models = [quantizer.model(layers, 1, True, score_threshold=each) for each in (1.0, None, 0.0, 1.0)]
+    assert [len(model.run([photo().numpy()], 1, True)[0]) > 0 for model in models] == [False, True, True, False]
+    quantizer.write(os.fsencode(path), layers, {})
+    assert boxwright.load(path).score_threshold == 0.25
+    assert len(boxwright.load(path)([photo()])[0]["boxes"]) > 0
+    assert len(boxwright.load(path, score_threshold=1)([photo()])[0]["boxes"]) == 0
+
+
+@torch.no_grad()
+def test_a_model_of_a_half_type(path):
+    model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 4)).eval().half()
+    x = torch.randn(32, 16).half()
+    _, out = quantized(model, [x], path, lambda layer: not layer.is_last)
+    assert steps_of(out, x)["int8_linear"] == 1
+    assert relative_error(boxwright.load(out)(x).float(), model.float()(x.float())) < 0.03
+
+
+def test_a_shared_head_still_runs_its_levels_as_one_and_skips_pixels(path):
+    boxwright.export(narrow_detector("retinanet_resnet50_fpn"), ([photo()],), path)
+    quantizer, out = calibrated(path, [photo()]), path.with_name("int8.bxw")
+    quantizer.write(os.fsencode(out), [i for i, layer in enumerate(quantizer.layers) if not layer.is_last], {})
+    before, after = (boxwright.load(each, threads=1).profile([photo()]).kernels for each in (path, out))
+
+    def savings(kernels):
+        return sorted(
+            ("sparse" in each.detail, " more" in each.detail)
+            for each in kernels
+            if "head" in each.module and each.flops
+        )
+
+    assert savings(after) == savings(before)
+    assert not [each for each in after if each.name == "quantize" and "layer_blocks" in each.module]
+    assert any(each.name == "int8_conv" and "sparse" in each.detail for each in after)
+    assert any(each.name == "int8_conv" and "and 4 more" in each.detail for each in after)
+
+
 def test_a_distribution_and_its_mean_are_predictions_and_so_are_boxes_that_are_refined(path):
-    names = ("features", "bins", "mean", "deltas", "embed", "scores")
+    names = ("features", "bins", "mean", "deltas", "embed", "scores", "coefficients")
     model = nn.ModuleDict({name: nn.Linear(4, 4) for name in names}).eval()
 
     def forward(x):
         features = model.features(x).relu()
         boxes = model.deltas(features).sigmoid()
-        return features, boxes, model.mean(model.bins(features).softmax(-1)), model.scores(model.embed(boxes).relu())
+        masks = model.coefficients(features) @ features.T
+        return masks, boxes, model.mean(model.bins(features).softmax(-1)), model.scores(model.embed(boxes).relu())
 
     model.forward = forward
     quantizer, _ = quantized(model, [torch.randn(3, 4)], path)
@@ -176,7 +218,8 @@ def test_a_rare_outlier_is_clipped_a_little_and_a_common_one_is_not(path):
     x = torch.rand(1 << 18, 4)
     x[0, 0] = 100
     ((scale, zero),) = grids_in(quantized(nn.Linear(4, 1).eval(), [x], path)[1])
-    assert zero == 0 and 20 < 255 * scale < 70
+    assert zero == 0
+    assert 20 < 255 * scale < 70
     x[:1000, 0] = 100
     assert grids_in(quantized(nn.Linear(4, 1).eval(), [x], path)[1]) == [(pytest.approx(100 / 255), 0)]
 
