@@ -8,29 +8,31 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import torch
-
-from boxwright._agreement.matching import compare, recall
 from boxwright._tools.bench.worker import ContenderError
-from tools.bench import exports, fused_loops, soak, training_steps
+from tools.bench import cpu, exports, fused_loops, soak, training_steps
 from tools.bench.chart import save_chart
 from tools.bench.cold_start import ColdStart, cold_start
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import deployment
-from tools.bench.measure import Judge, Settings, footprint, race
+from tools.bench.measure import Settings, footprint, race
 from tools.bench.options import parse
 from tools.bench.plan import Race, includes_roi_align, plan, training_cases
-from tools.bench.report import Report
-from tools.bench.results import Machine, Result, cpu_has_bfloat16
+from tools.bench.report import Report, merged_as_markdown
+from tools.bench.results import Machine, Result
 from tools.bench.roi_align import measure_roi_align
 from tools.bench.scaling import measure_scaling
+from tools.bench.standings import merged
 from tools.bench.training import measure_training
 from tools.bench.training_example import measure_example
+
+_TURN_SECONDS = 0.25
 
 
 def main(arguments: Sequence[str]) -> int:
     """Returns 1 if Boxwright failed or disagreed with eager. A peer's failure is only reported."""
     options = parse(arguments)
+    if options.merge:
+        return _merge(options.merge, options.output)
     if options.example:
         return measure_example(options.threads, options.output)
     if options.checks:
@@ -43,9 +45,11 @@ def main(arguments: Sequence[str]) -> int:
         return exports.main(options)
     if options.soak:
         return soak.main(options)
-    races = plan(options, cpu_has_bfloat16() and not options.avx2)
+    races = plan(options, cpu.has_bfloat16() and not options.avx2)
     logs, warm_up_calls = options.output / "logs", 0 if options.quick else 2
-    settings = Settings(options.threads, options.rounds, options.avx2, options.timeout, logs, warm_up_calls)
+    settings = Settings(
+        options.threads, options.rounds, options.avx2, options.timeout, logs, warm_up_calls, _TURN_SECONDS
+    )
     report = Report(Machine.describe(name for each in races for name in each.contenders), settings, results=[])
     try:
         settings.log_folder.mkdir(parents=True, exist_ok=True)
@@ -80,6 +84,20 @@ def main(arguments: Sequence[str]) -> int:
     return 0 if passed and all(training.agrees for training in report.training) else 1
 
 
+def _merge(files: Sequence[Path], folder: Path) -> int:
+    try:
+        if not (standings := merged(files)):
+            raise ValueError("--merge: none of these runs raced Boxwright against a peer")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "results.md").write_text(merged_as_markdown(standings))
+        save_chart(standings, folder / "chart.png")
+    except (OSError, ValueError) as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 2
+    print(f"{merged_as_markdown(standings)}\nThe tables and the chart are in {folder.resolve()}")
+    return 0
+
+
 def _race_loops(settings: Settings, folder: Path) -> int:
     timings = fused_loops.measure_loops(settings)
     (folder / "loops.md").write_text(fused_loops.as_markdown(timings))
@@ -91,15 +109,12 @@ def _measure(planned: Race, settings: Settings) -> Result:
     case = planned.case
 
     def announce(step: str) -> None:
-        print(f"{case.model}, {case.photo}: {step}", file=sys.stderr, flush=True)
-
-    def judge(half: torch.dtype | None) -> Judge:
-        return partial(recall, expected, case.reference(half).detections) if half else partial(compare, expected)
+        print(f"{case.title}: {step}", file=sys.stderr, flush=True)
 
     announce("preparing the weights and eager's detections")
-    expected, (height, width) = case.reference()
+    height, width = case.reference().network_input
     contenders = {name: CONTENDERS[name] for name in planned.contenders}
-    judges = {name: judge(contender.half) for name, contender in contenders.items()}
+    judges = {name: case.judge(contender.precision) for name, contender in contenders.items()}
     result = Result(case, f"{height}x{width}", race(case, contenders, judges, settings, announce))
     for name in (OURS, BASELINE):
         if planned.has_footprints and name in contenders and result.entries[name].seconds:
@@ -126,8 +141,8 @@ def _measure(planned: Race, settings: Settings) -> Result:
 def _save(report: Report, folder: Path) -> None:
     (folder / "results.md").write_text(report.as_markdown())
     (folder / "results.json").write_text(json.dumps(report.as_json(), indent=2) + "\n")
-    if report.results:
-        save_chart(report, folder / "chart.png")
+    if standings := report.standings():
+        save_chart(standings, folder / "chart.png")
 
 
 def _boxwright_passed(result: Result) -> bool:

@@ -14,9 +14,10 @@ import torch
 
 from boxwright._agreement.matching import Agreement, all_hold, compare
 from tools import workload
+from tools.bench.checks import as_tensors
 from tools.bench.contenders import BASELINE, CONTENDERS, THROUGH_TORCH, Runner, SetUp, compile_through_torch
 from tools.bench.detector_case import DetectorCase
-from tools.bench.measure import Settings, as_tensors, start_worker
+from tools.bench.measure import Settings, start_worker
 
 # torchvision imports Dynamo for its own ends, and the matcher imports Boxwright, so by the time that there is a model,
 # the cost cannot be seen.

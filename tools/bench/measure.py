@@ -8,20 +8,17 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import torch
 from torch import Tensor
 
-from boxwright._agreement.matching import Agreement, Detections, Recall
+from boxwright._agreement.matching import Detections
 from boxwright._tools.bench.race import Entry, Schedule, race_by_turns, time_by_turns
 from boxwright._tools.bench.worker import KEEP_THE_HEAP, Worker, worker_variables
+from tools.bench.checks import Judge, as_tensors
 from tools.bench.contenders import Contender
 from tools.bench.detector_case import DetectorCase
 
 _FOOTPRINT_CALLS = 3
-
-Judge = Callable[[Detections], Agreement | Recall]
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class Settings:
     timeout: float
     log_folder: Path
     warm_up_calls: int = 2  # Before the one whose detections are checked, which is not timed either.
+    turn_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def race(
         contenders,
         lambda name: start_worker(case, name, contenders[name], settings),
         lambda name, found: judges[name](as_tensors(found)),
-        Schedule(settings.threads, settings.rounds, settings.warm_up_calls),
+        Schedule(settings.threads, settings.rounds, settings.warm_up_calls, settings.turn_seconds),
         announce,
     )
 
@@ -101,11 +99,6 @@ def start_alone(case: DetectorCase, name: str, contender: Contender, settings: S
     return Worker(_variables(contender, settings), _log(case, f"{name}-alone", settings), settings.timeout)
 
 
-def as_tensors(arrays: Mapping[str, Any]) -> Detections:
-    tensors = {name: torch.as_tensor(array) for name, array in arrays.items()}
-    return {name: tensor.float() if tensor.dtype == torch.bfloat16 else tensor for name, tensor in tensors.items()}
-
-
 def relative_error(found: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
     """In the L2 norm, of all the tensors as one vector."""
     pairs = [(ours.double(), theirs.double()) for ours, theirs in zip(found, expected, strict=True)]
@@ -114,7 +107,8 @@ def relative_error(found: Iterable[Tensor], expected: Iterable[Tensor]) -> float
 
 
 def _log(case: DetectorCase, name: str, settings: Settings) -> Path:
-    return settings.log_folder / f"{case.model}-{Path(case.photo).stem}-{name}.log"
+    subject = "bare" if case.is_bare else Path(case.photo).stem
+    return settings.log_folder / f"{case.model}-{subject}-{case.batch}-{name}.log"
 
 
 def _variables(contender: Contender, settings: Settings) -> dict[str, str]:

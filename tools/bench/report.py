@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from boxwright._agreement.matching import Agreement, Recall
+import torch
+
 from boxwright._tools.bench.markdown import table
-from boxwright._tools.bench.result_check import describe
+from tools.bench.checks import in_words
 from tools.bench.cold_start import ColdStart
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS
 from tools.bench.deployment import Deployment
-from tools.bench.measure import Entry, Footprint, Settings
+from tools.bench.measure import Footprint, Settings
 from tools.bench.results import Machine, Result
 from tools.bench.roi_align import Figures
-from tools.bench.targets import NO_BFLOAT16, Target, roi_align_targets, targets_of, training_targets
+from tools.bench.standings import RUNTIMES, Standing, standings_as_markdown
+from tools.bench.targets import NO_BFLOAT16, Target, peer_targets, roi_align_targets, targets_of, training_targets
 from tools.bench.training import Training
 
 
@@ -27,24 +29,48 @@ class Report:
     roi_align: list[Figures] = field(default_factory=list)
     training: list[Training] = field(default_factory=list)
 
+    @property
+    def cpu(self) -> str:
+        machine, limit = self.machine, ", held to AVX2" if self.settings.avx2 else ""
+        avx512, vnni = ("with" if has else "no" for has in (machine.has_avx512, machine.has_int8_instructions))
+        return f"{machine.cpu} ({avx512} AVX-512, {vnni} VNNI){limit}; threads: {self.settings.threads}"
+
     def conditions(self) -> list[str]:
-        limit = ", held to AVX2" if self.settings.avx2 else ""
         return [
-            f"{self.machine.cpu} ({'with' if self.machine.has_avx512 else 'no'} AVX-512){limit}; "
-            f"threads: {self.settings.threads}; float32 unless named; "
-            f"median of {self.settings.rounds} alternating rounds",
+            f"{self.cpu}; float32 unless named; median of {self.settings.rounds} alternating rounds",
             ", ".join(f"{name} {version}" for name, version in self.machine.versions.items()),
         ]
 
     def escapes_limit(self, name: str) -> bool:
         return self.settings.avx2 and self.machine.has_avx512 and not CONTENDERS[name].avx2_variables
 
-    def fastest_peer(self, result: Result) -> str | None:
-        """A peer whose detections differ still counts: leaving it out could only flatter Boxwright."""
-        timed = [name for name, entry in result.entries.items() if entry.seconds]
-        alike = [name for name in timed if not CONTENDERS[name].half and not self.escapes_limit(name)]
-        peers = [name for name in alike if not CONTENDERS[name].is_ours]
-        return min(peers, key=lambda name: result.entries[name].median, default=None)
+    def standings(self) -> list[Standing]:
+        precisions = torch.float32, torch.bfloat16, torch.int8
+        found = (self._standing(result, precision) for result in self.results for precision in precisions)
+        return [standing for standing in found if OURS in standing.seconds and len(standing.seconds) > 1]
+
+    def _standing(self, result: Result, precision: torch.dtype) -> Standing:
+        case, kind = result.case, str(precision).removeprefix("torch.")
+        names = {runtime: f"{runtime}-{kind}" for runtime in RUNTIMES}
+        if precision == torch.float32:
+            names = {runtime: runtime for runtime in RUNTIMES} | {OURS: result.ours}
+        entered = {runtime: name for runtime, name in names.items() if name in result.entries}
+        entries = {runtime: result.entries[name] for runtime, name in entered.items() if not self.escapes_limit(name)}
+        float32 = result.entries.get(result.ours) if precision != torch.float32 else None
+        return Standing(
+            machine=self.cpu,
+            has_int8_instructions=self.machine.has_int8_instructions and not self.settings.avx2,
+            model=case.model,
+            is_bare=case.is_bare,
+            batch=case.batch,
+            network_input=result.network_input,
+            variant=case.variant,
+            precision=kind,
+            seconds={runtime: entry.seconds for runtime, entry in entries.items()},
+            differing=[runtime for runtime, entry in entries.items() if entry.seconds and not entry.agrees],
+            figures=entries[OURS].figures if OURS in entries else {},
+            float32_seconds=float32.median if float32 and float32.seconds else None,
+        )
 
     @property
     def uses_bfloat16_instructions(self) -> bool:
@@ -53,23 +79,20 @@ class Report:
     def targets(self) -> list[Target]:
         raced = [target for result in self.results for target in targets_of(result, self.uses_bfloat16_instructions)]
         pooled = [target for figures in self.roi_align for target in roi_align_targets(figures)]
-        return [*raced, *pooled, *(target for training in self.training for target in training_targets(training))]
+        trained = [target for training in self.training for target in training_targets(training)]
+        return [*raced, *peer_targets(self.standings()), *pooled, *trained]
 
     def as_markdown(self) -> str:
         sections = self.conditions()
         for result in self.results:
             sections += [f"## {result.title}", self._race_table(result)]
-            peer = self.fastest_peer(result)
-            if peer and (ratio := result.speed_up(OURS, peer)):
-                sections.append(
-                    f"Boxwright runs at {ratio:.2f}x the speed of {CONTENDERS[peer].title}, the fastest peer."
-                )
             if result.footprints:
                 sections += _footprint_sections(result)
             if result.cold_start:
                 sections.append(_cold_start_section(result.cold_start))
             if result.deployment:
                 sections.append(_deployment_section(result.deployment))
+        sections += standings_as_markdown(self.standings())
         if self.roi_align:
             sections += ["## RoIAlign", _roi_align_table(self.roi_align)]
         for training in self.training:
@@ -87,6 +110,7 @@ class Report:
             "rounds": self.settings.rounds,
             "held_to_avx2": self.settings.avx2,
             "results": [self._result_as_json(result) for result in self.results],
+            "standings": list(map(asdict, self.standings())),
             "roi_align": list(map(asdict, self.roi_align)),
             "training": list(map(asdict, self.training)),
             "targets": [asdict(target) | {"verdict": target.verdict} for target in self.targets()],
@@ -100,9 +124,7 @@ class Report:
                 "agrees": entry.agrees,
             }
         return fields | {
-            "fastest_peer": self.fastest_peer(result),
-            "speed_up_over_fastest_peer": result.speed_up(OURS, self.fastest_peer(result)),
-            "speed_up_over_eager": result.speed_up(OURS, BASELINE),
+            "speed_up_over_eager": result.speed_up(result.ours, BASELINE),
             "first_call_in_eager_calls": result.first_call_in_eager_calls(),
         }
 
@@ -115,21 +137,17 @@ class Report:
                 continue
             ratio = result.speed_up(name, BASELINE)
             spread = f"{min(entry.seconds):.3f} to {max(entry.seconds):.3f}"
-            rows.append([title, f"{entry.median:.3f}", spread, f"{ratio:.2f}x" if ratio else "", _verdict(entry)])
-        return table(["contender", "median s", "range s", "over eager", "detections"], rows)
+            verdict = in_words(entry.agreement)
+            rows.append([title, f"{entry.median:.3f}", spread, f"{ratio:.2f}x" if ratio else "", verdict])
+        return table(["contender", "median s", "range s", "over eager", "results"], rows)
 
 
-def _verdict(entry: Entry) -> str:
-    agreement = entry.agreement
-    assert isinstance(agreement, (Agreement, Recall)), "a contender is checked before it is timed"
-    if isinstance(agreement, Recall):
-        return (
-            f"{'agree' if entry.agrees else 'FAILED the check'}: {agreement.missed} of float32's {agreement.expected} "
-            f"missed, where eager at this precision misses {agreement.missed_by_eager}"
-        )
-    if entry.agrees:
-        return f"agree, {agreement.matched}/{max(agreement.expected, agreement.found)} matched"
-    return f"FAILED the check: {describe(agreement)}"
+def merged_as_markdown(standings: Sequence[Standing]) -> str:
+    sections = standings_as_markdown(standings)
+    for machine in sorted({each.machine for each in standings}):
+        targets = list(peer_targets([each for each in standings if each.machine == machine]))
+        sections += [f"## Targets on {machine}", targets_table(targets)] if targets else [machine]
+    return "\n\n".join(sections) + "\n"
 
 
 def _footprint_sections(result: Result) -> list[str]:

@@ -11,13 +11,12 @@ from importlib import metadata
 from pathlib import Path
 
 from boxwright._version import __version__
+from tools.bench import cpu
 from tools.bench.cold_start import ColdStart
-from tools.bench.contenders import BASELINE, CONTENDERS, OURS
+from tools.bench.contenders import BASELINE, CONTENDERS, LOADED, OURS
 from tools.bench.deployment import Deployment
 from tools.bench.detector_case import DetectorCase
 from tools.bench.measure import Entry, Footprint
-
-_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Machine:
     has_avx512: bool
     has_bfloat16: bool
     versions: dict[str, str]
+    has_int8_instructions: bool = False
 
     @staticmethod
     def describe(contenders: Iterable[str]) -> Machine:
@@ -34,7 +34,8 @@ class Machine:
         names = re.findall(r"model name\s*: (.*)", cpuinfo) or [platform.machine()]
         distributions = sorted({"torch", "torchvision", *(CONTENDERS[name].distribution for name in contenders)})
         versions = {"python": platform.python_version()} | {name: _version(name) for name in distributions}
-        return Machine(names[0], len(os.sched_getaffinity(0)), "avx512f" in cpuinfo, cpu_has_bfloat16(), versions)
+        cores = len(os.sched_getaffinity(0))
+        return Machine(names[0], cores, "avx512f" in cpuinfo, cpu.has_bfloat16(), versions, cpu.has_int8_instructions())
 
 
 @dataclass
@@ -50,7 +51,12 @@ class Result:
 
     @property
     def title(self) -> str:
-        return f"{self.case.model}, {self.case.photo} at {self.network_input}"
+        return f"{self.case.title} at {self.network_input}"
+
+    @property
+    def ours(self) -> str:
+        """The contender that stands for Boxwright at float32."""
+        return LOADED if LOADED in self.entries and OURS not in self.entries else OURS
 
     def speed_up(self, name: str, over: str | None) -> float | None:
         ours, theirs = self.entries.get(name), self.entries.get(over or "")
@@ -70,7 +76,3 @@ def _version(distribution: str) -> str:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return "not installed"
-
-
-def cpu_has_bfloat16() -> bool:
-    return not _BFLOAT16_FLAGS.isdisjoint(Path("/proc/cpuinfo").read_text().split())

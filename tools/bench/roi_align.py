@@ -19,9 +19,10 @@ import torchvision
 from torch import Tensor
 
 from boxwright._tools.bench.worker import ContenderError
+from tools.bench.checks import as_tensors
 from tools.bench.contenders import BASELINE, CONTENDERS, OURS, THROUGH_TORCH, Contender, Runner, compile_through_torch
 from tools.bench.detector_case import DetectorCase
-from tools.bench.measure import Settings, as_tensors, by_turns, relative_error, start_alone
+from tools.bench.measure import Settings, by_turns, relative_error, start_alone
 
 _TITLES = {OURS: "boxwright.ops", BASELINE: "torchvision", THROUGH_TORCH: "tensor ops, fused"}
 _CASE = DetectorCase("roi_align", photo="random")  # It only names the logs.

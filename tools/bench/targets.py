@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tools import detr
-from tools.bench import classifier
+from tools import detr, real_time_detr
 from tools.bench.cold_start import ColdStart
-from tools.bench.contenders import BASELINE, CONTENDERS, LOADED, OPENVINO_BFLOAT16, OURS, OURS_BFLOAT16, THROUGH_TORCH
+from tools.bench.contenders import (
+    BASELINE,
+    CONTENDERS,
+    LOADED,
+    ONNX_RUNTIME,
+    OPENVINO,
+    OPENVINO_BFLOAT16,
+    OURS,
+    OURS_BFLOAT16,
+    THROUGH_TORCH,
+)
 from tools.bench.deployment import Deployment
-from tools.bench.library_cases import DETECTRON2_MODELS
+from tools.bench.detectron2_case import DETECTRON2_MODELS
+from tools.bench.networks import RESNET, RETINANET, SSDLITE
 from tools.bench.results import Result
 from tools.bench.roi_align import Figures
+from tools.bench.standings import Standing
 from tools.bench.training import MOST_LAYER_ERROR, MOST_MODEL_ERROR, REPEATED_STEPS, Training
 
 NO_BFLOAT16 = "the CPU has no bfloat16 instructions, or --avx2 rules them out"
+INT8_MODELS = ("yolo11n", "yolov8m", RETINANET)
+
+_BARE_MODELS = ("yolo11n", "yolo26s", "yolov8m", detr.NAME)
+_BARE_OVER_PEERS, _MEAN_OVER_PEERS = 1.3, 1.6
+_OTHER_MODELS = (SSDLITE, RESNET, real_time_detr.RT_DETR_V2, real_time_detr.D_FINE)
+_OTHERS_OVER_PEERS = 1.25
+_INT8_OVER_OPENVINO, _INT8_OVER_FLOAT32 = 1.1, 1.6
+_NO_VNNI = "the CPU has no VNNI, or --avx2 rules it out"
 
 _COLD_START_OVER_EAGER = 3.0
 _OTHER_WAYS_OVER_DIRECT = 1.03
@@ -55,7 +75,7 @@ def least_speed_up(model: str) -> float:
     if model == detr.NAME:
         return 1.5
     is_heavy = "resnet" in model or "vgg" in model or model in DETECTRON2_MODELS
-    return 2.0 if is_heavy and model not in classifier.NAMES else 1.0
+    return 2.0 if is_heavy else 1.0
 
 
 def targets_of(result: Result, has_bfloat16: bool) -> Iterator[Target]:
@@ -72,9 +92,9 @@ def targets_of(result: Result, has_bfloat16: bool) -> Iterator[Target]:
             yield Target(what, ratio, _OTHER_WAYS_OVER_DIRECT, is_ceiling=True, agrees=entries[name].agrees)
     if result.deployment is not None:
         yield from _deployment_targets(model, result.deployment)
-    if {OURS, BASELINE} <= entries.keys():
-        ratio = result.speed_up(OURS, BASELINE)
-        yield Target(f"{model}: speed over eager's", ratio, least_speed_up(model), agrees=entries[OURS].agrees)
+    if {result.ours, BASELINE} <= entries.keys() and not result.case.is_bare:
+        ratio, agrees = result.speed_up(result.ours, BASELINE), entries[result.ours].agrees
+        yield Target(f"{model}: speed over eager's", ratio, least_speed_up(model), agrees=agrees)
     for rival, whose in ((OURS, "our float32"), (OPENVINO_BFLOAT16, "OpenVINO's bfloat16")):
         if {OURS_BFLOAT16, rival} <= entries.keys():
             yield Target(
@@ -84,6 +104,37 @@ def targets_of(result: Result, has_bfloat16: bool) -> Iterator[Target]:
                 agrees=entries[OURS_BFLOAT16].agrees,
                 excuse=None if has_bfloat16 else NO_BFLOAT16,
             )
+
+
+def peer_targets(standings: Sequence[Standing]) -> Iterator[Target]:
+    """Of one machine, for the default cases at batch 1. To beat the fastest peer, both fast ones must have run."""
+    in_the_mean = []
+    for each in (each for each in standings if each.batch == 1 and not each.variant):
+        what, agrees = f"{each.title}, {'bare' if each.is_bare else 'from a photo'}", OURS not in each.differing
+        if each.precision == "float32" and {ONNX_RUNTIME, OPENVINO} <= each.seconds.keys():
+            ratio = each.speed_up(each.fastest_peer) if {ONNX_RUNTIME, OPENVINO} <= each.medians.keys() else None
+            if each.model in _OTHER_MODELS:
+                yield Target(f"{what}: speed over the fastest peer", ratio, _OTHERS_OVER_PEERS, agrees=agrees)
+            elif each.model in _BARE_MODELS and each.is_bare:
+                in_the_mean.append(
+                    Target(f"{what}: speed over the fastest peer", ratio, _BARE_OVER_PEERS, agrees=agrees)
+                )
+        elif each.precision == "int8" and each.model in INT8_MODELS:
+            if OPENVINO in each.seconds:
+                ratio = each.speed_up(OPENVINO)
+                yield Target(f"{what}: speed of int8 over OpenVINO's", ratio, _INT8_OVER_OPENVINO, agrees=agrees)
+            if each.float32_seconds:
+                what, excuse = (
+                    f"{what}: speed of int8 over our float32",
+                    None if each.has_int8_instructions else _NO_VNNI,
+                )
+                yield Target(what, each.over_float32, _INT8_OVER_FLOAT32, agrees=agrees, excuse=excuse)
+    yield from in_the_mean
+    if len(in_the_mean) == len(_BARE_MODELS):
+        ratios = [target.measured for target in in_the_mean if target.measured]
+        mean = statistics.geometric_mean(ratios) if len(ratios) == len(in_the_mean) else None
+        agrees = all(target.agrees for target in in_the_mean)
+        yield Target("The geometric mean of those four", mean, _MEAN_OVER_PEERS, agrees=agrees)
 
 
 def roi_align_targets(figures: Figures) -> Iterator[Target]:

@@ -80,6 +80,14 @@ class Environment(Prefix):
                 stamps[group].write_text(fingerprint)
 
 
+class NncfEnvironment(Environment):
+    """NNCF caps the versions of NumPy and NetworkX and brings a ninja of its own, so it is kept from the rest."""
+
+    def __init__(self, openvino: str) -> None:
+        Prefix.__init__(self, f"venv-nncf-{openvino}")
+        self._pins = [f"openvino=={openvino}"]
+
+
 class CondaEnvironment(Prefix):
     """Packages from conda-forge. Messages call them `subject`."""
 

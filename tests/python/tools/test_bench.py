@@ -83,24 +83,33 @@ def test_a_cold_start_times_and_checks_each_photo(settings):
 
 
 def planned(*arguments, has_bfloat16=False):
-    return {race.case.model: race for race in plan(parse(arguments), has_bfloat16)}
+    races = plan(parse(arguments), has_bfloat16)
+    return {race.case.model + " bare" * race.case.is_bare: race for race in races}
 
 
 @pytest.mark.parametrize("quick", [[], ["--quick"]])
 def test_a_plain_run_covers_every_target(quick):
     races = planned(*quick, has_bfloat16=True)
-    assert len(races) == 13
-    assert all({"boxwright", "eager"} <= set(race.contenders) for race in races.values())
+    assert len(races) == (13 if quick else 27)
+    assert all("eager" in race.contenders and {"boxwright", "loaded"} & {*race.contenders} for race in races.values())
     assert [model for model, race in races.items() if race.has_cold_start] == [MASK_RCNN]
     assert {"torch-compile", "boxwright-bfloat16", "openvino-bfloat16"} <= set(races[MASK_RCNN].contenders)
-    assert sum("inductor" in race.contenders for race in races.values()) == (0 if quick else 3)
+    assert sum("inductor" in race.contenders for race in races.values()) == (0 if quick else 19)
+    assert sum("openvino-int8" in race.contenders for race in races.values()) == (0 if quick else 3)
 
 
 def test_options_narrow_a_run():
     assert "boxwright-bfloat16" not in planned()[MASK_RCNN].contenders
     assert [race.contenders for race in planned("--detectron2").values()] == [["boxwright", "eager"]] * 4
     assert [race.contenders for race in planned("--contenders", "eager").values()] == [["eager"]] * 3
-    assert planned("--models", "detr")["detr"].contenders == ["boxwright", "torch-compile", "eager", "inductor"]
+    assert planned("--models", "detr")["detr"].contenders == ["loaded", "eager", "inductor", "onnxruntime", "openvino"]
+    assert list(planned("--models", "resnet50", "yolo11n")) == ["resnet50 bare", "yolo11n"]
+    assert {name: race.contenders for name, race in planned("--dtype", "int8", "--ways", "bare").items()} == {
+        f"{model} bare": ["loaded", "boxwright-int8", "onnxruntime-int8", "openvino-int8"]
+        for model in ("yolo11n", "yolov8m", "retinanet_resnet50_fpn")
+    }
+    races = plan(parse(["--models", "detr", "--ways", "photo", "bare", "--batch", "1", "8"]), has_bfloat16=False)
+    assert [(race.case.is_bare, race.case.batch) for race in races] == [(False, 1), (False, 8), (True, 1), (True, 8)]
     assert planned("--dtype", "bfloat16")[MASK_RCNN].contenders == [
         "boxwright",
         "boxwright-bfloat16",
@@ -109,7 +118,15 @@ def test_options_narrow_a_run():
 
 
 @pytest.mark.parametrize(
-    "arguments", ["--models detectron2_fcos", "--detectron2 --models detr", "--scaling --models detr"]
+    "arguments",
+    [
+        "--models detectron2_fcos",
+        "--detectron2 --models detr",
+        "--scaling --models detr",
+        "--models resnet50 --ways photo",
+        "--models yolo11n --size 64 96",
+        "--detectron2 --batch 8",
+    ],
 )
 def test_options_that_do_not_go_together_are_refused(arguments):
     with pytest.raises(SystemExit, match="2"):
@@ -146,7 +163,7 @@ def test_each_target_stands_beside_its_measurement():
         (0.8, 1, "MISSED"),
     ]
     assert "| 1.04x | at most 1.03x | MISSED" in " ".join(report.as_markdown().split())
-    assert report.fastest_peer(report.results[0]) == "eager"
+    assert [each.fastest_peer for each in report.standings()] == ["eager", "openvino"]
 
 
 def test_the_targets_of_a_saved_model():
@@ -185,16 +202,21 @@ def report_of(avx2):
 
 
 def test_the_table_shows_ratios_failures_and_conditions():
-    table = report_of(avx2=False).as_markdown()
-    for part in ("2.00x the speed of ONNX Runtime", "4.00x", "FAILED: no such op", "FAILED the check: 20/36"):
+    table = " ".join(report_of(avx2=False).as_markdown().split())
+    for part in (
+        "| 1,000 | 4,000 | FAILED | 2,000 | 3,000 (differs) | 2.00x |",
+        "4.00x",
+        "FAILED: no such op",
+        "FAILED the check: 20/36",
+    ):
         assert part in table
     assert "Some CPU" in table
     assert "torch 2.10.0" in table
 
 
 def test_a_peer_that_escapes_the_avx2_limit_is_not_the_one_to_beat():
-    (result,) = json.loads(json.dumps(report_of(avx2=True).as_json()))["results"]
-    assert (result["fastest_peer"], result["speed_up_over_fastest_peer"]) == ("openvino", 3.0)
+    (standing,) = report_of(avx2=True).standings()
+    assert (standing.fastest_peer, standing.speed_up(standing.fastest_peer)) == ("openvino", 3.0)
 
 
 @pytest.mark.full

@@ -18,7 +18,7 @@ from tools.bench.roi_align import ADAPTIVE, LARGE, Figures, Problem, agrees, mea
 @pytest.mark.parametrize(
     ("arguments", "included", "races"),
     [
-        ("", True, 13),
+        ("", True, 27),
         ("--quick", True, 13),
         ("--roi-align", True, 0),
         ("--models detr", False, 1),

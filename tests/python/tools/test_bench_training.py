@@ -19,7 +19,7 @@ GOOD = Training(
 
 @pytest.mark.parametrize(
     ("arguments", "trained", "races"),
-    [("", 1, 13), ("--training", 1, 0), ("--roi-align", 0, 0), ("--training --models fcos_resnet50_fpn", 1, 0)],
+    [("", 1, 27), ("--training", 1, 0), ("--roi-align", 0, 0), ("--training --models fcos_resnet50_fpn", 1, 0)],
 )
 def test_when_it_is_measured(arguments, trained, races):
     options = parse(arguments.split())

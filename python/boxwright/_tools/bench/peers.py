@@ -18,8 +18,9 @@ from boxwright._tools.bench.onnx_export import input_name, paste_masks
 from boxwright._torch.compiler import configure_inductor
 from boxwright._values.trees import Outline, rebuild
 
-# Loads an ONNX file, for these inputs by name and this many threads. Its result runs the file, and lists the outputs.
-OnnxRuntime = Callable[[Path, Mapping[str, Any], int], Callable[[], Sequence[Any]]]
+# Loads an ONNX file for this many threads. Its result runs the file on inputs by name, and lists the outputs.
+Run = Callable[[Mapping[str, Any]], Sequence[Any]]
+OnnxRuntime = Callable[[Path, int], Run]
 
 
 def inductor(model: Any, trains: bool = False, mode: str | None = None) -> Any:
@@ -32,7 +33,7 @@ def inductor(model: Any, trains: bool = False, mode: str | None = None) -> Any:
     return torch.compile(model, dynamic=False, mode=mode)
 
 
-def onnx_runtime(file: Path, inputs: Mapping[str, Any], threads: int) -> Callable[[], Sequence[Any]]:
+def onnx_runtime(file: Path, threads: int) -> Run:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -40,13 +41,11 @@ def onnx_runtime(file: Path, inputs: Mapping[str, Any], threads: int) -> Callabl
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-    used = {port.name: inputs[port.name] for port in session.get_inputs()}
-    return lambda: session.run(None, used)
+    used = [port.name for port in session.get_inputs()]
+    return lambda inputs: session.run(None, {name: inputs[name] for name in used})
 
 
-def openvino(
-    file: Path, inputs: Mapping[str, Any], threads: int, precision: str = "f32"
-) -> Callable[[], Sequence[Any]]:
+def openvino(file: Path, threads: int, precision: str = "f32") -> Run:
     # Importing OpenVINO reports usage over the network, unless this import fails.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -57,26 +56,37 @@ def openvino(
     if (actual := compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
         raise RuntimeError(f"asked for {precision}, OpenVINO computes in {actual} on this CPU")
     request, places = compiled.create_infer_request(), range(len(compiled.outputs))
-    used = {name: inputs[name] for port in compiled.inputs for name in port.names if name in inputs}
+    used = {name for port in compiled.inputs for name in port.names}
 
-    def run() -> list[Any]:
-        outputs = request.infer(used, share_inputs=True, share_outputs=True)
+    def run(inputs: Mapping[str, Any]) -> list[Any]:
+        arrays = {name: array for name, array in inputs.items() if name in used}
+        outputs = request.infer(arrays, share_inputs=True, share_outputs=True)
         return [outputs[place] for place in places]
 
     return run
+
+
+def with_tensors(runtime: OnnxRuntime, file: Path, threads: int) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    """The file as a function of its inputs, in their order. It copies none that is contiguous."""
+    # A second thread pool would only fight the runtime's, whose threads are still spinning.
+    torch.set_num_threads(1)
+    run = runtime(file, threads)
+
+    def call(inputs: Sequence[Tensor]) -> list[Tensor]:
+        arrays = {input_name(index): tensor.detach().contiguous().numpy() for index, tensor in enumerate(inputs)}
+        return list(map(torch.from_numpy, run(arrays)))
+
+    return call
 
 
 def call_exported(
     runtime: OnnxRuntime, file: Path, inputs: Sequence[Tensor], result: Outline, threads: int, pastes_masks: bool
 ) -> Callable[[], Any]:
     """A call that gives what the model would. What the file leaves out is done by torchvision's code, in that call."""
-    # A second thread pool would only fight the runtime's, whose threads are still spinning.
-    torch.set_num_threads(1)
-    arrays = {input_name(index): tensor.detach().contiguous().numpy() for index, tensor in enumerate(inputs)}
-    run = runtime(file, arrays, threads)
+    run, contiguous = with_tensors(runtime, file, threads), [tensor.contiguous() for tensor in inputs]
 
     def call() -> Any:
-        found = rebuild(result, map(torch.from_numpy, run()))
+        found = rebuild(result, iter(run(contiguous)))
         if pastes_masks:
             paste_masks(found, inputs)
         return found

@@ -32,6 +32,7 @@ class Entry:
     failure: str | None = None
     first_call_seconds: float | None = None
     remarks: list[str] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)
 
     @property
     def median(self) -> float:
@@ -86,6 +87,9 @@ def race_by_turns(
             for name in _turn_order(running, round_index):
                 with dropping_out_on_failure(name):
                     entries[name].seconds.append(running[name].ask("seconds_per_call", schedule.turn_seconds))
+        for name in list(running):
+            with dropping_out_on_failure(name):
+                entries[name].figures = running[name].ask("figures")
     return entries
 
 

@@ -44,11 +44,12 @@ class ContenderError(Exception):
 
 @dataclass(frozen=True)
 class Runner:
-    """`call` is what is timed. `compile_report` breaks down the first, and `remarks` qualify the figures."""
+    """`call` is what is timed. `compile_report` breaks down the first. `remarks` and `figures` go with the times."""
 
     call: Callable[[], Any]
     compile_report: Callable[[], dict[str, float]] = dict
     remarks: Callable[[], list[str]] = list
+    figures: Callable[[], dict[str, float]] = dict
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,9 @@ class Session:
 
     def remarks(self) -> list[str]:
         return self._runner.remarks()
+
+    def figures(self) -> dict[str, float]:
+        return self._runner.figures()
 
     def compile_report(self) -> dict[str, float]:
         return self._runner.compile_report()

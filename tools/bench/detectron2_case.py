@@ -1,4 +1,4 @@
-"""The cases whose models come from transformers and detectron2. Neither model resizes, so that is not timed."""
+"""The case of a model from detectron2. It does not resize, so that is not timed."""
 
 from __future__ import annotations
 
@@ -10,39 +10,14 @@ from torch import nn
 
 from boxwright._agreement import matching
 from boxwright._agreement.matching import Detections
-from tools import detr, workload
+from tools import workload
+from tools.bench.cache import load_fitted_weights
 from tools.bench.detector_case import DetectorCase, Reference
 
 _DETECTRON2_CONFIGS = {f"detectron2_{name}": config for name, config in workload.DETECTRON2_CONFIGS.items()}
 _DETECTRON2_SIZE = (800, 1333)
 
 DETECTRON2_MODELS = tuple(_DETECTRON2_CONFIGS)
-
-
-def case_type(model: str) -> type[DetectorCase]:
-    if model == detr.NAME:
-        return DetrCase
-    return Detectron2Case if model in DETECTRON2_MODELS else DetectorCase
-
-
-class DetrCase(DetectorCase):
-    """The weights are trained, so nothing is fitted. Without a score threshold, all 100 queries are checked."""
-
-    can_be_exported = False
-
-    def load_model(self) -> nn.Module:
-        model: nn.Module = _loaded_detr(self.size).model
-        return model
-
-    def detector(self, model: Callable[..., Any]) -> Callable[[], Detections]:
-        return _loaded_detr(self.size).detector(model, self.image(), self.score_threshold or 0.0)
-
-    def _run_eagerly(self, model: Any) -> Reference:
-        batch = _loaded_detr(self.size).inputs([self.image()])["pixel_values"]
-        return Reference(self.detector(model)(), batch.shape[-2:])
-
-
-_loaded_detr = functools.lru_cache(maxsize=1)(detr.load)
 
 
 class Detectron2Case(DetectorCase):
@@ -57,7 +32,7 @@ class Detectron2Case(DetectorCase):
             return fitted
 
         model: Any = workload.unfitted_detectron2(config)
-        self._load_weights(model, fit)
+        load_fitted_weights(model, self.model, (self.detections, self.size), fit)
         if self.score_threshold is not None:
             stage = model.roi_heads.box_predictor if hasattr(model, "roi_heads") else model
             stage.test_score_thresh = self.score_threshold
