@@ -65,8 +65,9 @@ nav:
           - how-to/track-objects.md
           - how-to/quantize-a-model.md
           - how-to/evaluate-a-model.md
-          - how-to/call-from-cpp.md
           - how-to/serve-a-model.md
+          - how-to/call-from-cpp.md
+          - how-to/use-your-own-server.md
       - Solving problems:
           - how-to/troubleshoot.md
           - how-to/avoid-recompiling.md
@@ -77,6 +78,7 @@ nav:
       - reference/c-api.md
       - reference/command-line.md
       - reference/boxwright-run.md
+      - reference/server.md
       - reference/environment.md
       - reference/ops.md
       - reference/numerics.md
@@ -102,3 +104,4 @@ nav:
           - internals/int8.md
           - internals/gpu.md
           - internals/tools.md
+          - internals/server.md

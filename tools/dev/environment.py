@@ -88,6 +88,15 @@ class NncfEnvironment(Environment):
         self._pins = [f"openvino=={openvino}"]
 
 
+class ClientEnvironment(Environment):
+    """One of the server's clients alone. `group` is its dependency group."""
+
+    def __init__(self, group: str) -> None:
+        Prefix.__init__(self, f"venv-{group}")
+        self._pins = []
+        self.provide(group)
+
+
 class CondaEnvironment(Prefix):
     """Packages from conda-forge. Messages call them `subject`."""
 

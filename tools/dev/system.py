@@ -19,10 +19,12 @@ from tools.paths import CACHE
 # Each Debian package, and a program or a pattern of files that shows it (or an equivalent) to be installed.
 _EVIDENCE = {
     "ccache": "ccache",
+    "chromium": "chromium",
     "clang": "clang++",
     "clang-format": "clang-format",
     "clang-tidy": "clang-tidy",
     "cmake": "cmake",
+    "curl": "curl",
     "doxygen": "doxygen",
     "ffmpeg": "ffmpeg",
     "fonts-noto-core": "/usr/share/fonts/truetype/noto/NotoSans-Regular.ttf",

@@ -13,7 +13,7 @@ from boxwright._errors import Error
 from boxwright._version import __version__
 
 # Each has a module NAME_command, with `HELP` and `declare(parser)`.
-_COMMANDS = ("export", "quantize", "eval", "verify", "explain", "minify", "bench")
+_COMMANDS = ("export", "quantize", "eval", "serve", "verify", "explain", "minify", "bench")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -31,6 +31,12 @@ def test_the_flags_of_boxwright_are_those_in_the_reference(capsys):
     assert flags_in(unwrapped) == flags_in(page("reference/command-line.md"))
 
 
+def test_the_flags_of_the_server_are_those_in_the_reference(capsys):
+    with pytest.raises(SystemExit):
+        main(["serve", "--help"])
+    assert flags_in(re.sub(r"-\n +", "-", capsys.readouterr().out)) == flags_in(page("reference/server.md"))
+
+
 def test_the_flags_of_boxwright_run_are_those_in_the_reference():
     assert flags_in(run_program("--help").stdout) == flags_in(page("reference/boxwright-run.md"))
 

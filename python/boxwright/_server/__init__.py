@@ -1,0 +1,1 @@
+"""`boxwright serve`. Nothing here may import PyTorch."""
