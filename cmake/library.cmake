@@ -24,3 +24,7 @@ install(FILES ${PROJECT_BINARY_DIR}/boxwright-config-version.cmake DESTINATION $
 file(RELATIVE_PATH headers_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(${CMAKE_CURRENT_LIST_DIR}/boxwright.pc.in boxwright.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/boxwright.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# They go with boxwright-run too. A wheel has them in its metadata.
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/licenses TYPE DOC)

@@ -12,5 +12,4 @@ if(SKBUILD)
   install(TARGETS boxwright-run DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()
   install(TARGETS boxwright-run)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/licenses TYPE DOC)  # A wheel has them in its metadata.
 endif()

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tools.dev import system
-from tools.dev.environment import Detectron2Environment, Environment
+from tools.dev.environment import Environment, Prefix
 from tools.dev.system import DevError, locked, output_of, run_step
 from tools.paths import CACHE, ROOT
 
@@ -25,6 +25,7 @@ SOURCE = WORKSPACE / "source"
 TOOLCHAIN = ("g++", "cmake", "ninja-build")
 EXTENSION, TESTS, KERNEL_BENCHMARKS = "_native", "boxwright_tests", "boxwright_kernel_benchmarks"
 RUNNER, LIBRARY = "boxwright-run", "boxwright"
+PORTABLE_EXTENSION, PORTABLE_RUNNER = "portable_extension", "portable_runner"
 FUZZER, TEST_DEVICE, TEST_AIDS = "boxwright_fuzzer", "boxwright_test_device", "boxwright_test_aids"
 
 CORE_LIBRARIES = ("libhwy-dev", "nlohmann-json3-dev", "zlib1g-dev")
@@ -39,6 +40,7 @@ _PARTS = {
     FUZZER: ("BOXWRIGHT_TESTS", ("libgtest-dev",)),
     KERNEL_BENCHMARKS: ("BOXWRIGHT_BENCHMARKS", ("libbenchmark-dev",)),
 }
+_PARTS |= {PORTABLE_EXTENSION: _PARTS[EXTENSION], PORTABLE_RUNNER: _PARTS[RUNNER]}
 # Warnings are errors only with the compiler that CI uses: a newer one's new warnings must not stop a user's demo.
 _CHECKED_GCC = "12"
 _NINJA_IDLE = re.compile(r"Re-checking globbed directories|ninja: no work to do")
@@ -177,7 +179,7 @@ def test_device_variables() -> dict[str, str]:
     }
 
 
-def extension_build(environment: Detectron2Environment) -> Build:
+def extension_build(environment: Prefix, name: str = "detectron2", **more: str) -> Build:
     """Only the bindings, for another Python. They link the host build's libraries, which must be up to date."""
     (nanobind,) = Environment().folder.glob("lib/python*/site-packages/nanobind/cmake")
     settings = {
@@ -185,7 +187,7 @@ def extension_build(environment: Detectron2Environment) -> Build:
         "BOXWRIGHT_CORE": host_build().folder,
         "nanobind_ROOT": nanobind,
     }
-    return Build("detectron2", os.environ.get("CXX", "c++"), {name: str(path) for name, path in settings.items()})
+    return Build(name, os.environ.get("CXX", "c++"), {key: str(path) for key, path in settings.items()} | more)
 
 
 def neon_build(will_run: bool) -> Build:

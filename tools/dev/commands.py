@@ -22,6 +22,7 @@ usage: ./dev COMMAND [ARGUMENTS]
   python [ARGS]            run Python here, with this checkout's package built
     --detectron2             as the first argument: in the environment that has detectron2
   run MODEL PATHS...       run this checkout's boxwright-run (--help for options)
+  wheel [PYTHON...]        build a manylinux wheel into dist/, or one for each Python named (--help for options)
   lint [CHECK...]          run clang-format, ruff, import-linter, mypy and clang-tidy, or those named
   docs                     build the manual into site/, and fail on a dead link
   setup system|python      install now the Debian packages, or the Python ones, that the checks would ask for
@@ -44,7 +45,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
-from tools.dev import downloads, fuzzing, googletest, kit, system, tidy
+from tools.dev import downloads, fuzzing, googletest, kit, system, tidy, wheel
 from tools.dev.build import (
     EXTENSION,
     KERNEL_BENCHMARKS,
@@ -186,6 +187,12 @@ def pack_kit(arguments: list[str]) -> int:
     if arguments:
         raise DevError("kit takes no arguments")
     kit.pack(_environment("dev"))
+    return 0
+
+
+def build_wheels(arguments: list[str]) -> int:
+    options = wheel.options_in(arguments)
+    wheel.build(options, _environment("dev", "wheel"))
     return 0
 
 
@@ -358,6 +365,7 @@ def main() -> NoReturn:
         "format": format_all,
         "neon": neon,
         "kit": pack_kit,
+        "wheel": build_wheels,
     }
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("--help", "-h", "help"):
