@@ -13,6 +13,7 @@ from open_inference.grpc import protocol
 
 from boxwright._server import refusals
 from boxwright._server.dispatch import Job
+from boxwright._server.grpc_fields import check_field_count
 from boxwright._server.limits import MOST_CONNECTIONS, MOST_GRPC_UPLOADS, Limits
 from boxwright._server.models import VERSION
 from boxwright._server.refusals import RefusalError, body_too_large, cause_and_status, response_too_large
@@ -57,8 +58,9 @@ def grpc_server(service: Service) -> grpc.aio.Server:
         "ModelMetadata": lambda request: service.model(request.name, request.version).metadata(),
     }
     # On the wire a stream of one message is a unary call. As a stream, it can be refused before it is read.
-    uploads = asyncio.Semaphore(MOST_GRPC_UPLOADS)
-    methods = {name: _question_handler(name, answer, service.limits) for name, answer in questions.items()}
+    # Probes do not wait for the uploads of photos.
+    uploads, asking = asyncio.Semaphore(MOST_GRPC_UPLOADS), asyncio.Semaphore(MOST_GRPC_UPLOADS)
+    methods = {name: _question_handler(name, answer, asking, service.limits) for name, answer in questions.items()}
     methods["ModelInfer"] = grpc.stream_stream_rpc_method_handler(functools.partial(_infer, service, uploads))
     handler = grpc.method_handlers_generic_handler("inference.GRPCInferenceService", methods)
     return grpc.aio.server(
@@ -80,10 +82,12 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
     ]
 
 
-def _question_handler(name: str, answer: Callable[[Any], dict[str, Any]], limits: Limits) -> Any:
+def _question_handler(
+    name: str, answer: Callable[[Any], dict[str, Any]], uploads: asyncio.Semaphore, limits: Limits
+) -> Any:
     async def handle(_requests: object, context: Any) -> Any:
         try:
-            message = await asyncio.wait_for(_read(context, limits), limits.seconds)
+            message = await asyncio.wait_for(_read(context, uploads, limits), limits.seconds)
             fields = answer(_parsed(getattr(protocol, f"{name}Request"), message))
             return getattr(protocol, f"{name}Response")(**fields).SerializeToString()
         except asyncio.TimeoutError:
@@ -113,14 +117,14 @@ async def _infer(service: Service, uploads: asyncio.Semaphore, _requests: object
 
 async def _response(exchange: Exchange, uploads: asyncio.Semaphore, context: Any) -> bytes:
     with exchange.admitted():
-        async with uploads:
-            message = await _read(context, exchange.limits)
+        message = await _read(context, uploads, exchange.limits)
         exchange.hold(len(message))
         return await exchange.run(functools.partial(_computed, exchange, message))
 
 
-async def _read(context: Any, limits: Limits) -> bytes:
-    message = await context.read()
+async def _read(context: Any, uploads: asyncio.Semaphore, limits: Limits) -> bytes:
+    async with uploads:
+        message = await context.read()
     if not isinstance(message, bytes):
         # gRPC has answered a message that is too large by itself, and then shows no more than if none had come.
         raise RefusalError(f"no message came, or {body_too_large(limits.body_bytes)}")
@@ -141,6 +145,7 @@ def _parsed(kind: Any, message: bytes) -> Any:
 
 
 def _computed(exchange: Exchange, message: bytes, job: Job) -> bytes:
+    check_field_count(message)
     request = _parsed(protocol.ModelInferRequest, message)
     model = exchange.model(request.model_name, request.model_version)
     model.check_names((each.name for each in request.inputs), (each.name for each in request.outputs))

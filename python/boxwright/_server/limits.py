@@ -7,6 +7,7 @@ import dataclasses
 MIB = 1 << 20
 
 MOST_CONNECTIONS = 4096
+MOST_GRPC_FIELDS = 20_000
 MOST_GRPC_UPLOADS = 32  # gRPC shows a message only once it is whole, so these are counted in place of their bytes.
 MOST_JOBS_BY_DEFAULT = 16  # Each has an arena of its own.
 

@@ -76,6 +76,18 @@ def limits(server, _channel, stub):
     assert_fails(outer(1 << 18), full, "larger than max")
     assert_fails(outer(1 << 18, compression=grpc.Compression.Gzip), full, "")
     assert_fails(outer(600), full, "--max-response")
+    names = {str(number): {} for number in range(20_000)}
+    for fields in (
+        {"inputs": [{}] * 20_001},
+        {"inputs": [{"shape": [1] * 20_000}]},
+        {"outputs": [{"parameters": names}]},
+    ):
+        assert_fails(stub.ModelInfer.future(protocol.ModelInferRequest(**fields)), full, "20000 fields")
+    many_elements = typed("rows", "FP32", [1, 30_000], fp32_contents=[2] * 30_000)
+    assert (
+        first_output(stub.ModelInfer(protocol.ModelInferRequest(model_name="count", inputs=[many_elements])))[0]
+        == 60_001
+    )
 
     running = stub.ModelInfer.future(raw_request("count", ENDLESS))
     wait_for("running", 1)
