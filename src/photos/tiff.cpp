@@ -137,7 +137,8 @@ void check_tiff_pieces(const TiffFile& tiff, const Image& size, const PixelLimit
   if (!TIFFIsTiled(tiff.get())) return;
   const auto covered = [&](int64_t side, uint32_t tag) {
     const int64_t tile = std::max<int64_t>(tiff.field<uint32_t>(tag).value_or(1), 1);
-    return static_cast<double>((side + tile - 1) / tile * tile);
+    const int64_t count = (side + tile - 1) / tile;
+    return static_cast<double>(count * tile);
   };
   constexpr int64_t kLargeTile = 1024 * 1024;
   if (covered(size.height, TIFFTAG_TILELENGTH) * covered(size.width, TIFFTAG_TILEWIDTH) >
