@@ -9,7 +9,7 @@ import torch
 
 import boxwright
 import faults
-from agreement import assert_agree, assert_trains_alike, photo_without_ties
+from agreement import assert_agree, assert_detected, assert_trains_alike, photo_without_ties
 from boxwright._cli.ground_truth import made_up_targets
 from saving import tiny_mask_rcnn
 from support import assert_same
@@ -81,3 +81,23 @@ def test_proposals_that_swap_excuse_a_training_step_and_a_wrong_loss_does_not(er
         with pytest.raises(AssertionError, match="not close") if error else contextlib.nullcontext():
             assert_trains_alike(compare_steps, model, model.rpn, args)
     assert len(attempts) == 2
+
+
+class MasksOrNothing(torch.nn.Module):
+    """As YOLO does, it drops a detection whose mask is empty."""
+
+    def forward(self, images):
+        masks = images[0][:, None] > 0
+        kept = masks.flatten(1).any(1)
+        found = {"boxes": torch.tensor([0.0, 0, 2, 2]) + 5 * torch.arange(3.0)[:, None], "masks": masks}
+        found |= {"scores": torch.tensor([0.9, 0.8, 0.7]), "labels": torch.ones(3, dtype=torch.int64)}
+        return [{key: column[kept] for key, column in found.items()}]
+
+
+@pytest.mark.parametrize(("logit", "is_a_tie"), [(1e-3, True), (0.5, False)])
+def test_a_pixel_on_the_threshold_beside_masks_that_may_vanish_or_appear(logit, is_a_tie):
+    logits = torch.tensor([[[1, logit]], [[-1, 1e-3]], [[-1, -1e-3]]])
+    found = MasksOrNothing()([logits])
+    found[0]["masks"][0, 0, 0, 1] = False
+    with contextlib.nullcontext() if is_a_tie else pytest.raises(AssertionError, match="masks off"):
+        assert_detected(MasksOrNothing(), [logits], found)

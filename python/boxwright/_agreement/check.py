@@ -204,7 +204,8 @@ class Check:
         pictures = [
             decision for decision in decisions[start:] if isinstance(decision, Threshold) and decision.values.dim() > 2
         ]
-        masks = final.outcome.results[name].columns["masks"]
+        columns = final.outcome.results[name].columns
+        masks = columns["masks"]
         undecided = torch.zeros_like(masks)
         for shift in (-MASK_TOLERANCE, MASK_TOLERANCE) if pictures else ():
             results: Leaves = final.with_ties(
@@ -212,6 +213,8 @@ class Check:
             ).outcome.results
             if (leaning := results[name].columns["masks"]).shape == masks.shape:
                 undecided |= leaning != masks
+            elif leaning.shape[1:] == masks.shape[1:]:
+                undecided |= _masks_for(columns, results[name].columns) != masks
         return undecided
 
     def _check_gradient(self, name: str, baseline: Baseline) -> TensorCheck:
@@ -227,6 +230,15 @@ class Check:
         if rms_between([(found, eager)]) <= self.bounds.factor * shake:
             return dataclasses.replace(check, ok=True, verdict="within what rounding does to eager's")
         return check
+
+
+def _masks_for(rows: dict[str, Tensor], others: dict[str, Tensor]) -> Tensor:
+    """Those that `others` has for the same detections. A model may drop a detection whose mask is empty."""
+    is_same = (rows["boxes"][:, None] == others["boxes"]).all(2) & (rows["scores"][:, None] == others["scores"])
+    masks = torch.zeros_like(rows["masks"])
+    places, other_places = is_same.nonzero(as_tuple=True)
+    masks[places] = others["masks"][other_places]
+    return masks
 
 
 def _is_hopeless(mismatches: dict[Hashable, Unmatched], judge: TableJudge) -> bool:
