@@ -12,8 +12,8 @@
 #include "arrays.h"
 #include "backends.h"
 #include "bindings.h"
-#include "records.h"
 #include "host_memory.h"
+#include "records.h"
 #include "torch_gpu.h"
 
 namespace boxwright::python {

@@ -15,7 +15,8 @@ constexpr int kLongestTrace = 64;
 bool restates_a_size(Value value) {
   if (!value.is(Op::reshape) || value->operands[0].rank() != value.rank()) return false;
   int64_t changed = 0;
-  for (int64_t axis = 0; axis < value.rank(); ++axis) changed += value.shape()[axis] != value->operands[0].shape()[axis];
+  for (int64_t axis = 0; axis < value.rank(); ++axis)
+    changed += value.shape()[axis] != value->operands[0].shape()[axis];
   return changed == 1;
 }
 

@@ -35,6 +35,8 @@ void in_python(const Call& call) {
   }
 }
 
+std::string_view step_name(const Node& node) { return name_of(node.op == Op::conv_planes ? Op::conv : node.op); }
+
 /// The first result of a kernel, and where a call has it.
 struct KernelResult {
   KernelResult(const loops::Task& task, int buffer, ExprTable& exprs)
@@ -46,7 +48,7 @@ struct KernelResult {
     const Node& node = *task.node;
     std::vector<Type> operands;
     for (const Value operand : node.operands) operands.push_back(operand.type());
-    signature = join_text(name_of(node.op), " ", operands, " -> ", node.types, " @ ", node.origin);
+    signature = join_text(step_name(node), " ", operands, " -> ", node.types, " @ ", node.origin);
   }
 
   /// The observer sees a dense copy, and what it leaves there goes back.
@@ -111,7 +113,7 @@ std::vector<std::vector<KernelResult>> kernels_by_step(Program& program, const l
           known != buffers.end()
               ? *at == known->second && std::find(at + 1, step.buffers.end(), *at) == step.buffers.end()
               : is_new && holds(program.buffers[*at], schedule.storages[task.outputs[0]].value.type());
-      if (!has_room || step.name != name_of(task.node->op) || !is_result) continue;
+      if (!has_room || step.name != step_name(*task.node) || !is_result) continue;
       buffers[task.outputs[0]] = *at;
       own.emplace_back(task, *at, program.exprs);
       tasks.pop_front();

@@ -54,7 +54,9 @@ size_t tasks_in_step(std::span<const loops::Task> tasks) {
 
 void add_step(Lowering& lowering, std::span<const loops::Task> tasks, NativeLoops* native) {
   const loops::Task& first = tasks[0];
-  Step step{.name = first.loop ? "loop" : std::string(name_of(first.node->op)), .origin = first.node->origin};
+  // To a reader of a profile, the layout of a convolution's input is a detail.
+  const Op op = first.node->op == Op::conv_planes ? Op::conv : first.node->op;
+  Step step{.name = first.loop ? "loop" : std::string(name_of(op)), .origin = first.node->origin};
   if (!first.loop) step.defines = first.node->defined_symbols();
   std::vector<StepBuilder> builders;
   for (const loops::Task& task : tasks) builders.emplace_back(lowering, task, step);

@@ -62,7 +62,7 @@ def test_a_layer_with_two_readers_keeps_its_plain_result():
 
 def test_flattening_for_a_linear_layer_moves_no_data():
     model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(72, 5))
-    assert steps(model, (2, 3, 6, 6)) == ["loop", "conv", "adaptive_avg_pool", "linear"]
+    assert steps(model, (2, 3, 6, 6)) == ["conv", "adaptive_avg_pool", "linear"]
 
 
 def test_work_on_parameters_alone_is_done_ahead():

@@ -10,6 +10,7 @@ from aten_cases import CASES
 from torch import nn
 
 from boxwright import _native
+from boxwright._detectors.ultralytics.letterbox import resized
 from boxwright._tools.graphs.bound_graph import LEAVES
 from boxwright._tools.graphs.recording import Example, Recorder
 from boxwright._tools.minify import compiler_stages
@@ -39,6 +40,10 @@ def weighted_samples(x):
     return (samples * x[:, :1]).sum(3)
 
 
+def on_bytes(layer):
+    return lambda x: layer((x[:, :3].abs() * 32).byte() / 255) * x.mean()
+
+
 ON_MAPS = {
     "roi_align": lambda: pooling(torchvision.ops.roi_align, spatial_scale=0.5, aligned=True),
     "ps_roi_align": lambda: pooling(torchvision.ops.ps_roi_align, sampling_ratio=2),
@@ -47,6 +52,8 @@ ON_MAPS = {
     "causal attention": lambda: attention(is_causal=True),
     "masked attention": lambda: attention(attn_mask=torch.rand(9, 9) > 0.5),
     "cumprod": lambda: lambda x: x.tanh().cumprod(2),
+    "resized bytes": lambda: lambda x: resized((x[0].abs() * 32).byte(), (7, 13)) * x.mean(),
+    "a photo's bytes": lambda: on_bytes(nn.Conv2d(3, 4, 3, 2, 1)),
     "grid_sample": lambda: lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False),
     "weighted samples": lambda: weighted_samples,
     "layers": lambda: nn.Sequential(
@@ -83,7 +90,7 @@ def assert_sound(case, every_stage):
 
 def test_every_op_has_a_meaning():
     by_the_evaluator = {*LEAVES, "item", "draw", "guard", "require", "if", "map"} - {"scalar"}
-    by_formula = {"cumprod", "sum_samples"}  # Each has a case below.
+    by_formula = {"blend_bytes", "cumprod", "sum_samples"}  # Each has a case below.
     # These come only from a quantised file, and no PyTorch model has them.
     of_int8 = {"round_to_grid", "quantize", "dequantize", "int8_conv", "int8_linear", "observe"}
     assert set(_native.op_names()) == {*MEANINGS, *by_the_evaluator, *by_formula, *of_int8}

@@ -91,4 +91,4 @@ def test_a_neck_on_bytes_has_no_loop_over_its_maps():
     with torch.no_grad():
         torch.testing.assert_close(fast(photo), model(photo))
         steps = [kernel.name for kernel in boxwright.profile(fast, photo).kernels]
-    assert [name for name in steps if name != "conv"] == ["conv_planes", "resize_nearest"]
+    assert [name for name in steps if name != "conv"] == ["resize_nearest"]

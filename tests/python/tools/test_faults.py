@@ -37,11 +37,11 @@ def test_an_exception_is_an_internal_error(fault):
 
 
 def test_a_fault_changes_no_step_of_the_program():
-    chain = torch.nn.Sequential(*(torch.nn.Conv2d(3, 3, 1) for _ in range(3))).eval()
+    chain = torch.nn.Sequential(torch.nn.Tanh(), *(torch.nn.Conv2d(3, 3, 1) for _ in range(3))).eval()
     kernels = boxwright.explain(chain, (IMAGE,)).programs[0].forward.kernels
     assert [kernel.name for kernel in kernels].count("conv") == 1
     seen = []
     with faults.wrong_kernel("conv", act=lambda result: seen.append(result.shape)):
         assert boxwright.explain(chain, (IMAGE,)).programs[0].forward.kernels == kernels
     assert set(seen) == {(1, 9, 9, 3)}
-    assert len(seen) == 2 * len(chain)  # explain runs the model, and then its program.
+    assert len(seen) == 2 * 3  # explain runs the model, and then its program.

@@ -113,9 +113,9 @@ def test_the_tensors_shrink_as_far_as_the_fault_allows(tmp_path):
         result[..., 4:] += 1
 
     found = assert_minified(
-        faults.wrong_kernel("conv", act=from_five_channels), *picker(), tmp_path, WRONG, "kernel conv"
+        faults.wrong_kernel("conv", act=from_five_channels), *picker(), tmp_path, WRONG, "kernel conv_planes"
     )
-    assert found.ops == ["conv"]
+    assert found.ops == ["conv_planes"]
     assert "shape=[1, 1, 1, 1]}" in found.graph
     assert "shape=[5]}" in found.graph
     assert found.origins[0].startswith("stem.0")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch.nn.grad import conv2d_weight
 from boxwright._engine.cuda.libraries import FUNCTIONS
 from boxwright._tools.reference.meaning import Meaning, Operation, channels_first, channels_last
 
-_ACTIVATIONS = {"silu": F.silu, "hard_swish": F.hardswish, "gelu": F.gelu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"silu": F.silu, "hard_swish": F.hardswish, "gelu": F.gelu}
 
 
 def _epilogue(op: Operation, sums: Tensor, *others: Tensor) -> Tensor:
