@@ -1,5 +1,6 @@
 // Deformable attention is written as a grid_sample for each level, on a copy of each head's channels, and then a
 // weighted sum over the points of all levels.
+#include <algorithm>
 #include <set>
 
 #include "ir/formulas.h"
@@ -13,17 +14,17 @@ namespace {
 constexpr int64_t kUsualTokens = 8400;  // Of a 640x640 image, for where the count is only known in a call.
 constexpr int64_t kCostOfAPoint = 16;   // For each channel, in the multiply-adds of a matrix product.
 
-struct SampledLevel {
-  Value image;
-  Values points;  // The rows, the columns and the gains, each [images, queries, points].
-  Expr start;     // Its first token.
-};
-
-/// Tokens as `sum_samples` takes them, and the level's first.
+/// The tokens that an image lies among, the shape in which `sum_samples` takes them, and the image's first.
 struct LevelTokens {
   Value base;
   Shape shape;
   Expr start;
+};
+
+struct SampledLevel {
+  Value image;
+  Values points;  // The rows, the columns and the gains, each [images, queries, points].
+  LevelTokens tokens;
 };
 
 /// The levels of samples[images, queries, points, channels], which `factors` multiply.
@@ -50,7 +51,9 @@ std::optional<std::vector<SampledLevel>> levels_in(Rewriter& r, Value samples, V
     if (sampling.shape() != Shape{shape[0], shape[1] * points, shape[3]}) return std::nullopt;
     Values lists = joined(tail(sampling->operands, 1), {r.slice(*gains, 2, first, points)});
     for (Value& list : lists) list = r.reshape(list, {shape[0], shape[1], points});
-    levels.push_back({sampling->operands[0], lists});
+    const Shape& image = sampling->operands[0].shape();
+    const LevelTokens own{sampling->operands[0], {image[0], image[1] * image[2], 1, image[3]}, 0};
+    levels.push_back({sampling->operands[0], lists, own});
     first = first + points;
   }
   return levels;
@@ -77,16 +80,15 @@ std::optional<LevelTokens> tokens_beneath(Value image) {
   return fits ? std::optional(tokens) : std::nullopt;
 }
 
-/// The tokens that all levels lie in, if there are such. Each level then learns its start.
-std::optional<LevelTokens> place_levels(std::vector<SampledLevel>& levels) {
-  std::optional<LevelTokens> common;
-  for (SampledLevel& level : levels) {
+/// Has the levels read what their images are views of, if those are all split into the same groups.
+void read_in_place(std::vector<SampledLevel>& levels) {
+  std::vector<LevelTokens> found;
+  for (const SampledLevel& level : levels) {
     const auto tokens = tokens_beneath(level.image);
-    if (!tokens || (common && (tokens->base != common->base || tokens->shape != common->shape))) return std::nullopt;
-    level.start = tokens->start;
-    common = tokens;
+    if (!tokens || (!found.empty() && tokens->shape[2] != found[0].shape[2])) return;
+    found.push_back(*tokens);
   }
-  return common;
+  for (size_t i = 0; i < levels.size(); ++i) levels[i].tokens = found[i];
 }
 
 /// Its rows, columns and gains, with the images split into `groups`.
@@ -98,7 +100,7 @@ Values grouped_points(Rewriter& r, const SampledLevel& level, const Shape& group
 
 /// Adds a level's samples to `sum`, which has one value or none.
 void add_level(Rewriter& r, const SampledLevel& level, Value x, const Values& points, Values& sum) {
-  const ops::SumSamples place{level.start, ops::pair_of(part(level.image.shape(), 1, 3))};
+  const ops::SumSamples place{level.tokens.start, ops::pair_of(part(level.image.shape(), 1, 3))};
   sum = {r.add(Op::sum_samples, joined(joined({x}, points), sum), place)};
 }
 
@@ -113,9 +115,11 @@ Term sums_of_ones(Rewriter& r, const SampledLevel& level) {
 }
 
 /// Whether the tokens are a linear layer's results, of which so few are sampled that it should come afterwards.
-bool is_cheaper_after(const LevelTokens& tokens, const Shape& samples) {
+bool is_cheaper_after(const std::vector<SampledLevel>& levels, const Shape& samples) {
+  const LevelTokens& tokens = levels[0].tokens;
   const Value layer = tokens.base;
-  if (!layer.is(Op::linear) || layer->operands.size() != 3 ||
+  const auto has_others = [&](const SampledLevel& level) { return level.tokens.base != layer; };
+  if (std::ranges::any_of(levels, has_others) || !layer.is(Op::linear) || layer->operands.size() != 3 ||
       layer->attributes != Attributes(ops::Linear{.int8 = layer->as<ops::Int8Input>()}) ||
       !is_static(layer->operands[1].shape()) || element_count(layer->operands[1].shape()) == 0 ||
       layer.shape().back() != tokens.shape[2] * tokens.shape[3]) {
@@ -127,7 +131,8 @@ bool is_cheaper_after(const LevelTokens& tokens, const Shape& samples) {
 
 /// Each head samples all channels of the layer's input, and then applies its own part of the layer. The bias counts as
 /// far as the points lie within their images. Gives [n, q, g, c].
-Value projected_after(Rewriter& r, const std::vector<SampledLevel>& levels, const LevelTokens& tokens) {
+Value projected_after(Rewriter& r, const std::vector<SampledLevel>& levels) {
+  const LevelTokens& tokens = levels[0].tokens;
   const Value weight = tokens.base->operands[1];
   const Expr& depth = weight.shape()[1];
   const Shape shape{tokens.shape[0], levels[0].points[0].shape()[1], tokens.shape[2], tokens.shape[3]};
@@ -158,14 +163,11 @@ Value projected_after(Rewriter& r, const std::vector<SampledLevel>& levels, cons
 std::optional<Value> as_sample_sum(Rewriter& r, Value samples, Value factors) {
   auto levels = levels_in(r, samples, factors);
   if (!levels) return std::nullopt;
-  const auto tokens = place_levels(*levels);
-  if (tokens && is_cheaper_after(*tokens, samples.shape())) return projected_after(r, *levels, *tokens);
+  read_in_place(*levels);
+  if (is_cheaper_after(*levels, samples.shape())) return projected_after(r, *levels);
   Values sum;
-  for (SampledLevel& level : *levels) {
-    const Shape& image = level.image.shape();
-    const Value x = tokens ? r.reshape(tokens->base, tokens->shape)
-                           : r.reshape(level.image, {image[0], image[1] * image[2], 1, image[3]});
-    if (!tokens) level.start = 0;
+  for (const SampledLevel& level : *levels) {
+    const Value x = r.reshape(level.tokens.base, level.tokens.shape);
     add_level(r, level, x, grouped_points(r, level, {x.shape()[0], x.shape()[2]}), sum);
   }
   return sum[0];

@@ -56,12 +56,23 @@ std::optional<Value> sink_past_reshape(Rewriter& r, Value x, const Ints& order, 
   return r.permute(r.reshape(x, permuted(to, stored)), inverse_order(stored));
 }
 
+/// Whether it works on each vector of its first operand alone, and gives one that is no longer to copy.
+bool keeps_vectors_apart(const Node& node) {
+  return node.op == Op::softmax || (ops::is_pointwise_conv(node) && node.operands.size() == 3 &&
+                                    less_equal(node.types[0].shape[3], node.operands[0].shape()[3]).is_true());
+}
+
 std::optional<Value> sink(Rewriter& r, const Node& node, const Values& operands) {
   if (node.op == Op::permute) return r.permute(operands[0], node.as<ops::Permute>().order);
   const auto order = leading_order(operands);
   if (!order) return std::nullopt;
   if (has_trait(node.op, kReduction)) return sink_past_reduction(r, node, operands[0]->operands[0], *order);
   if (node.op == Op::reshape) return sink_past_reshape(r, operands[0]->operands[0], *order, node.types[0].shape);
+
+  if (keeps_vectors_apart(node)) {
+    if (leading_order({operands[0]}) != order || order->back() != std::ssize(*order) - 1) return std::nullopt;
+    return r.permute(r.add_like(node, joined({operands[0]->operands[0]}, tail(operands, 1))), *order);
+  }
 
   const Ints inverse = inverse_order(*order);
   Attributes attributes = node.attributes;

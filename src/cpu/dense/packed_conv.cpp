@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "cpu/dense/direct_conv.h"
@@ -229,8 +230,13 @@ CellGrid::CellGrid(const ConvParams& params, std::span<const ConvImage> images, 
   const auto cells = [](int64_t size, Axis axis) {
     return ceil_div(std::max<int64_t>(size - axis.first, 0), axis.step);
   };
+  const bool skips_any = std::ranges::any_of(images, [&](const ConvImage& image) {
+    const Plane size = params.output_size(image);
+    const int64_t pixels = image.n * size.h * size.w;
+    return image.wanted && pixels > 0 && std::memchr(image.wanted, 0, pixels);
+  });
   for (const ConvImage& image : images) {
-    if (image.wanted) {
+    if (skips_any) {
       add_wanted_cells(params, image, y, x);
       continue;
     }
@@ -246,17 +252,18 @@ void CellGrid::add_wanted_cells(const ConvParams& params, const ConvImage& image
   std::vector<uint8_t> band(width);
   for (int64_t item = 0; item < image.n; ++item) {
     for (int64_t top = y.first; top < height; top += y.step) {
+      const uint8_t* first = image.wanted + (item * height + top) * width;
+      if (width == 0 || !std::memchr(first, 1, std::min(y.extent, height - top) * width)) continue;
       std::ranges::fill(band, 0);
       for (int64_t line = top; line < std::min(top + y.extent, height); ++line) {
         std::transform(band.begin(), band.end(), image.wanted + (item * height + line) * width, band.begin(),
                        std::bit_or());
       }
-      for (auto at = std::ranges::find(band, 1); at != band.end(); at = std::find(at, band.end(), 1)) {
-        const int64_t distance = at++ - band.begin() - x.first;
-        if (distance < 0 || distance % x.step >= x.extent) continue;
-        const int64_t column = distance / x.step;
-        wanted_.push_back({&image, item, top / y.step, column, 1});
-        at = band.begin() + std::min(x.first + column * x.step + x.extent, width);
+      const int64_t row = top / y.step;
+      for (int64_t left = x.first, column = 0; left < width; left += x.step, ++column) {
+        uint8_t marked = 0;
+        for (int64_t at = left; at < std::min(left + x.extent, width); ++at) marked |= band[at];
+        if (marked) wanted_.push_back({&image, item, row, column, 1});
       }
     }
   }

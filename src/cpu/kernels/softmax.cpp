@@ -60,6 +60,19 @@ class Row {
     return static_cast<float>(total);
   }
 
+  HWY_INLINE void write_below_maximum(const float* input, float* output) const {
+    const Floats top = splat(maximum(input));
+    const Floats last = hn::Sub(scaled_last(input), top);
+    for (int64_t i = 0; i < whole_; i += kFloatLanes) store(hn::Sub(scaled(input + i), top), output + i);
+    store(last, output + last_, lanes_);
+  }
+
+  HWY_INLINE float sum(const float* row) const {
+    Floats sum = hn::IfThenZeroElse(hn::FirstN(FloatTag(), whole_ - last_), load(row + last_, lanes_));
+    for (int64_t i = 0; i < whole_; i += kFloatLanes) sum = hn::Add(sum, load(row + i));
+    return hn::GetLane(hn::SumOfLanes(FloatTag(), sum));
+  }
+
   HWY_INLINE void multiply(float* row, float factor) const {
     const Floats last = hn::Mul(load(row + last_, lanes_), splat(factor));
     for (int64_t i = 0; i < whole_; i += kFloatLanes) store(hn::Mul(load(row + i), splat(factor)), row + i);
@@ -81,9 +94,8 @@ class Row {
   LastLanes lanes_;
 };
 
-/// Each stage takes several short rows, so that one's chain of dependent steps overlaps the next one's.
-template <class LastLanes>
-void in_stages(const float* input, float* output, int64_t rows, int64_t width, const Row<LastLanes> form) {
+/// Each stage takes several rows, so that one's chain of dependent steps overlaps the next one's.
+void in_stages(const float* input, float* output, int64_t rows, int64_t width, const Row<AllLanes> form) {
   constexpr int64_t kMostRows = 16;
   constexpr int64_t kCachedFloats = 2048;
   const int64_t step = std::clamp<int64_t>(kCachedFloats / width, 1, kMostRows);
@@ -102,8 +114,28 @@ void in_stages(const float* input, float* output, int64_t rows, int64_t width, c
   }
 }
 
+/// Rows of a few vectors share one run of exponentials, which then has no gaps and no ends to see to.
+template <class LastLanes>
+void of_short_rows(const float* input, float* output, int64_t rows, int64_t width, const Row<LastLanes> form) {
+  constexpr int64_t kRowsTogether = 64;
+  std::array<float, kRowsTogether> sums{};
+  for (int64_t first = 0; first < rows; first += kRowsTogether) {
+    const int64_t count = std::min(kRowsTogether, rows - first);
+    float* block = output + first * width;
+    for (int64_t row = 0; row < count; ++row)
+      form.write_below_maximum(input + (first + row) * width, block + row * width);
+    for_vectors(count * width,
+                [&](int64_t i, auto lanes) HWY_ATTR { store(vector_exp(load(block + i, lanes)), block + i, lanes); });
+    for (int64_t row = 0; row < count; ++row) sums[row] = form.sum(block + row * width);
+    for (float& sum : sums) sum = 1 / sum;
+    for (int64_t row = 0; row < count; ++row) form.multiply(block + row * width, sums[row]);
+  }
+}
+
 void softmax_rows(const float* input, float* output, int64_t rows, int64_t width, float scale) {
-  if (width < kFloatLanes) return in_stages(input, output, rows, width, Row(width, scale, FirstLanes{width}));
+  constexpr int64_t kLongestShortRow = 64;
+  if (width < kFloatLanes) return of_short_rows(input, output, rows, width, Row(width, scale, FirstLanes{width}));
+  if (width <= kLongestShortRow) return of_short_rows(input, output, rows, width, Row(width, scale, AllLanes{}));
   in_stages(input, output, rows, width, Row(width, scale, AllLanes{}));
 }
 

@@ -70,7 +70,8 @@ Value deformable_attention(Draft& d) {
   Expr all_points = 0;
   for (const auto& [height, breadth] : sides) {
     const int64_t points = is_stacked ? 2 : d.random.pick({1, 3, 9});
-    const Value map = d.reshape(d.slice(tokens, 2, start, height * breadth), {images, width, height, breadth});
+    const Value own = d.one_in(5) ? tokens_by_head(d, batch, heads, count, width) : tokens;
+    const Value map = d.reshape(d.slice(own, 2, start, height * breadth), {images, width, height, breadth});
     const Shape each{images, queries * points, 1};
     const Value samples = d.add(Op::sample_points, {d.permute(map, {0, 2, 3, 1}), d.input(each), d.input(each)});
     const Value level = d.reshape(d.one_in(4) ? d.shared(samples) : samples, {images, queries, points, width});

@@ -136,6 +136,15 @@ Value flattened_pixels(Draft& d) {
   return d.reshape(map, joined(channels, {shape[1] * shape[2]}));
 }
 
+Value turned_vectors(Draft& d) {
+  const Value x = d.input({d.size(0, 3), d.size(1, 3), d.size(1, 3), 3});
+  const Value turned = d.shared(d.permute(x, d.one_in(4) ? d.order(4) : joined(d.order(3), {3})));
+  if (d.random.coin() || !turned.shape()[3].is_constant() || d.value_of(x.shape()[0]) == 0) {
+    return d.add(Op::softmax, {turned});
+  }
+  return d.conv(turned, d.random.integer(1, 4), 1, d.window(1));
+}
+
 Value turned_slice(Draft& d) {
   const Value x = turned_input(d);
   return d.any_slice(x, d.axis_of(x));
@@ -185,6 +194,7 @@ std::vector<Scene> view_scenes() {
       {"turned_reduction", sink_permutes, turned_reduction},
       {"turned_reshape", sink_permutes, turned_reshape},
       {"flattened_pixels", sink_permutes, flattened_pixels},
+      {"turned_vectors", sink_permutes, turned_vectors},
       {"turned_slice", sink_permutes, turned_slice},
       {"turned_concat", sink_permutes, turned_concat},
       {"turned_overwrite", sink_permutes, turned_overwrite},

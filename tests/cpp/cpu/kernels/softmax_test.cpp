@@ -8,7 +8,7 @@ namespace {
 BOXWRIGHT_KERNEL_SUITE(SoftmaxKernel);
 
 TEST_P(SoftmaxKernel, MatchesReference) {
-  for (const int64_t width : {0, 1, 2, 7, 9, 16, 17, 91, 3000}) {
+  for (const int64_t width : {0, 1, 2, 7, 9, 16, 17, 33, 64, 91, 3000}) {
     for (const int64_t rows : {0, 1, 100}) {
       const std::vector<float> input = random.reals(rows * width, 190, 200);
       const float scale = random.pick({1.f, -0.5f, 0.f, 2.f});
