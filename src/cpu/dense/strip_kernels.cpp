@@ -160,21 +160,21 @@ void finish_row(const StripProduct& product, int64_t row, const float* sums) {
   finish_late(product, row, 1);
 }
 
-template <int64_t kWidth>
+template <int kRows, int64_t kWidth>
 HWY_INLINE void prefetch_strip(const float* const* rows, int64_t first) {
-  BOXWRIGHT_UNROLL for (int r = 0; r < kStripRows; ++r) {
+  BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
     BOXWRIGHT_UNROLL for (int64_t i = 0; i < kWidth; i += kLineFloats) prefetch_to_l2(rows[r] + first + i);
   }
 }
 
-template <int64_t kWidth>
+template <int kRows, int64_t kWidth>
 HWY_INLINE void prefetch_targets(const RowBlock& block, int64_t row, int64_t first) {
-  BOXWRIGHT_UNROLL for (int r = 0; r < kStripRows; ++r) {
+  BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
     BOXWRIGHT_UNROLL for (int64_t i = 0; i < kWidth; i += kLineFloats)
         prefetch_to_write(block.out[row + r] + first + i);
   }
-  if (block.residual) prefetch_strip<kWidth>(block.residual + row, first);
-  if (block.gate) prefetch_strip<kWidth>(block.gate + row, first);
+  if (block.residual) prefetch_strip<kRows, kWidth>(block.residual + row, first);
+  if (block.gate) prefetch_strip<kRows, kWidth>(block.gate + row, first);
 }
 
 /// Keeps GCC from working out ahead of a loop what it leaves in a variable, which takes longer than a short loop does.
@@ -184,12 +184,13 @@ HWY_INLINE void hide(T& variable) {
 }
 
 /// Prefetches what a later strip is the first to read.
+template <int kRows>
 HWY_INLINE void prefetch_fresh_sources(const StripProduct& product, const float* const* sources) {
   uint64_t fresh = product.fresh_segments;
   for (; fresh != 0; fresh &= fresh - 1) {
     const float* const* rows = sources + std::countr_zero(fresh) * product.block.table_rows() + kLookaheadRows;
     for (int64_t i = product.source_offset; i < product.source_offset + product.depth; i += kLineFloats) {
-      BOXWRIGHT_UNROLL for (int r = 0; r < kStripRows; ++r) __builtin_prefetch(rows[r] + i);
+      BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) __builtin_prefetch(rows[r] + i);
     }
   }
 }
@@ -217,10 +218,10 @@ HWY_INLINE void multiply_strip(const StripProduct& product, int64_t row) {
   const int64_t share = row / kStripRows * product.weights_per_strip;
   PrefetchStream next_sources(product.segments > 0 ? sources[0] + product.source_offset : product.weights,
                               product.next_sources);
-  prefetch_fresh_sources(product, sources);
+  prefetch_fresh_sources<kRows>(product, sources);
   for (int64_t panel = 0; panel * kWidth < product.columns; ++panel) {
     const int64_t first = product.first_column + panel * kWidth;
-    if (product.prefetch_targets) prefetch_targets<kWidth>(product.block, row + kStripRows, first);
+    if (product.prefetch_targets) prefetch_targets<kRows, kWidth>(product.block, row + kStripRows, first);
     const float* weights = product.weights + panel * product.panel_stride;
     PrefetchStream next_weights(weights + share, product.next_weights);
 
@@ -262,14 +263,14 @@ void multiply_strips(const StripProduct& product, int64_t first_row, int64_t str
 
 template <int kRows, int kVectors, bool kPartial>
 HWY_INLINE void depthwise_columns(const StripProduct& product, int64_t row, int64_t first, int64_t count) {
-  prefetch_targets<kVectors * kFloatLanes>(product.block, row + kLookaheadRows, first);
+  prefetch_targets<kRows, kVectors * kFloatLanes>(product.block, row + kLookaheadRows, first);
   RegisterTile<kRows, kVectors> tile;
   tile.clear();
   const float* const* sources = product.block.sources + row;
   const float* weights = product.weights + first;
   uint64_t fresh = product.fresh_segments;
   for (int64_t segment = 0; segment < product.segments; ++segment, fresh >>= 1) {
-    if (fresh & 1) prefetch_strip<kVectors * kFloatLanes>(sources + kLookaheadRows, first);
+    if (fresh & 1) prefetch_strip<kRows, kVectors * kFloatLanes>(sources + kLookaheadRows, first);
     BOXWRIGHT_UNROLL for (int r = 0; r < kRows; ++r) {
       const float* source = sources[r] + first;
       BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
