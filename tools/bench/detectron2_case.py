@@ -39,6 +39,9 @@ class Detectron2Case(DetectorCase):
         loaded: nn.Module = model
         return loaded
 
+    def our_arguments(self, first: int = 0) -> tuple[Any, ...]:
+        return ([self._input(self.photo)],)
+
     def detector(self, model: Callable[..., Any]) -> Callable[[], Detections]:
         inputs = [self._input(self.photo)]
         return lambda: matching.from_instances(model(inputs)[0]["instances"])

@@ -70,6 +70,11 @@ def test_boxwright_passes_the_check_but_not_on_another_photo(kind, model, side):
     assert not case.judge(torch.int8)(mistaken).holds()
 
 
+def test_a_compiled_model_counts_its_arithmetic():
+    runner = CONTENDERS["boxwright"].set_up(BareCase("yolo11n", size=(64, 64)), 1)
+    assert runner.figures()["flops"] == pytest.approx(6.5e9 / 100, rel=0.05)  # A tenth of the published side.
+
+
 def test_folding_leaves_no_norm_and_the_same_result():
     from tiny_networks import awake, detr, rt_detr_v2
 
