@@ -52,9 +52,8 @@ Call::Call(const Weights& weights, const Conversion& conversion, int32_t centre,
 }
 
 void Call::point_at(const Image& image, int64_t pixel, int64_t count, Target* targets) const {
-  const auto bytes = [](const std::optional<Grid>& grid) { return grid ? 1 : int64_t{sizeof(float)}; };
-  const int64_t output_step = image.output_pitch * bytes(finish_.conversion.output);
-  const int64_t residual_step = image.residual ? image.residual_pitch * bytes(finish_.conversion.residual) : 0;
+  const int64_t output_step = image.output_pitch * element_bytes(finish_.conversion.output);
+  const int64_t residual_step = image.residual ? image.residual_pitch * element_bytes(finish_.conversion.residual) : 0;
   auto* output = static_cast<std::byte*>(image.output);
   const auto* residual = static_cast<const std::byte*>(image.residual);
   for (int64_t i = 0; i < count; ++i) {

@@ -60,6 +60,7 @@ class Call {
   /// Fills `count` targets, for the outputs from `pixel` on.
   void point_at(const Image& image, int64_t pixel, int64_t count, Target* targets) const;
 
+  void prefetch(const SumBlock& block) const { prefetch_targets(finish_.conversion, block); }
   void finish(const SumBlock& block) const { weights.finish(finish_, block); }
 
   const Weights& weights;

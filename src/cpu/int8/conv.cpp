@@ -16,24 +16,28 @@ double cell_count(const Weights& weights, std::span<const Image> images, int64_t
 Algorithm cheapest_algorithm(const Weights& weights, std::span<const Image> images) {
   if (!has_winograd(weights)) return Algorithm::direct;
   // Costs are counted in products of two vectors of words.
-  constexpr double kInputTransform = 200;   // For a vector of pairs.
-  constexpr double kOutputTransform = 120;  // For a vector of sums.
+  constexpr double kInputTransform = 5;     // For a vector of pairs at one position.
+  constexpr double kOutputTransform = 3.3;  // For a vector of sums at one position.
   constexpr double kWeightTransform = 3;    // Costs as much as so many more tiles.
   constexpr double kGather = 2;             // For a vector of words.
+  constexpr double kSmallByteGain = 1.3;
   const auto lanes = static_cast<double>(weights.kernels->lanes);
   const double vectors = static_cast<double>(weights.padded_outputs) / lanes;
   const auto pairs = static_cast<double>(weights.pairs);
   const double tiles = cell_count(weights, images, kTileSide);
-  const double winograd = (tiles + kWeightTransform) * kPositions * pairs * vectors +
-                          tiles * (kInputTransform * std::ceil(pairs / lanes) + kOutputTransform * vectors);
+  const double transforms = kInputTransform * std::ceil(pairs / lanes) + kOutputTransform * vectors;
+  const double winograd = static_cast<double>(weights.transforms->positions()) *
+                          ((tiles + kWeightTransform) * pairs * vectors + tiles * transforms);
   const double direct =
       cell_count(weights, images, 1) * static_cast<double>(weights.words) * (vectors + kGather / lanes);
-  return winograd < direct ? Algorithm::winograd : Algorithm::direct;
+  const double gain = weights.small_bytes ? kSmallByteGain : 1;
+  return winograd * gain < direct ? Algorithm::winograd : Algorithm::direct;
 }
 
 double multiply_adds(const Weights& weights, Algorithm algorithm, std::span<const Image> images) {
   const bool is_direct = algorithm == Algorithm::direct;
-  const int64_t per_cell = (is_direct ? weights.taps : kPositions) * weights.inputs * weights.params.out_channels;
+  const int64_t per_cell =
+      (is_direct ? weights.taps : weights.transforms->positions()) * weights.inputs * weights.params.out_channels;
   return cell_count(weights, images, is_direct ? 1 : kTileSide) * static_cast<double>(per_cell);
 }
 

@@ -11,7 +11,10 @@ namespace {
 constexpr int64_t kBlockPixels = 8 * kProductRows;
 // The sums of a block and a stretch of a panel stay in the L1 cache.
 constexpr int64_t kBlockColumns = 64;
-constexpr int64_t kStretchWords = 4096;
+constexpr int64_t kStretchWords = 192;
+// There is room to set aside one unit in so many.
+constexpr int64_t kUnitsPerLargeOne = 6;
+static_assert(kBlockPixels % kSmallByteRows == 0 && kStretchWords % kUnitWords == 0);
 // Some microseconds of work, counted in products of words. An output's epilogue costs as much as this depth.
 constexpr int64_t kTaskWork = int64_t{1} << 19;
 constexpr int64_t kFinishWork = 16;
@@ -72,53 +75,117 @@ void for_window_parts(const Call& call, const Image& image, const CellRun& run, 
   }
 }
 
-void gather_windows(const Call& call, const Cells& cells, const PixelBlock& block, int64_t group, int32_t* rows,
-                    int64_t stride) {
-  const int64_t inputs = call.weights.inputs;
-  for (const CellRun& run : block.runs) {
-    const Image& image = cells.image_of(run);
-    const bool joins = image.input_pitch == inputs && call.weights.params.x.dilation == 1;
-    for_window_parts(call, image, run, joins,
-                     [&](int64_t tap, int64_t taps, Range pixels, const uint8_t* from, int64_t step) {
-                       call.weights.kernels->gather({from + group * inputs, step, rows + pixels.begin * stride, stride,
-                                                     pixels.size(), tap * inputs, taps * inputs});
-                     });
-    rows += run.length * stride;
+/// The windows of a block in one group's channels, as the left operand of a product.
+class Windows {
+ public:
+  static int64_t scratch_words(const Weights& weights) {
+    return kBlockPixels * (kBlockColumns + odd_lines(weights.words)) + kLineFloats +
+           most_large(weights, kBlockPixels) * int64_t{sizeof(LargeUnit) / sizeof(int32_t)};
   }
-}
 
-void multiply_windows(const Call& call, const PixelBlock& block, int64_t group, Range columns, const int32_t* rows,
-                      int64_t stride, int32_t* sums) {
-  const Weights& weights = call.weights;
-  const int64_t words = weights.words;
-  const int64_t panel_width = weights.kernels->panel_width;
-  const int64_t stretch = kStretchWords / panel_width;
-  for (int64_t first = columns.begin; first < columns.end; first += kBlockColumns) {
-    const int64_t count = std::min(kBlockColumns, columns.end - first);
-    const int64_t sum_stride = round_up(count, weights.kernels->lanes);
-    for (int64_t column = first; column < first + count; column += panel_width) {
-      const int64_t width = weights.width(column);
-      for (int64_t word = 0; word < words; word += stretch) {
-        const int32_t* panel = weights.direct_panel(group, column) + word * width;
-        const int64_t depth = std::min(stretch, words - word);
-        weights.kernels->multiply({.left = rows + word,
-                                   .left_stride = stride,
-                                   .rows = block.rows,
-                                   .panel = panel,
-                                   .depth = depth,
-                                   .width = width,
-                                   .sums = sums + (column - first),
-                                   .sum_stride = sum_stride,
-                                   .accumulate = word > 0,
-                                   .upcoming = panel + depth * width,
-                                   .upcoming_bytes = std::min(stretch, words) * width * int64_t{sizeof(int32_t)}});
-      }
+  Windows(const Call& call, const Cells& cells, const PixelBlock& block, int64_t group, int32_t* scratch)
+      : call_(call),
+        weights_(call.weights),
+        cells_(cells),
+        block_(block),
+        group_(group),
+        sums_(scratch),
+        rows_(scratch + kBlockPixels * kBlockColumns) {}
+
+  /// Fails if too many bytes are large.
+  bool gather_small_bytes() {
+    depth_ = stride_ = weights_.byte_words;
+    if (weights_.taps * weights_.inputs < depth_ * int64_t{sizeof(int32_t)}) {
+      for (int64_t row = 1; row <= block_.rows; ++row) std::fill_n(rows_ + row * depth_ - kUnitWords, kUnitWords, 0);
     }
-    call.finish({sums, sum_stride, block.targets.data(), block.rows, group * weights.outputs + first, count});
+    gather(weights_.kernels->gather_bytes);
+    auto* room = reinterpret_cast<LargeUnit*>(rows_ + kBlockPixels * depth_ + kLineFloats);
+    const std::optional<SmallRows> small =
+        weights_.small_bytes->set_aside(rows_, block_.rows, depth_, std::span(room, most_large(weights_, block_.rows)));
+    if (!small) return false;
+    large_ = small->large;
+    panels_ = weights_.byte_panel(group_, 0);
+    multiply_ = small->multiply;
+    return true;
   }
-}
 
-/// Calls work(block, columns, worker) for all pixels and columns. `cost` is that of a pixel.
+  void gather_any_bytes() {
+    depth_ = weights_.words;
+    stride_ = odd_lines(depth_);
+    gather(weights_.kernels->gather);
+    panels_ = weights_.direct_panel(group_, 0);
+    multiply_ = weights_.kernels->multiply;
+  }
+
+  void compute(Range columns) const {
+    for (int64_t first = columns.begin; first < columns.end; first += kBlockColumns) {
+      const int64_t count = std::min(kBlockColumns, columns.end - first);
+      const int64_t sum_stride = std::min(kBlockColumns, weights_.padded_outputs - first);
+      const SumBlock sums{sums_, sum_stride, block_.targets.data(), block_.rows, group_ * weights_.outputs + first,
+                          count};
+      call_.prefetch(sums);
+      for (int64_t column = 0; column < count; column += weights_.kernels->panel_width) {
+        multiply_panel(first + column, sums_ + column, sum_stride);
+      }
+      call_.finish(sums);
+    }
+  }
+
+ private:
+  static int64_t most_large(const Weights& weights, int64_t rows) {
+    return rows * weights.byte_words / (kUnitWords * kUnitsPerLargeOne);
+  }
+
+  void gather(void (*kernel)(const Gather&)) const {
+    const int64_t inputs = weights_.inputs;
+    int32_t* rows = rows_;
+    const auto copy = [&](int64_t tap, int64_t taps, Range pixels, const uint8_t* from, int64_t step) {
+      kernel({from + group_ * inputs, step, rows + pixels.begin * stride_, stride_, pixels.size(), tap * inputs,
+              taps * inputs});
+    };
+    for (const CellRun& run : block_.runs) {
+      const Image& image = cells_.image_of(run);
+      for_window_parts(call_, image, run, image.input_pitch == inputs && weights_.params.x.dilation == 1, copy);
+      rows += run.length * stride_;
+    }
+  }
+
+  void multiply_panel(int64_t column, int32_t* sums, int64_t sum_stride) const {
+    const int64_t width = weights_.width(column);
+    const int32_t* panel = panels_ + column * depth_;
+    for (int64_t word = 0; word < depth_; word += kStretchWords) {
+      const int64_t depth = std::min(kStretchWords, depth_ - word);
+      multiply_({.left = rows_ + word,
+                 .left_stride = stride_,
+                 .rows = block_.rows,
+                 .panel = panel + word * width,
+                 .depth = depth,
+                 .width = width,
+                 .sums = sums,
+                 .sum_stride = sum_stride,
+                 .accumulate = word > 0,
+                 .upcoming = panel + (word + depth) * width,
+                 .upcoming_bytes = std::min(kStretchWords, depth_) * width * int64_t{sizeof(int32_t)}});
+    }
+    if (!large_.empty()) weights_.small_bytes->add_large(large_, panel, width, sums, sum_stride);
+  }
+
+  const Call& call_;
+  const Weights& weights_;
+  const Cells& cells_;
+  const PixelBlock& block_;
+  int64_t group_;
+  int32_t* sums_;
+  int32_t* rows_;
+  int64_t depth_ = 0;
+  int64_t stride_ = 0;
+  std::span<const LargeUnit> large_;
+  const int32_t* panels_ = nullptr;
+  void (*multiply_)(const Product&) = nullptr;
+};
+
+/// Calls work(block, columns, worker) for all pixels and columns, on a copy of `work` for each task. `cost` is that of
+/// a pixel.
 template <class Work>
 void for_pixel_blocks(const Call& call, const Cells& cells, int64_t columns, int64_t cost, const Work& work) {
   const int64_t blocks_per_task = std::max<int64_t>(kTaskWork / (kBlockPixels * cost), 1);
@@ -126,8 +193,10 @@ void for_pixel_blocks(const Call& call, const Cells& cells, int64_t columns, int
                         call.workers.size());
   call.workers.for_each(split.tasks(), [&](int64_t task, int worker) {
     const Range pixels = split.rows(task);
+    const Range part = split.columns(task);
+    Work own = work;
     for (int64_t first = pixels.begin; first < pixels.end; first += kBlockPixels) {
-      work(PixelBlock(call, cells, {first, std::min(first + kBlockPixels, pixels.end)}), split.columns(task), worker);
+      own(PixelBlock(call, cells, {first, std::min(first + kBlockPixels, pixels.end)}), part, worker);
     }
   });
 }
@@ -150,16 +219,19 @@ void direct_conv(const Weights& weights, std::span<const Image> images, const Co
   const Call call(weights, conversion, weights.kernels->centre, workers);
   const std::vector<Image> lines = as_lines_if_pointwise(weights.params, images);
   const Cells cells(weights.params, lines, 1);
-  const int64_t stride = odd_lines(weights.words);
   const int64_t cost = weights.params.groups * weights.padded_outputs * (weights.words + kFinishWork);
-  for_pixel_blocks(call, cells, weights.outputs, cost, [&](const PixelBlock& block, Range columns, int worker) {
-    auto* sums = workers.scratch<int32_t>(worker, kBlockPixels * (kBlockColumns + stride));
-    int32_t* rows = sums + kBlockPixels * kBlockColumns;
+  // Once a block has too many large bytes, so most likely do the rest of its task.
+  const auto work = [&, are_small = weights.small_bytes != nullptr](const PixelBlock& block, Range columns,
+                                                                    int worker) mutable {
+    auto* scratch = workers.scratch<int32_t>(worker, Windows::scratch_words(weights));
     for (int64_t group = 0; group < weights.params.groups; ++group) {
-      gather_windows(call, cells, block, group, rows, stride);
-      multiply_windows(call, block, group, columns, rows, stride, sums);
+      Windows windows(call, cells, block, group, scratch);
+      are_small = are_small && windows.gather_small_bytes();
+      if (!are_small) windows.gather_any_bytes();
+      windows.compute(columns);
     }
-  });
+  };
+  for_pixel_blocks(call, cells, weights.outputs, cost, work);
 }
 
 void depthwise_conv(const Weights& weights, std::span<const Image> images, const Conversion& conversion,

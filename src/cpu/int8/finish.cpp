@@ -175,6 +175,21 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace boxwright::cpu {
 
+void int8::prefetch_targets(const Conversion& conversion, const SumBlock& block) {
+  const auto fetch = [&](auto member, int64_t size, auto prefetch) {
+    for (int64_t offset = 0; offset < block.channels * size; offset += kCacheLine) {
+      for (const Target& target : std::span(block.targets, block.rows)) {
+        prefetch(static_cast<const std::byte*>(target.*member) + block.first_channel * size + offset);
+      }
+    }
+  };
+  fetch(&Target::output, element_bytes(conversion.output), [](const void* line) {
+    HWY_STATIC_DISPATCH(dense::prefetch_to_write)(static_cast<const float*>(line));
+  });
+  if (!block.targets[0].residual) return;
+  fetch(&Target::residual, element_bytes(conversion.residual), [](const void* line) { __builtin_prefetch(line); });
+}
+
 int8::FinishKernel int8::finish_kernel() { return BOXWRIGHT_DISPATCH(finish_int8_sums); }
 
 }  // namespace boxwright::cpu

@@ -31,6 +31,11 @@ struct SumBlock {
   int64_t channels = 0;  // Of one panel, or a few.
 };
 
+inline int64_t element_bytes(const std::optional<Grid>& grid) { return grid ? 1 : int64_t{sizeof(float)}; }
+
+/// Fetches the block's outputs and residuals into the cache, ahead of its sums.
+void prefetch_targets(const Conversion& conversion, const SumBlock& block);
+
 using FinishKernel = void (*)(const Finish&, const SumBlock&);
 
 /// That of the active instruction set.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "cpu/simd/dispatch.h"
@@ -21,16 +20,6 @@ namespace {
 
 using int8::kProductRows;
 
-// A panel is at least 16 columns wide where the registers allow it.
-constexpr int kPanelVectors = HWY_TARGET == HWY_NEON ? 4 : 2;
-
-/// The word may have been written as bytes or as int16 values.
-HWY_INLINE Words broadcast_word(const int32_t* from) {
-  int32_t word = 0;
-  std::memcpy(&word, from, sizeof word);
-  return hn::Set(WordTag(), word);
-}
-
 /// Computes `strips` strips of kRows rows, from `first_row` on.
 template <class Dot, int kRows, int kVectors>
 void multiply_strips(const int8::Product& product, int64_t first_row, int64_t strips) {
@@ -39,36 +28,25 @@ void multiply_strips(const int8::Product& product, int64_t first_row, int64_t st
   const int64_t sum_stride = product.sum_stride;
   const int32_t* left = product.left + first_row * left_stride;
   int32_t* out = product.sums + first_row * sum_stride;
-  // An integer, since the last steps may point past the end.
-  auto upcoming = reinterpret_cast<uintptr_t>(product.upcoming);
-  const auto steps = static_cast<uint32_t>(strips * depth);
-  const uint32_t pace = first_row == 0 ? (static_cast<uint32_t>(product.upcoming_bytes) + steps - 1) / steps : 0;
+  Upcoming upcoming(product.upcoming, first_row == 0 ? product.upcoming_bytes : 0, strips * depth);
 
   for (; strips > 0; --strips, left += kRows * left_stride, out += kRows * sum_stride) {
-    Words sums[kRows][kVectors];
-    BOXWRIGHT_UNROLL for (int row = 0; row < kRows; ++row) {
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[row][v] = product.accumulate ? load_words(out + row * sum_stride + v * kWordLanes) : hn::Zero(WordTag());
-      }
-    }
+    SumTile<kRows, kVectors> tile(out, sum_stride, product.accumulate);
     const int32_t* panel = product.panel;
     int64_t word = 0;
     do {
-      dense::prefetch_to_l2(reinterpret_cast<const void*>(upcoming));  // NOLINT(performance-no-int-to-ptr)
-      upcoming += pace;
+      upcoming.step();
       Words weights[kVectors];
       BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load_words(panel + v * kWordLanes);
       panel += kVectors * kWordLanes;
       BOXWRIGHT_UNROLL for (int row = 0; row < kRows; ++row) {
         const Words x = broadcast_word(left + row * left_stride + word);
-        BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] =
-            Dot::add_products(x, weights[v], sums[row][v]);
+        BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
+          tile.sums[row][v] = Dot::add_products(x, weights[v], tile.sums[row][v]);
+        }
       }
     } while (++word < depth);
-    BOXWRIGHT_UNROLL for (int row = 0; row < kRows; ++row) {
-      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v)
-          store_words(sums[row][v], out + row * sum_stride + v * kWordLanes);
-    }
+    tile.store();
   }
 }
 
@@ -143,6 +121,7 @@ constexpr int8::ProductKernels kKernels{.lanes = kWordLanes,
                                         .centre = kCentre,
                                         .gather = &gather<Value, kCentre>,
                                         .multiply = &multiply<Dot>,
+                                        .gather_bytes = &gather<uint8_t, 0>,
                                         .multiply_pairs = &multiply<Pairs>,
                                         .depthwise = &depthwise<Pairs>};
 

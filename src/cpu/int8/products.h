@@ -61,7 +61,8 @@ struct ProductKernels {
   void (*gather)(const Gather&) = nullptr;
   void (*multiply)(const Product&) = nullptr;
 
-  /// For words of two int16 values, whatever `values_per_word` is.
+  /// For words of four bytes as they are, and of two int16 values, whatever `values_per_word` is.
+  void (*gather_bytes)(const Gather&) = nullptr;
   void (*multiply_pairs)(const Product&) = nullptr;
   void (*depthwise)(const Depthwise&) = nullptr;
 };

@@ -13,8 +13,9 @@ namespace {
 constexpr int64_t kLeastDepthwiseChannels = 16;
 
 bool can_use_tiles(const ConvParams& params) {
-  const auto fits = [](const ConvAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
-  return fits(params.y) && fits(params.x) && params.groups == 1 && params.in_channels >= kLeastTileChannels;
+  const auto fits = [](const ConvAxis& axis) { return axis.kernel == 3 && axis.stride <= 2 && axis.dilation == 1; };
+  return fits(params.y) && fits(params.x) && params.y.stride == params.x.stride && params.groups == 1 &&
+         params.in_channels >= kLeastTileChannels;
 }
 
 /// Rounds one output channel's weights to `steps`, and returns their scale, which is NaN unless they are all finite.
@@ -57,6 +58,9 @@ void place_filter(const Weights& weights, int64_t channel, const int8_t* steps) 
   const int64_t width = weights.width(first);
   const auto place = weights.kernels->values_per_word == 2 ? place_in_words<int16_t> : place_in_words<int8_t>;
   place(weights, steps, weights.direct_panel(channel / weights.outputs, first) + column, width);
+  if (weights.small_bytes) {
+    place_in_words<int8_t>(weights, steps, weights.byte_panel(channel / weights.outputs, first) + column, width);
+  }
   if (!has_winograd(weights)) return;
   int8_t* panel = weights.winograd_panel(first);
   for (int64_t input = 0; input < weights.params.in_channels; ++input) {
@@ -87,7 +91,15 @@ std::shared_ptr<const Weights> pack_weights(const ConvParams& params, const floa
   const int64_t columns = weights->padded_outputs;
   const int64_t words = params.groups * (runs_depthwise(params) ? depth : columns * weights->words);
   weights->direct = Block(words * int64_t{sizeof(int32_t)});
-  if (can_use_tiles(params)) weights->winograd = Block(columns * weights->pairs * kTileTaps * 2);
+  if (can_use_tiles(params)) {
+    weights->winograd = Block(columns * weights->pairs * kTileTaps * 2);
+    weights->transforms = &tile_transforms(params.y.stride);
+  }
+  // Tiles at stride 1 are faster still.
+  if (!runs_depthwise(params) && !(has_winograd(*weights) && params.y.stride == 1))
+    weights->small_bytes = small_byte_kernels();
+  if (weights->small_bytes)
+    weights->bytes = Block(params.groups * columns * weights->byte_words * int64_t{sizeof(int32_t)});
   weights->scales.resize(params.out_channels);
   weights->totals.resize(params.out_channels);
 

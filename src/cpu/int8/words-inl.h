@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <cstring>
 
 #include "cpu/dense/epilogue-inl.h"
 
@@ -30,6 +31,56 @@ template <class Tag, class Byte>
 HWY_INLINE hn::Vec<Tag> load_widened(Tag tag, const Byte* from) {
   return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<Byte, Tag>(), from));
 }
+
+// A panel is at least 16 columns wide where the registers allow it.
+constexpr int kPanelVectors = HWY_TARGET == HWY_NEON ? 4 : 2;
+
+/// The word may have been written as bytes or as int16 values.
+HWY_INLINE Words broadcast_word(const int32_t* from) {
+  int32_t word = 0;
+  std::memcpy(&word, from, sizeof word);
+  return hn::Set(WordTag(), word);
+}
+
+/// Sums that are held in registers.
+template <int kRows, int kVectors>
+struct SumTile {
+  HWY_INLINE SumTile(int32_t* home, int64_t stride, bool accumulate) : home(home), stride(stride) {
+    BOXWRIGHT_UNROLL for (int row = 0; row < kRows; ++row) {
+      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[row][v] = accumulate ? load_words(home + row * stride + v * kWordLanes) : hn::Zero(WordTag());
+      }
+    }
+  }
+
+  HWY_INLINE void store() const {
+    BOXWRIGHT_UNROLL for (int row = 0; row < kRows; ++row) {
+      BOXWRIGHT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        store_words(sums[row][v], home + row * stride + v * kWordLanes);
+      }
+    }
+  }
+
+  int32_t* home;
+  int64_t stride;
+  Words sums[kRows][kVectors];
+};
+
+/// Pulls some memory into the cache, evenly over the steps of a loop.
+class Upcoming {
+ public:
+  HWY_INLINE Upcoming(const void* start, uint32_t bytes, uint32_t steps)
+      : address_(reinterpret_cast<uintptr_t>(start)), pace_((bytes + steps - 1) / steps) {}
+
+  HWY_INLINE void step() {
+    dense::prefetch_to_l2(reinterpret_cast<const void*>(address_));  // NOLINT(performance-no-int-to-ptr)
+    address_ += pace_;
+  }
+
+ private:
+  uintptr_t address_;  // An integer, since the last steps may point past the end.
+  uintptr_t pace_;
+};
 
 /// Adds to each lane of `sum` the two products of the int16 values in that lane of `x` and of `weights`.
 struct PlainPairs {

@@ -233,13 +233,14 @@ TEST_P(Int8Conv, SumsAreExactInAnyGeometry) {
 }
 
 TEST_P(Int8Conv, WinogradGivesTheSameSums) {
-  for (int trial = 0; trial < 24; ++trial) {
-    ConvParams params = square_layer(random.integer(8, 50), random.integer(1, 40), 3);
+  for (int trial = 0; trial < 32; ++trial) {
+    ConvParams params = square_layer(random.integer(8, 50), random.integer(1, 40), 3, 1 + trial % 2);
     params.y.padding = random.integer(0, 2);
     params.x.padding = random.integer(0, 2);
     Case layer(params, random);
     for (int64_t level = random.integer(1, 3); level > 0; --level) {
-      layer.add(random.integer(1, 2), random.integer(1, 11), random.integer(1, 11), trial % 3 == 0);
+      const int64_t longest = 11 * params.x.stride;
+      layer.add(random.integer(1, 2), random.integer(1, longest), random.integer(1, longest), trial % 3 == 0);
     }
     ASSERT_NO_FATAL_FAILURE(layer.check(workers));
   }
@@ -254,15 +255,54 @@ TEST_P(Int8Conv, SumsAreExactOverManyBlocks) {
   check(square_layer(3, 16, 3, 2), 61, 130);
   check(square_layer(3, 8, 7, 2), 20, 120);
   check(square_layer(8, 8, 3), 57, 60);
+  check(square_layer(8, 8, 3, 2), 75, 80);
   check(square_layer(451, 35, 3), 5, 9);
+  check(square_layer(231, 17, 3, 2), 5, 9);
   check(square_layer(24, 150, 1), 13, 17);
   check(square_layer(1100, 133, 1), 1, 7);
   check(square_layer(131, 131, 5, 1, 131), 9, 14);
   check(square_layer(131, 131, 3, 1, 131), 2, 3);
 }
 
+TEST_P(Int8Conv, SumsAreExactWhenFewBytesAreLarge) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t groups = random.pick({1, 1, 2});
+    const int64_t kernel = random.pick({1, 1, 2, 3});
+    const int64_t inputs = random.integer(1, kernel == 1 && trial % 4 == 0 ? 900 : 40);
+    Case layer(square_layer(groups * inputs, groups * random.integer(1, 70), kernel, kernel == 3 ? 2 : 1, groups),
+               random);
+    layer.conversion.input.zero_point = static_cast<int32_t>(random.integer(0, 20));
+    const int64_t rarity = random.pick({20, 100, 1000});
+    const int limit = random.pick({64, 128});  // For four products together, or for two.
+    for (uint8_t& byte : layer.add(1, random.integer(1, 8), random.integer(1, 9)).input.bytes) {
+      if (random.integer(0, rarity) > 0) byte %= limit;
+    }
+    ASSERT_NO_FATAL_FAILURE(layer.check(workers));
+  }
+}
+
+TEST_P(Int8Conv, SumsOfSixteenBitsAreTakenToTheirLimitAndNoFurther) {
+  for (const int total : {258, 259, 510}) {
+    for (int trial = 0; trial < 16; ++trial) {
+      Case layer(square_layer(256, 2, 1), random);
+      std::ranges::fill(layer.weight, 127);
+      std::fill_n(layer.weight.begin(), layer.depth, -127);
+      Pixels& input = layer.add(1, 1, 8).input;
+      std::ranges::fill(input.bytes, trial < 8 ? 0 : 100);
+      for (int second = 0; second < 8; ++second) {
+        uint8_t* unit = &input.bytes[second * input.pitch + 8 * random.integer(0, 31)];
+        std::fill_n(unit, 8, 0);
+        unit[trial % 8] = 255;
+        unit[second] = total - 255;
+      }
+      layer.check(workers);
+    }
+  }
+}
+
 TEST_P(Int8Conv, TheLargestSumsNeitherSaturateNorWrap) {
-  for (const ConvParams& params : {square_layer(kMaxDepth, 2, 1), square_layer(224, 2, 3), square_layer(448, 2, 3)}) {
+  for (const ConvParams& params :
+       {square_layer(kMaxDepth, 2, 1), square_layer(224, 2, 3), square_layer(448, 2, 3), square_layer(224, 2, 3, 2)}) {
     for (const int byte : {0, 255}) {
       Case layer(params, random);
       std::ranges::fill(layer.weight, 127);
