@@ -41,7 +41,7 @@ HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address
 /// A line that another core holds is taken from it at once. Fetched for reading, it would take a second trip.
 HWY_INLINE void prefetch_to_write(const float* address) {
 #if HWY_ARCH_X86
-  asm volatile("prefetchw %a0" : : "p"(address));
+  asm volatile("prefetchw (%0)" : : "r"(address));
 #else
   __builtin_prefetch(address, 1);
 #endif
