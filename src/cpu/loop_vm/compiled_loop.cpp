@@ -68,6 +68,14 @@ void run_scatter(const vm::Invocation& invocation, const loops::Scatter& scatter
   });
 }
 
+/// A register widens a byte to 64 bits, but holds a boolean as it is. A loop that only copies cannot tell them apart.
+loops::Loop with_narrow_copies(loops::Loop loop) {
+  const bool only_copies =
+      loop.body.size() == 1 && loop.body[0].kind == loops::Instruction::Kind::load && !loop.reduction && !loop.scatter;
+  if (only_copies && byte_size(loop.body[0].dtype) == 1) loop.body[0].dtype = DType::boolean;
+  return loop;
+}
+
 std::vector<vm::Bytecode> versions_of(const loops::Loop& loop) {
   std::vector<vm::Bytecode> versions;
   for (const int row_extents : vm::row_splits(loop)) versions.push_back(vm::to_bytecode(loop, row_extents));
@@ -78,7 +86,7 @@ std::vector<vm::Bytecode> versions_of(const loops::Loop& loop) {
 }  // namespace
 
 CompiledLoop::CompiledLoop(const loops::Loop& loop)
-    : versions_(std::make_shared<std::vector<vm::Bytecode>>(versions_of(loop))) {}
+    : versions_(std::make_shared<std::vector<vm::Bytecode>>(versions_of(with_narrow_copies(loop)))) {}
 
 void CompiledLoop::run(std::span<const Number> arguments, std::span<const void* const> inputs, void* output,
                        Workers& workers) const {

@@ -51,6 +51,21 @@ Sizes random_extents(testing::Random& random) {
   }
 }
 
+TEST_P(LoopVm, CopiesOfBytesKeepEveryBit) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const Sizes extents = random_extents(random);
+    const RandomView from(random, extents, true), to(random, extents, false);
+    std::vector<uint8_t> bytes(from.size);
+    for (uint8_t& byte : bytes) byte = random.integer(0, 255);
+    LoopBuilder builder(extents);
+    builder.loop.store = builder.address(to.strides, to.offset);
+    builder.load(random.pick({DType::u8, DType::i8}), bytes.data(), builder.address(from.strides, from.offset));
+    std::vector<uint8_t> expected(to.size, 77);
+    for (int64_t i = 0, count = product(extents); i < count; ++i) expected[to.at(i)] = bytes[from.at(i)];
+    ASSERT_EQ(builder.run<uint8_t>(to.size, workers), expected) << join_text(extents, from.strides, to.strides);
+  }
+}
+
 TEST_P(LoopVm, AnyLayoutsCanBeCombined) {
   for (int trial = 0; trial < 250; ++trial) {
     const Sizes extents = random_extents(random);
