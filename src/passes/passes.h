@@ -85,6 +85,9 @@ Graph hoist_row_gathers(const Graph& graph);
 /// Makes a chain of convolutions that only a gather reads compute just the pixels that it needs.
 Graph sparsify_convolutions(const Graph& graph, const Target& target);
 
+/// Computes a 1x1 convolution with one output, of a short softmax, as a sum in a loop.
+Graph loop_over_expectations(const Graph& graph);
+
 /// Lets NMS stop at the cut that follows it.
 Graph limit_nms(const Graph& graph);
 

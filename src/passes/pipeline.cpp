@@ -67,6 +67,8 @@ Pipeline pipeline_for(const Target& target, Purpose purpose) {
     if (!differentiating && !target.multiplies_in_libraries()) add("hoist_row_gathers", hoist_row_gathers);
     // After epilogues, because an activation between two convolutions would end the chain.
     if (!differentiating) add_for_target("sparsify_convolutions", sparsify_convolutions);
+    // After epilogues and masks, which it leaves to the kernel.
+    if (!differentiating) add("loop_over_expectations", loop_over_expectations);
     add("limit_nms", limit_nms);
     add("limit_sorts", limit_sorts);
     if (differentiating) add("limit_rounding", limit_rounding);

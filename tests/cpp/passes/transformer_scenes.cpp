@@ -1,4 +1,4 @@
-// Rules that find attention of either kind in simpler ops.
+// Rules about weighted sums: attention of either kind, and the mean of a softmax.
 #include "ir/term.h"
 #include "passes/passes.h"
 #include "passes/scenes.h"
@@ -86,12 +86,19 @@ Value deformable_attention(Draft& d) {
   return d.permute(d.reshape(d.permute(sums, {0, 2, 1}), {batch, heads * width, queries}), {0, 2, 1});
 }
 
+Value expectation(Draft& d) {
+  const Value logits = d.input({d.size(0, 2), d.size(1, 5), d.size(1, 4), d.random.pick({1, 5, 16, 40})});
+  const Value mean = d.conv(d.shared(d.add(Op::softmax, {logits})), d.one_in(5) ? 2 : 1, 1, d.window(1));
+  return d.one_in(3) ? d.add(Op::maximum, {mean, d.number(mean, 0)}) : mean;
+}
+
 }  // namespace
 
 std::vector<Scene> transformer_scenes() {
   using namespace passes;
   return {
       {"written_attention", for_cpu<fuse_attention>, written_attention, kReordered},
+      {"expectation", loop_over_expectations, expectation, kReordered},
       {"deformable_attention", for_cpu<fuse_sample_sums>, deformable_attention, kReordered},
   };
 }
