@@ -29,7 +29,7 @@ struct SampledLevel {
 
 /// The levels of samples[images, queries, points, channels], which `factors` multiply.
 std::optional<std::vector<SampledLevel>> levels_in(Rewriter& r, Value samples, Value factors) {
-  const Shape shape = samples.shape();
+  const Shape& shape = samples.shape();
   const auto unshaped = [&](Value x) { return x.is(Op::reshape) && r.uses(x) == 1 ? x->operands[0] : x; };
   Values pieces{samples};
   if (const Value all = unshaped(samples); all.is(Op::concat)) {
