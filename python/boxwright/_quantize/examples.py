@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import random
 import tempfile
@@ -75,7 +76,7 @@ class HeldExample:
 
     def __init__(self, example: Example) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        pickle.dump(example, self._file, pickle.HIGHEST_PROTOCOL)
+        self._write(example)
         self.size = self._file.tell()
 
     def example(self) -> Example:
@@ -85,7 +86,7 @@ class HeldExample:
 
     def set_reference(self, reference: object) -> None:
         self._file.seek(self.size)
-        pickle.dump(reference, self._file, pickle.HIGHEST_PROTOCOL)
+        self._write(reference)
 
     def reference(self) -> Any:
         self._file.seek(self.size)
@@ -93,6 +94,16 @@ class HeldExample:
 
     def close(self) -> None:
         self._file.close()
+
+    def _write(self, value: object) -> None:
+        try:
+            pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            with contextlib.suppress(OSError):  # It tries to write the rest again.
+                self._file.close()
+            cause = f"cannot put the held-out examples in the temporary folder, which TMPDIR can move: {error.strerror}"
+            raise OSError(error.errno, cause, tempfile.gettempdir()) from None
 
 
 class HeldOut:

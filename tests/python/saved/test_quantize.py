@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tempfile
 import weakref
 
 import numpy as np
@@ -206,6 +207,12 @@ def test_a_failure_leaves_the_output_as_it_was(examples, max_loss, error, messag
     with pytest.raises(error, match=message):
         quantize(network, examples(), out, max_loss)
     assert {each.name: each.read_text() for each in out.parent.iterdir()} == {out.name: "earlier"}
+
+
+def test_a_full_temporary_folder_is_named(network, out, monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: open("/dev/full", "w+b"))  # noqa: SIM115
+    with pytest.raises(OSError, match="which TMPDIR can move: No space left"):
+        quantize(network, noise(8), out)
 
 
 def test_a_bad_output_is_refused_before_any_example_is_read(network, out):
