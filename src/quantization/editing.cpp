@@ -22,9 +22,12 @@ Value add_parameter(Builder& b, const OpenModel& model, int64_t index) {
   return b.add(Op::parameter, {}, ops::Parameter{{index, weight.dtype, {weight.shape.begin(), weight.shape.end()}}});
 }
 
+Value add_scaled(Builder& b, const OpenModel& model, Value x, std::optional<int64_t> scales, int64_t axis) {
+  return scales ? b.add(Op::mul, {x, b.along(add_parameter(b, model, *scales), axis, x.shape())}) : x;
+}
+
 Value add_widened(Builder& b, const OpenModel& model, int64_t narrow, std::optional<int64_t> scales, int64_t axis) {
-  const Value wide = b.cast(add_parameter(b, model, narrow), DType::f32);
-  return scales ? b.add(Op::mul, {wide, b.along(add_parameter(b, model, *scales), axis, wide.shape())}) : wide;
+  return add_scaled(b, model, b.cast(add_parameter(b, model, narrow), DType::f32), scales, axis);
 }
 
 OpenModel without_unused_weights(const OpenModel& model) {

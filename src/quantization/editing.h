@@ -17,6 +17,9 @@ Graph edited(const Graph& graph, const Edit& edit);
 
 Value add_parameter(Builder& b, const OpenModel& model, int64_t index);
 
+/// `x` times the weight `scales` along `axis`.
+Value add_scaled(Builder& b, const OpenModel& model, Value x, std::optional<int64_t> scales, int64_t axis);
+
 /// The weight `narrow` as float32, times the weight `scales` along `axis`.
 Value add_widened(Builder& b, const OpenModel& model, int64_t narrow, std::optional<int64_t> scales, int64_t axis);
 

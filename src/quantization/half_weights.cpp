@@ -61,7 +61,7 @@ void for_each_element(const Tensor& weight, int64_t axis, const Visit& visit) {
 }
 
 /// Powers of two that bring each channel's largest weight to where float16 has all its digits. A norm may magnify a
-/// faint channel again. Nothing if no channel needs it.
+/// faint output channel again, and a faint input channel may have large values. Nothing if no channel needs it.
 std::optional<Tensor> channel_scales(const Tensor& weight, int64_t axis) {
   constexpr float kFaintest = 0x1p-10;  // Then the step between subnormals is far below the error of the largest.
   constexpr float kLargestHalf = 65504;
@@ -80,12 +80,24 @@ std::optional<Tensor> channel_scales(const Tensor& weight, int64_t axis) {
   return scales;
 }
 
-Tensor as_halves(const Tensor& weight, int64_t axis, const std::optional<Tensor>& scales) {
-  Tensor halves = Tensor::allocate(DType::f16, weight.shape);
+/// Divides `weight` by the scales that its channels along `axis` need, and adds those to the model as `name`.
+std::optional<int64_t> take_out_scales(Tensor& weight, int64_t axis, OpenModel& model, const std::string& name) {
+  const std::optional<Tensor> scales = channel_scales(weight, axis);
+  if (!scales) return std::nullopt;
+  const Tensor scaled = Tensor::allocate(DType::f32, weight.shape);
   for_each_element(weight, axis, [&](int64_t i, int64_t channel) {
-    const float scale = scales ? static_cast<const float*>(scales->data)[channel] : 1;
-    static_cast<uint16_t*>(halves.data)[i] = to_float16(static_cast<const float*>(weight.data)[i] / scale);
+    static_cast<float*>(scaled.data)[i] =
+        static_cast<const float*>(weight.data)[i] / static_cast<const float*>(scales->data)[channel];
   });
+  weight = scaled;
+  return model.add_weight(name, {*scales});
+}
+
+Tensor as_halves(const Tensor& weight) {
+  Tensor halves = Tensor::allocate(DType::f16, weight.shape);
+  const auto* const first = static_cast<const float*>(weight.data);
+  std::transform(first, first + weight.element_count(), static_cast<uint16_t*>(halves.data),
+                 [](float each) { return to_float16(each); });
   return halves;
 }
 
@@ -96,25 +108,32 @@ OpenModel with_half_weights(const OpenModel& model) {
   find_output_axes(model.saved.graph, axes);
 
   struct Stored {
-    int64_t halves;
-    std::optional<int64_t> scales;
-    int64_t axis;
+    int64_t output_axis = 0;
+    int64_t input_axis = 0;
+    int64_t halves = 0;
+    std::optional<int64_t> output_scales;
+    std::optional<int64_t> input_scales;
   };
   std::map<int64_t, Stored> stored;
   OpenModel result = model.with_graph({});
   for (const auto& [index, axis] : axes) {
-    const Tensor& weight = model.parameters[index].tensor;
+    Tensor weight = model.parameters[index].tensor;
     if (!axis || weight.dtype != DType::f32 || weight.element_count() < kFewestElements) continue;
     const std::string& name = model.saved.weights[index].name;
-    const std::optional<Tensor> scales = channel_scales(weight, *axis);
-    stored[index] = {result.add_weight(name, {as_halves(weight, *axis, scales)}),
-                     scales ? std::optional(result.add_weight(name + ".scales", {*scales})) : std::nullopt, *axis};
+    Stored& parts = stored[index];
+    parts.output_axis = *axis;
+    parts.input_axis = *axis == 0 && weight.shape.size() > 1 ? 1 : 0;
+    parts.output_scales = take_out_scales(weight, parts.output_axis, result, name + ".scales");
+    parts.input_scales = take_out_scales(weight, parts.input_axis, result, name + ".input_scales");
+    parts.halves = result.add_weight(name, {as_halves(weight)});
   }
   result.saved.graph =
       edited(model.saved.graph, [&](Builder& b, const Node& node, const Values&) -> std::optional<Values> {
         const auto found = node.op == Op::parameter ? stored.find(node.as<ops::Source>().index) : stored.end();
         if (found == stored.end()) return std::nullopt;
-        return Values{add_widened(b, result, found->second.halves, found->second.scales, found->second.axis)};
+        const Stored& parts = found->second;
+        const Value wide = add_widened(b, result, parts.halves, parts.input_scales, parts.input_axis);
+        return Values{add_scaled(b, result, wide, parts.output_scales, parts.output_axis)};
       });
   return without_unused_weights(result);
 }

@@ -57,6 +57,18 @@ def test_channels_beyond_the_range_of_float16_keep_their_digits(transposed, path
     assert ((boxwright.load(path)(x) - layer(x)).abs() <= 2e-3 * sizes).all()
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("gain", [1, 1e12])
+def test_faint_weights_of_large_inputs_keep_their_digits(transposed, gain, path):
+    layer = (nn.ConvTranspose2d if transposed else nn.Conv2d)(8, 8, 3, bias=False).eval().requires_grad_(False)
+    units = torch.tensor([1, 1e9, 1, 1e5, 1, 1, 1e20, 1]).view(8, 1, 1)
+    layer.weight.mul_(gain / (units[:, None] if transposed else units))
+    x = torch.randn(1, 8, 5, 5) * units
+    boxwright.export(layer, (x,), path, weights="float16")
+    assert dtypes_in(path)["weight"] == "F16"
+    assert (boxwright.load(path)(x) - layer(x)).abs().max() <= 2e-3 * gain
+
+
 def test_a_weight_with_another_use_stays_whole(path):
     weight = torch.randn(16, 16)
 
