@@ -28,6 +28,19 @@ class SharedRanges {
   std::vector<Range> ranges_;
 };
 
+/// A layer's inputs can run as one step if they share a grid, so those of similar ranges do.
+void join_inputs(const LayerMap& map, const LayerMap::Layer& layer, const std::vector<Range>& ranges,
+                 SharedRanges& shared) {
+  Ints sites;
+  for (const Node* node : layer.nodes) sites.push_back(map.uses.at(node).site);
+  std::ranges::stable_sort(sites, {}, [&](int64_t site) { return ranges[site].low - ranges[site].high; });
+  int64_t widest = sites[0];
+  for (const int64_t site : sites) {
+    if (ranges[widest].dwarfs(ranges[site])) widest = site;
+    shared.join(widest, site);
+  }
+}
+
 }  // namespace
 
 Grids assign_grids(const LayerMap& map, const std::vector<bool>& chosen, const std::vector<Range>& ranges) {
@@ -43,9 +56,10 @@ Grids assign_grids(const LayerMap& map, const std::vector<bool>& chosen, const s
   };
 
   for (const auto& [node, use] : map.uses) {
-    if (!chosen[use.layer]) continue;
-    round(node, 0, use.site);
-    shared.join(map.uses.at(map.layers[use.layer].nodes[0]).site, use.site);
+    if (chosen[use.layer]) round(node, 0, use.site);
+  }
+  for (size_t layer = 0; layer < chosen.size(); ++layer) {
+    if (chosen[layer]) join_inputs(map, map.layers[layer], ranges, shared);
   }
   for (const auto& [add, position, layer, site] : map.residuals) {
     const Ints& sources = map.sites[site].sources;

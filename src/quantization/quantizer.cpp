@@ -166,7 +166,10 @@ void Quantizer::calibrate_layer(int64_t index, Device& device) {
     for (size_t i = 0; i < statistics_[site].channel_sums.size(); ++i) means[i] += statistics_[site].channel_sums[i];
   }
   if (!range.suits_a_grid()) return;
-  for (double& mean : means) mean /= static_cast<double>(rows);
+  // There is one bias for all inputs, and what corrects it for a large one would swamp a small one.
+  const auto is_dwarfed = [&](const Node* node) { return range.dwarfs(ranges_[map_.uses.at(node).site]); };
+  const bool corrects_bias = std::ranges::none_of(layer.nodes, is_dwarfed);
+  for (double& mean : means) mean = corrects_bias ? mean / static_cast<double>(rows) : 0;
 
   const std::vector<Tensor> constants = evaluate(layer.constants, float_model_, device);
   const std::optional<Int8Weight>& weight = weights_[index] = to_int8(constants[0], constants[1], means);

@@ -26,6 +26,11 @@ bool Range::suits_a_grid() const {
   return step_of(*this) >= ops::ByteGrid::kLeastScale && 2 * step_of(*this) <= ops::ByteGrid::kMostScale;
 }
 
+bool Range::dwarfs(const Range& other) const {
+  constexpr double kMostTimesAsWide = 8;
+  return other.suits_a_grid() && step_of(*this) > kMostTimesAsWide * step_of(other);
+}
+
 ops::ByteGrid Range::grid() const {
   const double scale = static_cast<float>(step_of(*this));
   return {{scale, std::round(std::abs(low) / scale)}};

@@ -16,6 +16,8 @@ struct Range {
   void include(const Range& other);
   /// Whether a grid can span it: it is neither empty nor of an extreme size.
   bool suits_a_grid() const;
+  /// Whether `other` should have a grid of its own, since it would get too few steps of this one.
+  bool dwarfs(const Range& other) const;
   ops::ByteGrid grid() const;
 };
 

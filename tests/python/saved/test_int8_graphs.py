@@ -125,6 +125,19 @@ def test_layers_in_branches_and_loops(path):
         assert relative_error(boxwright.load(out)(x), model(x)) < 0.03
 
 
+@torch.no_grad()
+def test_a_shared_layer_keeps_an_input_that_is_far_smaller_than_another(path):
+    shared = nn.Conv2d(8, 16, 3, bias=False)
+
+    def model(x):
+        return shared(x.relu()), shared(x.abs() * 500), shared(x.sigmoid())
+
+    examples = images()
+    _, out = quantized(model, examples, path)
+    for found, expected in zip(boxwright.load(out)(examples[0]), model(examples[0]), strict=True):
+        assert 0 < relative_error(found, expected) < 0.03
+
+
 def test_a_detector_keeps_all_but_its_weights(detector_file, path):
     quantizer = calibrated(detector_file, [photo()])
     last = {layer.name.removesuffix(".weight").rpartition(".")[2] for layer in quantizer.layers if layer.is_last}
