@@ -9,8 +9,7 @@ from pathlib import Path
 
 from boxwright import _native
 from boxwright._cli.options import fraction, report, thread_count
-from boxwright._cli.usage_error import UsageError, library
-from boxwright._errors import InputError
+from boxwright._cli.usage_error import UsageError, as_usage_errors, library
 from boxwright._evaluation.progress import Progress
 
 HELP = "score saved models against COCO annotations, and time them"
@@ -32,6 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run)
 
 
+@as_usage_errors()
 def _run(options: argparse.Namespace) -> int:
     try:
         library("pycocotools", "eval")
@@ -47,10 +47,7 @@ def _run(options: argparse.Namespace) -> int:
         path.stat()
     threads = options.threads or _native.available_threads()
     settings = Settings(threads, options.score_threshold, options.iou_threshold)
-    try:
-        result = evaluate([options.model, *others], photos, options.annotations, settings, Progress())
-    except InputError as error:
-        raise UsageError(error._cause) from None
+    result = evaluate([options.model, *others], photos, options.annotations, settings, Progress())
     # A name in a file or a folder may be no valid text.
     text = str(result).encode(errors="backslashreplace").decode()
     return report(options, text, dataclasses.asdict(result), not result.failures)

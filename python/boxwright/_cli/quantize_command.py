@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boxwright._cli.options import fraction, report, thread_count
-from boxwright._cli.usage_error import UsageError
+from boxwright._cli.usage_error import UsageError, as_usage_errors
 from boxwright._errors import InputError
 from boxwright._evaluation.progress import Progress
 from boxwright._quantize.examples import Example
@@ -34,6 +34,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run)
 
 
+@as_usage_errors()
 def _run(options: argparse.Namespace) -> int:
     progress = Progress()
     for path in options.photos:
@@ -62,9 +63,6 @@ def _run(options: argparse.Namespace) -> int:
                     f"{photo} is left out: {error._cause if isinstance(error, InputError) else error.strerror}"
                 )
 
-    try:
-        settings = options.output, options.max_loss, options.threads
-        result = quantize_examples(options.model, examples_for, len(listing.photos), *settings, progress)
-    except InputError as error:
-        raise UsageError(str(error).removeprefix("boxwright: ")) from None
+    settings = options.output, options.max_loss, options.threads
+    result = quantize_examples(options.model, examples_for, len(listing.photos), *settings, progress)
     return report(options, str(result), result.as_dict())

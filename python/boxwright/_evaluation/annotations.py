@@ -105,7 +105,7 @@ def _name(entry: dict[str, Any], key: str, place: str) -> str:
 
 def _is_absent(value: Any) -> bool:
     """pandas writes NaN where a row has no value."""
-    return value in (None, "", []) or (isinstance(value, float) and math.isnan(value))
+    return value in (None, "", [], [[]]) or (isinstance(value, float) and math.isnan(value))
 
 
 def _images_in(dataset: Any) -> dict[Id, Image]:

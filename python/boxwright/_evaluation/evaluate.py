@@ -70,6 +70,9 @@ def evaluate(
         raise InputError(f"no photo could be scored; the first to fail was {failures[0]}")
     if not objects:
         raise InputError(f"{annotations_file}: it has no object in these photos, so there is nothing to score against")
+    boxes = [each.box for each in annotations.objects() if each.box]
+    if boxes and max(map(max, boxes)) <= 1:
+        notes.append("no bbox has a number over 1: they must be in pixels, and not in fractions of the photo")
     times = _milliseconds(models, done, settings, progress)
     progress.say("scoring")
     scores = [scorer.scores(sizes, each) for scorer, each in zip(scorers, times, strict=True)]
@@ -89,6 +92,7 @@ def _photos_by_image(
         raise InputError("; ".join([f"found no photo in {some_of(map(str, paths))}", *failures, *listing.left_out]))
     if not pairing.photos:
         cause = f"the photos are {some_of(pairing.unlisted)}, and it lists {some_of(absent) or 'none'}"
+        cause += "; a photo's path must end with all of its file_name, folders included"
         raise InputError(f"{file}: no photo could be matched with an image: {failures[0] if failures else cause}")
     notes += listing.left_out
     if absent:

@@ -32,7 +32,7 @@ class Evaluation:
         for kind, name in dict.fromkeys((k, n) for model in self.models for k, each in model.ap.items() for n in each):
             values = [model.ap.get(kind, {}).get(name) for model in self.models]
             first, last = values[0], values[-1]
-            change = f"{100 * (last - first):+.1f}" if is_pair and first is not None and last is not None else ""
+            change = _in_points(last - first) if is_pair and first is not None and last is not None else ""
             rows.append([f"{kind} {name}", *("-" if each is None else f"{100 * each:.1f}" for each in values), change])
         times = [model.milliseconds for model in self.models]
         speed_up = f"{times[0] / times[-1]:.2f}x the speed" if is_pair else ""
@@ -48,3 +48,8 @@ class Evaluation:
         )
         failed = [f"FAILED, and left out: {counted(len(self.failures), 'photo')}"] if self.failures else []
         return "\n".join([heading, *table, *(f"note: {note}" for note in self.notes), *failed])
+
+
+def _in_points(change: float) -> str:
+    """Adding zero drops the sign of a loss that rounds to nothing."""
+    return f"{round(100 * change, 1) + 0.0:+.1f}"

@@ -30,6 +30,7 @@ _RANKING_OF_SMALL_MODELS = (100, 8)  # Trials, and examples in each.
 _RANKING_OF_LARGE_MODELS = (48, 4)
 _SHARE_OF_A_HEAVY_LAYER = 0.05
 _EXAMPLES_PROFILED = 2
+_LEAST_SHARE_NOTED = 0.01
 
 
 def quantize(
@@ -57,8 +58,8 @@ def quantize(
         progress: Whether to show progress, and then the report, on standard error.
 
     Raises:
-        InputError: There are too few examples, none has a detection, or one does not fit the model. Or the model is in
-            int8 already, or `out` is `path`.
+        InputError: There are too few examples, none has a detection, one does not fit the model, or they give no
+            layer a finite range. Or the model is in int8 already, or `out` is `path`.
         UnsupportedError: The model has no layer that can run in int8.
         ModelFileError: The file is truncated, altered, of a newer format, or not a model.
     """
@@ -115,15 +116,18 @@ def quantize_examples(
         layers, trials = quantizer.layers, Trials(quantizer, judge, lowered, threads, progress)
         left_out = _reasons_for_float(layers)
         noises = {index: layer.noise for index, layer in enumerate(layers) if index not in left_out}
+        if not noises:
+            raise InputError(_why_all_are_float(layers, left_out))
         is_large = sum(layer.multiply_adds for layer in layers) > _MULTIPLY_ADDS_OF_A_LARGE_MODEL * calibrated
         effort = _RANKING_OF_LARGE_MODELS if is_large else _RANKING_OF_SMALL_MODELS
         richest = sorted(held, key=lambda each: -evidence[each])
         harmful, notes = _search(trials, noises, richest, max_loss, effort, progress)
         chosen = [index for index in noises if index not in harmful]
-        losses, share = trials.losses(chosen, held), trials.int8_share(chosen, richest[:_EXAMPLES_PROFILED])
+        losses, work = trials.losses(chosen, held), trials.shares_of_work(chosen, richest[:_EXAMPLES_PROFILED])
 
     if isinstance(judge, LostAp):
         notes += _notes_on_evidence(sum(evidence.values()), judge.cut, max_loss)
+    notes += _notes_on_other_work(work)
     if not chosen:
         notes.append("no layer is in int8, so the model is no faster; allow a larger loss")
     with replacing(out) as draft:
@@ -131,7 +135,7 @@ def quantize_examples(
     reasons = dict.fromkeys(harmful, "the loss would be too large") | left_out
     in_float = {layers[index].name: reason for index, reason in reasons.items()}
     metric, names = "AP" if isinstance(judge, LostAp) else "relative error", [layers[index].name for index in chosen]
-    size = out.stat().st_size
+    size, share = out.stat().st_size, sum(each for name, each in work.items() if name.startswith("int8_"))
     return Quantization(str(out), size, metric, losses, max_loss, names, in_float, share, calibrated, len(held), notes)
 
 
@@ -156,6 +160,14 @@ def _reasons_for_float(layers: Sequence[_native.QuantizerLayer]) -> dict[int, st
         elif layer.is_last and layer.multiply_adds < heavy:
             reasons[index] = "the last layer of a head"
     return reasons
+
+
+def _why_all_are_float(layers: Sequence[_native.QuantizerLayer], reasons: Mapping[int, str]) -> str:
+    first = next((index for index in reasons if layers[index].multiply_adds), 0)
+    return (
+        f"no layer can be in int8 with these examples, starting with {layers[first].name}: {reasons[first]}; "
+        "check them for NaN and infinity, and that they are like what the model will see"
+    )
 
 
 def _search(
@@ -206,3 +218,13 @@ def _notes_on_evidence(detections: int, cut: float, max_loss: float) -> list[str
     note = f"the reference is {counted(detections, 'model-labelled detection')} with a score of at least {cut:.2g}"
     is_coarse = 0 < detections * max_loss < 1
     return [note + (f", too few to measure a loss of {max_loss:g} well; give more photos" if is_coarse else "")]
+
+
+def _notes_on_other_work(work: Mapping[str, float]) -> list[str]:
+    """The lists of layers leave out the kinds of step that are never in int8."""
+    others = [
+        f"{name} {share:.0%}"
+        for name, share in work.items()
+        if share >= _LEAST_SHARE_NOTED and name.removeprefix("int8_") not in ("conv", "linear")
+    ]
+    return [f"of the multiply-adds, these have no int8 form: {', '.join(others)}"] if others else []

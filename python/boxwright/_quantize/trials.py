@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,15 +40,16 @@ class Trials:
             known[held] = self._compared(layers, held)
         return self._judge.losses([known[held] for held in examples])
 
-    def int8_share(self, layers: Sequence[int], examples: Sequence[HeldExample]) -> float:
-        """By the kernels that really run."""
+    def shares_of_work(self, layers: Sequence[int], examples: Sequence[HeldExample]) -> dict[str, float]:
+        """Of the multiply-adds, by the names of the kernels that really run, the largest first."""
         records: list[Any] = []
         for held in examples:
             self._model(layers).run(held.example().inputs, self._threads, on_main_thread(), records)
-        kernels = [KernelTime(*record) for record in records]
-        return sum(each.flops for each in kernels if each.name.startswith("int8_")) / (
-            sum(k.flops for k in kernels) or 1
-        )
+        flops: dict[str, float] = collections.defaultdict(float)
+        for kernel in (KernelTime(*record) for record in records):
+            flops[kernel.name] += kernel.flops
+        total = sum(flops.values()) or 1
+        return {name: flops[name] / total for name in sorted(flops, key=lambda name: -flops[name])}
 
     def _compared(self, layers: Sequence[int], held: HeldExample) -> Any:
         return self._judge.compare(held.reference(), held.example().outputs(self._model(layers), self._threads))

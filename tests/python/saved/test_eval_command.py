@@ -208,6 +208,22 @@ def test_masks_count_only_where_they_are_annotated(truth, run):
     assert aps(run(truth))["masks"] == 1
 
 
+def test_an_empty_polygon_is_no_mask(truth, run):
+    result = run(with_objects(segmentation=[[]])(truth))
+    assert aps(result) == {"boxes": 1}
+    assert "the annotations have no masks, so those are not scored" in result["notes"]
+
+
+def test_boxes_in_fractions_of_the_photo_are_pointed_out(truth, run):
+    assert "must be in pixels" in run(with_objects(bbox=[0.1, 0.2, 0.5, 1])(truth), as_json=False)
+    assert "must be in pixels" not in run(truth, as_json=False)
+
+
+def test_a_missing_file_is_a_mistake_in_the_command(truth, run):
+    assert "absent.bxw" in run(truth, models=["absent.bxw"], status=2)
+    assert "absent.json" in run(truth, "--annotations", "absent.json", status=2)
+
+
 def test_a_detector_runs_at_a_low_threshold(truth, run, path):
     boxwright.export(boxwright.detector(tiny_mask_rcnn(), score_threshold=0.999), ([photo()],), path, CLASS_NAMES)
     (low,), (high,) = (run(truth, *flags, models=[path])["models"] for flags in ([], ["--score-threshold", "0.999"]))
