@@ -25,6 +25,13 @@ class FileTarget : public passes::Target {
   bool waits_for_sizes() const override { return false; }
 };
 
+/// Whether the last thing that a layer with constant weights does is to add a bias that is not constant.
+bool has_computed_bias(const Node& layer) {
+  if (!has_trait(layer.op, kAffine) || layer.operands.size() != 3) return false;
+  const auto& epilogue = layer.as<ops::Epilogue>();
+  return layer.operands[1]->constant && !layer.operands[2]->constant && !epilogue.clamp && !epilogue.activation;
+}
+
 /// `graph` with its norms folded into its layers, and nothing between two of these but the activation.
 Graph with_plain_layers(const Graph& graph) {
   const FileTarget target;
@@ -37,7 +44,12 @@ Graph with_plain_layers(const Graph& graph) {
     if (!has_trait(node.op, kResidual)) return std::nullopt;
     const Attributes plain =
         node.attributes.with(&ops::Precision::bfloat16, false).with(&ops::Precision::float16, false);
-    return Values{b.add(node.op, operands, plain)};
+    if (!has_computed_bias(node)) return Values{b.add(node.op, operands, plain)};
+    // A shift that each call computes was folded into the bias, which calibration has to know. Loading folds it again.
+    Values unshifted = operands;
+    unshifted[2] = b.full_like(operands[2], 0);
+    const Value y = b.add(node.op, unshifted, plain);
+    return Values{b.add(Op::add, {y, b.along(operands[2], y.rank() - 1, y.shape())})};
   });
 }
 

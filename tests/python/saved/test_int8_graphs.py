@@ -138,6 +138,22 @@ def test_a_shared_layer_keeps_an_input_that_is_far_smaller_than_another(path):
         assert 0 < relative_error(found, expected) < 0.03
 
 
+@torch.no_grad()
+def test_a_layer_is_in_int8_though_each_call_shifts_its_channels(path):
+    conv, linear = nn.Conv2d(8, 16, 3), nn.Linear(16, 16)
+
+    def model(x):
+        features = (conv(x) + x[0, 0, 0].view(1, 16, 1, 1)).relu()
+        return linear(features.permute(0, 2, 3, 1)) - x[0, 0, 1, 0]
+
+    examples = images()
+    _, out = quantized(model, examples, path)
+    steps, loaded = steps_of(out, examples[0]), boxwright.load(out)
+    assert (steps["int8_conv"], steps["int8_linear"]) == (1, 1)
+    for x in examples:
+        assert relative_error(loaded(x), model(x)) < 0.03
+
+
 def test_a_detector_keeps_all_but_its_weights(detector_file, path):
     quantizer = calibrated(detector_file, [photo()])
     last = {layer.name.removesuffix(".weight").rpartition(".")[2] for layer in quantizer.layers if layer.is_last}
