@@ -149,6 +149,8 @@ class ServedModel:
             photo = ", or an encoded photo as BYTES of shape [1]" if is_image else ""
             found = f"{header.datatype} of shape {list(header.shape)}"
             raise header.fault(f"expected {' or '.join(datatypes)} of shape {shape}{photo}, got {found}")
+        if is_image and array.size == 0:
+            raise header.fault(f"the image has no pixels: its shape is {list(header.shape)}")
         if is_image and (pixels := math.prod(array.shape[-2:])) > self._limits.pixels:
             limit = f"the limit of {self._limits.pixels} (--max-pixels)"
             raise header.fault(f"the image has {pixels} pixels, which is more than {limit}", TOO_LARGE)

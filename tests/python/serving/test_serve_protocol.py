@@ -190,6 +190,11 @@ def test_a_bad_request_names_its_cause(server, inputs, fields, cause):
     assert_refused(infer(server, "outer", *inputs, **fields), 400, cause)
 
 
+def test_an_image_without_pixels_names_its_cause(server):
+    empty = json_input("image", "UINT8", [3, 0, 5], [])
+    assert_refused(infer(server, "detector", empty), 400, "the image has no pixels")
+
+
 def test_a_bad_body_names_its_cause(server):
     path = "/v2/models/outer/infer"
     body, headers = binary_request({"x": np.ones(2, np.float32)})
