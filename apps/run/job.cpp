@@ -113,21 +113,27 @@ class Job {
     missed_a_folder_ = !listing.unreadable_folders.empty();
     if (listing.photos.empty())
       throw std::runtime_error(options_.takes_videos ? "found no photos or videos" : "found no photos");
-    if (const auto video = std::ranges::find_if(listing.photos, &Photo::is_video); video != listing.photos.end()) {
-      check_that_frames_can_be_recorded(*video);
+    const auto video = std::ranges::find_if(listing.photos, &Photo::is_video);
+    if (const std::string obstacle = video == listing.photos.end() ? "" : obstacle_to(*video); !obstacle.empty()) {
+      if (options_.takes_videos || std::ranges::all_of(listing.photos, &Photo::is_video)) {
+        throw std::runtime_error(obstacle);
+      }
+      // One that a shell's `*` has put among the photos fails alone, like any other file that is no photo.
+      progress_.say(obstacle);
+      for (Photo& file : listing.photos) file.is_video = false;
     }
     return std::move(listing.photos);
   }
 
-  void check_that_frames_can_be_recorded(const Photo& video) const {
+  /// Why its frames cannot be recorded, or nothing.
+  std::string obstacle_to(const Photo& video) const {
     if (is_coco(options_.format)) {
-      throw std::runtime_error(video.path.native() +
-                               " is a video, and COCO results have no place for frames; use --format jsonl");
+      return video.path.native() + " is a video, and COCO results have no place for frames; use --format jsonl";
     }
     if (detector_.fields().contains("frame") || detector_.fields().contains("time")) {
-      throw std::runtime_error(
-          R"(an output of the model is called "frame" or "time", which a video's record has already)");
+      return R"(an output of the model is called "frame" or "time", which a video's record has already)";
     }
+    return "";
   }
 
   void check_that_output_is_no_input() const {

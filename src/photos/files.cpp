@@ -31,8 +31,10 @@ Image read_open_file(std::FILE* file, const PixelLimit& limit) {
   const std::string start = take_bytes(file, kSignatureLength);
   const ImageFormat* format = format_by_contents(start);
   if (!format || !format->read) {
-    throw std::runtime_error("the file is not " + std::string(kFormatsThatAreRead) +
-                             (format ? ", but " + std::string(format->name) + "; convert it to one of those" : ""));
+    std::string fault = "the file is not " + std::string(kFormatsThatAreRead);
+    if (format) fault += ", but " + std::string(format->name) + "; convert it to one of those";
+    if (is_video(start, "")) fault += can_seek ? ", but a video" : ", but a video; boxwright-run takes a stream as -";
+    throw std::runtime_error(fault);
   }
   if (!can_seek) return decode_image(start + rest_of_file(file, limit), limit);
   std::rewind(file);

@@ -20,11 +20,21 @@ std::string frame_rate_option() {
 }
 
 /// Whole frames come with these. The first are of a clip that was cut from a longer one without encoding it again, then
-/// there is one of webcams, and the last is of frames that are closer together than their stream's rate says.
+/// there are two of the notes that cameras put beside the pixels, and the last is of frames that are closer together
+/// than their stream's rate says.
 bool is_harmless(std::string_view error) {
-  constexpr std::array kSigns{"co located POCs unavailable", "mmco: unref short failure", "number of reference frames",
-                              "unable to decode APP fields", "non monotonically increasing dts"};
+  constexpr std::array kSigns{"co located POCs unavailable",
+                              "mmco: unref short failure",
+                              "number of reference frames",
+                              "unable to decode APP fields",
+                              "SEI type",
+                              "non monotonically increasing dts"};
   return std::ranges::any_of(kSigns, [&](const char* sign) { return error.find(sign) != std::string_view::npos; });
+}
+
+/// Nothing is read after these, so the frames that are still on their way are good.
+bool is_end_of_file(std::string_view error) {
+  return error.starts_with("File ended prematurely") || error.ends_with("partial file");
 }
 
 }  // namespace
@@ -81,6 +91,13 @@ std::string Ffmpeg::finish() {
                            : "it was killed by signal " + std::to_string(WTERMSIG(status));
 }
 
+std::optional<int64_t> Ffmpeg::frames_before_damage() {
+  for (pollfd messages = messages_.to_poll(); poll(&messages, 1, 0) > 0; messages = messages_.to_poll()) {
+    read_messages();
+  }
+  return frames_before_damage_;
+}
+
 void Ffmpeg::read_messages() {
   messages_.receive();
   while (const auto line = messages_.next()) note(*line);
@@ -96,15 +113,20 @@ void Ffmpeg::note(std::string_view message) {
     if (tag.find(" @ ") == std::string_view::npos) break;
     sender = tag.substr(0, tag.find(" @ "));
   }
+  if (sender.starts_with("Parsed_metadata") && message.starts_with("frame:")) ++marked_frames_;
   if (tag == "info") note_information(message);
   if (tag == "error" || tag == "fatal" || tag == "panic") note_error(sender, std::string(message));
 }
 
 void Ffmpeg::note_error(std::string_view sender, std::string message) {
-  if (!first_error_.empty() || is_harmless(message)) return;
+  if (is_harmless(message)) return;
+  // While the input is opened, most containers' errors are about their headers, but these two skip frames then too.
+  const bool is_among_frames = container_ || sender.ends_with("matroska,webm") || sender.ends_with("flv");
+  if (is_among_frames && !is_end_of_file(message) && !frames_before_damage_) frames_before_damage_ = marked_frames_;
+  if (!first_error_.empty()) return;
   std::ranges::replace_if(
       message, [](unsigned char byte) { return byte < ' '; }, '?');
-  if (has_opened_input_) {
+  if (container_) {
     first_error_ = std::move(message);
     return;
   }
@@ -114,14 +136,13 @@ void Ffmpeg::note_error(std::string_view sender, std::string message) {
 
 void Ffmpeg::note_information(std::string_view message) {
   constexpr std::string_view kOpening = "Input #0, ";
-  if (!has_opened_input_ && message.starts_with(kOpening)) {
-    has_opened_input_ = true;
+  if (!container_ && message.starts_with(kOpening)) {
     // While it opens the input, FFmpeg tries some frames. Decoders complain if a recording begins between key frames,
     // and see any real damage again later. But the container is read only once.
     message.remove_prefix(kOpening.size());
-    const std::string container(message.substr(0, message.find(", from ")));
+    container_ = message.substr(0, message.find(", from "));
     for (const auto& [sender, error] : early_errors_) {
-      if (sender.ends_with(container) || sender.starts_with("in#")) first_error_ = error;
+      if (sender.ends_with(*container_) || sender.starts_with("in#")) first_error_ = error;
     }
   }
   if (duration_ || !message.starts_with("  Duration: ")) return;

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -31,6 +32,9 @@ class Lines {
   size_t taken_ = 0;
 };
 
+/// A filter that puts a line among FFmpeg's messages for each frame that has the entry "seen".
+inline constexpr const char* kFrameMarker = "metadata=mode=print:key=seen";
+
 /// A run of the `ffmpeg` program, of release 4.4 or later.
 class Ffmpeg {
  public:
@@ -45,6 +49,10 @@ class Ffmpeg {
   /// Waits for it to end, and gives the error that says why, or nothing if it had none that matters.
   std::string finish();
 
+  /// How many frames had passed `kFrameMarker` when it told of damage, if it has by now. Even under -xerror it goes on
+  /// after most damage, but it tells before it gives a frame that is spoilt, or one from beyond a gap.
+  std::optional<int64_t> frames_before_damage();
+
   void kill() const { child_->kill(); }
 
   /// Of the input in seconds, once FFmpeg has told it.
@@ -58,7 +66,9 @@ class Ffmpeg {
 
   Lines messages_;
   std::optional<Child> child_;
-  bool has_opened_input_ = false;
+  std::optional<std::string> container_;  // Its name, once the input is open.
+  int64_t marked_frames_ = 0;
+  std::optional<int64_t> frames_before_damage_;
   std::map<std::string, std::string> early_errors_;  // The first of each sender, before the input was open.
   std::string first_early_error_;
   std::string first_error_;

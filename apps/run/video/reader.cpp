@@ -21,8 +21,7 @@ namespace {
 // Only the formats that hold their own frames. A playlist, a list for `concat` or a pattern of names opens other files.
 constexpr const char* kContainers =
     "asf,av1,avi,dhav,dv,flv,gif,h264,hevc,ivf,jpeg_pipe,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mpjpeg,mxf,nut,"
-    "obu,"
-    "ogg,yuv4mpegpipe";
+    "obu,ogg,yuv4mpegpipe";
 
 // The filter prints only the frames that have an entry, so each is given one.
 constexpr const char* kTimePrinter =
@@ -76,7 +75,7 @@ void VideoReader::start(bool lets_ffmpeg_choose) {
   ffmpeg_lost_count_ = false;
   count_ = 0;
   times_ = {};
-  std::string filters = kTimePrinter;
+  std::string filters = std::string(kTimePrinter) + "," + kFrameMarker;
   if (lets_ffmpeg_choose) {
     filters += ",select='gte(n," + std::to_string(wanted_) + ")*not(mod(n," + std::to_string(options_.every) + "))'";
   }
@@ -117,6 +116,7 @@ std::optional<Frame> VideoReader::next(const std::stop_token& stop) {
   if (error.find("max pixel count") != std::string::npos) {
     throw TooLarge("its frames are over the limit of " + std::to_string(options_.most_pixels) + " pixels");
   }
+  if (error.find("matches no streams") != std::string::npos) throw std::runtime_error("the file has no video track");
   if (!error.empty()) throw std::runtime_error("the video cannot be decoded in full; FFmpeg says: " + error);
   if (count_ == 0) throw std::runtime_error("the video has no frames");
   return std::nullopt;
@@ -128,6 +128,10 @@ std::optional<Frame> VideoReader::next_of_this_process() {
     int64_t microseconds = 0;
     const int fields = std::sscanf(line->c_str(), "frame:%" SCNd64 " pts:%" SCNd64, &number, &microseconds);
     if (fields < 1) continue;
+    if (const std::optional<int64_t> good = ffmpeg_->frames_before_damage(); good && count_ >= *good) {
+      ffmpeg_->kill();
+      break;
+    }
     // It counts from 0 again where the size or the colours of the frames change, and would choose the wrong ones.
     ffmpeg_lost_count_ = ffmpeg_chooses_ && number != count_;
     if (ffmpeg_lost_count_) break;

@@ -1,6 +1,7 @@
 """boxwright-run on videos."""
 
 import contextlib
+import json
 import os
 import pty
 import random
@@ -183,6 +184,35 @@ def test_a_broken_video_keeps_its_frames_so_far(name, tmp_path):
     assert len(times_in(f"drawn/{name}.partial.overlay.mp4")) == len(frames)
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "damaged"),
+    [("a.mkv", "flv", 3), ("a.mkv", "flv", 50), ("a.flv", "flv", 3), ("a.flv", "flv", 50), ("a.avi", "mjpeg", 50)],
+)
+def test_the_records_end_at_damage_that_ffmpeg_would_go_past(name, codec, damaged):
+    film(name, 60, "-c:v", codec, "-g", "1", "-cluster_size_limit", "1", rate=5)
+    expected = succeeded(name)
+    place = int(probed(name, "packet=pos")[damaged])
+    with open(name, "r+b") as file:
+        if codec == "mjpeg":  # The picture ends soon after its scan has begun.
+            file.seek(file.read().index(b"\xff\xda", place) + 20)
+            file.write(b"\xff\xd9")
+        else:  # The frame cannot be found, and a later one would get its number.
+            file.seek(place - 4)
+            file.write(bytes(20))
+    result = run_program(MODEL, name)
+    frames = records_in(result.stdout)
+    assert (result.returncode, frames) == (1, expected[: len(frames)])
+    assert damaged - 5 <= len(frames) <= damaged
+    assert "cannot be decoded in full" in result.stderr
+
+
+def test_a_cameras_faulty_note_is_no_damage():
+    contents = Path(film("plain.h264", 5, *H264, "-bf", "0")).read_bytes()
+    last = contents.rindex(b"\0\0\0\1")
+    Path("noted.h264").write_bytes(contents[:last] + b"\0\0\0\1\6\5\x40abcd\x80" + contents[last:])
+    assert unnamed(succeeded("noted.h264")) == unnamed(succeeded("plain.h264"))
+
+
 def test_a_clip_that_begins_between_key_frames_is_not_broken():
     source = ["-f", "lavfi", "-i", "testsrc2=size=160x96:duration=2", *H264]
     ffmpeg(*source, "-x264-params", "open-gop=1", "open.mp4")
@@ -206,7 +236,7 @@ def test_videos_that_cannot_be_run(clip, tmp_path, path):
     reasons = [
         "No such file",
         "cannot be decoded",
-        "matches no streams",
+        "has no video track",
         "over the limit",
         "48x32, which is over",
         "5 of 5",
@@ -220,6 +250,32 @@ def test_videos_that_cannot_be_run(clip, tmp_path, path):
     assert "no place for frames" in refusal(output, MODEL, clip, "--format", "coco", "--overwrite")
     assert 'called "frame" or "time"' in refusal(output, path, clip, "--overwrite")
     assert "--every" in refusal(output, MODEL, clip, "--every", "0", "--overwrite")
+
+
+def test_a_video_among_named_photos_fails_alone_in_coco_results(clip, tmp_path):
+    paint(tmp_path, "a.png", "z.png")
+    result = run_program(MODEL, "a.png", clip, "z.png", "--format", "coco")
+    found = {(each["file_name"], each["image_id"]) for each in json.loads(result.stdout)}
+    assert (result.returncode, found) == (1, {("a.png", 1), ("z.png", 3)})
+    assert "no place for frames" in result.stderr
+    assert run_program(MODEL, "a.png", clip, "--format", "coco", "--videos").returncode == 2
+
+
+def test_a_video_in_a_nameless_pipe_says_how_to_give_it(stream):
+    with piped(stream) as source:
+        result = run_program(MODEL, "/dev/stdin", stdin=source)
+    assert result.returncode == 1
+    assert "but a video; boxwright-run takes a stream as -" in result.stderr
+
+
+def test_closed_standard_streams_do_not_stand_for_other_files(tmp_path):
+    result = run_program(MODEL, "-", preexec_fn=lambda: os.close(0))
+    assert (result.returncode, result.stdout) == (1, "")
+
+    paint(tmp_path, "a.png", "z.png")
+    result = run_program(MODEL, "a.png", "absent.png", "z.png", "-o", "results", preexec_fn=lambda: os.close(2))
+    assert (result.returncode, photos_in(Path("results").read_text())) == (1, ["a.png", "z.png"])
+    assert run_program(MODEL, "a.png", preexec_fn=lambda: os.close(1)).returncode == 2
 
 
 def test_without_ffmpeg_photos_run_and_a_video_says_what_to_install(clip, tmp_path):
