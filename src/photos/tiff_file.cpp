@@ -19,6 +19,7 @@ namespace boxwright::photos {
 namespace {
 
 thread_local std::array<char, 256> first_tiff_fault{};
+thread_local bool tiff_has_lost_palette = false;
 
 void on_tiff_error(const char* /*module*/, const char* format, va_list arguments) {
   if (first_tiff_fault[0] == '\0') std::vsnprintf(first_tiff_fault.data(), first_tiff_fault.size(), format, arguments);
@@ -28,6 +29,8 @@ void on_tiff_error(const char* /*module*/, const char* format, va_list arguments
 void on_tiff_warning(const char* /*module*/, const char* format, va_list arguments) {
   decltype(first_tiff_fault) message{};
   std::vsnprintf(message.data(), message.size(), format, arguments);
+  // The palette is often the last thing in the file. Without it, libtiff takes the indices for levels of grey.
+  tiff_has_lost_palette |= std::string_view(message.data()).starts_with(R"(IO error during reading of "ColorMap")");
   for (const std::string_view sign : {"Premature E", "Premature end", "premature end", "bad Huffman code"}) {
     const bool has_sign = std::string_view(message.data()).find(sign) != std::string_view::npos;
     if (has_sign && first_tiff_fault[0] == '\0') first_tiff_fault = message;
@@ -60,11 +63,12 @@ TiffFile::TiffFile(std::FILE* file) {
     TIFFSetWarningHandler(on_tiff_warning);
   });
   forget_faults();
+  tiff_has_lost_palette = false;
   const auto no_write = [](thandle_t, void*, tmsize_t) { return tmsize_t{-1}; };
   const auto no_close = [](thandle_t) { return 0; };
   tiff_.reset(TIFFClientOpen("the file", "rm", file, read_for_tiff, no_write, seek_for_tiff, no_close, size_for_tiff,
                              nullptr, nullptr));
-  if (!tiff_) check_decoding(false);
+  if (!tiff_ || tiff_has_lost_palette) check_decoding(false);
 }
 
 void TiffFile::check_decoding(bool has_succeeded) {

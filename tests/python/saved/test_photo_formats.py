@@ -222,6 +222,13 @@ def test_limits_cuts_and_damage(kind):
     np.testing.assert_array_equal(read_photo(memoryview(contents)), whole)
 
 
+def test_a_tiff_that_was_cut_in_its_palette_is_not_read_as_grey():
+    contents = encoded(sample("P"), "TIFF", compression="tiff_lzw")
+    with pytest.raises(BadPhotoError, match="truncated"):
+        read_photo(contents[:-100])
+    np.testing.assert_array_equal(read_photo(contents), sample("P").convert("RGB"))
+
+
 def test_what_would_give_wrong_pixels_is_refused():
     jpeg = encoded(sample(size=(64, 64)), "TIFF", compression="jpeg")
     middle = jpeg.index(b"\xff\xda") + 200
