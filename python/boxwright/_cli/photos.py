@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,11 @@ from boxwright._saved import photos
 
 def read_photo(path: Path) -> Tensor:
     """The image as a viewer would show it: upright, in RGB from 0 to 1, with any transparency over white."""
+    # Importing ultralytics, as a model's code may, replaces Pillow's `open`. Its own answers a file of no known format by
+    # installing a package, or with an ImportError.
+    pillows_open = getattr(sys.modules.get("ultralytics.utils.patches"), "_image_open", Image.open)
     try:
-        with Image.open(path) as stored:
+        with pillows_open(path) as stored:
             image = ImageOps.exif_transpose(stored)
     except Image.UnidentifiedImageError:
         image = _as_the_runner_reads(path)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import zipfile
-from types import ModuleType
 from typing import Any
 
 from boxwright._cli.usage_error import UsageError, library
@@ -22,22 +21,11 @@ def is_ultralytics_checkpoint(path: str) -> bool:
     return any(package in each for each in pickles for package in _NETWORKS)
 
 
-def _import_ultralytics(needed_for: str) -> ModuleType:
-    """The import replaces Pillow's `open` by one that answers a file of no known format with an ImportError."""
-    from PIL import Image
-
-    pillows_own = Image.open
-    try:
-        return library("ultralytics", needed_for)
-    finally:
-        Image.open = pillows_own
-
-
 def load_ultralytics(path: str) -> Any:
     """It runs whatever code the file holds."""
     os.environ.setdefault("YOLO_AUTOINSTALL", "false")  # Or the library installs any package that the file names.
     os.environ.setdefault("YOLO_VERBOSE", "false")  # It logs to the standard output, where a report may be going.
-    ultralytics = _import_ultralytics(f"the checkpoint {path}")
+    ultralytics = library("ultralytics", f"the checkpoint {path}")
     if not path.endswith(".pt"):
         raise UsageError(f"{path}: ultralytics only loads a checkpoint whose name ends in .pt")
     try:

@@ -8,6 +8,7 @@ from torchvision.models.detection import roi_heads
 
 import boxwright
 from boxwright._capture.session import current_session
+from boxwright._detectors.opencv import resized_as_by_opencv
 from support import assert_same, check, mask_head, random_boxes
 
 
@@ -197,3 +198,13 @@ def test_an_empty_activation_goes_through_the_mask_head(first):
     head = mask_head()
     fast = check(head, *((torch.randn(count, 256, 14, 14),) for count in (first, 3 - first, 1)), tolerance=1e-4)
     assert fast(torch.empty(0, 256, 14, 14)).shape == (0, 91, 28, 28)
+
+
+def test_bytes_are_resized_by_a_kernel_as_by_tensor_ops():
+    def resized(image, like):
+        return resized_as_by_opencv(image, like.shape)
+
+    fast = boxwright.compile(resized, strict=True)
+    for before, after in [((40, 57), (23, 31)), ((9, 7), (64, 50)), ((1, 1), (3, 2)), ((30, 2), (1, 90))]:
+        image, like = torch.randint(256, (3, *before), dtype=torch.uint8), torch.empty(after)
+        assert torch.equal(fast(image, like), resized(image, like))

@@ -91,7 +91,8 @@ def test_data_moves_unchanged(dtype):
 
 
 def test_a_model_takes_as_many_steps_as_at_float32(dtype):
-    model, x = small_network(), torch.randn(2, 3, 9, 11)
+    # Rounding the input takes a loop. Without the tanh, float32 would need none there.
+    model, x = nn.Sequential(nn.Tanh(), small_network()), torch.randn(2, 3, 9, 11)
     steps = steps_of(check(model, (x,), tolerance=1e-4))
     with torch.autocast("cpu", dtype):
         assert steps_of(check(model, (x,), tolerance=rounding(dtype))) == steps

@@ -44,6 +44,7 @@ OTHER_TESTS = [
     (test_detection_ops.test_our_own_batched_nms,),
     (test_detection_ops.test_roi_align_takes_a_list_of_boxes,),
     (test_detection_ops.test_paste_masks,),
+    (test_detection_ops.test_bytes_are_resized_by_a_kernel_as_by_tensor_ops,),
     (test_detection_ops.test_sampled_pasting_is_grid_sampling, 0.5),
     (test_detection_ops.test_keypoints_of_any_number_of_people_of_any_size,),
     *(

@@ -10,7 +10,7 @@ from aten_cases import CASES
 from torch import nn
 
 from boxwright import _native
-from boxwright._detectors.ultralytics.letterbox import resized
+from boxwright._detectors.opencv import resized_as_by_opencv
 from boxwright._tools.graphs.bound_graph import LEAVES
 from boxwright._tools.graphs.recording import Example, Recorder
 from boxwright._tools.minify import compiler_stages
@@ -52,7 +52,7 @@ ON_MAPS = {
     "causal attention": lambda: attention(is_causal=True),
     "masked attention": lambda: attention(attn_mask=torch.rand(9, 9) > 0.5),
     "cumprod": lambda: lambda x: x.tanh().cumprod(2),
-    "resized bytes": lambda: lambda x: resized((x[0].abs() * 32).byte(), (7, 13)) * x.mean(),
+    "resized bytes": lambda: lambda x: resized_as_by_opencv((x[0].abs() * 32).byte(), (7, 13)) * x.mean(),
     "a photo's bytes": lambda: on_bytes(nn.Conv2d(3, 4, 3, 2, 1)),
     "grid_sample": lambda: lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False),
     "weighted samples": lambda: weighted_samples,

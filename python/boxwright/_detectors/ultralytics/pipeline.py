@@ -11,9 +11,10 @@ import torchvision
 from torch import Tensor
 
 from boxwright._detectors.base import Detections, Detector, Thresholds
+from boxwright._detectors.opencv import resized_as_by_opencv
 from boxwright._detectors.steps import best_first, corners, rows_of, scaled, weight_type
 from boxwright._detectors.ultralytics import rotated
-from boxwright._detectors.ultralytics.letterbox import Unletterbox, letterboxed, resized
+from boxwright._detectors.ultralytics.letterbox import Unletterbox, letterboxed
 from boxwright._detectors.ultralytics.masks import masks_in
 from boxwright._errors import UnsupportedError
 
@@ -69,7 +70,7 @@ class StretchingDetector(_Pipeline):
     """For a head with queries, whose boxes are fractions of the photo."""
 
     def detect(self, image: Tensor, thresholds: Thresholds) -> Detections:
-        rows = self._outputs(resized(image, self.options.size))[0].float()
+        rows = self._outputs(resized_as_by_opencv(image, self.options.size))[0].float()
         boxes = scaled(corners(rows[:, :4]), image.shape[2], image.shape[1])
         found = {"boxes": boxes, "scores": rows[:, 4], "labels": rows[:, 5].long()}
         return rows_of(found, self._candidates(found["scores"], found["labels"], thresholds.score, self.options.limit))
