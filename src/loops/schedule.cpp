@@ -134,7 +134,7 @@ class Scheduler {
 
   /// Where a value lies dense, which may take a copy.
   Location store(Value value) {
-    const Location location = place(value);
+    Location location = place(value);
     if (location.pitch == 0) return location;
     const auto [copy, is_new] = dense_copies_.try_emplace(value);
     if (is_new) {
@@ -196,7 +196,7 @@ class Scheduler {
       if (!gap.strides.empty()) return std::nullopt;
       return Location{place(source).storage, base.offset + gap.offset, pitch};
     };
-    if (const auto dense = with_pitch(0)) return dense;
+    if (auto dense = with_pitch(0)) return dense;
     const Expr row = base.pitch != 0 || source.rank() == 0 ? Expr(base.pitch) : source.shape().back();
     const bool keeps_rows = view.rank() > 1 && shape.size() > 1 && view.shape().back() == shape.back();
     if (!takes_pitch_ || is_constant(*source.node) || !keeps_rows || !row.is_constant() ||

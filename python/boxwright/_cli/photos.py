@@ -17,8 +17,8 @@ from boxwright._saved import photos
 
 def read_photo(path: Path) -> Tensor:
     """The image as a viewer would show it: upright, in RGB from 0 to 1, with any transparency over white."""
-    # Importing ultralytics, as a model's code may, replaces Pillow's `open`. Its own answers a file of no known format by
-    # installing a package, or with an ImportError.
+    # Importing ultralytics, as a model's code may, replaces Pillow's `open`. Its own answers a file of no known format
+    # by installing a package, or with an ImportError.
     pillows_open = getattr(sys.modules.get("ultralytics.utils.patches"), "_image_open", Image.open)
     try:
         with pillows_open(path) as stored:

@@ -9,15 +9,15 @@ namespace boxwright::cpu {
 namespace {
 
 // Of a task's padded rows. The more it has, the fewer are interleaved twice, but they must stay in the L2 cache.
-constexpr int64_t kBandFloats = int64_t{24} << 10;
+constexpr int64_t kPaddedRowsFloats = int64_t{24} << 10;
 
 template <int kPlanes>
 void interleave(const PlanarImage& image, int64_t first, float* __restrict line) {
-  const auto [height, width] = image.size;
+  const int64_t width = image.size.w;
+  const int64_t area = image.size.h * width;
   const auto fill = [&](const auto& value_of) {
     for (int64_t x = 0; x < width; ++x) {
-      for (int plane = 0; plane < kPlanes; ++plane)
-        line[x * kPlanes + plane] = value_of(plane, plane * height * width + x);
+      for (int plane = 0; plane < kPlanes; ++plane) line[x * kPlanes + plane] = value_of(plane, plane * area + x);
     }
   };
   if (const float* levels = image.levels) {
@@ -60,7 +60,7 @@ void planar_conv(const PackedConv& packed, const PlanarImage& image, const Epilo
     return (rows - 1) * params.y.stride + params.y.dilation * (params.y.kernel - 1) + 1;
   };
   const int64_t most_rows =
-      std::clamp<int64_t>(kBandFloats / (line * params.y.stride), 1, ceil_div(out.h, workers.size()));
+      std::clamp<int64_t>(kPaddedRowsFloats / (line * params.y.stride), 1, ceil_div(out.h, workers.size()));
   const int64_t bands = ceil_div(out.h, most_rows);
   const int64_t band_floats = round_up(lines_for(most_rows) * line, kLineFloats);
   const int64_t scratch_bytes =
