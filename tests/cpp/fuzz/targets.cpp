@@ -15,6 +15,7 @@
 #include "cpu/device.h"
 #include "format/container.h"
 #include "ir/error.h"
+#include "ir/ops.h"
 #include "ir/text.h"
 
 namespace boxwright::fuzz {
@@ -139,8 +140,11 @@ std::string file_input(const std::string& graph) {
     if (node->op != Op::parameter) continue;
     const Tensor& tensor =
         zeros.emplace_back(Tensor::allocate(node->types[0].dtype, static_sizes(node->types[0].shape)));
-    weights.push_back({join_text("w", weights.size()), tensor.dtype, tensor.shape, tensor.data});
-    names.push_back(join_text('"', weights.back().name, '"'));
+    // Copies stand in for the parameters that a graph has dropped.
+    while (std::ssize(weights) <= node->as<ops::Source>().index) {
+      weights.push_back({join_text("w", weights.size()), tensor.dtype, tensor.shape, tensor.data});
+      names.push_back(join_text('"', weights.back().name, '"'));
+    }
   }
   const MemoryFile file;
   format::write_container(file.path(),
