@@ -30,4 +30,14 @@ nb::object to_array(const Tensor& tensor) {
 /// Only Python's main thread handles signals, so only it has reason to take the GIL back.
 std::function<void()> signal_check(bool main_thread);
 
+/// NumPy has no bfloat16, so that goes out as its bits.
+inline nb::list to_numpy_arrays(const std::vector<Tensor>& tensors) {
+  nb::list arrays;
+  for (Tensor tensor : tensors) {
+    if (tensor.dtype == DType::bf16) tensor.dtype = DType::i16;
+    arrays.append(to_array<nb::numpy>(tensor));
+  }
+  return arrays;
+}
+
 }  // namespace boxwright::python

@@ -69,12 +69,7 @@ nb::list run_limited(LimitedCall& call, const LoadedModel& model, const std::vec
     LimitedDevice device(threads, call);
     outputs = model.run(device, inputs);
   }
-  nb::list results;
-  for (Tensor& output : outputs) {
-    if (output.dtype == DType::bf16) output.dtype = DType::i16;
-    results.append(to_array<nb::numpy>(output));
-  }
-  return results;
+  return to_numpy_arrays(outputs);
 }
 
 }  // namespace

@@ -43,7 +43,6 @@ void load(LoadedModel* self, const nb::bytes& path, int threads, bool main_threa
   new (self) LoadedModel(source, device, handle.backend, {score_threshold, iou_threshold});
 }
 
-/// NumPy has no bfloat16, so that goes out as its bits.
 nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, int threads, bool main_thread,
                     nb::handle profile) {
   std::vector<Tensor> inputs(arrays.size());
@@ -57,12 +56,7 @@ nb::list run_loaded(const LoadedModel& model, const std::vector<Array>& arrays, 
     outputs = model.run(device, inputs, options);
   }
   append_records(profile, records);
-  nb::list results;
-  for (Tensor& output : outputs) {
-    if (output.dtype == DType::bf16) output.dtype = DType::i16;
-    results.append(to_array<nb::numpy>(output));
-  }
-  return results;
+  return to_numpy_arrays(outputs);
 }
 
 }  // namespace
